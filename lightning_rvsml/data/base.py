@@ -1,0 +1,223 @@
+"""What every DataModule shares: class indices, the validation split and the loaders."""
+
+import warnings
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import LightningDataModule
+from torch.utils.data import DataLoader
+
+from lightning_rvsml.data.split import Batch, Split
+from lightning_rvsml.errors import InputError, check_count
+from lightning_rvsml.holdout import assign_folds, hold_out
+from lightning_rvsml.labels import Label, as_labels, class_indices, sorted_classes
+from lightning_rvsml.sequences import as_sequences, check_features
+
+_DEFAULT_VAL_FRACTION = 0.1
+_DEFAULT_BATCH_SIZE = 32
+_QUERIES_PER_BLOCK = 128
+
+
+@dataclass(frozen=True)
+class Part:
+    """Sequences as a DataModule loads them, with one label, id and group for each.
+
+    `rows` keeps only those positions, so that parts can share one memory-mapped `Sequences`;
+    `labels`, `ids` and `groups` then describe the kept ones.
+    """
+
+    sequences: Any
+    labels: Any = None
+    ids: Any = None
+    groups: Any = None
+    rows: Any = None
+
+
+@dataclass(frozen=True)
+class Parts:
+    """A whole dataset. `classes` fixes the order of the class indices, which is else sorted."""
+
+    train: Part | None = None
+    val: Part | None = None
+    test: Part | None = None
+    predict: Part | None = None
+    classes: list[Label] | None = None
+    feature_names: list[str] | None = None
+
+
+class DataSource(LightningDataModule, ABC):
+    """The type that the CLI's `--data` takes; its parser cannot subclass a dataclass."""
+
+    @abstractmethod
+    def load(self) -> Parts:
+        """Read the data. Called once in each process, after `prepare_data`."""
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class BaseDataModule(DataSource):
+    """Turns what `load` returns into splits and loaders.
+
+    After `setup`, `classes` lists the labels by class index, and `splits` holds those of these
+    that have members: "train" (to learn from), "val", "val_gallery" (what validation searches),
+    "gallery" (all training data, which tests search), "test" and "predict".
+    """
+
+    batch_size: int | None = None
+    """Sequences in a training batch. By default the model chooses."""
+    val_fraction: float | None = None
+    """The part of each class held out from learning for validation; 0 learns from everything."""
+    val_gallery_size: int | None = 1000
+    """Validation while fitting searches about this many training sequences; null for all."""
+    seed: int = 0
+    """Seeds the validation split and the folds."""
+    num_workers: int = 0
+    """Loader processes. Data in memory needs none."""
+    persistent_workers: bool = False
+    """Keep the loader processes between epochs."""
+
+    def __post_init__(self) -> None:
+        super().__init__()
+        for name in ("batch_size", "val_gallery_size"):
+            if getattr(self, name) is not None:
+                check_count(name, getattr(self, name))
+        check_count("num_workers", self.num_workers, minimum=0)
+        check_count("seed", self.seed, minimum=0)
+        if self.val_fraction is not None and not 0 <= self.val_fraction < 1:
+            raise InputError(f"val_fraction must be from 0 to below 1, not {self.val_fraction}.")
+        self.classes: list[Label] = []
+        self.feature_names: list[str] | None = None
+        self.splits: dict[str, Split] = {}
+        self._loaded: dict[str, Split] = {}
+        self._fold: tuple[int, int] | None = None
+
+    def setup(self, stage: str | None = None) -> None:
+        if not self._loaded:
+            self._loaded = self._index(self.load())
+        splits = self._restrict(dict(self._loaded))
+        if "train" in splits:
+            splits["gallery"] = splits["train"]
+            splits |= self._validation_splits(splits["train"], splits.get("val"), stage)
+        self.splits = {name: split for name, split in splits.items() if len(split)}
+
+    def use_fold(self, fold: int, folds: int) -> None:
+        """Test on one of `folds` stratified folds of the training set and learn from the rest."""
+        self._fold = (fold, folds)
+
+    def split(self, name: str) -> Split:
+        if name not in self.splits:
+            option = name if name in ("val", "test", "predict") else "train"
+            raise InputError(f"There is no {option} data. Give it as {option}= or --data.{option}.")
+        return self.splits[name]
+
+    def train_dataloader(self) -> DataLoader[Batch]:
+        model = self.trainer.lightning_module if self.trainer else None
+        preferred = getattr(model, "preferred_batch_size", _DEFAULT_BATCH_SIZE)
+        return self._loader(self.split("train"), self.batch_size or preferred, shuffle=True)
+
+    def val_dataloader(self) -> DataLoader[Batch] | list[DataLoader[Batch]]:
+        return self._loader(self.splits["val"], _QUERIES_PER_BLOCK) if "val" in self.splits else []
+
+    def test_dataloader(self) -> DataLoader[Batch]:
+        return self._loader(self.split("test"), _QUERIES_PER_BLOCK)
+
+    def predict_dataloader(self) -> DataLoader[Batch]:
+        return self._loader(self.predict_split(), _QUERIES_PER_BLOCK)
+
+    def predict_split(self) -> Split:
+        """The unlabelled sequences or, without any, the test set."""
+        only_test = "test" in self.splits and "predict" not in self.splits
+        return self.split("test" if only_test else "predict")
+
+    def default_val_fraction(self) -> float:
+        return _DEFAULT_VAL_FRACTION
+
+    def _loader(self, split: Split, batch_size: int, *, shuffle: bool = False) -> DataLoader[Batch]:
+        return DataLoader(
+            split,
+            batch_size=batch_size,
+            shuffle=shuffle,
+            collate_fn=_already_collated,
+            num_workers=self.num_workers,
+            persistent_workers=self.persistent_workers and self.num_workers > 0,
+        )
+
+    def _index(self, parts: Parts) -> dict[str, Split]:
+        given = {
+            name: part
+            for name in ("train", "val", "test", "predict")
+            if (part := getattr(parts, name)) is not None
+        }
+        if not given:
+            raise InputError("There is no data. Give it as train= or --data.train.")
+        sources = {name: as_sequences(part.sequences, name=name) for name, part in given.items()}
+        first_name, first = next(iter(sources.items()))
+        reference = f"{first_name}[0] has shape {tuple(first[0].shape)}"
+        rows, labels = {}, {}
+        for name, part in given.items():
+            check_features(sources[name], first.features, name=f"{name}[0]", reference=reference)
+            chosen = range(len(sources[name])) if part.rows is None else part.rows
+            rows[name] = torch.tensor(np.array(chosen), dtype=torch.int64)
+            if name != "predict":
+                labels[name] = as_labels(part.labels, len(chosen), name=f"{name} labels")
+
+        self.feature_names = parts.feature_names
+        self.classes = parts.classes or sorted_classes(
+            label for values in labels.values() for label in values
+        )
+        splits = {}
+        for name, part in given.items():
+            count = len(rows[name])
+            known = name in labels
+            indices = (
+                class_indices(labels[name], self.classes) if known else torch.full([count], -1)
+            )
+            ids = as_labels(range(count) if part.ids is None else part.ids, count, name="ids")
+            groups = None
+            if part.groups is not None:
+                groups = np.array(as_labels(part.groups, count, name="groups"))
+            splits[name] = Split(sources[name], rows[name], indices, ids, groups)
+        return splits
+
+    def _restrict(self, splits: dict[str, Split]) -> dict[str, Split]:
+        if self._fold is not None:
+            if "train" not in splits:
+                raise InputError("Cross-validation needs training data. Give --data.train.")
+            (fold, folds), train = self._fold, splits["train"]
+            tested = assign_folds(train.labels.numpy(), folds, self.seed, train.groups) == fold
+            splits |= {"train": train.subset(~tested), "test": train.subset(tested)}
+        return splits
+
+    def _validation_splits(
+        self, train: Split, val: Split | None, stage: str | None
+    ) -> dict[str, Split]:
+        if val is None:
+            fraction = (
+                self.default_val_fraction() if self.val_fraction is None else self.val_fraction
+            )
+            if fraction == 0 and stage == "validate":
+                fraction = _DEFAULT_VAL_FRACTION
+                warnings.warn(
+                    "No sequences are held out, so this scores a tenth of the training set, which "
+                    "flatters a model fitted on it. Set val_fraction for both fit and validate.",
+                    stacklevel=2,
+                )
+            held = hold_out(train.labels.numpy(), fraction, self.seed, train.groups)
+            if not held.any() and (self.val_fraction or stage == "validate"):
+                unit = "sequences" if train.groups is None else "groups"
+                raise InputError(
+                    f"Nothing can be held out for validation: classes need at least two {unit}. "
+                    "Add data, or set val_fraction to 0 and fit without validation."
+                )
+            train, val = train.subset(~held), train.subset(held)
+        searched = train
+        if stage == "fit" and self.val_gallery_size and self.val_gallery_size < len(train):
+            surplus = 1 - self.val_gallery_size / len(train)
+            searched = train.subset(~hold_out(train.labels.numpy(), surplus, self.seed))
+        return {"train": train, "val": val, "val_gallery": searched}
+
+
+def _already_collated(batch: Any) -> Any:
+    return batch
