@@ -1,0 +1,21 @@
+import os
+from pathlib import Path
+
+import pytest
+
+os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", HF_HUB_OFFLINE="1")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder that holds one folder per dataset."""
+    if not os.environ.get("RVSML_DATA"):
+        pytest.skip("RVSML_DATA is not set")
+    return Path(os.environ["RVSML_DATA"])
+
+
+@pytest.fixture(autouse=True)
+def scratch_folders(tmp_path_factory, monkeypatch):
+    """Keep logs, checkpoints and caches out of the checkout and the user's home."""
+    monkeypatch.chdir(tmp_path_factory.mktemp("cwd"))
+    monkeypatch.setenv("RVSML_CACHE", str(tmp_path_factory.mktemp("cache")))
