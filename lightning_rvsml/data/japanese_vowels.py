@@ -1,0 +1,36 @@
+"""Japanese Vowels (Kudo, Toyama and Shimbo, 1999), which ships with the package."""
+
+from dataclasses import dataclass
+from importlib.resources import files
+
+import numpy as np
+
+from lightning_rvsml.data.base import BaseDataModule, Part, Parts
+
+_SCALE = 1e6  # the published values have six decimals, so whole millionths lose nothing
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class JapaneseVowels(BaseDataModule):
+    """270 training and 370 test utterances by speakers 1 to 9, as 12 LPC cepstra a frame.
+
+    Example:
+        >>> data = JapaneseVowels()
+        >>> data.setup()
+        >>> len(data.splits["gallery"]), len(data.splits["test"])
+        (270, 370)
+    """
+
+    def load(self) -> Parts:
+        bundled = files("lightning_rvsml.data") / "japanese_vowels.npz"
+        with bundled.open("rb") as file, np.load(file) as arrays:
+            return Parts(
+                train=_part("train", arrays), test=_part("test", arrays), classes=list(range(1, 10))
+            )
+
+
+def _part(name: str, arrays: np.lib.npyio.NpzFile) -> Part:
+    frames = (arrays[f"{name}_millionths"] / _SCALE).astype(np.float32)
+    sequences = np.split(frames, arrays[f"{name}_lengths"].cumsum()[:-1])
+    ids = [f"{name}/{i}" for i in range(len(sequences))]
+    return Part(sequences, arrays[f"{name}_speakers"], ids)

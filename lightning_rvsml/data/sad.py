@@ -1,0 +1,46 @@
+"""Spoken Arabic Digit (Bedda and Hammami)."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from lightning_rvsml.data.base import BaseDataModule, Part, Parts
+from lightning_rvsml.data.download import Download
+from lightning_rvsml.data.readers.sad import DIGITS, FILES, read_sad
+from lightning_rvsml.sequences import Sequences
+
+_SOURCE = Download(
+    name="sad",
+    url="https://archive.ics.uci.edu/static/public/195/spoken+arabic+digit.zip",
+    sha256="3c8c83404289c49631605421830872be337d92d887e61798385aacbe9423010d",
+    patterns=FILES,
+    layout=" and ".join(FILES),
+)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class SpokenArabicDigit(BaseDataModule):
+    """6,600 training and 2,200 test utterances of the digits 0 to 9, as 13 MFCCs a frame."""
+
+    root: str | Path | None = None
+    """The dataset's folder, or one that holds it. Without it, the dataset is downloaded."""
+
+    def prepare_data(self) -> None:
+        _SOURCE.locate(self.root)
+
+    def load(self) -> Parts:
+        train, test = read_sad(_SOURCE.locate(self.root))
+        return Parts(
+            train=_part("train", *train), test=_part("test", *test), classes=list(range(DIGITS))
+        )
+
+
+def _part(name: str, frames: np.ndarray, lengths: np.ndarray) -> Part:
+    count = len(lengths)
+    return Part(
+        Sequences.from_frames(torch.from_numpy(frames), lengths),
+        labels=np.arange(count) // (count // DIGITS),
+        ids=[f"{name}/{i}" for i in range(count)],
+    )
