@@ -8,9 +8,10 @@ import torch
 
 from lightning_rvsml.data.base import BaseDataModule, Part, Parts
 from lightning_rvsml.data.download import Download
-from lightning_rvsml.data.readers.sad import DIGITS, FILES, read_sad
+from lightning_rvsml.data.readers.sad import DIGITS, FILES, PUBLISHED_SEQUENCES, read_sad
 from lightning_rvsml.sequences import Sequences
 
+_REPETITIONS = 10
 _SOURCE = Download(
     name="sad",
     url="https://archive.ics.uci.edu/static/public/195/spoken+arabic+digit.zip",
@@ -39,8 +40,11 @@ class SpokenArabicDigit(BaseDataModule):
 
 def _part(name: str, frames: np.ndarray, lengths: np.ndarray) -> Part:
     count = len(lengths)
+    digits, within_digit = np.divmod(np.arange(count), count // DIGITS)
     return Part(
         Sequences.from_frames(torch.from_numpy(frames), lengths),
-        labels=np.arange(count) // (count // DIGITS),
+        labels=digits,
         ids=[f"{name}/{i}" for i in range(count)],
+        # Only the published files are known to list the speakers in one order for every digit.
+        groups=within_digit // _REPETITIONS if count in PUBLISHED_SEQUENCES else None,
     )
