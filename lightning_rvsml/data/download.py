@@ -87,7 +87,7 @@ class Download(Source):
             pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS)(self.url, str(archive), None)
         except OSError as error:  # which includes every error of requests
             response = getattr(error, "response", None)
-            cause = type(error).__name__ if response is None else f"HTTP {response.status_code}"
+            cause = "the connection failed" if response is None else f"HTTP {response.status_code}"
             raise self._failure(error.strerror or cause) from None
         if self.content_digest is None:
             self._verify(pooch.file_hash(str(archive)))

@@ -37,15 +37,15 @@ class MappedFrames:
 
 
 def build_frames(
-    name: str, paths: list[Path], parse: Callable[[Path], Parsed], options: object
+    name: str, source: Path, paths: list[Path], parse: Callable[[Path], Parsed], options: object
 ) -> Path:
     """The cache entry for these files and options. Sequences without frames are left out."""
     stats = [(path.name, (s := path.stat()).st_size, s.st_mtime_ns) for path in paths]
-    prefix = f"{name}-{_digest((str(paths[0].parent.resolve()), options))}"
+    prefix = f"{name}-{_digest((str(source.resolve()), options))}"
     parallel = sum(size for _, size, _ in stats) >= _PARALLEL_FROM_BYTES
 
     def build(folder: Path) -> None:
-        _write(folder, _parse_all(paths, parse, parallel), paths[0].parent)
+        _write(folder, _parse_all(paths, parse, parallel), source)
         for outdated in folder.parent.glob(f"{prefix}-*"):
             shutil.rmtree(outdated, ignore_errors=True)
 

@@ -137,7 +137,7 @@ class NTU(SkeletonDataModule):
         if not paths:
             raise InputError(f"{folder} has no usable sample of actions 1 to 60. Check the root.")
         featurize = self._featurizer(KINECT_V2)
-        return build_frames("ntu", paths, partial(_parse, featurize), featurize)
+        return build_frames("ntu", folder, paths, partial(_parse, featurize), featurize)
 
     def _missing(self, folder: Path) -> set[str]:
         if self.missing_list is None:
