@@ -33,7 +33,7 @@ class ChaLearn(SkeletonDataModule):
     """20 gestures, cut from the original recordings or read from the RVSML authors' features."""
 
     test_on: str = "validation"
-    """The recordings to test on: validation, as in the paper, or test."""
+    """The recordings to test on: validation or test."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
