@@ -210,10 +210,10 @@ def _blocks(
     path: Path, reader: Any, first: int, names: list[str], *, named: bool
 ) -> Iterator[Block]:
     width, number = len(names), first
+    block_size = max(_CELLS_PER_BLOCK, 16 * width)
     repeated_header = names if named else None  # Files joined end to end have these.
-    rows_per_block = 1 + _CELLS_PER_BLOCK // width
     numbers: list[int] = []
-    rows: list[list[str]] = []
+    cells: list[str] = []  # Flat, because a list per row keeps the garbage collector busy.
     try:
         for row in reader:
             if "".join(row).strip() and row != repeated_header:
@@ -221,18 +221,18 @@ def _blocks(
                     if len(row) < width or clean("".join(row[width:])):
                         raise _ragged(path, number, len(row), width, named=named)
                     del row[width:]
-                rows.append(row)
+                cells += row
                 numbers.append(number)
-                if len(rows) == rows_per_block:
-                    yield np.array(numbers), list(zip(*rows, strict=True))
-                    numbers, rows = [], []
+                if len(cells) >= block_size:
+                    yield np.array(numbers), [cells[i::width] for i in range(width)]
+                    numbers, cells = [], []
             number = first + reader.line_num
     except csv.Error as error:
         raise InputError(
             f"{path}, row {number} cannot be cut into cells ({error}). Look for a stray quote."
         ) from None
-    if rows:
-        yield np.array(numbers), list(zip(*rows, strict=True))
+    if cells:
+        yield np.array(numbers), [cells[i::width] for i in range(width)]
 
 
 def _ragged(path: Path, number: int, cells: int, width: int, *, named: bool) -> InputError:
