@@ -50,8 +50,11 @@ def read(
         integers if all are, else text, or None for an unlabelled file.
 
     Example:
-        >>> _ = Path("moves.csv").write_text("id,label,x\\na,up,1\\nb,down,5\\na,up,2\\n")
-        >>> xs, labels = read("moves.csv")
+        >>> from tempfile import TemporaryDirectory
+        >>> with TemporaryDirectory() as folder:
+        ...     path = Path(folder, "moves.csv")
+        ...     _ = path.write_text("id,label,x\\na,up,1\\nb,down,5\\na,up,2\\n")
+        ...     xs, labels = read(path)
         >>> [x.tolist() for x in xs], labels.tolist()
         ([[[1.0], [2.0]], [[5.0]]], ['up', 'down'])
     """
