@@ -1,0 +1,43 @@
+"""Learn a distance between labelled, variable-length sequences (RVSML, by Su and Wu)."""
+
+from lightning_rvsml.data.arrays import SequenceDataModule
+from lightning_rvsml.encoders.base import Encoder
+from lightning_rvsml.encoders.mlp import MLPEncoder
+from lightning_rvsml.losses import RVSMLLoss
+from lightning_rvsml.measures.barycenter import barycenter
+from lightning_rvsml.measures.base import Measure
+from lightning_rvsml.measures.dtw import DTW
+from lightning_rvsml.measures.exact_ot import ExactOT
+from lightning_rvsml.measures.opw import OPW
+from lightning_rvsml.measures.sinkhorn import Sinkhorn
+from lightning_rvsml.measures.soft_dtw import SoftDTW
+from lightning_rvsml.modules.checkpoints import load
+from lightning_rvsml.modules.deep import DeepRVSML
+from lightning_rvsml.modules.linear import LinearRVSML
+from lightning_rvsml.modules.plain import PlainDistance
+from lightning_rvsml.sequences import Sequences
+from lightning_rvsml.virtual.barycenter import Barycenter
+from lightning_rvsml.virtual.large_margin import LargeMargin
+from lightning_rvsml.virtual.temporal_structure import TemporalStructure
+
+__all__ = [
+    "DTW",
+    "OPW",
+    "Barycenter",
+    "DeepRVSML",
+    "Encoder",
+    "ExactOT",
+    "LargeMargin",
+    "LinearRVSML",
+    "MLPEncoder",
+    "Measure",
+    "PlainDistance",
+    "RVSMLLoss",
+    "SequenceDataModule",
+    "Sequences",
+    "Sinkhorn",
+    "SoftDTW",
+    "TemporalStructure",
+    "barycenter",
+    "load",
+]

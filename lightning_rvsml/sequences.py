@@ -121,6 +121,13 @@ def per_frame(values: Tensor, lengths: Tensor) -> Tensor:
     return values[owners.to(values.device)]
 
 
+def sum_frames(sequences: Sequences, values: Tensor) -> Tensor:
+    """Add up one value (or row) per frame into one per sequence, accumulating in float64."""
+    owners = per_frame(torch.arange(len(sequences), device=values.device), sequences.lengths)
+    sums = values.new_zeros(len(sequences), *values.shape[1:], dtype=torch.float64)
+    return sums.index_add(0, owners, values.double()).to(values.dtype)
+
+
 def positions(sequences: Sequences) -> Tensor:
     """Each frame's position within its own sequence, from 0."""
     starts = per_frame(sequences.offsets[:-1], sequences.lengths)
@@ -135,10 +142,10 @@ def concatenate(parts: Iterable[Sequences]) -> Sequences:
     return Sequences.from_frames(frames, torch.cat([part.lengths for part in parts]))
 
 
-def blocks(sequences: Sequences, max_frames: int) -> Iterator[slice]:
+def blocks(lengths: Tensor, max_frames: int) -> Iterator[slice]:
     """Consecutive slices of about `max_frames` frames, and at least one sequence, each."""
-    offsets, start = sequences.offsets.numpy(), 0
-    while start < len(sequences):
+    offsets, start = np.append(0, lengths.cumsum(0).numpy()), 0
+    while start < len(lengths):
         fitting = int(np.searchsorted(offsets, offsets[start] + max_frames, side="right")) - 1
         stop = max(fitting, start + 1)
         yield slice(start, stop)

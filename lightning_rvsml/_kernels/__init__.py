@@ -1,0 +1,1 @@
+"""The compiled kernels, on NumPy arrays that the layers above have checked."""

@@ -1,0 +1,23 @@
+"""DataModules for arrays, for your own files and for the paper's datasets."""
+
+from lightning_rvsml.data.arrays import SequenceDataModule
+from lightning_rvsml.data.chalearn import ChaLearn
+from lightning_rvsml.data.files import FileDataModule, read
+from lightning_rvsml.data.has import HAS
+from lightning_rvsml.data.japanese_vowels import JapaneseVowels
+from lightning_rvsml.data.msr import MSRAction3D, MSRDailyActivity3D
+from lightning_rvsml.data.ntu import NTU
+from lightning_rvsml.data.sad import SpokenArabicDigit
+
+__all__ = [
+    "HAS",
+    "NTU",
+    "ChaLearn",
+    "FileDataModule",
+    "JapaneseVowels",
+    "MSRAction3D",
+    "MSRDailyActivity3D",
+    "SequenceDataModule",
+    "SpokenArabicDigit",
+    "read",
+]

@@ -1,5 +1,6 @@
 """What every DataModule shares: class indices, the validation split and the loaders."""
 
+import os
 import warnings
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, DistributedSampler, RandomSampler, Sampler
 
 from lightning_rvsml.data.split import Batch, Split
 from lightning_rvsml.errors import InputError, check_count
@@ -114,8 +115,19 @@ class BaseDataModule(DataSource):
 
     def train_dataloader(self) -> DataLoader[Batch]:
         model = self.trainer.lightning_module if self.trainer else None
-        preferred = getattr(model, "preferred_batch_size", _DEFAULT_BATCH_SIZE)
-        return self._loader(self.split("train"), self.batch_size or preferred, shuffle=True)
+        batch_size = self.batch_size or getattr(model, "_batch_size", _DEFAULT_BATCH_SIZE)
+        train = self.split("train")
+        if self.trainer is None:
+            return self._loader(train, batch_size, RandomSampler(train))
+        # The order depends on the seeds and the epoch alone, so a resumed run repeats it.
+        sampler: Sampler[int] = DistributedSampler(
+            train,
+            self.trainer.world_size,
+            self.trainer.global_rank,
+            shuffle=getattr(model, "_shuffles", True),
+            seed=1_000_003 * (self.seed + int(os.environ.get("PL_GLOBAL_SEED", "0"))),
+        )
+        return self._loader(train, batch_size, sampler)
 
     def val_dataloader(self) -> DataLoader[Batch] | list[DataLoader[Batch]]:
         return self._loader(self.splits["val"], _QUERIES_PER_BLOCK) if "val" in self.splits else []
@@ -134,11 +146,13 @@ class BaseDataModule(DataSource):
     def default_val_fraction(self) -> float:
         return _DEFAULT_VAL_FRACTION
 
-    def _loader(self, split: Split, batch_size: int, *, shuffle: bool = False) -> DataLoader[Batch]:
+    def _loader(
+        self, split: Split, batch_size: int, sampler: Sampler[int] | None = None
+    ) -> DataLoader[Batch]:
         return DataLoader(
             split,
             batch_size=batch_size,
-            shuffle=shuffle,
+            sampler=sampler,
             collate_fn=_already_collated,
             num_workers=self.num_workers,
             persistent_workers=self.persistent_workers and self.num_workers > 0,

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from lightning_rvsml.distributed import is_mine
 from lightning_rvsml.labels import Label
 from lightning_rvsml.sequences import Sequences, blocks
 
@@ -28,6 +29,13 @@ class Batch:
     def to(self, device: Any, **kwargs: Any) -> "Batch":
         return Batch(
             self.sequences.to(device, **kwargs), self.labels.to(device, **kwargs), self.indices
+        )
+
+    def select(self, mask: Tensor) -> "Batch":
+        if mask.all():
+            return self
+        return Batch(
+            self.sequences[mask], self.labels[mask.to(self.labels.device)], self.indices[mask]
         )
 
     def __len__(self) -> int:
@@ -66,15 +74,12 @@ class Split(Dataset[Batch]):
             groups=None if self.groups is None else self.groups[members],
         )
 
-    def batches(self, max_frames: int = 16_384) -> Iterator[Batch]:
-        """Every member once, in order, without a DataLoader."""
-        for block in blocks(self.layout(), max_frames):
-            yield self.__getitems__(list(range(block.start, block.stop)))
-
-    def layout(self, width: int = 0) -> Sequences:
-        """Zeros with the members' lengths and `width` features."""
-        lengths = self.lengths
-        return Sequences.from_frames(torch.zeros(int(lengths.sum()), width), lengths)
+    def batches(self, max_frames: int = 16_384, *, own_share: bool = False) -> Iterator[Batch]:
+        """Every member once, in order, without a DataLoader; or only this rank's members."""
+        members = torch.arange(len(self))
+        members = members[is_mine(members)] if own_share else members
+        for block in blocks(self.lengths[members], max_frames):
+            yield self.__getitems__(members[block].tolist())
 
     def __len__(self) -> int:
         return len(self.rows)

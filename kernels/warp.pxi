@@ -1,0 +1,156 @@
+# Dynamic time warping, with a band, a limit on runs, or strict continuity.
+
+
+cdef inline int64_t band_start(
+    int64_t i, int64_t rows, int64_t columns, int64_t window
+) noexcept nogil:
+    """The first j with |i (M - 1) - j (N - 1)| <= (window + 1/2) max(N - 1, M - 1)."""
+    cdef int64_t short_of = 2 * i * (columns - 1) - (2 * window + 1) * (max(rows, columns) - 1)
+    return 0 if short_of <= 0 else round_up(short_of, 2 * (rows - 1)) // (2 * (rows - 1))
+
+
+cdef inline int64_t band_stop(
+    int64_t i, int64_t rows, int64_t columns, int64_t window
+) noexcept nogil:
+    """The band looks the same from either end."""
+    return columns - band_start(rows - 1 - i, rows, columns, window)
+
+
+cdef void banded_strip(
+    const Problem* problem, int64_t window, int64_t i, Table table, int64_t* start, int64_t* stop
+) noexcept nogil:
+    """Costs over the columns that any lane's band reaches; infinite outside a lane's own."""
+    cdef vec first[STRIP]
+    cdef vec beyond[STRIP]
+    cdef int64_t r, j, row, low, high
+    cdef int lane
+    start[0], stop[0] = problem.columns, 0
+    for r in range(STRIP):
+        row = min(i + r, problem.rows - 1)
+        for lane in range(LANES):
+            low = band_start(row, problem.rows, problem.lengths[lane], window)
+            high = band_stop(row, problem.rows, problem.lengths[lane], window)
+            lanes_of(&first[r])[lane], lanes_of(&beyond[r])[lane] = <real>low, <real>high
+            start[0], stop[0] = min(start[0], low), max(stop[0], high)
+
+    cdef vec* costs = row_of(table, i)
+    cdef vec column, outside = splat(REAL_INF)
+    cost_strip(problem, i, start[0], stop[0], costs, table.stride)
+    for r in range(STRIP):
+        for j in range(start[0], stop[0]):
+            column = splat(<real>j)
+            costs[j] = if_less(
+                column, first[r], outside, if_less(column, beyond[r], costs[j], outside)
+            )
+        costs += table.stride
+
+
+# Added to the steps that stay in a column (down) or in a row (across): 0 or infinity.
+cdef struct Tolls:
+    vec down
+    vec across
+
+
+cdef Tolls tolls_for(const Problem* problem, bint strict) noexcept nogil:
+    """Strict continuity gives each frame of the longer sequence exactly one partner."""
+    cdef Tolls tolls = Tolls(down=splat(0), across=splat(0))
+    cdef int lane
+    for lane in range(LANES if strict else 0):
+        if problem.rows <= problem.lengths[lane]:
+            lanes_of(&tolls.down)[lane] = REAL_INF
+        if problem.rows >= problem.lengths[lane]:
+            lanes_of(&tolls.across)[lane] = REAL_INF
+    return tolls
+
+
+cdef inline vec step(vec cost, vec diagonal, vec up, vec left, const Tolls* tolls) noexcept nogil:
+    if tolls != NULL:
+        up, left = up + tolls.down, left + tolls.across
+    return cost + vmin(vmin(diagonal, left), up)
+
+
+cdef inline void sweep(
+    const vec* above, vec* strip, int64_t stride, int64_t start, int64_t stop, const Tolls* tolls
+) noexcept nogil:
+    """Turn a strip's costs into the totals of the cheapest paths to them, in place."""
+    cdef vec new0, new1, new2, new3, old0, old1, old2, old3
+    cdef int64_t j
+    old0 = old1 = old2 = old3 = splat(REAL_INF)
+    strip[3 * stride + start - 1] = old3
+    for j in range(start, stop):
+        new0 = step(strip[j], above[j - 1], above[j], old0, tolls)
+        new1 = step(strip[stride + j], old0, new0, old1, tolls)
+        new2 = step(strip[2 * stride + j], old1, new1, old2, tolls)
+        new3 = step(strip[3 * stride + j], old2, new2, old3, tolls)
+        strip[j] = old0 = new0
+        strip[stride + j] = old1 = new1
+        strip[2 * stride + j] = old2 = new2
+        strip[3 * stride + j] = old3 = new3
+
+
+cdef vec warp(const Problem* problem, const Solver* solver, Table totals) noexcept nogil:
+    cdef Tolls tolls = tolls_for(problem, solver.strict)
+    cdef int64_t i, start = 0, stop = problem.columns, reached = 0
+    cdef vec* above = row_of(totals, -1)
+    cdef vec* strip
+    set_edge(above, 0)
+    for i in range(0, problem.rows, STRIP):
+        if raised(problem.cancelled):
+            return splat(0)
+        strip = row_of(totals, i)
+        if solver.window < 0:
+            cost_strip(problem, i, start, stop, strip, totals.stride)
+        else:
+            banded_strip(problem, solver.window, i, totals, &start, &stop)
+        fill(above, reached, stop, REAL_INF)
+        if solver.strict:
+            sweep(above, strip, totals.stride, start, stop, &tolls)
+        else:
+            sweep(above, strip, totals.stride, start, stop, NULL)
+        above, reached = strip + 3 * totals.stride, stop
+    return last_cells(problem, totals)
+
+
+cdef vec limited_warp(
+    const Problem* problem, const Solver* solver, Table totals, Table costs
+) noexcept nogil:
+    """DTW in which no frame takes more than `max_run` others.
+
+    Cutting a corner never costs more or lengthens a run, so the best path is a chain of
+    straight runs that meet diagonally. `totals` holds the best chain that ends in each cell.
+    """
+    cdef Tolls tolls = tolls_for(problem, solver.strict)
+    cdef int64_t i, j, k, start, stop, columns = problem.columns
+    cdef vec run, best
+    cdef vec* row
+    cdef vec* above
+    cdef vec* cost
+    cdef vec* earlier
+    cdef vec* runs = costs.cells + costs.kept * costs.stride  # the spare row after the table
+    fill(row_of(totals, -1), 0, columns, REAL_INF)
+    set_edge(row_of(totals, -1), 0)
+    for i in range(problem.rows):
+        if raised(problem.cancelled):
+            return splat(0)
+        row, above, cost = row_of(totals, i), row_of(totals, i - 1), row_of(costs, i)
+        if i % STRIP == 0 and solver.window < 0:
+            cost_strip(problem, i, 0, columns, cost, costs.stride)
+        elif i % STRIP == 0:
+            banded_strip(problem, solver.window, i, costs, &start, &stop)
+            for k in range(STRIP):
+                fill(cost + k * costs.stride, 0, start, REAL_INF)
+                fill(cost + k * costs.stride, stop, columns, REAL_INF)
+
+        set_edge(row, REAL_INF)
+        for j in range(columns):
+            best, run = cost[j] + above[j - 1], cost[j] + tolls.across
+            for k in range(1, min(solver.max_run, j + 1)):
+                run = run + cost[j - k]
+                best = vmin(best, run + above[j - k - 1])
+            row[j], runs[j] = best, cost[j] + tolls.down
+        for k in range(1, min(solver.max_run, i + 1)):
+            cost, earlier = row_of(costs, i - k), row_of(totals, i - k - 1)
+            for j in range(columns):
+                runs[j] = runs[j] + cost[j]
+                row[j] = vmin(row[j], runs[j] + earlier[j - 1])
+    return last_cells(problem, totals)

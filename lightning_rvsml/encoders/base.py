@@ -1,0 +1,38 @@
+"""The interface of every encoder."""
+
+from abc import ABC, abstractmethod
+
+from torch import Tensor, nn
+from torch.nn.functional import batch_norm
+
+from lightning_rvsml.sequences import Sequences
+
+
+class Encoder(nn.Module, ABC):
+    """Maps `Sequences` to `Sequences`. Its sizes come from the data, so `build` makes its layers.
+
+    Keep each constructor argument in an attribute of the same name: checkpoints store those.
+    """
+
+    frame_wise = False
+    """Whether a frame's output depends on that frame alone."""
+
+    @abstractmethod
+    def build(self, features: int, dimension: int) -> None:
+        """Create the layers, for frames of `features` values in and `dimension` values out."""
+
+    @abstractmethod
+    def forward(self, sequences: Sequences) -> Sequences: ...
+
+    def output_lengths(self, lengths: Tensor) -> Tensor:
+        """The lengths after encoding; override this if they change."""
+        return lengths
+
+
+class FrameNorm(nn.BatchNorm1d):
+    """Batch normalisation that also takes a batch of one frame, as the last of an epoch may be."""
+
+    def forward(self, frames: Tensor) -> Tensor:
+        if len(frames) > 1:
+            return super().forward(frames)
+        return batch_norm(frames, self.running_mean, self.running_var, self.weight, self.bias)

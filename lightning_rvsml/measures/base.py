@@ -1,0 +1,251 @@
+"""The interface of every measure."""
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_rvsml.errors import InputError, check_count
+from lightning_rvsml.measures.costs import squared_distances
+from lightning_rvsml.sequences import (
+    Sequences,
+    as_sequence,
+    as_sequences,
+    check_features,
+    holds_tensors,
+    sum_frames,
+)
+
+_DISTANCES_AT_ONCE = 1 << 22
+
+# (queries, whether the gallery gives the plans' rows) -> (distances, error of the marginals)
+Scan = Callable[[Sequences, bool], tuple[Tensor, float]]
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """Two sequences aligned: NumPy values for NumPy input, tensors for tensors.
+
+    Attributes:
+        plan: T, (frames of x, frames of y).
+        cost: <T, D>, which is the distance.
+        objective: What T minimises: the cost plus the measure's regulariser.
+    """
+
+    plan: Any
+    cost: Any
+    objective: Any
+
+
+@dataclass(frozen=True)
+class Plans:
+    """A batch of plans, stacked by rows like their costs and zero beyond their own columns."""
+
+    weights: Tensor
+    regularizers: Tensor
+    error: float = 0.0
+
+
+class Measure(ABC):
+    """A way to align two sequences. A new measure needs only `plan`.
+
+    Sequences are (frames, features). NumPy input gives NumPy results and tensors give tensors,
+    in float64 if any input is and else in float32. Gradients hold the plan fixed, which makes
+    them exact for `Alignment.objective`.
+    """
+
+    @abstractmethod
+    def plan(self, costs: Tensor) -> Tensor:
+        """The plan T for a (rows, columns) matrix of squared distances D, in the same shape."""
+
+    def regularizer(self, plan: Tensor) -> Tensor | float:
+        """R(T), if `plan` minimises <T, D> + R(T). Only objectives use it."""
+        return 0.0
+
+    def distance(self, x: Any, y: Any) -> Any:
+        """<T, D> for two sequences."""
+        first, second = _alike(as_sequence(x, name="x"), as_sequence(y, name="y"), "x", "y")
+        return _like(self._pairwise(first, second)[0, 0], x, y)
+
+    def align(self, x: Any, y: Any) -> Alignment:
+        """The plan between two sequences, with its cost and objective."""
+        first, second = _alike(as_sequence(x, name="x"), as_sequence(y, name="y"), "x", "y")
+        cost, plans = self._against(first, second.frames)
+        self._warn_if_unconverged(plans.error)
+        values = plans.weights, cost[0], cost[0] + plans.regularizers[0]
+        return Alignment(*(_like(value, x, y) for value in values))
+
+    def pairwise(self, xs: Any, ys: Any = None) -> Any:
+        """`distance(xs[i], ys[j])` as a (len(xs), len(ys)) matrix; without `ys`, xs against xs."""
+        return _like(self._pairwise(*_collections(xs, ys)), xs, ys)
+
+    def nearest(self, xs: Any, ys: Any = None, k: int = 1) -> tuple[Any, Any]:
+        """The distances and indices, each (len(xs), k), of the `ys` nearest to each of `xs`.
+
+        Equal distances come in the order of `ys`. Without `ys`, each of `xs` searches the others.
+        The whole distance matrix is never held.
+        """
+        queries, gallery = _collections(xs, ys)
+        distances, indices = Gallery(self, gallery).nearest(queries, k, skip_self=ys is None)
+        if _need_gradients(queries, gallery):
+            rows = [
+                self._pairwise(queries[i : i + 1], gallery[row]) for i, row in enumerate(indices)
+            ]
+            distances = torch.cat(rows)
+        device = queries.frames.device
+        return _like(distances.to(device), xs, ys), _like(indices.to(device), xs, ys)
+
+    def _plans(self, costs: Sequences, columns: Tensor) -> Plans:
+        """Align each `costs[n][:, :columns[n]]`. The costs are finite and on the CPU."""
+        weights, regularizers = torch.zeros_like(costs.frames), []
+        stacked = zip(costs, costs.with_frames(weights), columns.tolist(), strict=True)
+        for matrix, out, width in stacked:
+            plan = torch.as_tensor(self.plan(matrix[:, :width]), dtype=matrix.dtype)
+            if plan.shape != (len(matrix), width) or not plan.isfinite().all():
+                raise InputError(
+                    f"{type(self).__name__}.plan must return finite values in the shape of the "
+                    f"costs, {(len(matrix), width)}; it returned the shape {tuple(plan.shape)}."
+                )
+            out[:, :width] = plan
+            regularizers.append(float(self.regularizer(plan)))
+        return Plans(weights, weights.new_tensor(regularizers))
+
+    def _scan(self, gallery: Sequences) -> Scan:
+        """Prepare `gallery`, once, for any number of queries."""
+
+        def scan(queries: Sequences, gallery_first: bool) -> tuple[Tensor, float]:
+            rows, columns = (gallery, queries) if gallery_first else (queries, gallery)
+            distances, error = self._by_plans(rows, columns)
+            return distances.T if gallery_first else distances, error
+
+        return scan
+
+    def _all_pairs(self, xs: Sequences, ys: Sequences) -> tuple[Tensor, float]:
+        return self._scan(ys)(xs, False)
+
+    def _pairwise(self, xs: Sequences, ys: Sequences) -> Tensor:
+        distances, error = (self._by_plans if _need_gradients(xs, ys) else self._all_pairs)(xs, ys)
+        self._warn_if_unconverged(error)
+        return distances.to(xs.frames.device)
+
+    def _by_plans(self, xs: Sequences, ys: Sequences) -> tuple[Tensor, float]:
+        columns, worst = [], 0.0
+        for y in ys:
+            distances, plans = self._against(xs, y)
+            columns.append(distances)
+            worst = max(worst, plans.error)
+        return torch.stack(columns, 1), worst
+
+    def _against(self, xs: Sequences, y: Tensor) -> tuple[Tensor, Plans]:
+        costs = squared_distances(xs.frames, y)
+        plans = align_batch(self, xs.with_frames(costs), torch.full([len(xs)], len(y)))
+        return sum_frames(xs, (plans.weights * costs).sum(1)), plans
+
+    def _warn_if_unconverged(self, error: float) -> bool:
+        tol = getattr(self, "tol", None)
+        if not tol or error <= tol * (1 + 1e-6):  # the kernels round tol to their precision
+            return False
+        warnings.warn(
+            f"{type(self).__name__} did not reach tol={tol:g}: the marginals are still off by "
+            f"{error:.1e}. Raise max_iter, tol or the regularisation; float32 ends near 1e-6.",
+            RuntimeWarning,
+            stacklevel=4,
+        )
+        return True
+
+
+def align_batch(measure: Measure, costs: Sequences, columns: Tensor) -> Plans:
+    """Plans for stacked cost matrices, on their device. Only the costs travel to the CPU."""
+    frames = costs.frames.detach()
+    local = frames.to("cpu", torch.promote_types(frames.dtype, torch.float32)).contiguous()
+    check_no_overflow(local)
+    plans = measure._plans(costs.with_frames(local), columns)
+    return Plans(plans.weights.to(frames.device), plans.regularizers.to(frames.device), plans.error)
+
+
+def check_no_overflow(values: Tensor) -> None:
+    if not values.sum().isfinite() and not values.isfinite().all():
+        raise InputError(
+            f"Squared distances overflow {values.dtype}. Scale the sequences down, or use float64."
+        )
+
+
+class Gallery:
+    """Sequences prepared once for many searches.
+
+    With `first`, they are the measure's first argument, as in the paper's evaluation; that
+    matters for plans that have not converged. A missed tolerance is reported once.
+    """
+
+    def __init__(self, measure: Measure, sequences: Sequences, *, first: bool = False) -> None:
+        self._measure, self._first, self._warned = measure, first, False
+        self._size, self._dtype = len(sequences), sequences.frames.dtype
+        self._scan = measure._scan(sequences.with_frames(sequences.frames.detach().cpu()))
+
+    def __len__(self) -> int:
+        return self._size
+
+    def distances(self, queries: Sequences) -> Tensor:
+        """(queries, gallery), on the CPU."""
+        local = queries.with_frames(queries.frames.detach().to("cpu", self._dtype))
+        distances, error = self._scan(local, self._first)
+        self._warned = self._warned or self._measure._warn_if_unconverged(error)
+        return distances
+
+    def nearest(
+        self, queries: Sequences, k: int, *, skip_self: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        check_count("k", k)
+        if k > len(self) - skip_self:
+            raise InputError(
+                f"k is {k}, but there are only {len(self) - skip_self} sequences to search. Lower k."
+            )
+        step, found = max(1, _DISTANCES_AT_ONCE // len(self)), []
+        for start in range(0, len(queries), step):
+            block = self.distances(queries[start : start + step])
+            if skip_self:
+                block.diagonal(start).fill_(torch.inf)
+            found.append(smallest(block, k))
+        distances, indices = zip(*found, strict=True)
+        return torch.cat(distances), torch.cat(indices)
+
+
+def smallest(distances: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """Each row's k smallest values and their columns. Unlike `topk`, ties keep their order."""
+    values = distances.numpy()
+    rows, columns = np.nonzero(values <= np.partition(values, k - 1)[:, k - 1 : k])
+    ranked = columns[np.lexsort((values[rows, columns], rows))]
+    firsts = np.searchsorted(rows, np.arange(len(values)))
+    indices = torch.from_numpy(ranked[firsts[:, None] + np.arange(k)])
+    return distances.gather(1, indices), indices
+
+
+def _collections(xs: Any, ys: Any) -> tuple[Sequences, Sequences]:
+    first = as_sequences(xs, name="xs")
+    if ys is None:
+        return first, first
+    return _alike(first, as_sequences(ys, name="ys"), "xs[0]", "ys[0]")
+
+
+def _alike(xs: Sequences, ys: Sequences, x_name: str, y_name: str) -> tuple[Sequences, Sequences]:
+    y_shape = tuple(ys[0].shape)
+    if (ys.lengths == xs.features).all():  # ys looks transposed, so blame it
+        check_features(
+            ys, xs.features, name=y_name, reference=f"{x_name} has shape {tuple(xs[0].shape)}"
+        )
+    check_features(xs, ys.features, name=x_name, reference=f"{y_name} has shape {y_shape}")
+    dtype = torch.promote_types(xs.frames.dtype, ys.frames.dtype)
+    return xs.to(dtype), ys.to(xs.frames.device, dtype)
+
+
+def _need_gradients(xs: Sequences, ys: Sequences) -> bool:
+    return torch.is_grad_enabled() and (xs.frames.requires_grad or ys.frames.requires_grad)
+
+
+def _like(result: Tensor, *inputs: Any) -> Any:
+    return result if any(map(holds_tensors, inputs)) else result.numpy()[()]

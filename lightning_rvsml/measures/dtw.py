@@ -1,0 +1,66 @@
+"""Dynamic time warping."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from lightning_rvsml._kernels.solver import Kind, Solver
+from lightning_rvsml.errors import InputError, check_count
+from lightning_rvsml.measures.compiled import _CompiledMeasure
+from lightning_rvsml.sequences import MAX_FRAMES
+
+
+@dataclass(frozen=True, kw_only=True)
+class DTW(_CompiledMeasure):
+    """The least sum of squared frame distances along a monotone path; no root, no averaging.
+
+    Args:
+        window: How far the path may stray from the diagonal, in frames of the shorter sequence.
+            The band follows the diagonal, so even 0 leaves a path. None for no band.
+        max_run: The most frames that one frame may be aligned with. None for no limit.
+        strict: Align each frame of the longer sequence with exactly one of the shorter.
+
+    Example:
+        >>> float(DTW().distance([0, 1, 2], [0, 0, 1, 3]))
+        1.0
+        >>> DTW().align([0, 2], [0, 0, 2]).plan.astype(int).tolist()
+        [[1, 1, 0], [0, 0, 1]]
+    """
+
+    window: int | None = None
+    max_run: int | None = None
+    strict: bool = False
+
+    def __post_init__(self) -> None:
+        if self.window is not None:
+            check_count("window", self.window, minimum=0)
+        if self.max_run is not None:
+            check_count("max_run", self.max_run)
+
+    def _solver(self) -> Solver:
+        return Solver(
+            kind=Kind.WARP,
+            window=-1 if self.window is None else min(self.window, MAX_FRAMES),
+            max_run=min(self.max_run or 0, MAX_FRAMES),
+            strict=self.strict,
+        )
+
+    def _check_feasible(self, rows: np.ndarray, columns: np.ndarray) -> None:
+        if self.max_run is None:
+            return
+        needed = -(-np.maximum(rows, columns) // np.minimum(rows, columns))
+        worst = needed.argmax()
+        if needed[worst] > self.max_run:
+            raise InputError(
+                f"No alignment of {rows[worst]} frames with {columns[worst]} exists when a frame "
+                f"may take at most max_run={self.max_run}. Raise max_run to {needed[worst]} or more."
+            )
+
+    def _check_solved(self, values: Tensor) -> None:
+        if self.max_run is not None and self.window is not None and values.isinf().any():
+            raise InputError(
+                f"No alignment satisfies both window={self.window} and max_run={self.max_run}. "
+                "Raise either."
+            )
+        super()._check_solved(values)

@@ -1,0 +1,71 @@
+"""The order-preserving Wasserstein distance (Su and Hua, 2017; Eqs. 7 to 9)."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from lightning_rvsml._kernels.solver import Kind, Solver
+from lightning_rvsml.errors import check_number
+from lightning_rvsml.measures.compiled import _CompiledMeasure
+from lightning_rvsml.measures.sinkhorn import check_stopping
+from lightning_rvsml.sequences import Sequences, per_frame, positions, sum_frames
+
+
+@dataclass(frozen=True, kw_only=True)
+class OPW(_CompiledMeasure):
+    """Transport that prefers to match frames at similar relative times.
+
+    The plan minimises <T, D> + (lambda2 * KL(T || P) - lambda1 * I(T)) / cost_scale.
+
+    Args:
+        lambda1: The weight of the inverse difference moment I, which rewards the diagonal.
+        lambda2: The weight of the divergence from P, a Gaussian ridge along the diagonal.
+        sigma: The width of that ridge, in frames.
+        cost_scale: Multiplies the costs while the plan is found, but not in the distance.
+            Choose it so that typical squared frame distances become about 1.
+        max_iter: Iterations of Sinkhorn's scaling; without `tol`, exactly this many.
+        tol: Stop once the plan's marginals are within this L1 error, and warn if they never are.
+
+    Example:
+        >>> OPW().align([0, 1], [0, 0, 1, 1]).plan.shape
+        (2, 4)
+    """
+
+    lambda1: float = 50.0
+    lambda2: float = 0.1
+    sigma: float = 1.0
+    cost_scale: float = 1.0
+    max_iter: int = 21
+    tol: float | None = None
+
+    def __post_init__(self) -> None:
+        check_number("lambda1", self.lambda1, allow_zero=True)
+        for name in ("lambda2", "sigma", "cost_scale"):
+            check_number(name, getattr(self, name))
+        check_stopping(self.max_iter, self.tol)
+
+    def _solver(self) -> Solver:
+        return Solver(
+            kind=Kind.TRANSPORT,
+            cost_weight=self.cost_scale / self.lambda2,
+            moment_weight=self.lambda1 / self.lambda2,
+            prior_weight=1 / (2 * self.sigma**2),
+            max_iter=self.max_iter,
+            tol=self.tol or 0.0,
+        )
+
+    def _regularizers(
+        self, plans: Sequences, costs: Sequences, columns: Tensor, values: Tensor
+    ) -> Tensor:
+        plan, lengths = plans.frames, plans.lengths
+        n = per_frame(lengths, lengths).to(plan.dtype)[:, None]
+        m = per_frame(columns, lengths).to(plan.dtype)[:, None]
+        gap = ((positions(plans)[:, None] + 1) / n - torch.arange(1, plan.shape[1] + 1) / m) ** 2
+        surprise = gap / (2 * self.sigma**2 * (n**-2 + m**-2))
+        surprise += math.log(self.sigma * math.sqrt(2 * math.pi))
+        cells = self.lambda2 * (plan.xlogy(plan) + plan * surprise) - self.lambda1 * plan / (
+            gap + 1
+        )
+        return sum_frames(plans, cells.sum(1)) / self.cost_scale

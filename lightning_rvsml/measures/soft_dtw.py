@@ -1,0 +1,35 @@
+"""Soft-DTW (Cuturi and Blondel, 2017)."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from lightning_rvsml._kernels.solver import Kind, Solver
+from lightning_rvsml.errors import check_number
+from lightning_rvsml.measures.compiled import _CompiledMeasure
+from lightning_rvsml.sequences import Sequences, sum_frames
+
+
+@dataclass(frozen=True, kw_only=True)
+class SoftDTW(_CompiledMeasure):
+    """DTW over all paths at once, each weighted by exp(-cost / gamma).
+
+    The plan is the expected path and the distance its expected cost. The soft-DTW value itself,
+    which can be negative, is `align(x, y).objective`.
+
+    Args:
+        gamma: The smoothing, in units of squared distance. Near 0 this is DTW.
+    """
+
+    gamma: float = 1.0
+
+    def __post_init__(self) -> None:
+        check_number("gamma", self.gamma)
+
+    def _solver(self) -> Solver:
+        return Solver(kind=Kind.SOFT_WARP, gamma=self.gamma)
+
+    def _regularizers(
+        self, plans: Sequences, costs: Sequences, columns: Tensor, values: Tensor
+    ) -> Tensor:
+        return values - sum_frames(plans, (plans.frames * costs.frames).sum(1))

@@ -1,0 +1,87 @@
+"""The metrics. Their state is two sums, whatever the number of pairs."""
+
+from abc import abstractmethod
+from typing import Any
+
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+
+from lightning_rvsml.errors import InputError, check_count
+from lightning_rvsml.metrics.functional import average_precisions, knn_labels
+
+
+class _MeanOverQueries(Metric):
+    higher_is_better = True
+    is_differentiable = False
+    full_state_update = False
+    total: Tensor
+    queries: Tensor
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.add_state("total", torch.tensor(0.0), dist_reduce_fx="sum")
+        self.add_state("queries", torch.tensor(0), dist_reduce_fx="sum")
+
+    @abstractmethod
+    def _score(self, distances: Tensor, labels: Tensor, gallery_labels: Tensor) -> Tensor:
+        """One score per query, or NaN to leave it out."""
+
+    def update(self, distances: Any, labels: Any, gallery_labels: Any) -> None:
+        """Add a block of queries: (queries, gallery) distances, and both sides' class indices."""
+        try:
+            distances = torch.as_tensor(distances).detach()
+            labels, gallery_labels = (
+                torch.as_tensor(side, device=distances.device) for side in (labels, gallery_labels)
+            )
+        except (TypeError, ValueError) as error:
+            raise InputError(f"Distances and labels must be numbers: {error}") from error
+        if distances.ndim != 2 or distances.shape != labels.shape + gallery_labels.shape:
+            raise InputError(
+                f"distances has shape {tuple(distances.shape)}, but labels and gallery_labels have "
+                f"{tuple(labels.shape)} and {tuple(gallery_labels.shape)}. Pass (queries, gallery)."
+            )
+        if distances.isnan().any():
+            raise InputError("distances holds NaN. Check the encoder's output.")
+        if distances.numel():
+            wide = distances.to(torch.promote_types(distances.dtype, torch.float32))
+            scores = self._score(wide, labels, gallery_labels).to(self.device)
+            self.total += scores.nansum()
+            self.queries += (~scores.isnan()).sum()
+
+    def compute(self) -> Tensor:
+        return self.total / self.queries.clamp_min(1)
+
+
+class KNNAccuracy(_MeanOverQueries):
+    """The share of queries whose k nearest sequences vote for their class.
+
+    A tied vote goes to the class with the nearest member. A query whose class is not in the
+    gallery counts as wrong.
+
+    Example:
+        >>> KNNAccuracy()([[1.0, 2.0], [1.0, 2.0]], [0, 1], [0, 1])
+        tensor(0.5000)
+    """
+
+    def __init__(self, k: int = 1, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        check_count("k", k)
+        self.k = k
+
+    def _score(self, distances: Tensor, labels: Tensor, gallery_labels: Tensor) -> Tensor:
+        return (knn_labels(distances, gallery_labels, self.k) == labels).float()
+
+
+class MeanAveragePrecision(_MeanOverQueries):
+    """Average precision over the whole ranking, not interpolated, averaged over the queries.
+
+    A query whose class is not in the gallery is left out; with no query left, the score is 0.
+
+    Example:
+        >>> MeanAveragePrecision()([[1.0, 2.0], [1.0, 2.0]], [0, 1], [0, 1])
+        tensor(0.7500)
+    """
+
+    def _score(self, distances: Tensor, labels: Tensor, gallery_labels: Tensor) -> Tensor:
+        return average_precisions(distances, labels, gallery_labels)

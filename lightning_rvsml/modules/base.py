@@ -1,0 +1,124 @@
+"""A model's part in a Trainer's validation, test and prediction loops."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from lightning_rvsml.data.base import BaseDataModule
+from lightning_rvsml.data.split import Batch, Split
+from lightning_rvsml.encoders.normalizer import Normalization, Normalizer
+from lightning_rvsml.errors import InputError
+from lightning_rvsml.evaluation import NEIGHBORS_REPORTED, Evaluator, Report
+from lightning_rvsml.labels import class_indices
+from lightning_rvsml.measures.base import Measure
+from lightning_rvsml.modules.fitted import FittedModel
+from lightning_rvsml.modules.memory import Memory
+
+
+class SequenceModel(FittedModel):
+    """The base of every model. Logs `val/` and `test/` `accuracy` and `map`, as fractions."""
+
+    def __init__(self, *, measure: Measure, normalize: Normalization, k: int) -> None:
+        super().__init__(measure=measure, normalize=normalize, k=k)
+        self._evaluator: Evaluator | None = None
+        self._report: Report | None = None  # of the latest validation or test
+
+    def on_fit_start(self) -> None:
+        self._searched = None
+
+    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        self._searched = None
+
+    def on_validation_epoch_start(self) -> None:
+        self._start_scoring("val", "val_gallery")
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+        self._score(batch)
+
+    def on_validation_epoch_end(self) -> None:
+        self._finish_scoring("val")
+
+    def on_test_epoch_start(self) -> None:
+        self._start_scoring("test", "gallery")
+
+    def test_step(self, batch: Batch, batch_idx: int) -> None:
+        self._score(batch)
+
+    def on_test_epoch_end(self) -> None:
+        self._finish_scoring("test")
+
+    def predict_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
+        """Each sequence's position, predicted label, and nearest training sequences."""
+        self._check_features(batch.sequences, "predict")
+        reported = min(NEIGHBORS_REPORTED, len(self._stored_gallery()))
+        distances, neighbors = self._nearest(batch.sequences, max(self.k, reported))
+        return {
+            "indices": batch.indices,
+            "labels": self._vote(neighbors[:, : self.k]),
+            "distances": distances,
+            "neighbors": neighbors,
+        }
+
+    def _data(self) -> BaseDataModule:
+        data = getattr(self.trainer, "datamodule", None)
+        if not isinstance(data, BaseDataModule):
+            raise InputError(
+                f"{type(self).__name__} needs the whole training set, not only loaders. Pass "
+                "SequenceDataModule(train=(sequences, labels)) or another DataModule of this package."
+            )
+        return data
+
+    def _survey(self) -> tuple[Memory, Split, Normalizer]:
+        """A memory of the Trainer's data, the split to learn from, and its normalisation.
+
+        A model that is already fitted goes on with the normalisation that its weights expect.
+        """
+        data = self._data()
+        gallery, train = data.split("gallery"), data.split("train")
+        classes = [data.classes[i] for i in gallery.labels.unique().tolist()]
+        relabel = class_indices(data.classes, classes)
+        features, dtype = gallery.source.features, gallery.source.frames.dtype
+        if self._memory is None:
+            normalizer = Normalizer(features, dtype)
+            normalizer.fit(self.normalize, (batch.sequences.frames for batch in train.batches()))
+        else:
+            self._check_features(gallery.source, "train")
+            normalizer, dtype = self.normalizer, self._memory.dtype
+        gallery = replace(gallery, labels=relabel[gallery.labels])
+        memory = Memory(classes, features, data.feature_names, dtype, gallery, bank=None)
+        return memory, replace(train, labels=relabel[train.labels]), normalizer
+
+    def _searched_split(self, name: str) -> Split:
+        """The data's own training set if it has one, else the stored one in the data's classes."""
+        data = self._data()
+        if name in data.splits:
+            return data.splits[name]
+        gallery, known = self._stored_gallery(), list(map(str, data.classes))
+        # By spelling, since a file that holds only the labels 1 and 2 reads them as numbers.
+        known += [str(label) for label in self.classes if str(label) not in known]
+        relabel = class_indices(map(str, self.classes), known)
+        return replace(gallery, labels=relabel[gallery.labels])
+
+    def _start_scoring(self, queries: str, gallery: str) -> None:
+        self._check_features(self._data().split(queries).source, queries)
+        with torch.no_grad():
+            self._evaluator = Evaluator(
+                self._searchable(), self.measure, self._searched_split(gallery), self.k
+            )
+
+    def _score(self, batch: Batch) -> None:
+        assert self._evaluator is not None
+        self._evaluator.update(batch)
+
+    def _finish_scoring(self, stage: str) -> None:
+        assert self._evaluator is not None
+        self._report, self._evaluator = self._evaluator.report(), None
+        for name, value in self._report.scores().items():
+            self._log_epoch(f"{stage}/{name}", value)
+
+    def _log_epoch(self, name: str, value: float) -> None:
+        """Every rank holds the same value; syncing it only spares Lightning's warning."""
+        self.log(
+            name, value, prog_bar=True, on_step=False, on_epoch=True, batch_size=1, sync_dist=True
+        )

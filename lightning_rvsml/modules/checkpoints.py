@@ -1,0 +1,55 @@
+"""Opening any checkpoint of this package."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from lightning_rvsml.errors import InputError
+from lightning_rvsml.modules.base import SequenceModel
+from lightning_rvsml.modules.memory import check_format
+from lightning_rvsml.settings import find_class
+
+
+def load(path: str | os.PathLike[str]) -> SequenceModel:
+    """The model in a checkpoint, on the CPU and in eval mode. It needs no training files.
+
+    The file is read weights-only, so it cannot run code. If the model uses a measure or an
+    encoder of your own, import its class first.
+    """
+    checkpoint = read_checkpoint(path)
+    config = model_config(checkpoint)
+    model = find_class(config["class_path"], SequenceModel)(**config["init_args"])
+    # Building the layers draws random numbers, which opening a file should not use up.
+    with torch.random.fork_rng(devices=[]):
+        model.load_state_dict(checkpoint["state_dict"])
+    return model.eval()
+
+
+def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
+    if not Path(path).is_file():
+        raise FileNotFoundError(f"There is no checkpoint file {path}. A run writes model.ckpt.")
+    try:
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # torch raises a dozen kinds, depending on where the damage is
+        raise InputError(
+            f"{path} is damaged, or is not a checkpoint that loads weights-only. Copy it again, "
+            "or use an earlier checkpoint."
+        ) from error
+    if not isinstance(checkpoint, dict) or "rvsml" not in checkpoint:
+        raise InputError(
+            f"{path} holds no model of lightning_rvsml. If one is a part of another module, "
+            "load that module instead."
+        )
+    check_format(checkpoint["rvsml"]["format_version"])
+    return checkpoint
+
+
+def model_config(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """The model's class and arguments, as a config's `model` section gives them."""
+    facts = checkpoint["rvsml"]
+    return {
+        "class_path": facts["class_path"],
+        "init_args": {**checkpoint["hyper_parameters"], "k": facts["k"]},
+    }

@@ -1,0 +1,129 @@
+"""What both kinds of RVSML share: virtual sequences, and the hook that refreshes alignments."""
+
+from dataclasses import replace
+from typing import Any, get_args
+
+import torch
+from torch import Tensor
+
+from lightning_rvsml.data.split import Split
+from lightning_rvsml.encoders.normalizer import Normalization, Normalizer
+from lightning_rvsml.errors import InputError, check_choice, check_count
+from lightning_rvsml.evaluation import evaluating
+from lightning_rvsml.labels import Label
+from lightning_rvsml.measures.base import Measure
+from lightning_rvsml.measures.starts import Start
+from lightning_rvsml.modules.alignments import Alignments, Refresh
+from lightning_rvsml.modules.base import SequenceModel
+from lightning_rvsml.settings import restore
+from lightning_rvsml.virtual.base import Targets, TrainingSet, VirtualSequences
+
+
+class AlternatingModel(SequenceModel):
+    """Alternates between fitting to the plans and aligning anew.
+
+    Each refresh logs `train/objective` (Eq. 12) and `train/alignment_change`.
+    """
+
+    def __init__(
+        self,
+        *,
+        measure: Measure,
+        virtual: VirtualSequences,
+        start: Start,
+        refresh_every: int,
+        normalize: Normalization,
+        k: int,
+    ) -> None:
+        super().__init__(measure=measure, normalize=normalize, k=k)
+        check_choice("start", start, get_args(Start))
+        check_count("refresh_every", refresh_every, minimum=0)
+        self.virtual = restore(
+            virtual, VirtualSequences, name="virtual", example="TemporalStructure()"
+        )
+        self.start, self.refresh_every = start, refresh_every
+        self._alignments: Alignments | None = None
+        self._plans_outdated = False
+
+    def setup(self, stage: str) -> None:
+        if stage != "fit":
+            return
+        memory, train, normalizer = self._survey()
+        fitted = self._memory is not None
+        if fitted and memory.classes != self.classes:
+            raise InputError(
+                f"This model was fitted on the classes {self.classes}, but the data has "
+                f"{memory.classes}. Create a new model for them."
+            )
+        if len(memory.classes) < 2:
+            raise InputError(
+                f"Every training sequence has the label {memory.classes[0]!r}. Learning a distance "
+                "takes at least two classes."
+            )
+        if not fitted:
+            self._tune(memory.classes, train, normalizer)
+        targets = self._targets(self.virtual, memory.classes, train, normalizer)
+        self._remember(replace(memory, bank=targets.bank))
+        self.normalizer = normalizer
+        self._alignments = Alignments(
+            train, targets, self._output_lengths(train.lengths), self.start
+        )
+        self._plans_outdated = fitted
+
+    def on_train_start(self) -> None:
+        if self._plans_outdated and self.refresh_every:
+            self._refresh()
+
+    def on_train_epoch_end(self) -> None:
+        # At the end rather than the start: the plans then reach this epoch's checkpoint, and a
+        # resume in mid-epoch, which skips on_train_epoch_start, finds them there.
+        if self.refresh_every and (self.current_epoch + 1) % self.refresh_every == 0:
+            refresh = self._refresh()
+            self._log_epoch("train/objective", refresh.objective + self._penalty())
+            self._log_epoch("train/alignment_change", refresh.change)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        if "optimizer_states" in checkpoint and self._alignments is not None:
+            checkpoint["rvsml"]["plans"] = self._alignments.plans.frames
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        plans, alignments = checkpoint.get("rvsml", {}).get("plans"), self._alignments
+        self._plans_outdated = True
+        if plans is not None and alignments and plans.shape == alignments.plans.frames.shape:
+            alignments.plans = alignments.plans.with_frames(plans.to(alignments.plans.frames))
+            self._plans_outdated = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_alignments": None}
+
+    def _tune(self, classes: list[Label], train: Split, normalizer: Normalizer) -> None:
+        """Settle any setting that depends on the data, before a first fit."""
+
+    def _output_lengths(self, lengths: Tensor) -> Tensor:
+        return lengths
+
+    def _penalty(self) -> float:
+        """The objective's term for the weights."""
+        return 0.0
+
+    def _targets(
+        self, virtual: VirtualSequences, classes: list[Label], train: Split, normalizer: Normalizer
+    ) -> Targets:
+        training = TrainingSet(
+            classes, train.labels, lambda members: normalizer(train.source[train.rows[members]])
+        )
+        with torch.no_grad():
+            return virtual.generate(training, self.measure)
+
+    def _aligned(self) -> Alignments:
+        assert self._alignments is not None, "setup('fit') has not run"
+        return self._alignments
+
+    def _refresh(self) -> Refresh:
+        self._plans_outdated = False
+        with evaluating(self):
+            return self._aligned().refresh(
+                lambda sequences: self._embed(self._prepare(sequences)), self.measure
+            )

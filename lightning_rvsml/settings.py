@@ -1,0 +1,63 @@
+"""Measures, generators and encoders as plain values, which weights-only checkpoints can hold."""
+
+import inspect
+import sys
+from pathlib import PurePath
+from typing import Any, TypeVar
+
+import numpy as np
+
+from lightning_rvsml.errors import InputError
+
+Part = TypeVar("Part")
+
+
+def class_path(kind: type) -> str:
+    """Our own classes go by their public name, so that moving one breaks no checkpoint."""
+    ours = getattr(sys.modules["lightning_rvsml"], kind.__name__, None) is kind
+    return f"{'lightning_rvsml' if ours else kind.__module__}.{kind.__qualname__}"
+
+
+def arguments(part: object) -> dict[str, Any]:
+    """A part's constructor arguments, read from its attributes of the same names."""
+    variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+    return {
+        name: describe(getattr(part, name))
+        for name, parameter in inspect.signature(type(part)).parameters.items()
+        if parameter.kind not in variadic and hasattr(part, name)
+    }
+
+
+def describe(value: Any) -> Any:
+    """Plain values stay; anything else becomes the `class_path` and `init_args` of a config."""
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if isinstance(value, PurePath):
+        return str(value)
+    if isinstance(value, list | tuple | range):
+        return [describe(item) for item in value]
+    if isinstance(value, dict):
+        return {describe(key): describe(item) for key, item in value.items()}
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    return {"class_path": class_path(type(value)), "init_args": arguments(value)}
+
+
+def find_class(path: str, base: type[Part]) -> type[Part]:
+    """Only subclasses that are already imported are found: opening a file runs no new code."""
+    kinds = [base]
+    for kind in kinds:
+        kinds.extend(kind.__subclasses__())
+    for kind in reversed(kinds):
+        if class_path(kind) == path:
+            return kind
+    raise InputError(f"The class {path} is not known. Import the module that defines it first.")
+
+
+def restore(value: Any, base: type[Part], *, name: str, example: str) -> Part:
+    """`value` if it is a `base`, or the part that `describe` made it from."""
+    if isinstance(value, dict) and "class_path" in value:
+        return find_class(value["class_path"], base)(**value.get("init_args", {}))
+    if not isinstance(value, base):
+        raise InputError(f"{name} must be an object such as {example}, not {value!r}.")
+    return value

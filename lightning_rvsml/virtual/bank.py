@@ -1,0 +1,76 @@
+"""The distinct virtual sequences of a model, and the sums over them that training needs."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from lightning_rvsml.sequences import Sequences
+
+
+class Bank:
+    """Any virtual sequences. `classes` holds the class index of each.
+
+    The methods take stacked frames and `which`, the virtual sequence of each frame. Costs and
+    plans have `width` columns, of which a shorter virtual sequence uses the first.
+    """
+
+    def __init__(self, sequences: Sequences, classes: Tensor) -> None:
+        self._sequences, self.classes = sequences, classes
+        self.lengths, self.dimension = sequences.lengths, sequences.features
+
+    @property
+    def width(self) -> int:
+        return int(self.lengths.max())
+
+    def sequences(self) -> Sequences:
+        return self._sequences
+
+    def costs(self, frames: Tensor, which: Tensor) -> Tensor:
+        """Squared distances from each frame to the elements of its virtual sequence."""
+        order, parts = which.argsort(stable=True).to(frames.device), []
+        for virtual, members in self._groups(which, frames[order]):
+            center = virtual.mean(0)  # keeps the expanded square from cancelling
+            h, v = members - center, virtual - center
+            costs = h.square().sum(1, keepdim=True) + v.square().sum(1) - 2 * h @ v.T
+            parts.append(pad(costs.clamp_min(0), (0, self.width - len(v))))
+        return torch.cat(parts)[order.argsort()]
+
+    def correlate(self, frames: Tensor, plans: Tensor, which: Tensor) -> Tensor:
+        """The sum of t_ij x_i v_j^T (Eq. 14), as (features, dimension)."""
+        total = frames.new_zeros(frames.shape[1], self.dimension)
+        joined = torch.cat([frames, plans], 1)[which.argsort(stable=True)]
+        for virtual, members in self._groups(which, joined):
+            x, plan = members.split([frames.shape[1], self.width], 1)
+            total += (x.T @ plan[:, : len(virtual)]) @ virtual
+        return total
+
+    def _groups(self, which: Tensor, ordered: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        used, counts = which.unique(return_counts=True)
+        for index, members in zip(used.tolist(), ordered.split(counts.tolist()), strict=True):
+            yield self._sequences[index].to(ordered), members
+
+
+class UnitBank(Bank):
+    """`length` orthogonal unit vectors for each class, which need no matrix product."""
+
+    def __init__(self, count: int, length: int) -> None:
+        self.classes, self.lengths = torch.arange(count), torch.full([count], length)
+        self.dimension = count * length
+
+    def sequences(self) -> Sequences:
+        return Sequences.from_frames(torch.eye(self.dimension), self.lengths)
+
+    def costs(self, frames: Tensor, which: Tensor) -> Tensor:
+        own = frames.gather(1, self._axes(which).to(frames.device))
+        return (frames.square().sum(1, keepdim=True) + 1 - 2 * own).clamp_min(0)
+
+    def correlate(self, frames: Tensor, plans: Tensor, which: Tensor) -> Tensor:
+        total = frames.new_zeros(len(self.classes), self.width, frames.shape[1])
+        for element, weights in zip(total.unbind(1), plans.T, strict=True):
+            element += torch.zeros_like(element).index_add_(0, which, frames * weights[:, None])
+        return total.flatten(0, 1).T
+
+    def _axes(self, which: Tensor) -> Tensor:
+        return which[:, None] * self.width + torch.arange(self.width)
