@@ -1,0 +1,100 @@
+"""The distances between sequences, class by class, before and after learning."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from lightning_rvsml.data.split import Split
+from lightning_rvsml.labels import Label, as_labels, class_indices, sorted_classes
+from lightning_rvsml.measures.base import Measure
+from lightning_rvsml.measures.compiled import _CompiledMeasure
+from lightning_rvsml.modules.fitted import FittedModel
+from lightning_rvsml.modules.plain import PlainDistance
+from lightning_rvsml.plots.canvas import evenly, label_inches, name_classes, new_figure, to_numpy
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_CLASSES = 20
+_MOST_SEQUENCES = 120
+_MOST_WITHOUT_KERNEL = 24  # such a measure costs a call from Python for each pair
+_MOST_FRAMES = 10_000
+_SIDE = 4.4  # inches
+
+
+def class_distances(model: FittedModel, xs: Any, labels: Any) -> "Figure":
+    """The distances between sequences sorted by class, before and after the model's encoding.
+
+    Each row is coloured by rank, from its nearest sequence to its farthest, so both matrices share
+    one scale and a good distance gives dark blocks on the diagonal. "Before" is the model's measure
+    on the normalised frames. Up to 120 sequences of up to 20 classes are shown, evenly spaced
+    through `xs`; fewer if they are long.
+
+    Args:
+        model: A fitted model. `PlainDistance` gives one matrix.
+        xs: Sequences, best ones that the model was not fitted on.
+        labels: The label of each.
+    """
+    sequences = model._checked(xs)
+    labels = as_labels(labels, len(sequences))
+    classes, rows = sorted_classes(labels), torch.arange(len(labels))
+    split = Split(sequences, rows, class_indices(labels, classes), rows.tolist())
+    return split_distances(model, split, classes)
+
+
+def split_distances(model: FittedModel, split: Split, classes: Sequence[Label]) -> "Figure":
+    """`class_distances` for a split, of which only the sample is read."""
+    from matplotlib.colors import PowerNorm
+
+    groups = _sample(split, model.measure)
+    sample = split.source[split.rows[np.concatenate(groups)]]
+    with torch.no_grad():
+        spaces = {"Before learning": model._prepare(sample)}
+        if isinstance(model, PlainDistance):
+            spaces = {"Without learning": spaces["Before learning"]}
+        else:
+            spaces["After learning"] = model._encode_all(model._searchable(), sample)
+        matrices = [to_numpy(model.measure.pairwise(space)) for space in spaces.values()]
+
+    names = [classes[int(split.labels[members[0]])] for members in groups]
+    edges = np.cumsum([0, *map(len, groups)]) - 0.5
+    margin = label_inches(names, _SIDE)
+    figure = new_figure(len(spaces) * _SIDE + margin + 1.4, _SIDE + margin + 0.9)
+    panels = figure.subplots(1, len(spaces), squeeze=False)[0]
+    # The middle of the scale falls where a perfect ranking leaves the row's own class.
+    scale = PowerNorm(np.log(2) / np.log(max(2, len(groups))), 0, 1)
+    for axes, title, matrix in zip(panels, spaces, matrices, strict=True):
+        image = axes.imshow(_ranks(matrix), cmap="YlGnBu_r", norm=scale, interpolation="nearest")
+        axes.set_title(title)
+        name_classes(
+            axes, (edges[1:] + edges[:-1]) / 2, names, inches=_SIDE, rows=axes is panels[0]
+        )
+        for draw in (axes.hlines, axes.vlines):
+            draw(edges[1:-1], edges[0], edges[-1], color="white", linewidth=0.6)
+    bar = figure.colorbar(image, cax=panels[-1].inset_axes((1.03, 0, 0.035, 1)))
+    bar.set_ticks([0, 1], labels=["Nearest\nin its row", "Farthest"])
+    bar.ax.invert_yaxis()
+
+    present = len(split.labels.unique())
+    which = f"{len(groups)}" if len(groups) == present else f"{len(groups)} of the {present:,}"
+    measure = type(model.measure).__name__
+    figure.suptitle(f"{measure} distances: {len(sample)} sequences of {which} classes")
+    return figure
+
+
+def _sample(split: Split, measure: Measure) -> list[np.ndarray]:
+    """The members to show of each class that is shown."""
+    most = _MOST_SEQUENCES if isinstance(measure, _CompiledMeasure) else _MOST_WITHOUT_KERNEL
+    most = max(4, min(most, int(_MOST_FRAMES / split.lengths.double().mean())))
+    labels = split.labels.numpy()
+    present = np.unique(labels)
+    chosen = present[evenly(len(present), max(2, min(_MOST_CLASSES, most // 4)))]
+    groups = [np.flatnonzero(labels == label) for label in chosen]
+    return [members[evenly(len(members), most // len(chosen))] for members in groups]
+
+
+def _ranks(distances: np.ndarray) -> np.ndarray:
+    """For each cell, the share of its row that is nearer. Equal distances get equal colours."""
+    return (distances[:, None] < distances[..., None]).sum(2) / max(1, len(distances) - 1)

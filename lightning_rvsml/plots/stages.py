@@ -1,0 +1,126 @@
+"""A sequence against the virtual sequence that a model pulls it towards."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_rvsml.errors import InputError
+from lightning_rvsml.labels import as_labels
+from lightning_rvsml.losses import align_to_bank
+from lightning_rvsml.measures.base import Measure
+from lightning_rvsml.modules.fitted import FittedModel
+from lightning_rvsml.plots.alignments import warp
+from lightning_rvsml.plots.canvas import (
+    GREY,
+    draw_curves,
+    draw_plan,
+    dress,
+    evenly,
+    literal,
+    new_figure,
+    to_numpy,
+)
+from lightning_rvsml.sequences import Sequences, as_sequence
+from lightning_rvsml.virtual.bank import Bank, UnitBank
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_MOST_INPUTS = 16
+_MOST_RIVALS = 40
+_MOST_COORDINATES = 4
+
+
+def virtual_alignment(model: FittedModel, x: Any, label: Any) -> "Figure":
+    """A sequence, its encoding, and the plan that aligns it with a class's virtual sequence.
+
+    Args:
+        model: A fitted model that has virtual sequences.
+        x: One sequence, (frames, features).
+        label: The class. If it has several virtual sequences, the nearest is used.
+    """
+    bank, (label,) = model._fitted().bank, as_labels([label], 1, name="label")
+    if bank is None:
+        raise InputError(
+            f"{type(model).__name__} has no virtual sequences. Use plots.alignment for two "
+            "sequences, or fit LinearRVSML or DeepRVSML."
+        )
+    if label not in model.classes:
+        known = ", ".join(map(repr, model.classes[:10])) + ", ..." * (len(model.classes) > 10)
+        raise InputError(f"The model has no class {label!r}. Use one of its classes: {known}.")
+    sequence = model._checked(as_sequence(x, name="x"), "x")
+    with torch.no_grad():
+        inputs, encoded = to_numpy(model._prepare(sequence).frames), model.encode(sequence)
+        candidates = (bank.classes == model.classes.index(label)).nonzero()[:, 0]
+        which, distance, plan = _nearest(model.measure, bank, encoded.to("cpu"), candidates)
+
+    figure = new_figure(9, 6.4)
+    (name,), style = literal([label])
+    title = f"Class {name}: {type(model.measure).__name__} distance {distance:.4g}"
+    figure.suptitle(f"{title} to its virtual sequence", **style)
+    top, middle, bottom = figure.subplots(3, height_ratios=[3, 4, 2])
+    shown = inputs[:, evenly(inputs.shape[1], _MOST_INPUTS)]
+    draw_curves(top, shown, color="0.35", linewidth=0.8, alpha=0.7)
+    dress(top, f"The input: {shown.shape[1]} of {inputs.shape[1]} features, normalised")
+    top.set_xlim(-0.5, len(inputs) - 0.5)
+    middle.set_xlim(-0.5, len(plan) - 0.5)
+
+    if isinstance(bank, UnitBank):
+        _draw_stages(top, middle, to_numpy(encoded.frames), which * bank.width, plan)
+    else:
+        _draw_targets(middle, to_numpy(encoded.frames), to_numpy(bank.sequences()[which]), plan)
+
+    draw_plan(bottom, plan.T)
+    frame = "Frame" if len(plan) == len(inputs) else "Encoded frame"
+    dress(bottom, "The plan", x=frame, y="Stage" if isinstance(bank, UnitBank) else "Element")
+    figure.align_ylabels()
+    return figure
+
+
+def _nearest(
+    measure: Measure, bank: Bank, encoded: Sequences, candidates: Tensor
+) -> tuple[int, float, np.ndarray]:
+    """The nearest of the candidate virtual sequences, the distance to it, and the plan."""
+    found = []
+    for which in candidates.tolist():
+        costs, plans = align_to_bank(measure, bank, encoded, torch.tensor([which]))
+        plan = to_numpy(plans.weights[:, : bank.lengths[which]])
+        found.append((which, float((plans.weights * costs).sum()), plan))
+    return min(found, key=lambda trial: trial[1])
+
+
+def _draw_stages(
+    top: "Axes", middle: "Axes", encoded: np.ndarray, first: int, plan: np.ndarray
+) -> None:
+    """Unit vectors: each stage has a coordinate of its own, which should rise during it."""
+    frames, stages = plan.shape
+    own = np.arange(first, first + stages)
+    rivals = np.delete(encoded, own, axis=1)
+    strongest = rivals[:, np.argsort(-rivals.max(0))[:_MOST_RIVALS]]
+    draw_curves(middle, strongest, color=GREY, linewidth=0.6)
+    for stage, coordinate in enumerate(own):
+        draw_curves(middle, encoded[:, coordinate], color=f"C{stage}", linewidth=2.2)
+
+    stage_of = plan.argmax(1)
+    starts = np.flatnonzero(np.diff(stage_of, prepend=-1))
+    for axes in (top, middle):
+        # By fractions of the whole, since the encoder may have changed the length.
+        edges = np.interp([*starts, frames], [0, frames], axes.get_xlim())
+        for stage, left, right in zip(stage_of[starts], edges, edges[1:], strict=False):
+            axes.axvspan(left, right, color=f"C{stage}", alpha=0.13, linewidth=0)
+    dress(middle, "The encoding: a curve for each stage of this class; other classes in grey")
+
+
+def _draw_targets(axes: "Axes", encoded: np.ndarray, virtual: np.ndarray, plan: np.ndarray) -> None:
+    """Any other virtual sequence: the coordinates in which it moves most."""
+    movement = virtual.var(0) if len(virtual) > 1 else np.abs(virtual[0])
+    chosen = np.argsort(-movement, kind="stable")[:_MOST_COORDINATES]
+    targets = warp(virtual[:, chosen], plan)
+    for i, coordinate in enumerate(chosen):
+        draw_curves(axes, encoded[:, coordinate], color=f"C{i}", linewidth=2)
+        draw_curves(axes, targets[:, i], color=f"C{i}", linewidth=1.2, linestyle="--")
+    coordinates = f"{len(chosen)} of {encoded.shape[1]} coordinates"
+    dress(axes, f"The encoding, and dashed the virtual sequence warped onto it: {coordinates}")
