@@ -92,6 +92,7 @@ class BaseDataModule(DataSource):
         self.feature_names: list[str] | None = None
         self.splits: dict[str, Split] = {}
         self._loaded: dict[str, Split] = {}
+        self._val_limit: float | None = None
         self._fold: tuple[int, int] | None = None
 
     def setup(self, stage: str | None = None) -> None:
@@ -102,10 +103,20 @@ class BaseDataModule(DataSource):
             splits["gallery"] = splits["train"]
             splits |= self._validation_splits(splits["train"], splits.get("val"), stage)
         self.splits = {name: split for name, split in splits.items() if len(split)}
+        if stage == "fit" and self.trainer and "val" not in self.splits:
+            # Lightning warns of an empty list of loaders unless validation is switched off.
+            self._val_limit, self.trainer.limit_val_batches = self.trainer.limit_val_batches, 0
 
-    def use_fold(self, fold: int, folds: int) -> None:
-        """Test on one of `folds` stratified folds of the training set and learn from the rest."""
-        self._fold = (fold, folds)
+    def teardown(self, stage: str) -> None:
+        if self.trainer and self._val_limit is not None:
+            self.trainer.limit_val_batches, self._val_limit = self._val_limit, None
+
+    def on_exception(self, exception: BaseException) -> None:
+        self.teardown("fit")
+
+    def use_fold(self, fold: int | None, folds: int = 5) -> None:
+        """Test on one stratified fold of the training set and learn from the rest; None undoes it."""
+        self._fold = None if fold is None else (fold, folds)
 
     def split(self, name: str) -> Split:
         if name not in self.splits:

@@ -48,9 +48,11 @@ class SequenceModel(FittedModel):
     def on_test_epoch_end(self) -> None:
         self._finish_scoring("test")
 
+    def on_predict_epoch_start(self) -> None:
+        self._check_split(self._data().predict_split(), "predict")
+
     def predict_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
         """Each sequence's position, predicted label, and nearest training sequences."""
-        self._check_features(batch.sequences, "predict")
         reported = min(NEIGHBORS_REPORTED, len(self._stored_gallery()))
         distances, neighbors = self._nearest(batch.sequences, max(self.k, reported))
         return {
@@ -59,6 +61,19 @@ class SequenceModel(FittedModel):
             "distances": distances,
             "neighbors": neighbors,
         }
+
+    def _default_epochs(self) -> int:
+        """How long to train on the Trainer's data, where the user has not said."""
+        return 1
+
+    def _check_split(self, split: Split, name: str) -> None:
+        self._check_features(split.source, name)
+        given, fitted = self._data().feature_names, self.feature_names
+        if given and fitted and [n.casefold() for n in given] != [n.casefold() for n in fitted]:
+            raise InputError(
+                f"The data has the features {given}, but the model was fitted on {fitted}. Read "
+                "the data with features=model.feature_names."
+            )
 
     def _data(self) -> BaseDataModule:
         data = getattr(self.trainer, "datamodule", None)
@@ -83,7 +98,7 @@ class SequenceModel(FittedModel):
             normalizer = Normalizer(features, dtype)
             normalizer.fit(self.normalize, (batch.sequences.frames for batch in train.batches()))
         else:
-            self._check_features(gallery.source, "train")
+            self._check_split(gallery, "train")
             normalizer, dtype = self.normalizer, self._memory.dtype
         gallery = replace(gallery, labels=relabel[gallery.labels])
         memory = Memory(classes, features, data.feature_names, dtype, gallery, bank=None)
@@ -101,7 +116,7 @@ class SequenceModel(FittedModel):
         return replace(gallery, labels=relabel[gallery.labels])
 
     def _start_scoring(self, queries: str, gallery: str) -> None:
-        self._check_features(self._data().split(queries).source, queries)
+        self._check_split(self._data().split(queries), queries)
         with torch.no_grad():
             self._evaluator = Evaluator(
                 self._searchable(), self.measure, self._searched_split(gallery), self.k
@@ -120,5 +135,11 @@ class SequenceModel(FittedModel):
     def _log_epoch(self, name: str, value: float) -> None:
         """Every rank holds the same value; syncing it only spares Lightning's warning."""
         self.log(
-            name, value, prog_bar=True, on_step=False, on_epoch=True, batch_size=1, sync_dist=True
+            name,
+            value,
+            prog_bar=not name.endswith("_change"),
+            on_step=False,
+            on_epoch=True,
+            batch_size=1,
+            sync_dist=True,
         )

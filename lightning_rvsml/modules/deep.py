@@ -1,6 +1,7 @@
 """Deep RVSML (section 5)."""
 
 import math
+from copy import deepcopy
 from typing import Any
 
 import torch
@@ -24,13 +25,14 @@ from lightning_rvsml.virtual.base import VirtualSequences
 from lightning_rvsml.virtual.temporal_structure import TemporalStructure
 
 _WARM_UP = 0.1  # of all steps
+_DEFAULT_STEPS = 1000
 
 
 class DeepRVSML(AlternatingModel):
     """Learns a network that pulls each frame towards the virtual elements it is aligned with.
 
     Args:
-        encoder: The network; by default the paper's `MLPEncoder`.
+        encoder: The network, by default the paper's. The model trains a copy, `model.encoder`.
         measure: How sequences are aligned and compared.
         virtual: What the training sequences are pulled towards.
         lr: AdamW's highest rate. It rises for a tenth of the steps and then falls to 0.
@@ -45,10 +47,12 @@ class DeepRVSML(AlternatingModel):
         k: How many neighbours vote on a label.
     """
 
+    _batch_size = 32
+
     def __init__(
         self,
         *,
-        encoder: Encoder | None = None,
+        encoder: Encoder = MLPEncoder(),
         measure: Measure = DTW(),
         virtual: VirtualSequences = TemporalStructure(),
         lr: float = 2e-3,
@@ -67,8 +71,7 @@ class DeepRVSML(AlternatingModel):
             normalize=normalize,
             k=k,
         )
-        encoder = MLPEncoder() if encoder is None else encoder
-        self.encoder = restore(encoder, Encoder, name="encoder", example="MLPEncoder()")
+        self.encoder = deepcopy(restore(encoder, Encoder, name="encoder", example="MLPEncoder()"))
         check_number("lr", lr)
         check_number("weight_decay", weight_decay, allow_zero=True)
         if not 0 < frame_fraction <= 1 or (frame_fraction < 1 and not self.encoder.frame_wise):
@@ -118,6 +121,11 @@ class DeepRVSML(AlternatingModel):
             prog_bar=True,
         )
         return loss
+
+    def _default_epochs(self) -> int:
+        data = self._data()
+        steps = math.ceil(len(data.split("train")) / (data.batch_size or self._batch_size))
+        return min(max(_DEFAULT_STEPS // steps, 5), 100)
 
     def _create_layers(self, memory: Memory) -> None:
         assert memory.bank is not None

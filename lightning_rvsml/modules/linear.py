@@ -111,6 +111,9 @@ class LinearRVSML(AlternatingModel):
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_solve": None}
 
+    def _default_epochs(self) -> int:
+        return 20 * max(1, self.refresh_every)
+
     def _update(self, weight: Tensor) -> None:
         change, self._solve = relative_change(weight, self.weight.detach()), None
         with torch.no_grad():

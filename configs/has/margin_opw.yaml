@@ -1,0 +1,20 @@
+# Linear RVSML with OPW and large-margin virtual sequences.
+model:
+  class_path: LinearRVSML
+  init_args:
+    measure:
+      class_path: OPW
+      init_args:
+        lambda1: 50
+        lambda2: 0.1
+        sigma: 12
+    virtual:
+      class_path: LargeMargin
+    beta: 1.0e-05
+    normalize: center
+data:
+  class_path: HAS
+  init_args:
+    val_fraction: 0
+trainer:
+  max_epochs: 20

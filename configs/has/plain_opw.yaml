@@ -1,0 +1,12 @@
+# OPW without learning.
+model:
+  class_path: PlainDistance
+  init_args:
+    measure:
+      class_path: OPW
+      init_args:
+        lambda1: 50
+        lambda2: 0.1
+        sigma: 12
+data:
+  class_path: HAS

@@ -1,0 +1,35 @@
+# Deep RVSML with OPW and the paper's encoder.
+model:
+  class_path: DeepRVSML
+  init_args:
+    encoder:
+      class_path: MLPEncoder
+      init_args:
+        width: 1024
+    measure:
+      class_path: OPW
+      init_args:
+        lambda1: 50
+        lambda2: 0.1
+        sigma: 1
+    virtual:
+      class_path: TemporalStructure
+      init_args:
+        length: 4
+    lr: 0.002
+    frame_fraction: 0.25
+    refresh_every: 2
+data:
+  class_path: SpokenArabicDigit
+  init_args:
+    batch_size: 64
+    val_fraction: 0
+trainer:
+  max_epochs: 12
+baseline:
+  class_path: OPW
+  init_args:
+    lambda1: 50
+    lambda2: 0.1
+    sigma: 1
+    cost_scale: 0.01

@@ -1,0 +1,18 @@
+# Linear RVSML with DTW, fitted on the whole training set.
+model:
+  class_path: LinearRVSML
+  init_args:
+    measure:
+      class_path: DTW
+    virtual:
+      class_path: TemporalStructure
+      init_args:
+        length: 4
+    beta: 30
+    normalize: center
+data:
+  class_path: SpokenArabicDigit
+  init_args:
+    val_fraction: 0
+trainer:
+  max_epochs: 20

@@ -1,0 +1,50 @@
+"""The folder of one run."""
+
+import json
+import time
+from collections.abc import Mapping
+from itertools import count
+from pathlib import Path
+
+import yaml
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.utilities import rank_zero_only
+
+
+def create_folder(root: Path, name: str) -> Path:
+    """A new folder under `root`, never one that another run has. Only rank 0 writes to it."""
+    stem = f"{time.strftime('%Y%m%d-%H%M%S')}-{name}"
+    if rank_zero_only.rank != 0:
+        return root / stem
+    root.mkdir(parents=True, exist_ok=True)
+    for attempt in count(1):
+        folder = root / (stem if attempt == 1 else f"{stem}-{attempt}")
+        try:
+            folder.mkdir()
+            break
+        except FileExistsError:
+            continue
+    return folder
+
+
+def remove_if_empty(folder: Path) -> None:
+    """A mistake found before anything ran should leave nothing behind."""
+    if folder.is_dir() and not any(folder.iterdir()):
+        folder.rmdir()
+
+
+def write_metrics(folder: Path, metrics: Mapping[str, float]) -> None:
+    (folder / "metrics.json").write_text(json.dumps(dict(sorted(metrics.items())), indent=2) + "\n")
+
+
+class SaveConfig(Callback):
+    """Writes config.yaml and hands the config to the loggers, once the data has been read."""
+
+    def __init__(self, folder: Path, text: str) -> None:
+        self._path, self._text = folder / "config.yaml", text
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if trainer.is_global_zero and not self._path.exists():
+            self._path.write_text(self._text, encoding="utf-8")
+            for logger in trainer.loggers:
+                logger.log_hyperparams(yaml.safe_load(self._text))

@@ -1,0 +1,24 @@
+"""The short table of scores."""
+
+from collections.abc import Mapping
+
+
+def format_scores(rows: Mapping[str, str], metrics: Mapping[str, float]) -> str:
+    """MAP and accuracy in percent, for each title and the prefix of its metrics' names."""
+
+    def cell(name: str) -> str:
+        if name not in metrics:
+            return ""
+        deviation = metrics.get(f"{name}_std")
+        return f"{100 * metrics[name]:.2f}" + (
+            "" if deviation is None else f" ± {100 * deviation:.2f}"
+        )
+
+    if not rows:
+        return ""
+    lines = [["", "MAP %", "Accuracy %"]]
+    lines += [
+        [title, cell(f"{prefix}map"), cell(f"{prefix}accuracy")] for title, prefix in rows.items()
+    ]
+    title, first, second = (max(map(len, column)) for column in zip(*lines, strict=True))
+    return "".join(f"{a:<{title}}   {b:>{first}}   {c:>{second}}\n" for a, b, c in lines)
