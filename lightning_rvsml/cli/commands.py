@@ -16,6 +16,7 @@ from lightning_rvsml.cli.folder import SaveConfig, create_folder, remove_if_empt
 from lightning_rvsml.cli.predict import PredictionTable
 from lightning_rvsml.cli.recipes import find_config
 from lightning_rvsml.cli.table import format_scores
+from lightning_rvsml.cli.tracking import WandbRun
 from lightning_rvsml.data.base import DataSource
 from lightning_rvsml.errors import InputError
 from lightning_rvsml.modules.base import SequenceModel
@@ -60,9 +61,14 @@ class Command(LightningCLI):
             raise
 
     def execute(self) -> None:
+        self._wandb, failed = None, True
         try:
+            self._wandb = WandbRun(self.trainer)
             getattr(self, self.name)()
+            failed = False
         finally:
+            if self._wandb is not None:
+                self._wandb.finish(failed=failed)
             self._close()
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
@@ -124,6 +130,8 @@ class Command(LightningCLI):
             else:
                 expanded.append(f"--config={find_config(value)}")
                 after_configs = len(expanded)
+        if (overlay := f"--config={find_config('wandb')}") in expanded:
+            expanded.insert(after_configs, overlay)  # again: a later config may unset the logger
         if self._checkpoint is not None:
             model = json.dumps(model_config(self._checkpoint))
             expanded.insert(after_configs, f"--model={model}")
@@ -189,6 +197,8 @@ class Command(LightningCLI):
         """Write metrics.json, and print a row for each title and prefix of metric names."""
         if self.trainer.is_global_zero and self.folder is not None:
             write_metrics(self.folder, metrics)
+            if self._wandb is not None:
+                self._wandb.summarize(metrics)
             print(format_scores(rows, metrics) + f"Saved in {self.folder}")
 
     def _model_title(self) -> str:

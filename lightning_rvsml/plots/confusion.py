@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_CLASSES = 100
-_PALEST = 0.3  # so that one mistake in a thousand still shows
+_PALEST = 0.2  # so that one mistake in a thousand still shows
 
 
 def confusion_matrix(labels: Any, predicted: Any, *, classes: Any = None) -> "Figure":

@@ -72,7 +72,7 @@ def split_distances(model: FittedModel, split: Split, classes: Sequence[Label]) 
             axes, (edges[1:] + edges[:-1]) / 2, names, inches=_SIDE, rows=axes is panels[0]
         )
         for draw in (axes.hlines, axes.vlines):
-            draw(edges[1:-1], edges[0], edges[-1], color="white", linewidth=0.6)
+            draw(edges[1:-1], edges[0], edges[-1], color="0.3", linewidth=0.4)
     bar = figure.colorbar(image, cax=panels[-1].inset_axes((1.03, 0, 0.035, 1)))
     bar.set_ticks([0, 1], labels=["Nearest\nin its row", "Farthest"])
     bar.ax.invert_yaxis()

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 _MOST_INPUTS = 16
 _MOST_RIVALS = 40
 _MOST_COORDINATES = 4
+_COLORS = ("blue", "orange", "green", "red", "purple", "brown", "pink", "olive", "cyan")
 
 
 def virtual_alignment(model: FittedModel, x: Any, label: Any) -> "Figure":
@@ -64,7 +65,7 @@ def virtual_alignment(model: FittedModel, x: Any, label: Any) -> "Figure":
     top, middle, bottom = figure.subplots(3, height_ratios=[3, 4, 2])
     shown = inputs[:, evenly(inputs.shape[1], _MOST_INPUTS)]
     draw_curves(top, shown, color="0.35", linewidth=0.8, alpha=0.7)
-    dress(top, f"The input: {shown.shape[1]} of {inputs.shape[1]} features, normalised")
+    dress(top, f"The input, normalised: {_some(shown.shape[1], inputs.shape[1], 'feature')}")
     top.set_xlim(-0.5, len(inputs) - 0.5)
     middle.set_xlim(-0.5, len(plan) - 0.5)
 
@@ -76,8 +77,19 @@ def virtual_alignment(model: FittedModel, x: Any, label: Any) -> "Figure":
     draw_plan(bottom, plan.T)
     frame = "Frame" if len(plan) == len(inputs) else "Encoded frame"
     dress(bottom, "The plan", x=frame, y="Stage" if isinstance(bank, UnitBank) else "Element")
-    figure.align_ylabels()
+    if isinstance(bank, UnitBank) and bank.width <= len(_COLORS):
+        bottom.set_yticks(range(bank.width))
+        for stage, tick in enumerate(bottom.get_yticklabels()):  # these serve as the legend
+            tick.set(color=_color(stage), fontweight="bold", fontsize=min(10, 64 / bank.width))
     return figure
+
+
+def _color(index: int) -> str:
+    return f"tab:{_COLORS[index % len(_COLORS)]}"
+
+
+def _some(shown: int, total: int, noun: str) -> str:
+    return f"{shown} of " * (shown < total) + f"{total} {noun}" + "s" * (total > 1)
 
 
 def _nearest(
@@ -102,7 +114,7 @@ def _draw_stages(
     strongest = rivals[:, np.argsort(-rivals.max(0))[:_MOST_RIVALS]]
     draw_curves(middle, strongest, color=GREY, linewidth=0.6)
     for stage, coordinate in enumerate(own):
-        draw_curves(middle, encoded[:, coordinate], color=f"C{stage}", linewidth=2.2)
+        draw_curves(middle, encoded[:, coordinate], color=_color(stage), linewidth=2.2)
 
     stage_of = plan.argmax(1)
     starts = np.flatnonzero(np.diff(stage_of, prepend=-1))
@@ -110,7 +122,7 @@ def _draw_stages(
         # By fractions of the whole, since the encoder may have changed the length.
         edges = np.interp([*starts, frames], [0, frames], axes.get_xlim())
         for stage, left, right in zip(stage_of[starts], edges, edges[1:], strict=False):
-            axes.axvspan(left, right, color=f"C{stage}", alpha=0.13, linewidth=0)
+            axes.axvspan(left, right, color=_color(stage), alpha=0.13, linewidth=0)
     dress(middle, "The encoding: a curve for each stage of this class; other classes in grey")
 
 
@@ -120,7 +132,7 @@ def _draw_targets(axes: "Axes", encoded: np.ndarray, virtual: np.ndarray, plan: 
     chosen = np.argsort(-movement, kind="stable")[:_MOST_COORDINATES]
     targets = warp(virtual[:, chosen], plan)
     for i, coordinate in enumerate(chosen):
-        draw_curves(axes, encoded[:, coordinate], color=f"C{i}", linewidth=2)
-        draw_curves(axes, targets[:, i], color=f"C{i}", linewidth=1.2, linestyle="--")
-    coordinates = f"{len(chosen)} of {encoded.shape[1]} coordinates"
+        draw_curves(axes, encoded[:, coordinate], color=_color(i), linewidth=2)
+        draw_curves(axes, targets[:, i], color=_color(i), linewidth=1.2, linestyle="--")
+    coordinates = _some(len(chosen), encoded.shape[1], "coordinate")
     dress(axes, f"The encoding, and dashed the virtual sequence warped onto it: {coordinates}")

@@ -1,0 +1,154 @@
+"""Tables, pictures and the model, for a Trainer that logs to Weights & Biases."""
+
+import shutil
+import uuid
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.loggers import WandbLogger
+from lightning.pytorch.trainer.states import TrainerFn
+from torch import Tensor
+
+from lightning_rvsml.callbacks.figures import Outcome, latest_outcome, run_figures
+from lightning_rvsml.callbacks.media import log_figure
+from lightning_rvsml.errors import InputError, check_count
+from lightning_rvsml.modules.base import SequenceModel
+from lightning_rvsml.plots.canvas import evenly
+
+
+class WandbReport(Callback):
+    """Adds to the curves of a `WandbLogger`, online or offline.
+
+    After a fit with validation, a validation or a test, it logs a table of the classes, a table of
+    nearest neighbours, and the pictures that `rvsml run` saves, under `val/` or `test/`.
+
+    Args:
+        log_model: After a fit, log the model as an artifact. It holds the training sequences.
+        examples: The most rows in the table of neighbours. Mistakes come first, and get half.
+    """
+
+    def __init__(self, *, log_model: bool = True, examples: int = 100) -> None:
+        check_count("examples", examples, minimum=0)
+        self.log_model, self.examples = log_model, examples
+        self._validated = False
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        # No logger at all is how cross-validation and quick trials switch logging off.
+        if trainer.loggers and not trainer.fast_dev_run and not wandb_loggers(trainer):
+            raise InputError(
+                "WandbReport needs a WandbLogger. Pass Trainer(logger=WandbLogger()), or "
+                "--config wandb on the command line."
+            )
+        if not isinstance(pl_module, SequenceModel):
+            raise InputError(
+                f"WandbReport reports on this package's models, not on {type(pl_module).__name__}. "
+                "Remove it; WandbLogger alone logs the curves."
+            )
+        self._validated = False
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._validated = not trainer.sanity_checking
+        if trainer.state.fn == TrainerFn.VALIDATING:
+            self._log_outcome(trainer, pl_module, "val")
+
+    def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._log_outcome(trainer, pl_module, "test")
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._validated:
+            self._log_outcome(trainer, pl_module, "val")
+        if self.log_model and wandb_loggers(trainer):
+            _log_model(trainer, wandb_loggers(trainer)[0])
+
+    def _log_outcome(self, trainer: Trainer, model: LightningModule, stage: str) -> None:
+        assert isinstance(model, SequenceModel)
+        loggers, outcome = wandb_loggers(trainer), latest_outcome(model, model._data())
+        if not trainer.is_global_zero or not loggers or outcome is None:
+            return
+        tables = {"classes": _classes(outcome), "neighbors": _neighbors(outcome, self.examples)}
+        for name, rows in tables.items():
+            if rows:
+                cells = [list(row.values()) for row in rows]
+                key = f"{stage}/{name}"
+                loggers[0].log_table(key, list(rows[0]), cells, step=trainer.global_step)
+        for name, figure in run_figures(model, model._data()).items():
+            log_figure(trainer, f"{stage}/{name}", figure)
+
+
+def wandb_loggers(trainer: Trainer) -> list[WandbLogger]:
+    return [logger for logger in trainer.loggers if isinstance(logger, WandbLogger)]
+
+
+def _log_model(trainer: Trainer, logger: WandbLogger) -> None:
+    """The best checkpoint if a metric chooses one, else the model as it is. All ranks take part.
+
+    `WandbLogger(log_model=True)` would refuse to do this offline.
+    """
+    import wandb
+
+    run, path = logger.experiment, ""
+    if trainer.is_global_zero:
+        # Among wandb's own files and never overwritten, since an offline run uploads it later.
+        path = str(Path(run.dir).parent / f"model-{uuid.uuid4().hex[:8]}.ckpt")
+    path = trainer.strategy.broadcast(path)
+    chooser = trainer.checkpoint_callback
+    best = (
+        chooser.best_model_path if isinstance(chooser, ModelCheckpoint) and chooser.monitor else ""
+    )
+    if not best:
+        trainer.save_checkpoint(path, weights_only=True)
+    if trainer.is_global_zero:
+        if best:
+            shutil.copyfile(best, path)
+        artifact = wandb.Artifact(f"model-{run.id}", type="model")
+        artifact.add_file(path, name="model.ckpt", policy="immutable", skip_cache=True)
+        run.log_artifact(artifact)
+
+
+def _classes(outcome: Outcome) -> list[dict[str, Any]]:
+    # Labels and ids go in as text, because a wandb column holds one type.
+    report, rows = outcome.report, []
+    for index in report.labels.unique().tolist():
+        members, chosen = report.labels == index, report.predicted == index
+        rivals = Counter(report.predicted[members & ~chosen].tolist()).most_common(1)
+        rows.append(
+            {
+                "class": str(outcome.classes[index]),
+                "sequences": int(members.sum()),
+                "recall": _mean(chosen[members]),
+                "precision": _mean(members[chosen]),
+                "map": _mean(report.average_precisions[members]),
+                "most_taken_for": str(outcome.classes[rivals[0][0]]) if rivals else None,
+            }
+        )
+    return rows
+
+
+def _mean(values: Tensor) -> float | None:
+    mean = values.double().nanmean()
+    return None if mean.isnan() else float(mean)
+
+
+def _neighbors(outcome: Outcome, most: int) -> list[dict[str, Any]]:
+    report, gallery, rows = outcome.report, outcome.gallery, []
+    right = report.predicted == report.labels
+    mistakes, others = (~right).nonzero()[:, 0], right.nonzero()[:, 0]
+    mistakes = mistakes[evenly(len(mistakes), max(most // 2, most - len(others)))]
+    for query in torch.cat([mistakes, others[evenly(len(others), most - len(mistakes))]]).tolist():
+        row: dict[str, Any] = {
+            "id": str(outcome.queries.ids[int(report.indices[query])]),
+            "label": str(outcome.classes[int(report.labels[query])]),
+            "predicted": str(outcome.classes[int(report.predicted[query])]),
+            "right": bool(right[query]),
+        }
+        found = zip(report.neighbors[query].tolist(), report.distances[query].tolist(), strict=True)
+        for rank, (neighbor, distance) in enumerate(found, 1):
+            row[f"id_{rank}"] = str(gallery.ids[neighbor])
+            row[f"label_{rank}"] = str(outcome.gallery_classes[int(gallery.labels[neighbor])])
+            row[f"distance_{rank}"] = distance
+        rows.append(row)
+    return rows

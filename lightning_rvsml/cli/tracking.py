@@ -1,0 +1,46 @@
+"""A command's wandb run: started in the command's folder, and always finished."""
+
+from pathlib import Path
+
+from lightning.pytorch import Trainer
+from lightning.pytorch.loggers import CSVLogger
+
+from lightning_rvsml.callbacks.wandb_report import WandbReport, wandb_loggers
+from lightning_rvsml.errors import InputError
+
+
+class WandbRun:
+    """Does nothing, and does not import wandb, unless the Trainer has a `WandbLogger`."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self._run = None
+        if not (loggers := wandb_loggers(trainer)):
+            return
+        import wandb
+
+        logger, folder = loggers[0], Path(trainer.default_root_dir)
+        if logger.save_dir == ".":  # its default; the folder did not exist when it was made
+            logger._save_dir = logger._wandb_init["dir"] = str(folder)
+        if len(trainer.loggers) == 1:
+            trainer.loggers = [logger, CSVLogger(folder, name="", version="")]
+        callbacks = trainer.callbacks  # type: ignore[attr-defined]
+        if not any(isinstance(callback, WandbReport) for callback in callbacks):
+            callbacks.append(WandbReport())
+        if trainer.is_global_zero:
+            try:
+                self._run = logger.experiment
+            except wandb.Error as error:
+                raise InputError(
+                    f"wandb did not start: {error}\nRun wandb login, or set WANDB_MODE=offline to "
+                    "keep the run on disk."
+                ) from error
+
+    def summarize(self, metrics: dict[str, float]) -> None:
+        """The baseline and the folds are scored outside the Trainer that logs."""
+        if self._run is not None:
+            self._run.summary.update(metrics)
+
+    def finish(self, *, failed: bool) -> None:
+        """Or the next `WandbLogger` of this process would go on writing to this run."""
+        if self._run is not None:
+            self._run.finish(exit_code=int(failed))
