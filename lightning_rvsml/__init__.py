@@ -3,6 +3,7 @@
 from lightning_rvsml.data.arrays import SequenceDataModule
 from lightning_rvsml.encoders.base import Encoder
 from lightning_rvsml.encoders.mlp import MLPEncoder
+from lightning_rvsml.encoders.windowed import WindowedEncoder
 from lightning_rvsml.losses import RVSMLLoss
 from lightning_rvsml.measures.barycenter import barycenter
 from lightning_rvsml.measures.base import Measure
@@ -18,6 +19,7 @@ from lightning_rvsml.modules.plain import PlainDistance
 from lightning_rvsml.sequences import Sequences
 from lightning_rvsml.virtual.barycenter import Barycenter
 from lightning_rvsml.virtual.large_margin import LargeMargin
+from lightning_rvsml.virtual.semantic import Semantic
 from lightning_rvsml.virtual.temporal_structure import TemporalStructure
 
 __all__ = [
@@ -33,11 +35,13 @@ __all__ = [
     "Measure",
     "PlainDistance",
     "RVSMLLoss",
+    "Semantic",
     "SequenceDataModule",
     "Sequences",
     "Sinkhorn",
     "SoftDTW",
     "TemporalStructure",
+    "WindowedEncoder",
     "barycenter",
     "load",
 ]

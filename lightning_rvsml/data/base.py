@@ -4,14 +4,17 @@ import os
 import warnings
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader, DistributedSampler, RandomSampler, Sampler
 
+from lightning_rvsml.data.descriptions import Descriptions, describe_classes
 from lightning_rvsml.data.split import Batch, Split
+from lightning_rvsml.data.unseen import set_aside, unseen_indices
 from lightning_rvsml.errors import InputError, check_count
 from lightning_rvsml.holdout import assign_folds, hold_out
 from lightning_rvsml.labels import Label, as_labels, class_indices, sorted_classes
@@ -63,8 +66,12 @@ class BaseDataModule(DataSource):
 
     After `setup`, `classes` lists the labels by class index, and `splits` holds those of these
     that have members: "train" (to learn from), "val", "val_gallery" (what validation searches),
-    "gallery" (all training data, which tests search), "test" and "predict".
+    "gallery" (all training data, which tests search), "test", "unseen" (every sequence of
+    `unseen_classes`, which are in no other) and "predict".
     """
+
+    _shipped_descriptions: ClassVar[Path | None] = None
+    _named_unseen: ClassVar[dict[str, tuple[int, ...]]] = {}
 
     batch_size: int | None = None
     """Sequences in a training batch. By default the model chooses."""
@@ -78,6 +85,12 @@ class BaseDataModule(DataSource):
     """Loader processes. Data in memory needs none."""
     persistent_workers: bool = False
     """Keep the loader processes between epochs."""
+    unseen_classes: list[int | str] | str | None = None
+    """Classes kept out of training, for zero-shot: indices from 0 or names, as in [0,4]."""
+    descriptions: str | Path | dict[Any, str] | None = None
+    """A file with rows such as 'class,its description'. By default the dataset's, or the labels."""
+    word_vectors: str | Path | Any = None
+    """A Word2Vec or gensim file, or a Hugging Face repository; by default the GoogleNews model."""
 
     def __post_init__(self) -> None:
         super().__init__()
@@ -94,10 +107,11 @@ class BaseDataModule(DataSource):
         self._loaded: dict[str, Split] = {}
         self._val_limit: float | None = None
         self._fold: tuple[int, int] | None = None
+        self._descriptions: Descriptions | None = None
 
     def setup(self, stage: str | None = None) -> None:
         if not self._loaded:
-            self._loaded = self._index(self.load())
+            self._loaded, self._descriptions = self._without_unseen(self._index(self.load())), None
         splits = self._restrict(dict(self._loaded))
         if "train" in splits:
             splits["gallery"] = splits["train"]
@@ -124,6 +138,10 @@ class BaseDataModule(DataSource):
             raise InputError(f"There is no {option} data. Give it as {option}= or --data.{option}.")
         return self.splits[name]
 
+    def class_descriptions(self) -> dict[Label, str]:
+        """The phrase of each of `classes`, in their order. Call `setup` first."""
+        return dict(self._described().phrases)
+
     def train_dataloader(self) -> DataLoader[Batch]:
         model = self.trainer.lightning_module if self.trainer else None
         batch_size = self.batch_size or getattr(model, "_batch_size", _DEFAULT_BATCH_SIZE)
@@ -144,18 +162,35 @@ class BaseDataModule(DataSource):
         return self._loader(self.splits["val"], _QUERIES_PER_BLOCK) if "val" in self.splits else []
 
     def test_dataloader(self) -> DataLoader[Batch]:
-        return self._loader(self.split("test"), _QUERIES_PER_BLOCK)
+        return self._loader(self.split(self._tested()), _QUERIES_PER_BLOCK)
 
     def predict_dataloader(self) -> DataLoader[Batch]:
         return self._loader(self.predict_split(), _QUERIES_PER_BLOCK)
 
     def predict_split(self) -> Split:
         """The unlabelled sequences or, without any, the test set."""
-        only_test = "test" in self.splits and "predict" not in self.splits
-        return self.split("test" if only_test else "predict")
+        only_test = self._tested() in self.splits and "predict" not in self.splits
+        return self.split(self._tested() if only_test else "predict")
 
     def default_val_fraction(self) -> float:
         return _DEFAULT_VAL_FRACTION
+
+    def _tested(self) -> str:
+        """Lightning runs no test hook without batches, so unseen ones stand in for a test set."""
+        return "unseen" if "unseen" in self.splits and "test" not in self.splits else "test"
+
+    def _described(self) -> Descriptions:
+        if self._descriptions is None:
+            self._descriptions = describe_classes(
+                self.classes, self.descriptions, self._shipped_descriptions, self.word_vectors
+            )
+        return self._descriptions
+
+    def _without_unseen(self, splits: dict[str, Split]) -> dict[str, Split]:
+        if self.unseen_classes is None or not self.classes:
+            return splits
+        unseen = unseen_indices(self.unseen_classes, self.classes, self._named_unseen)
+        return set_aside(splits, unseen)
 
     def _loader(
         self, split: Split, batch_size: int, sampler: Sampler[int] | None = None

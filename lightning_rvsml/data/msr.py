@@ -9,6 +9,7 @@ import numpy as np
 from lightning.pytorch.utilities import rank_zero_info
 
 from lightning_rvsml.data.base import Part, Parts
+from lightning_rvsml.data.descriptions import SHIPPED
 from lightning_rvsml.data.download import Source
 from lightning_rvsml.data.readers.msr import (
     read_action3d,
@@ -122,6 +123,7 @@ class MSRAction3D(_MSR):
     """557 skeleton sequences of 20 actions by 10 subjects."""
 
     _dataset = _ACTION3D
+    _shipped_descriptions = SHIPPED / "msr_action3d.txt"
 
     features: list[str] = field(default_factory=lambda: ["pair_directions"])
     """Any of joints, relative_positions, pair_directions, velocity and acceleration."""
@@ -132,6 +134,7 @@ class MSRDailyActivity3D(_MSR):
     """320 skeleton sequences of 16 activities by 10 subjects."""
 
     _dataset = _DAILY_ACTIVITY
+    _shipped_descriptions = SHIPPED / "msr_daily_activity3d.txt"
 
     features: list[str] = field(default_factory=lambda: ["relative_positions"])
     """Any of joints, relative_positions, pair_directions, velocity and acceleration."""

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import ClassVar
 
 from lightning_rvsml.data.base import Part, Parts
+from lightning_rvsml.data.descriptions import SHIPPED
 from lightning_rvsml.data.download import Source
 from lightning_rvsml.data.frame_cache import Parsed, build_frames, map_frames
 from lightning_rvsml.data.readers.ntu import parse_name, read_names, read_skeleton
@@ -87,8 +89,12 @@ _SOURCE = Source(
 class NTU(SkeletonDataModule):
     """56,880 sequences of 60 actions, with two bodies of 25 joints a frame.
 
-    The files are parsed once, into a memory-mapped cache.
+    The files are parsed once, into a memory-mapped cache. `unseen_classes` also takes "nearest"
+    and "furthest", the zero-shot splits of Jasani and Mazagonwalla.
     """
+
+    _shipped_descriptions = SHIPPED / "ntu.txt"
+    _named_unseen: ClassVar = {"nearest": (14, 16, 43, 49, 58), "furthest": (10, 24, 41, 52, 55)}
 
     protocol: str = "cross_subject"
     """The split into training and test data: cross_subject or cross_view."""

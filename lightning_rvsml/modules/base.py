@@ -40,13 +40,21 @@ class SequenceModel(FittedModel):
         self._finish_scoring("val")
 
     def on_test_epoch_start(self) -> None:
-        self._start_scoring("test", "gallery")
+        if self._data()._tested() == "test":
+            self._start_scoring("test", "gallery")
+        elif not any(hasattr(c, "_scores_unseen") for c in getattr(self.trainer, "callbacks", [])):
+            raise InputError(
+                "There is no test data but that of the unseen classes. To score those, train with "
+                "virtual=Semantic() and give the Trainer the callback ZeroShotEvaluation()."
+            )
 
     def test_step(self, batch: Batch, batch_idx: int) -> None:
-        self._score(batch)
+        if self._data()._tested() == "test":
+            self._score(batch)
 
     def on_test_epoch_end(self) -> None:
-        self._finish_scoring("test")
+        if self._data()._tested() == "test":
+            self._finish_scoring("test")
 
     def on_predict_epoch_start(self) -> None:
         self._check_split(self._data().predict_split(), "predict")

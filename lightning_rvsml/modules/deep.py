@@ -15,13 +15,13 @@ from lightning_rvsml.errors import InputError, check_number
 from lightning_rvsml.evaluation import check_encoded
 from lightning_rvsml.losses import bank_costs
 from lightning_rvsml.measures.base import Measure
-from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.measures.starts import Start
 from lightning_rvsml.modules.memory import Memory
 from lightning_rvsml.modules.rvsml import AlternatingModel
 from lightning_rvsml.sequences import Sequences, per_frame
 from lightning_rvsml.settings import restore
 from lightning_rvsml.virtual.base import VirtualSequences
+from lightning_rvsml.virtual.semantic import DEFAULT_MEASURE
 from lightning_rvsml.virtual.temporal_structure import TemporalStructure
 
 _WARM_UP = 0.1  # of all steps
@@ -33,7 +33,7 @@ class DeepRVSML(AlternatingModel):
 
     Args:
         encoder: The network, by default the paper's. The model trains a copy, `model.encoder`.
-        measure: How sequences are aligned and compared.
+        measure: How sequences are aligned and compared: DTW, or Sinkhorn for `Semantic`.
         virtual: What the training sequences are pulled towards.
         lr: AdamW's highest rate. It rises for a tenth of the steps and then falls to 0.
         weight_decay: AdamW's weight decay.
@@ -53,7 +53,7 @@ class DeepRVSML(AlternatingModel):
         self,
         *,
         encoder: Encoder = MLPEncoder(),
-        measure: Measure = DTW(),
+        measure: Measure = DEFAULT_MEASURE,
         virtual: VirtualSequences = TemporalStructure(),
         lr: float = 2e-3,
         weight_decay: float = 0.01,

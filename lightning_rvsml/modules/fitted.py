@@ -1,5 +1,6 @@
 """Using and storing a fitted model, with or without a Trainer."""
 
+import warnings
 from abc import ABC, abstractmethod
 from typing import Any, Self, get_args
 
@@ -16,6 +17,7 @@ from lightning_rvsml.labels import Label, label_array
 from lightning_rvsml.measures.base import Gallery, Measure
 from lightning_rvsml.metrics.functional import vote
 from lightning_rvsml.modules.memory import FORMAT_VERSION, PREFIX, Memory, check_format
+from lightning_rvsml.modules.phrases import phrase_distances
 from lightning_rvsml.sequences import (
     Sequences,
     as_sequences,
@@ -40,6 +42,7 @@ class FittedModel(LightningModule, ABC):
         self.normalize, self.k = normalize, k
         self._memory: Memory | None = None
         self._searched: tuple[Any, Gallery] | None = None
+        self._frozen = False
 
     @property
     def classes(self) -> list[Label]:
@@ -82,16 +85,38 @@ class FittedModel(LightningModule, ABC):
             return distances.to(sequences.frames.device), indices.to(sequences.frames.device)
         return distances.numpy(), indices.numpy()
 
-    def predict(self, xs: Any, *, k: int | None = None) -> Any:
+    def predict(
+        self, xs: Any, *, k: int | None = None, phrases: Any = None, word_vectors: Any = None
+    ) -> Any:
         """The label that most of the k nearest training sequences have; the nearest breaks ties.
+
+        A model trained on `Semantic` targets can instead choose the nearest of `phrases`: a list,
+        a dict by label, or a file. `word_vectors` are by default those that it was trained with.
 
         The result is an array, or a tensor if the sequences are tensors and the labels numbers.
         """
         sequences = self._checked(xs)
-        labels = self._vote(self._nearest(sequences, self.k if k is None else k)[1])
+        if phrases is None:
+            labels = self._vote(self._nearest(sequences, self.k if k is None else k)[1])
+        else:
+            choices, distances = phrase_distances(self, sequences, phrases, word_vectors)
+            labels = label_array(choices)[distances.argmin(1).numpy()]
         if holds_tensors(xs) and labels.dtype.kind in "bif":
             return torch.from_numpy(labels).to(sequences.frames.device)
         return labels
+
+    def freeze(self) -> Self:
+        """Stop all learning, also in layers that a checkpoint has yet to bring."""
+        self._frozen = True
+        if self._memory is not None:
+            # Lightning warns of modules in eval mode. With any but ours, the count differs.
+            count = len(list(self.modules()))
+            warnings.filterwarnings("ignore", rf"Found {count} module\(s\) in eval mode")
+        return super().freeze()
+
+    def unfreeze(self) -> Self:
+        self._frozen = False
+        return super().unfreeze()
 
     def train(self, mode: bool = True) -> Self:
         # A host's train() must not wake the batch norms of a frozen model.
@@ -169,7 +194,7 @@ class FittedModel(LightningModule, ABC):
                 self.normalizer = Normalizer(memory.features, memory.dtype)
                 self._create_layers(memory)
             self.to(self.device).train(self.training)
-            if frozen and previous is not None:
+            if self._frozen if previous is None else frozen:
                 self.freeze()
 
     def _record_settings(self) -> None:

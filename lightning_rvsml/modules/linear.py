@@ -12,7 +12,6 @@ from lightning_rvsml.errors import InputError, check_number
 from lightning_rvsml.evaluation import Encode, evaluate
 from lightning_rvsml.labels import Label
 from lightning_rvsml.measures.base import Measure
-from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.measures.starts import Start
 from lightning_rvsml.modules.alignments import Alignments
 from lightning_rvsml.modules.closed_form import Solve, relative_change
@@ -22,6 +21,7 @@ from lightning_rvsml.modules.selection import fit_betas, split_for_selection, wi
 from lightning_rvsml.regression import compact
 from lightning_rvsml.sequences import Sequences
 from lightning_rvsml.virtual.base import VirtualSequences
+from lightning_rvsml.virtual.semantic import DEFAULT_MEASURE
 from lightning_rvsml.virtual.temporal_structure import TemporalStructure
 
 
@@ -29,7 +29,7 @@ class LinearRVSML(AlternatingModel):
     """Learns a projection W of the frames. An epoch is one closed-form solve, then a refresh.
 
     Args:
-        measure: How sequences are aligned and compared.
+        measure: How sequences are aligned and compared: DTW, or Sinkhorn for `Semantic`.
         virtual: What the training sequences are pulled towards.
         beta: The weight of the ridge on W.
         tol: Stop once a solve changes W by less than this fraction.
@@ -54,7 +54,7 @@ class LinearRVSML(AlternatingModel):
     def __init__(
         self,
         *,
-        measure: Measure = DTW(),
+        measure: Measure = DEFAULT_MEASURE,
         virtual: VirtualSequences = TemporalStructure(),
         beta: float = 1e-3,
         tol: float = 1e-3,

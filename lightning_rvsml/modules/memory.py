@@ -36,6 +36,7 @@ class Memory:
     dtype: torch.dtype  # of the training frames
     gallery: Split | None  # the training sequences as given; labels are positions in `classes`
     bank: Bank | None
+    word_vectors: str | None = None  # where a semantic bank's words came from
 
     def state(self) -> dict[str, Tensor]:
         """Tensors only, so that whatever copies or averages state dicts can handle it."""
@@ -45,6 +46,7 @@ class Memory:
             "features": self.features,
             "feature_names": self.feature_names,
             "float64": self.dtype == torch.float64,
+            "word_vectors": self.word_vectors,
         }
         state = {}
         if self.gallery is not None:
@@ -74,6 +76,7 @@ class Memory:
             dtype=torch.float64 if facts["float64"] else torch.float32,
             gallery=gallery,
             bank=Bank(*_fetch("bank", state)) if "bank_frames" in state else bank,
+            word_vectors=facts.get("word_vectors"),
         )
 
 

@@ -17,6 +17,7 @@ from lightning_rvsml.modules.alignments import Alignments, Refresh
 from lightning_rvsml.modules.base import SequenceModel
 from lightning_rvsml.settings import restore
 from lightning_rvsml.virtual.base import Targets, TrainingSet, VirtualSequences
+from lightning_rvsml.virtual.semantic import Semantic, measure_for
 
 
 class AlternatingModel(SequenceModel):
@@ -41,6 +42,7 @@ class AlternatingModel(SequenceModel):
         self.virtual = restore(
             virtual, VirtualSequences, name="virtual", example="TemporalStructure()"
         )
+        self.measure = measure_for(self.virtual, self.measure)
         self.start, self.refresh_every = start, refresh_every
         self._alignments: Alignments | None = None
         self._plans_outdated = False
@@ -63,6 +65,8 @@ class AlternatingModel(SequenceModel):
         if not fitted:
             self._tune(memory.classes, train, normalizer)
         targets = self._targets(self.virtual, memory.classes, train, normalizer)
+        if isinstance(self.virtual, Semantic):
+            memory = replace(memory, word_vectors=self._data()._described().lexicon.name)
         self._remember(replace(memory, bank=targets.bank))
         self.normalizer = normalizer
         self._alignments = Alignments(
@@ -112,7 +116,10 @@ class AlternatingModel(SequenceModel):
         self, virtual: VirtualSequences, classes: list[Label], train: Split, normalizer: Normalizer
     ) -> Targets:
         training = TrainingSet(
-            classes, train.labels, lambda members: normalizer(train.source[train.rows[members]])
+            classes,
+            train.labels,
+            lambda members: normalizer(train.source[train.rows[members]]),
+            lambda: self._data()._described().only(classes),
         )
         with torch.no_grad():
             return virtual.generate(training, self.measure)

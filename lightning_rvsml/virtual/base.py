@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from lightning_rvsml.data.descriptions import Descriptions
 from lightning_rvsml.labels import Label
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.sequences import Sequences
@@ -19,6 +20,7 @@ class TrainingSet:
     classes: list[Label]
     labels: Tensor  # positions in `classes`, each of which occurs
     take: Callable[[Tensor], Sequences]  # the normalised sequences at these positions
+    descriptions: Callable[[], Descriptions] | None = None  # of `classes` alone
 
     def members(self, class_index: int) -> Tensor:
         return (self.labels == class_index).nonzero()[:, 0]

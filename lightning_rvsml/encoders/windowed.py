@@ -1,0 +1,60 @@
+"""The paper's encoder for zero-shot recognition (section 6.6)."""
+
+import torch
+from torch import Tensor, nn
+
+from lightning_rvsml.encoders.mlp import MLPEncoder
+from lightning_rvsml.errors import check_count
+from lightning_rvsml.sequences import Sequences, per_frame, positions
+
+
+class WindowedEncoder(MLPEncoder):
+    """One output for each window of frames: a convolution over time, then an `MLPEncoder`.
+
+    The last frame is repeated to fill the last window, so a sequence of any length has one.
+
+    Args:
+        window: Frames in a window.
+        step: Frames from the start of one window to the start of the next.
+        kernels: Filters as long as a window, each of which is applied to every feature.
+        width: Units in each hidden layer.
+        depth: Hidden layers.
+        batch_norm: Normalise the input of every linear layer.
+        l2_normalize: Scale each output to length 1.
+    """
+
+    frame_wise = False
+
+    def __init__(
+        self,
+        *,
+        window: int = 8,
+        step: int = 4,
+        kernels: int = 3,
+        width: int = 1024,
+        depth: int = 3,
+        batch_norm: bool = True,
+        l2_normalize: bool = True,
+    ) -> None:
+        super().__init__(width=width, depth=depth, batch_norm=batch_norm, l2_normalize=l2_normalize)
+        for name, value in (("window", window), ("step", step), ("kernels", kernels)):
+            check_count(name, value)
+        self.window, self.step, self.kernels = window, step, kernels
+
+    def build(self, features: int, dimension: int) -> None:
+        self.filters = nn.Linear(self.window, self.kernels)
+        super().build(features * self.kernels, dimension)
+
+    def forward(self, sequences: Sequences) -> Sequences:
+        counts = self.output_lengths(sequences.lengths)
+        layout = Sequences.from_frames(torch.empty(int(counts.sum()), 0), counts)
+        starts = per_frame(sequences.offsets[:-1], counts) + self.step * positions(layout)
+        last = per_frame(sequences.offsets[1:] - 1, counts)
+        rows = torch.minimum(starts[:, None] + torch.arange(self.window), last[:, None])
+        windows = sequences.frames[rows.to(sequences.frames.device)]
+        responses = self.filters.weight.expand(len(rows), -1, -1).bmm(windows)
+        responses = (responses + self.filters.bias[:, None]).relu()
+        return super().forward(layout.with_frames(responses.flatten(1)))
+
+    def output_lengths(self, lengths: Tensor) -> Tensor:
+        return 1 + ((lengths - self.window).clamp_min(0) + self.step - 1) // self.step

@@ -1,0 +1,119 @@
+"""Semantic virtual sequences, for zero-shot recognition (section 4.4)."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn.functional import normalize
+
+from lightning_rvsml.data.descriptions import Descriptions, as_descriptions
+from lightning_rvsml.data.sentence_vectors import sentence_vectors
+from lightning_rvsml.errors import InputError
+from lightning_rvsml.labels import Label
+from lightning_rvsml.measures.base import Gallery, Measure
+from lightning_rvsml.measures.dtw import DTW
+from lightning_rvsml.measures.sinkhorn import Sinkhorn
+from lightning_rvsml.sequences import Sequences, as_sequences
+from lightning_rvsml.virtual.bank import Bank
+from lightning_rvsml.virtual.base import Targets, TrainingSet, VirtualSequences
+
+DEFAULT_MEASURE = DTW()
+"""Stands for "no measure given", by its identity; an equal `DTW()` is the user's choice."""
+
+
+@dataclass(frozen=True)
+class Meanings:
+    """The semantic sequence of each label, and the word that each of its elements stands for."""
+
+    labels: list[Label]
+    words: list[list[str]]
+    sequences: Sequences
+
+    def distances(self, measure: Measure, encoded: Sequences) -> torch.Tensor:
+        """(sequences, labels), on the CPU. Frames give the plans' rows, as in training."""
+        self.check_dimension(encoded)
+        return Gallery(measure, self.sequences.to(encoded.frames.dtype)).distances(encoded)
+
+    def check_dimension(self, encoded: Sequences) -> None:
+        if encoded.features != self.sequences.features:
+            raise InputError(
+                f"The model encodes frames as {encoded.features} numbers, but the descriptions' "
+                f"vectors have {self.sequences.features}. Use the vectors that it was trained on."
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Semantic(VirtualSequences):
+    """Each class is the unit vectors of the words that describe it.
+
+    The DataModule's `descriptions` and `word_vectors` supply them. A model with these targets
+    compares by `Sinkhorn` unless it is given a measure, since words and frames differ in order.
+
+    Args:
+        sentence_vectors: Use one vector for each class instead (the paper's "Vec"): "mean" for
+            the mean of its words, a file, or the name of a sentence-transformers model.
+    """
+
+    sentence_vectors: str | Path | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.sentence_vectors, str | Path | None):
+            raise InputError(
+                "sentence_vectors must be 'mean', a path or the name of a model, not "
+                f"{self.sentence_vectors!r}."
+            )
+
+    def generate(self, training: TrainingSet, measure: Measure) -> Targets:
+        assert training.descriptions is not None
+        meanings = meanings_of(self, training.descriptions())
+        bank = Bank(meanings.sequences, torch.arange(len(training.classes)))
+        return Targets(bank, training.labels)
+
+    def embed(self, phrases: Any, *, word_vectors: Any = None) -> Sequences:
+        """The semantic sequence of each phrase, such as `RVSMLLoss` takes for `virtual`.
+
+        Example:
+            >>> vectors = {"wave": [3, 0], "hand": [0, 2]}
+            >>> Semantic().embed(["Wave!", "hand wave"], word_vectors=vectors)[1].tolist()
+            [[0.0, 1.0], [1.0, 0.0]]
+        """
+        phrases = dict(enumerate(phrases)) if isinstance(phrases, list | tuple) else phrases
+        return meanings_of(self, as_descriptions(phrases, word_vectors)).sequences
+
+
+def measure_for(virtual: VirtualSequences, measure: Measure) -> Measure:
+    return Sinkhorn() if measure is DEFAULT_MEASURE and isinstance(virtual, Semantic) else measure
+
+
+def meanings_of(semantic: Semantic, descriptions: Descriptions) -> Meanings:
+    """Each meaning depends on its own description alone, so unseen ones cannot shape training."""
+    labels, source = list(descriptions.phrases), semantic.sentence_vectors
+    words = [[phrase or str(label)] for label, phrase in descriptions.phrases.items()]
+    if source is not None and source != "mean":
+        vectors = sentence_vectors(source, descriptions)
+        parts = [_unit([v], f"class {c!r}") for c, v in zip(labels, vectors, strict=True)]
+    else:
+        found = descriptions.words()
+        parts = [_unit([v for _, v in pairs], _named(pairs)) for pairs in found]
+        if source == "mean":
+            parts = [normalize(part.mean(0, keepdim=True)) for part in parts]
+        else:
+            words = [[word for word, _ in pairs] for pairs in found]
+    return Meanings(labels, words, as_sequences(parts, name="the descriptions' vectors"))
+
+
+def _named(pairs: list[tuple[str, np.ndarray]]) -> str:
+    return "words " + ", ".join(repr(word) for word, _ in pairs)
+
+
+def _unit(vectors: list[np.ndarray], owner: str) -> torch.Tensor:
+    problem = f"The vectors of the {owner} must be equally long, finite and not all zero."
+    try:
+        table = torch.from_numpy(np.array(vectors, np.float64))
+    except (TypeError, ValueError):
+        raise InputError(problem) from None
+    if table.ndim != 2 or not (units := table / table.norm(dim=1, keepdim=True)).isfinite().all():
+        raise InputError(problem)
+    return units.float()
