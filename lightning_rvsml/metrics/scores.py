@@ -15,12 +15,14 @@ class _MeanOverQueries(Metric):
     higher_is_better = True
     is_differentiable = False
     full_state_update = False
-    total: Tensor
     queries: Tensor
 
-    def __init__(self, **kwargs: Any) -> None:
+    def __init__(self, total_name: str, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.add_state("total", torch.tensor(0.0), dist_reduce_fx="sum")
+        # A name for each kind of score: a MetricCollection merges, for good, metrics whose states
+        # have the same names and happen to be equal after the first block.
+        self._total_name = total_name
+        self.add_state(total_name, torch.tensor(0.0), dist_reduce_fx="sum")
         self.add_state("queries", torch.tensor(0), dist_reduce_fx="sum")
 
     @abstractmethod
@@ -34,7 +36,7 @@ class _MeanOverQueries(Metric):
             labels, gallery_labels = (
                 torch.as_tensor(side, device=distances.device) for side in (labels, gallery_labels)
             )
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, RuntimeError) as error:
             raise InputError(f"Distances and labels must be numbers: {error}") from error
         if distances.ndim != 2 or distances.shape != labels.shape + gallery_labels.shape:
             raise InputError(
@@ -46,11 +48,11 @@ class _MeanOverQueries(Metric):
         if distances.numel():
             wide = distances.to(torch.promote_types(distances.dtype, torch.float32))
             scores = self._score(wide, labels, gallery_labels).to(self.device)
-            self.total += scores.nansum()
+            setattr(self, self._total_name, getattr(self, self._total_name) + scores.nansum())
             self.queries += (~scores.isnan()).sum()
 
     def compute(self) -> Tensor:
-        return self.total / self.queries.clamp_min(1)
+        return getattr(self, self._total_name) / self.queries.clamp_min(1)
 
 
 class KNNAccuracy(_MeanOverQueries):
@@ -65,8 +67,8 @@ class KNNAccuracy(_MeanOverQueries):
     """
 
     def __init__(self, k: int = 1, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
         check_count("k", k)
+        super().__init__(f"hits_at_{k}", **kwargs)
         self.k = k
 
     def _score(self, distances: Tensor, labels: Tensor, gallery_labels: Tensor) -> Tensor:
@@ -82,6 +84,9 @@ class MeanAveragePrecision(_MeanOverQueries):
         >>> MeanAveragePrecision()([[1.0, 2.0], [1.0, 2.0]], [0, 1], [0, 1])
         tensor(0.7500)
     """
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__("precisions", **kwargs)
 
     def _score(self, distances: Tensor, labels: Tensor, gallery_labels: Tensor) -> Tensor:
         return average_precisions(distances, labels, gallery_labels)
