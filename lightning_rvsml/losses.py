@@ -18,7 +18,8 @@ from lightning_rvsml.virtual.temporal_structure import TemporalStructure, unit_b
 class RVSMLLoss(nn.Module):
     """The mean distance from encoded sequences to the virtual sequences of their classes.
 
-    Each call aligns its own batch, so the loss keeps no state and needs no hook.
+    Each call aligns its own batch, so the loss has no weights and needs no hook. Gradients hold
+    the plans fixed.
 
     Args:
         num_classes: Labels run from 0 to `num_classes - 1`.
@@ -44,9 +45,15 @@ class RVSMLLoss(nn.Module):
         self.measure = restore(measure, Measure, name="measure", example="DTW()")
         self._bank = _class_bank(virtual, num_classes)
         self.dimension = self._bank.dimension
+        self._warned = False
 
     def forward(self, encoded: Any, labels: Any, lengths: Any = None) -> Tensor:
         """`encoded` is a list, a `PackedSequence`, `Sequences`, or padded with `lengths`."""
+        if lengths is not None and getattr(encoded, "ndim", None) != 3:
+            raise InputError(
+                "lengths goes with a padded (sequences, frames, features) tensor. Leave it out for "
+                "a list, a PackedSequence or Sequences, which know their own."
+            )
         sequences = as_sequences(encoded if lengths is None else (encoded, lengths), name="encoded")
         if sequences.features != self.dimension:
             raise InputError(
@@ -56,13 +63,14 @@ class RVSMLLoss(nn.Module):
         costs, plans = align_to_bank(
             self.measure, self._bank, sequences, self._checked(labels, sequences)
         )
+        self._warned = self._warned or self.measure._warn_if_unconverged(plans.error)
         return (plans.weights * costs).sum() / len(sequences)
 
     def _checked(self, labels: Any, sequences: Sequences) -> Tensor:
         expected = f"labels must be {len(sequences)} class indices from 0 to {self.num_classes - 1}"
         try:
             index = torch.as_tensor(labels, device="cpu")
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, RuntimeError) as error:
             raise InputError(f"{expected}, not {labels!r}.") from error
         valid = (index % 1 == 0) & (index >= 0) & (index < self.num_classes)
         if index.shape != (len(sequences),) or not valid.all():
@@ -95,4 +103,4 @@ def _class_bank(virtual: Any, num_classes: int) -> Bank:
     sequences = as_sequences(virtual, name="virtual")
     if len(sequences) != num_classes:
         raise InputError(f"virtual holds {len(sequences)} sequences for {num_classes} classes.")
-    return Bank(sequences, torch.arange(num_classes))
+    return Bank(sequences.with_frames(sequences.frames.detach().clone()), torch.arange(num_classes))
