@@ -1,0 +1,291 @@
+"""RVSML as a scikit-learn classifier (extra `sklearn`)."""
+
+import copy
+import logging
+import os
+import random
+import signal
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+import torch
+from lightning.pytorch import Trainer
+from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.utilities.warnings import PossibleUserWarning
+
+from lightning_rvsml.callbacks.epochs import DefaultEpochs
+from lightning_rvsml.data.arrays import SequenceDataModule
+from lightning_rvsml.encoders.base import Encoder
+from lightning_rvsml.encoders.mlp import MLPEncoder
+from lightning_rvsml.encoders.normalizer import Normalization
+from lightning_rvsml.errors import InputError, check_count, require
+from lightning_rvsml.labels import as_labels, label_array
+from lightning_rvsml.measures.base import Measure
+from lightning_rvsml.measures.dtw import DTW
+from lightning_rvsml.measures.exact_ot import ExactOT
+from lightning_rvsml.measures.opw import OPW
+from lightning_rvsml.measures.sinkhorn import Sinkhorn
+from lightning_rvsml.measures.soft_dtw import SoftDTW
+from lightning_rvsml.metrics.functional import vote
+from lightning_rvsml.modules.base import SequenceModel
+from lightning_rvsml.modules.deep import DeepRVSML
+from lightning_rvsml.modules.linear import LinearRVSML
+from lightning_rvsml.sequences import Sequences, as_sequences
+from lightning_rvsml.virtual.base import VirtualSequences
+from lightning_rvsml.virtual.temporal_structure import TemporalStructure
+
+require("sklearn", extra="sklearn")
+
+from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin  # noqa: E402
+from sklearn.utils.validation import check_is_fitted  # noqa: E402
+
+__all__ = ["RVSMLClassifier"]
+
+_ENCODERS: dict[str, Callable[[], Encoder | None]] = {
+    "linear": lambda: None,  # solved in closed form, without a network
+    "mlp": MLPEncoder,
+}
+_MEASURES: dict[str, Callable[[], Measure]] = {
+    "dtw": DTW,
+    "opw": OPW,
+    "soft_dtw": SoftDTW,
+    "sinkhorn": Sinkhorn,
+    "exact_ot": ExactOT,
+}
+
+# A fit borrows the process's random state, so fits in several threads take turns.
+_FITTING = threading.RLock()
+
+
+class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
+    """Learns a distance between sequences, and classifies by the nearest training sequences.
+
+    `X` is a list or object array of (frames, features) arrays, or a 3-D array padded with NaN.
+    Results are NumPy arrays. An option left at None takes the model's own default.
+
+    Args:
+        encoder: "linear", "mlp" or an `Encoder`, which is copied and trained from the start.
+        measure: "dtw", "opw", "soft_dtw", "sinkhorn", "exact_ot" or a `Measure`.
+        n_neighbors: How many neighbours vote on a label.
+        virtual: What the training sequences are pulled towards, such as `Barycenter()`.
+        length: The length of the virtual sequences, in place of the one that `virtual` has.
+        beta: The ridge of the linear encoder. Networks ignore it.
+        lr: The learning rate of a network. The linear encoder ignores it.
+        normalize: "none", "center", "rescale" or "standardize".
+        max_epochs: Passes over the data. The linear encoder stops sooner once it converges.
+        batch_size: Sequences in a training batch.
+        accelerator: Where to train, as in `Trainer`. The fitted model is on the CPU.
+        verbose: Show a progress bar.
+        random_state: An integer or a `RandomState` gives the same model every time.
+
+    Attributes:
+        model_: The fitted `LinearRVSML` or `DeepRVSML`.
+        classes_: The labels, in the order of the columns of `predict_proba`.
+        n_features_in_: Features in each frame.
+        n_iter_: Epochs that the fit took.
+
+    Example:
+        >>> xs, labels = [[0, 1, 2], [0, 2], [5, 4], [5, 5, 3]], ["up", "up", "down", "down"]
+        >>> RVSMLClassifier().fit(xs, labels).predict([[0, 1, 1, 2], [5, 3]]).tolist()
+        ['up', 'down']
+    """
+
+    def __init__(
+        self,
+        encoder: str | Encoder = "linear",
+        *,
+        measure: str | Measure = "dtw",
+        n_neighbors: int = 1,
+        virtual: VirtualSequences | None = None,
+        length: int | None = None,
+        beta: float | None = None,
+        lr: float | None = None,
+        normalize: Normalization | None = None,
+        max_epochs: int | None = None,
+        batch_size: int | None = None,
+        accelerator: str = "cpu",
+        verbose: bool = False,
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        self.encoder, self.measure, self.n_neighbors = encoder, measure, n_neighbors
+        self.virtual, self.length, self.beta, self.lr = virtual, length, beta, lr
+        self.normalize, self.max_epochs, self.batch_size = normalize, max_epochs, batch_size
+        self.accelerator, self.verbose, self.random_state = accelerator, verbose, random_state
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Learn from all of `X`; nothing is held out."""
+        sequences = _on_cpu(X)
+        labels = as_labels(y, len(sequences), name="labels")
+        _check_neighbors(self.n_neighbors, len(sequences))
+        if self.max_epochs is not None:
+            check_count("max_epochs", self.max_epochs)
+        seed = _seed(self.random_state)
+        data = SequenceDataModule(
+            train=(sequences, labels), val_fraction=0, batch_size=self.batch_size, seed=seed
+        )
+        with _FITTING, _seeded(seed, gpu=self.accelerator != "cpu"), _lightning_contained():
+            model = self._new_model()
+            trainer = Trainer(
+                accelerator=self.accelerator,
+                devices=1,
+                plugins=[LightningEnvironment()],  # one process, also inside a cluster's job
+                max_epochs=int(self.max_epochs or 1),
+                callbacks=[] if self.max_epochs else [DefaultEpochs()],
+                limit_val_batches=0,
+                logger=False,
+                enable_checkpointing=False,
+                enable_model_summary=False,
+                enable_progress_bar=bool(self.verbose),
+            )
+            trainer.fit(model, data)
+        model.trainer = None
+        self.model_, self.n_iter_ = model.eval(), trainer.current_epoch
+        self.classes_, self.n_features_in_ = label_array(model.classes), sequences.features
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The label that most neighbours have; a tie goes to the class with the nearest one."""
+        winners = self.predict_proba(X).argmax(1)
+        return self.classes_[winners]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Each class's share of the neighbours' votes, (len(X), len(classes_)).
+
+        The winner of a tie gets one rounding step more, so that the largest is the prediction.
+        """
+        neighbors = self.kneighbors(X, return_distance=False)
+        voters = self.model_._stored_gallery().labels[neighbors]
+        rows, winners = np.arange(len(voters)), vote(voters).numpy()
+        shares = np.zeros((len(voters), len(self.classes_)))
+        np.add.at(shares, (rows[:, None], voters.numpy()), 1)
+        shares /= voters.shape[1]
+        tied = (shares == shares.max(1, keepdims=True)).sum(1) > 1
+        shares[rows, winners] += tied * np.spacing(shares[rows, winners])
+        return shares
+
+    def kneighbors(
+        self, X: Any, n_neighbors: int | None = None, return_distance: bool = True
+    ) -> Any:
+        """Distances and indices, each (len(X), n_neighbors), of the nearest training sequences."""
+        check_is_fitted(self)
+        count = self.n_neighbors if n_neighbors is None else n_neighbors
+        _check_neighbors(count, len(self.model_._stored_gallery()))
+        distances, indices = self.model_.nearest(_on_cpu(X), count)
+        return (distances.numpy(), indices.numpy()) if return_distance else indices.numpy()
+
+    def transform(self, X: Any) -> list[np.ndarray]:
+        """Each sequence in the learned space, as (frames, dimension)."""
+        check_is_fitted(self)
+        return [encoded.numpy() for encoded in self.model_.encode(_on_cpu(X))]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array, tags.input_tags.three_d_array = False, True
+        return tags
+
+    def _new_model(self) -> SequenceModel:
+        encoder = _part("encoder", self.encoder, _ENCODERS, Encoder)
+        options = {
+            "measure": _part("measure", self.measure, _MEASURES, Measure),
+            "virtual": self._virtual(),
+            "normalize": self.normalize,
+            "k": self.n_neighbors,
+            **({"beta": self.beta} if encoder is None else {"encoder": encoder, "lr": self.lr}),
+        }
+        given = {name: value for name, value in options.items() if value is not None}
+        return LinearRVSML(**given) if encoder is None else DeepRVSML(**given).train()
+
+    def _virtual(self) -> Any:
+        virtual: Any = copy.deepcopy(self.virtual)
+        if self.length is None:
+            return virtual
+        if virtual is not None and not hasattr(virtual, "length"):
+            raise InputError(f"virtual={virtual!r} has no length to set. Leave length at None.")
+        return replace(virtual or TemporalStructure(), length=self.length)
+
+
+def _part(name: str, value: Any, named: dict[str, Any], base: type) -> Any:
+    """A new part by its name, or a copy of the user's, which fitting must leave untouched."""
+    if isinstance(value, base):
+        return copy.deepcopy(value)
+    if not isinstance(value, str) or value.lower() not in named:
+        raise InputError(
+            f"{name} must be {', '.join(map(repr, named))} or an instance of {base.__name__}, "
+            f"not {value!r}."
+        )
+    return named[value.lower()]()
+
+
+def _on_cpu(X: Any) -> Sequences:
+    sequences = as_sequences(X, name="X")
+    return sequences.with_frames(sequences.frames.detach().cpu())
+
+
+def _check_neighbors(count: int, available: int) -> None:
+    check_count("n_neighbors", count)
+    if count > available:
+        raise InputError(
+            f"n_neighbors is {count}, but there are only {available} training sequences. Lower it."
+        )
+
+
+def _seed(random_state: Any) -> int:
+    """Drawn without advancing NumPy's global generator or the caller's."""
+    if isinstance(random_state, np.random.RandomState):
+        return int(copy.deepcopy(random_state).randint(2**31 - 1))
+    if random_state is None:
+        return int(np.random.default_rng().integers(2**32))
+    if not isinstance(random_state, Integral) or not 0 <= int(random_state) < 2**32:
+        raise InputError(
+            "random_state must be None, a RandomState or a whole number from 0 to 2**32 - 1, "
+            f"not {random_state!r}."
+        )
+    return int(random_state)
+
+
+@contextmanager
+def _seeded(seed: int, *, gpu: bool) -> Iterator[None]:
+    """Unlike Lightning's `isolate_rng`, this puts the states back after an error too."""
+    devices = range(torch.cuda.device_count() if gpu else 0)
+    with ExitStack() as undo, torch.random.fork_rng(devices, device_type="cuda"):
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
+        random.seed(seed)
+        np.random.seed(seed)  # noqa: NPY002 (a user's encoder may draw from it)
+        (torch.manual_seed if gpu else torch.default_generator.manual_seed)(seed)
+        yield
+
+
+@contextmanager
+def _lightning_contained() -> Iterator[None]:
+    """Quieten a Trainer, and undo what it does to the process."""
+    with ExitStack() as undo, warnings.catch_warnings(), torch.enable_grad():
+        warnings.simplefilter("ignore", PossibleUserWarning)
+        for category in (DeprecationWarning, FutureWarning):
+            warnings.filterwarnings("ignore", category=category, module=r"lightning\.")
+        for logger in map(logging.getLogger, ("lightning.pytorch", "lightning.fabric")):
+            undo.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.ERROR)
+        undo.callback(_restore_environment, dict(os.environ))
+        os.environ.pop("PL_GLOBAL_SEED", None)  # would change the order of the batches
+        on_interrupt = signal.getsignal(signal.SIGINT)
+        try:
+            yield
+        except SystemExit as stop:
+            # Lightning answers Ctrl-C by ignoring any further one and leaving the interpreter.
+            if not isinstance(stop.__context__, KeyboardInterrupt):
+                raise
+            signal.signal(signal.SIGINT, on_interrupt or signal.default_int_handler)
+            raise stop.__context__ from None
+
+
+def _restore_environment(saved: dict[str, str]) -> None:
+    for name in os.environ.keys() - saved.keys():
+        del os.environ[name]
+    os.environ.update(saved.items() - os.environ.items())
