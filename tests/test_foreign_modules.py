@@ -272,3 +272,14 @@ def test_a_twin_that_was_unfrozen_again_trains():
     model = TWINS["deep"]().freeze().unfreeze()
     trainer().fit(model, our_data())
     assert all(parameter.requires_grad for parameter in model.parameters())
+
+
+def test_a_loaded_model_that_is_not_frozen_trains_on_with_its_batch_norms():
+    run = trainer()
+    run.fit(TWINS["deep"](), our_data())
+    run.save_checkpoint("front.ckpt")
+    model = rv.load("front.ckpt")
+    norm = model.encoder.layers[0]
+    batches = int(norm.num_batches_tracked)
+    trainer().fit(model, our_data())
+    assert norm.num_batches_tracked > batches

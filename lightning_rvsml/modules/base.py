@@ -25,6 +25,8 @@ class SequenceModel(FittedModel):
         self._report: Report | None = None  # of the latest validation or test
 
     def on_fit_start(self) -> None:
+        if not self.training:  # as `load` leaves it; Lightning would train it in eval mode
+            self.train()
         self._searched = None
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
