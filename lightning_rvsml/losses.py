@@ -42,7 +42,7 @@ class RVSMLLoss(nn.Module):
         super().__init__()
         check_count("num_classes", num_classes)
         self.num_classes = num_classes
-        self.measure = restore(measure, Measure, name="measure", example="DTW()")
+        self.measure = restore(measure, Measure, name="measure", example="DTW()")  # type: ignore[type-abstract, unused-ignore]
         self._bank = _class_bank(virtual, num_classes)
         self.dimension = self._bank.dimension
         self._warned = False

@@ -54,7 +54,7 @@ class KNNEvaluation(Callback):
     ) -> None:
         check_count("k", k)
         self.data, self.encode, self.k = data, encode, k
-        self.measure = restore(measure, Measure, name="measure", example="DTW()")
+        self.measure = restore(measure, Measure, name="measure", example="DTW()")  # type: ignore[type-abstract, unused-ignore]
         self.report: Report | None = None
         self.gallery: Split | None = None
         self.queries: Split | None = None
