@@ -41,19 +41,17 @@ def record(row: str, run: str, scores: dict[str, float]) -> None:
 
 
 def run_recipe(recipe: str, data: str, *options: str) -> dict[str, float]:
-    import torch
-
     from lightning_rvsml.cli import main
 
     with tempfile.TemporaryDirectory() as folder:
         quiet = ["--baseline=false", "--figures=false", "--trainer.enable_progress_bar=false"]
         where = [f"--data.root={data}", f"--trainer.default_root_dir={folder}"]
-        start = time.perf_counter()
+        start = time.process_time()
         main(["run", f"--config={recipe}", *where, *quiet, *options])
-        seconds = time.perf_counter() - start
+        seconds = time.process_time() - start
         metrics = json.loads(next(Path(folder).glob("*/metrics.json")).read_text())
     scores = {name: round(100 * metrics[f"test/{name}"], 3) for name in ("map", "accuracy")}
-    return scores | {"seconds": round(seconds), "threads": torch.get_num_threads()}
+    return scores | {"cpu_seconds": round(seconds)}
 
 
 def run_rows(arguments: argparse.Namespace) -> None:

@@ -185,11 +185,11 @@ def as_sequences(data: Any, *, name: str = "xs") -> Sequences:
     return sequences
 
 
-def check_features(sequences: Sequences, expected: int, *, name: str, reference: str) -> None:
-    """Refuse another feature count. `reference` reads like "y has shape (9, 13)"."""
+def check_features(sequences: Sequences, expected: int, *, name: str, reference: str, frames: int | None = None) -> None:
+    """Refuse another feature count. `reference` reads like "y has shape (9, 13)", 9 being `frames`."""
     if sequences.features == expected:
         return
-    transposed = bool((sequences.lengths == expected).all())
+    transposed = bool(sequences.features == frames or (sequences.lengths == expected).all() or len(sequences[0]) == frames)
     remedy = (
         "Sequences are (frames, features): transpose each one."
         if transposed

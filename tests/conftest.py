@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", HF_HUB_OFFLINE="1")
+# The peer libraries only see tiny inputs here, and compiling them would take a minute.
+os.environ["NUMBA_DISABLE_JIT"] = "1"
 
 
 @pytest.fixture(scope="session")

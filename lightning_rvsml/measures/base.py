@@ -233,12 +233,8 @@ def _collections(xs: Any, ys: Any) -> tuple[Sequences, Sequences]:
 
 
 def _alike(xs: Sequences, ys: Sequences, x_name: str, y_name: str) -> tuple[Sequences, Sequences]:
-    y_shape = tuple(ys[0].shape)
-    if (ys.lengths == xs.features).all():  # ys looks transposed, so blame it
-        check_features(
-            ys, xs.features, name=y_name, reference=f"{x_name} has shape {tuple(xs[0].shape)}"
-        )
-    check_features(xs, ys.features, name=x_name, reference=f"{y_name} has shape {y_shape}")
+    reference = f"{y_name} has shape {tuple(ys[0].shape)}"
+    check_features(xs, ys.features, name=x_name, reference=reference, frames=len(ys[0]))
     dtype = torch.promote_types(xs.frames.dtype, ys.frames.dtype)
     return xs.to(dtype), ys.to(xs.frames.device, dtype)
 

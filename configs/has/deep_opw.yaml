@@ -1,0 +1,30 @@
+# Deep RVSML with OPW and the paper's encoder, without normalisation layers as in the paper.
+model:
+  class_path: DeepRVSML
+  init_args:
+    encoder:
+      class_path: MLPEncoder
+      init_args:
+        width: 1024
+        batch_norm: false
+        l2_normalize: false
+    measure:
+      class_path: OPW
+      init_args:
+        lambda1: 50
+        lambda2: 0.1
+        sigma: 12
+    virtual:
+      class_path: TemporalStructure
+      init_args:
+        length: 4
+    lr: 0.002
+    frame_fraction: 0.0625
+    refresh_every: 10
+data:
+  class_path: HAS
+  init_args:
+    batch_size: 96
+    val_fraction: 0
+trainer:
+  max_epochs: 150

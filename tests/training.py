@@ -1,0 +1,49 @@
+"""Small fits for the tests."""
+
+import lightning as L
+from reference import labelled_sequences
+
+import lightning_rvsml as rv
+
+
+def trainer(epochs=3, **options):
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    quiet |= {"enable_model_summary": False, "accelerator": "cpu", "num_sanity_val_steps": 0}
+    return L.Trainer(max_epochs=epochs, **quiet | options)
+
+
+def toy_data(**options):
+    return rv.SequenceDataModule(
+        **{"train": labelled_sequences(0), "test": labelled_sequences(1), "val_fraction": 0} | options
+    )
+
+
+def small_deep(**options):
+    return rv.DeepRVSML(**{"encoder": rv.MLPEncoder(width=16, depth=1), "lr": 0.03} | options)
+
+
+def fit(model, data=None, epochs=3, **options):
+    L.seed_everything(0, verbose=False)
+    trainer(epochs, **options).fit(model, data or toy_data())
+    return model
+
+
+def score(model, data=None):
+    return trainer().test(model, data or toy_data(), verbose=False)[0]
+
+
+class History(L.Callback):
+    """The logged metrics at the end of each epoch."""
+
+    def __init__(self):
+        self.epochs = []
+
+    def on_train_epoch_start(self, trainer, pl_module):
+        if trainer.current_epoch:
+            self.on_train_end(trainer, pl_module)
+
+    def on_train_end(self, trainer, pl_module):
+        self.epochs.append({name: float(value) for name, value in trainer.callback_metrics.items()})
+
+    def __getitem__(self, name):
+        return [epoch.get(name) for epoch in self.epochs]
