@@ -10,6 +10,7 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import WandbLogger
+from lightning.pytorch.loggers.logger import DummyLogger
 from lightning.pytorch.trainer.states import TrainerFn
 from torch import Tensor
 
@@ -37,8 +38,9 @@ class WandbReport(Callback):
         self._validated = False
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        # No logger at all is how cross-validation and quick trials switch logging off.
-        if trainer.loggers and not trainer.fast_dev_run and not wandb_loggers(trainer):
+        # Cross-validation switches logging off with no logger, and fast_dev_run with a dummy.
+        logging = any(not isinstance(logger, DummyLogger) for logger in trainer.loggers)
+        if logging and not wandb_loggers(trainer):
             raise InputError(
                 "WandbReport needs a WandbLogger. Pass Trainer(logger=WandbLogger()), or "
                 "--config wandb on the command line."

@@ -1,12 +1,32 @@
 """A command's wandb run: started in the command's folder, and always finished."""
 
+import json
+import os
+import re
 from pathlib import Path
+from typing import Any
 
 from lightning.pytorch import Trainer
 from lightning.pytorch.loggers import CSVLogger
 
 from lightning_rvsml.callbacks.wandb_report import WandbReport, wandb_loggers
 from lightning_rvsml.errors import InputError
+
+
+def parsable(option: str) -> str:
+    """A `--key=value` flag in a form that the parser accepts, also as a sweep agent writes it."""
+    flag, equals, value = option.partition("=")
+    if not equals or not flag.startswith("--"):
+        return option
+    if "WANDB_SWEEP_ID" in os.environ:  # the agent formats values with str()
+        value = "null" if value == "None" else re.sub(r"^(-?\d+)\.0$", r"\1", value)
+    if value != "null" or not flag.startswith("--model."):
+        return f"{flag}={value}"
+    # In a flag, jsonargparse turns null into the text "None" on its way to a part of the model.
+    nested: Any = None
+    for key in reversed(flag[2:].split(".")):
+        nested = {key: nested}
+    return f"--config={json.dumps(nested)}"
 
 
 class WandbRun:
@@ -19,10 +39,16 @@ class WandbRun:
         import wandb
 
         logger, folder = loggers[0], Path(trainer.default_root_dir)
-        if logger.save_dir == ".":  # its default; the folder did not exist when it was made
-            logger._save_dir = logger._wandb_init["dir"] = str(folder)
+        # The folder did not exist when the logger was made, with "." by default. The path is
+        # absolute because wandb's helper process keeps the working folder of its first run.
+        home = folder if logger.save_dir in (None, ".") else Path(logger.save_dir or "")
+        logger._save_dir = logger._wandb_init["dir"] = str(home.absolute())
+        if logger._wandb_init.get("anonymous") is None:  # wandb warns of it even when unset
+            logger._wandb_init.pop("anonymous", None)
         if len(trainer.loggers) == 1:
-            trainer.loggers = [logger, CSVLogger(folder, name="", version="")]
+            table = CSVLogger(folder, name="", version="")
+            _ = table.experiment  # opened now, since it warns of a folder that is not empty
+            trainer.loggers = [logger, table]
         callbacks = trainer.callbacks  # type: ignore[attr-defined]
         if not any(isinstance(callback, WandbReport) for callback in callbacks):
             callbacks.append(WandbReport())

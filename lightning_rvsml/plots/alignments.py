@@ -38,7 +38,7 @@ def alignment(x: Any, y: Any, *, measure: Measure = DTW()) -> "Figure":
         >>> alignment([0, 1, 2], [0, 0, 1, 3]).get_suptitle()
         'DTW distance 1'
     """
-    measure = restore(measure, Measure, name="measure", example="DTW()")
+    measure = restore(measure, Measure, name="measure", example="DTW()")  # type: ignore[type-abstract, unused-ignore]
     first, second = as_sequence(x, name="x").frames, as_sequence(y, name="y").frames
     with torch.no_grad():
         aligned = measure.align(first, second)

@@ -27,7 +27,7 @@ _SIDE = 4.4  # inches
 def class_distances(model: FittedModel, xs: Any, labels: Any) -> "Figure":
     """The distances between sequences sorted by class, before and after the model's encoding.
 
-    Each row is coloured by rank, from its nearest sequence to its farthest, so both matrices share
+    Each row is divided by its median distance to other classes, so that both matrices share
     one scale and a good distance gives dark blocks on the diagonal. "Before" is the model's measure
     on the normalised frames. Up to 120 sequences of up to 20 classes are shown, evenly spaced
     through `xs`; fewer if they are long.
@@ -46,10 +46,9 @@ def class_distances(model: FittedModel, xs: Any, labels: Any) -> "Figure":
 
 def split_distances(model: FittedModel, split: Split, classes: Sequence[Label]) -> "Figure":
     """`class_distances` for a split, of which only the sample is read."""
-    from matplotlib.colors import PowerNorm
-
     groups = _sample(split, model.measure)
-    sample = split.source[split.rows[np.concatenate(groups)]]
+    batch = split.__getitems__(np.concatenate(groups).tolist())
+    sample = batch.sequences
     with torch.no_grad():
         spaces = {"Before learning": model._prepare(sample)}
         if isinstance(model, PlainDistance):
@@ -63,10 +62,9 @@ def split_distances(model: FittedModel, split: Split, classes: Sequence[Label]) 
     margin = label_inches(names, _SIDE)
     figure = new_figure(len(spaces) * _SIDE + margin + 1.4, _SIDE + margin + 0.9)
     panels = figure.subplots(1, len(spaces), squeeze=False)[0]
-    # The middle of the scale falls where a perfect ranking leaves the row's own class.
-    scale = PowerNorm(np.log(2) / np.log(max(2, len(groups))), 0, 1)
     for axes, title, matrix in zip(panels, spaces, matrices, strict=True):
-        image = axes.imshow(_ranks(matrix), cmap="YlGnBu_r", norm=scale, interpolation="nearest")
+        relative = _relative(matrix, batch.labels.numpy())
+        image = axes.imshow(relative, cmap="YlGnBu_r", vmin=0, vmax=1, interpolation="nearest")
         axes.set_title(title)
         name_classes(
             axes, (edges[1:] + edges[:-1]) / 2, names, inches=_SIDE, rows=axes is panels[0]
@@ -74,7 +72,8 @@ def split_distances(model: FittedModel, split: Split, classes: Sequence[Label]) 
         for draw in (axes.hlines, axes.vlines):
             draw(edges[1:-1], edges[0], edges[-1], color="0.3", linewidth=0.4)
     bar = figure.colorbar(image, cax=panels[-1].inset_axes((1.03, 0, 0.035, 1)))
-    bar.set_ticks([0, 1], labels=["Nearest\nin its row", "Farthest"])
+    bar.set_ticks([0, 0.5, 1], labels=["0", "0.5", "≥ 1"])
+    bar.set_label("Relative to the row's median distance to other classes", fontsize=9)
     bar.ax.invert_yaxis()
 
     present = len(split.labels.unique())
@@ -95,6 +94,8 @@ def _sample(split: Split, measure: Measure) -> list[np.ndarray]:
     return [members[evenly(len(members), most // len(chosen))] for members in groups]
 
 
-def _ranks(distances: np.ndarray) -> np.ndarray:
-    """For each cell, the share of its row that is nearer. Equal distances get equal colours."""
-    return (distances[:, None] < distances[..., None]).sum(2) / max(1, len(distances) - 1)
+def _relative(distances: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Each row in units of its median distance to other classes or, with none, to its own."""
+    others = (labels[:, None] != labels) | (labels == labels[0]).all()
+    units = np.array([np.median(row[mask]) for row, mask in zip(distances, others, strict=True)])
+    return distances / np.where(units > 0, units, 1)[:, None]
