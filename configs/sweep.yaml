@@ -13,8 +13,6 @@ command:
   - --data=JapaneseVowels
   - --data.val_fraction=0.3
   - ${args}
-# The agent writes values with Python's str(), so list whole numbers or use int_uniform (not
-# q_uniform, which may give 4.0), and write "null" in quotes.
 parameters:
   model.beta:
     distribution: log_uniform_values
