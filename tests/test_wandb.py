@@ -150,10 +150,10 @@ def test_a_run_logs_everything_and_the_next_is_a_run_of_its_own(arrays, capsys):
 
     # The saved config repeats the run, wandb included, in a new folder.
     again = ["--config", folder / "config.yaml", "--model.beta=2", "--data.val_fraction=0"]
-    second = Written(command("fit", *again, root="second"))
+    second = Written(command("run", *again, "--figures=false", root="second"))
     assert second.run.run_id != first.run.run_id
     assert second.config["model"]["init_args"]["beta"] == 2
-    assert not second.curve("test/map")
+    assert len(second.curve("test/map")) == 1
 
 
 @pytest.mark.parametrize("position", [0, 1])
