@@ -48,6 +48,26 @@ def workspace_bytes(Solver solver, int64_t rows, int64_t columns, bint whole):
     return cells_needed(&solver, rows, columns, whole) * sizeof(vec)
 
 
+cdef void interleave(
+    const real* frames,
+    int64_t features,
+    const int64_t* starts,
+    const int64_t* lengths,
+    int64_t columns,
+    real* block,
+) noexcept nogil:
+    """One sequence into each lane, repeating a short one's last frame as its padding."""
+    cdef const real* sources[16]
+    cdef int64_t j, k
+    cdef int lane
+    for j in range(columns):
+        for lane in range(LANES):
+            sources[lane] = frames + (starts[lane] + min(j, lengths[lane] - 1)) * features
+        for k in range(features):
+            for lane in range(LANES):
+                block[(j * features + k) * LANES + lane] = sources[lane][k]
+
+
 def pack(
     const real[:, ::1] frames,
     const int64_t[:, ::1] starts,
@@ -55,15 +75,17 @@ def pack(
     const int64_t[::1] block_offsets,
     real[:, :, ::1] packed,
 ):
-    """Interleave each block's sequences, repeating a short one's last frame as its padding."""
-    cdef int64_t block, lane, j, k, source
+    cdef int64_t block
     with nogil:
         for block in range(starts.shape[0]):
-            for j in range(block_offsets[block + 1] - block_offsets[block]):
-                for lane in range(LANES):
-                    source = starts[block, lane] + min(j, lengths[block, lane] - 1)
-                    for k in range(frames.shape[1]):
-                        packed[block_offsets[block] + j, k, lane] = frames[source, k]
+            interleave(
+                &frames[0, 0],
+                frames.shape[1],
+                &starts[block, 0],
+                &lengths[block, 0],
+                block_offsets[block + 1] - block_offsets[block],
+                &packed[block_offsets[block], 0, 0],
+            )
 
 
 def distances(
@@ -76,8 +98,12 @@ def distances(
     const int64_t[:, ::1] lengths,
     real[:, ::1] out,
     const int[::1] cancelled,
+    const real[::1] bounds=None,
 ):
-    """Fill out[query, block * lanes + lane]. Returns the largest error of a plan's marginals."""
+    """Fill out[query, block * lanes + lane]. Returns the largest error of a plan's marginals.
+
+    A distance above its query's bound may come out as the largest finite number instead.
+    """
     cdef int64_t query, block, rows = 0, columns = 0
     for query in range(query_lengths.shape[0]):
         rows = max(rows, query_lengths[query])
@@ -97,7 +123,56 @@ def distances(
             for query in range(query_lengths.shape[0]):
                 problem.query = &frames[query_starts[query], 0]
                 problem.rows = query_lengths[query]
+                problem.bound = REAL_INF if bounds is None else bounds[query]
                 (<vec*>&out[query, block * LANES])[0] = solve(
+                    &problem, &solver, workspace.cells, False, &error
+                )
+                worst = vmax(worst, error)
+        restore_subnormals(flags)
+    return largest_lane(worst)
+
+
+def distances_among(
+    Solver solver,
+    const real[:, ::1] frames,
+    const int64_t[::1] query_offsets,
+    const real[:, ::1] gallery,
+    const int64_t[:, :, ::1] starts,
+    const int64_t[:, :, ::1] lengths,
+    int64_t rows,
+    int64_t columns,
+    real[:, :, ::1] out,
+    const int[::1] cancelled,
+):
+    """Like `distances`, for (queries, blocks, lanes) candidates that are packed on the way.
+
+    The last lane of each block is its longest; `rows` and `columns` bound all lengths.
+    """
+    cdef int64_t query, block, features = frames.shape[1]
+    cdef Workspace workspace = Workspace(cells_needed(&solver, rows, columns, False))
+    cdef Workspace packed = Workspace(columns * features)
+    cdef Problem problem
+    problem.features, problem.costs, problem.cancelled = features, NULL, &cancelled[0]
+    problem.block, problem.bound = packed.cells, REAL_INF
+    cdef vec error, worst = splat(0)
+    cdef unsigned flags
+    with nogil:
+        flags = flush_subnormals()
+        for query in range(starts.shape[0]):
+            problem.query = &frames[query_offsets[query], 0]
+            problem.rows = query_offsets[query + 1] - query_offsets[query]
+            for block in range(starts.shape[1]):
+                problem.lengths = &lengths[query, block, 0]
+                problem.columns = problem.lengths[LANES - 1]
+                interleave(
+                    &gallery[0, 0],
+                    features,
+                    &starts[query, block, 0],
+                    problem.lengths,
+                    problem.columns,
+                    <real*>packed.cells,
+                )
+                (<vec*>&out[query, block, 0])[0] = solve(
                     &problem, &solver, workspace.cells, False, &error
                 )
                 worst = vmax(worst, error)

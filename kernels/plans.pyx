@@ -122,6 +122,7 @@ def plans(
     cdef Workspace workspace = Workspace(cells)
     cdef Problem problem
     problem.cost_stride, problem.cancelled = costs.shape[1], &cancelled[0]
+    problem.bound = REAL_INF
     cdef vec error, worst = 0
     cdef unsigned flags
     with nogil:

@@ -53,6 +53,7 @@ cdef struct Problem:
     # ...or, where this is set, read from a matrix.
     const vec* costs
     int64_t cost_stride
+    real bound  # plain DTW may give up, with REAL_HUGE, once every lane is past this
     const int* cancelled
 
 # Rows of a dynamic programme, of which only the latest `kept` are in memory.

@@ -88,6 +88,15 @@ cdef inline void sweep(
         strip[3 * stride + j] = old3 = new3
 
 
+cdef inline bint all_beyond(const vec* row, int64_t start, int64_t stop, real bound) noexcept nogil:
+    """Every path crosses this row and never gets cheaper, so its minimum is a lower bound."""
+    cdef vec least = splat(REAL_INF)
+    cdef int64_t j
+    for j in range(start, stop):
+        least = vmin(least, row[j])
+    return -largest_lane(splat(0) - least) > bound
+
+
 cdef vec warp(const Problem* problem, const Solver* solver, Table totals) noexcept nogil:
     cdef Tolls tolls = tolls_for(problem, solver.strict)
     cdef int64_t i, start = 0, stop = problem.columns, reached = 0
@@ -108,6 +117,9 @@ cdef vec warp(const Problem* problem, const Solver* solver, Table totals) noexce
         else:
             sweep(above, strip, totals.stride, start, stop, NULL)
         above, reached = strip + 3 * totals.stride, stop
+        if problem.bound < REAL_INF and i + STRIP < problem.rows:
+            if all_beyond(above, start, stop, problem.bound):
+                return splat(REAL_HUGE)
     return last_cells(problem, totals)
 
 

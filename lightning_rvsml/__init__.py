@@ -1,8 +1,10 @@
 """Learn a distance between labelled, variable-length sequences (RVSML, by Su and Wu)."""
 
 from lightning_rvsml.data.arrays import SequenceDataModule
+from lightning_rvsml.encoders.augmentation import Augmentation
 from lightning_rvsml.encoders.base import Encoder
 from lightning_rvsml.encoders.mlp import MLPEncoder
+from lightning_rvsml.encoders.temporal import TemporalEncoder
 from lightning_rvsml.encoders.windowed import WindowedEncoder
 from lightning_rvsml.losses import RVSMLLoss
 from lightning_rvsml.measures.barycenter import barycenter
@@ -16,6 +18,7 @@ from lightning_rvsml.modules.checkpoints import load
 from lightning_rvsml.modules.deep import DeepRVSML
 from lightning_rvsml.modules.linear import LinearRVSML
 from lightning_rvsml.modules.plain import PlainDistance
+from lightning_rvsml.modules.temporal import TemporalRVSML
 from lightning_rvsml.sequences import Sequences
 from lightning_rvsml.virtual.barycenter import Barycenter
 from lightning_rvsml.virtual.large_margin import LargeMargin
@@ -25,6 +28,7 @@ from lightning_rvsml.virtual.temporal_structure import TemporalStructure
 __all__ = [
     "DTW",
     "OPW",
+    "Augmentation",
     "Barycenter",
     "DeepRVSML",
     "Encoder",
@@ -40,6 +44,8 @@ __all__ = [
     "Sequences",
     "Sinkhorn",
     "SoftDTW",
+    "TemporalEncoder",
+    "TemporalRVSML",
     "TemporalStructure",
     "WindowedEncoder",
     "barycenter",

@@ -24,6 +24,7 @@ from lightning_rvsml.data.arrays import SequenceDataModule
 from lightning_rvsml.encoders.base import Encoder
 from lightning_rvsml.encoders.mlp import MLPEncoder
 from lightning_rvsml.encoders.normalizer import Normalization
+from lightning_rvsml.encoders.temporal import TemporalEncoder
 from lightning_rvsml.errors import InputError, check_count, require
 from lightning_rvsml.labels import as_labels, label_array
 from lightning_rvsml.measures.base import Measure
@@ -36,6 +37,8 @@ from lightning_rvsml.metrics.functional import vote
 from lightning_rvsml.modules.base import SequenceModel
 from lightning_rvsml.modules.deep import DeepRVSML
 from lightning_rvsml.modules.linear import LinearRVSML
+from lightning_rvsml.modules.search import Search
+from lightning_rvsml.modules.temporal import TemporalRVSML
 from lightning_rvsml.sequences import Sequences, as_sequences
 from lightning_rvsml.virtual.base import VirtualSequences
 from lightning_rvsml.virtual.temporal_structure import TemporalStructure
@@ -50,6 +53,7 @@ __all__ = ["RVSMLClassifier"]
 _ENCODERS: dict[str, Callable[[], Encoder | None]] = {
     "linear": lambda: None,  # solved in closed form, without a network
     "mlp": MLPEncoder,
+    "temporal": TemporalEncoder,
 }
 _MEASURES: dict[str, Callable[[], Measure]] = {
     "dtw": DTW,
@@ -70,9 +74,12 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
     Results are NumPy arrays. An option left at None takes the model's own default.
 
     Args:
-        encoder: "linear", "mlp" or an `Encoder`, which is copied and trained from the start.
+        encoder: "linear", "mlp", "temporal" (the most accurate), or an `Encoder`, which is copied
+            and trained from the start.
         measure: "dtw", "opw", "soft_dtw", "sinkhorn", "exact_ot" or a `Measure`.
         n_neighbors: How many neighbours vote on a label.
+        search: How `predict` searches: "exact", "shortlist", or "virtual", which takes the class of
+            the nearest virtual sequence.
         virtual: What the training sequences are pulled towards, such as `Barycenter()`.
         length: The length of the virtual sequences, in place of the one that `virtual` has.
         beta: The ridge of the linear encoder. Networks ignore it.
@@ -85,7 +92,7 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         random_state: An integer or a `RandomState` gives the same model every time.
 
     Attributes:
-        model_: The fitted `LinearRVSML` or `DeepRVSML`.
+        model_: The fitted LightningModule.
         classes_: The labels, in the order of the columns of `predict_proba`.
         n_features_in_: Features in each frame.
         n_iter_: Epochs that the fit took.
@@ -102,6 +109,7 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         *,
         measure: str | Measure = "dtw",
         n_neighbors: int = 1,
+        search: Search = "exact",
         virtual: VirtualSequences | None = None,
         length: int | None = None,
         beta: float | None = None,
@@ -114,6 +122,7 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.encoder, self.measure, self.n_neighbors = encoder, measure, n_neighbors
+        self.search = search
         self.virtual, self.length, self.beta, self.lr = virtual, length, beta, lr
         self.normalize, self.max_epochs, self.batch_size = normalize, max_epochs, batch_size
         self.accelerator, self.verbose, self.random_state = accelerator, verbose, random_state
@@ -159,6 +168,10 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
 
         The winner of a tie gets one rounding step more, so that the largest is the prediction.
         """
+        check_is_fitted(self)
+        if self.search == "virtual":
+            labels = self.model_._nearest_virtual(self.model_._checked(_on_cpu(X)))[0]
+            return (labels[:, None] == self.classes_).astype(float)
         neighbors = self.kneighbors(X, return_distance=False)
         voters = self.model_._stored_gallery().labels[neighbors]
         rows, winners = np.arange(len(voters)), vote(voters).numpy()
@@ -176,7 +189,8 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         count = self.n_neighbors if n_neighbors is None else n_neighbors
         _check_neighbors(count, len(self.model_._stored_gallery()))
-        distances, indices = self.model_.nearest(_on_cpu(X), count)
+        search: Search = "exact" if self.search == "virtual" else self.search
+        distances, indices = self.model_.nearest(_on_cpu(X), count, search=search)
         return (distances.numpy(), indices.numpy()) if return_distance else indices.numpy()
 
     def transform(self, X: Any) -> list[np.ndarray]:
@@ -199,7 +213,9 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
             **({"beta": self.beta} if encoder is None else {"encoder": encoder, "lr": self.lr}),
         }
         given = {name: value for name, value in options.items() if value is not None}
-        return LinearRVSML(**given) if encoder is None else DeepRVSML(**given).train()
+        if encoder is None:
+            return LinearRVSML(**given)
+        return (TemporalRVSML if isinstance(encoder, TemporalEncoder) else DeepRVSML)(**given)
 
     def _virtual(self) -> Any:
         virtual: Any = copy.deepcopy(self.virtual)

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from lightning_rvsml.data.split import Batch, Split
 from lightning_rvsml.distributed import gathered, is_mine
 from lightning_rvsml.errors import InputError
-from lightning_rvsml.measures.base import Gallery, Measure, smallest
+from lightning_rvsml.measures.base import Measure
+from lightning_rvsml.measures.gallery import Gallery, smallest
 from lightning_rvsml.metrics.functional import average_precisions, knn_labels
 from lightning_rvsml.sequences import Sequences, concatenate
 

@@ -1,5 +1,6 @@
 """Ragged data, and every check on sequences that come from the user."""
 
+import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any, overload
 
@@ -43,8 +44,14 @@ class Sequences:
         self.frames, self.offsets = checked.frames, checked.offsets
 
     @classmethod
-    def from_frames(cls, frames: Tensor, lengths: Any) -> "Sequences":
-        """Cut (total frames, features) into sequences, without copying or checking values."""
+    def from_frames(cls, frames: Tensor | np.ndarray, lengths: Any) -> "Sequences":
+        """Cut (total frames, features) into sequences, without copying or checking values.
+
+        The frames may be a memory map, even a read-only one: nothing here writes to them.
+        """
+        if isinstance(frames, np.ndarray):
+            with warnings.catch_warnings(action="ignore", category=UserWarning):
+                frames = torch.from_numpy(frames)
         counts = torch.as_tensor(lengths, dtype=torch.int64, device="cpu")
         sequences = cls.__new__(cls)
         sequences.offsets = torch.cat([counts.new_zeros(1), counts.cumsum(0)])
@@ -128,9 +135,9 @@ def sum_frames(sequences: Sequences, values: Tensor) -> Tensor:
     return sums.index_add(0, owners, values.double()).to(values.dtype)
 
 
-def positions(sequences: Sequences) -> Tensor:
+def positions(lengths: Tensor) -> Tensor:
     """Each frame's position within its own sequence, from 0."""
-    starts = per_frame(sequences.offsets[:-1], sequences.lengths)
+    starts = per_frame(lengths.cumsum(0) - lengths, lengths)
     return torch.arange(len(starts)) - starts
 
 
@@ -185,11 +192,17 @@ def as_sequences(data: Any, *, name: str = "xs") -> Sequences:
     return sequences
 
 
-def check_features(sequences: Sequences, expected: int, *, name: str, reference: str, frames: int | None = None) -> None:
+def check_features(
+    sequences: Sequences, expected: int, *, name: str, reference: str, frames: int | None = None
+) -> None:
     """Refuse another feature count. `reference` reads like "y has shape (9, 13)", 9 being `frames`."""
     if sequences.features == expected:
         return
-    transposed = bool(sequences.features == frames or (sequences.lengths == expected).all() or len(sequences[0]) == frames)
+    transposed = bool(
+        sequences.features == frames
+        or (sequences.lengths == expected).all()
+        or len(sequences[0]) == frames
+    )
     remedy = (
         "Sequences are (frames, features): transpose each one."
         if transposed
@@ -284,15 +297,13 @@ def _check_values(sequences: Sequences, name: str, *, single: bool = False) -> N
     lengths = sequences.lengths
     if lengths.min() < 1:
         raise InputError(f"{named(lengths.argmin())} is empty or all NaN. Remove it.")
-    if lengths.max() > MAX_FRAMES:
+    longest = int(lengths.max())
+    if longest > MAX_FRAMES or not 1 <= sequences.features <= MAX_FEATURES:
+        size = longest * sequences.features * sequences.frames.element_size() / 2**30
         raise InputError(
-            f"{named(lengths.argmax())} has {int(lengths.max()):,} frames; the limit is "
-            f"{MAX_FRAMES:,}. Downsample or split it."
-        )
-    if not 1 <= sequences.features <= MAX_FEATURES:
-        raise InputError(
-            f"{name} has {sequences.features:,} features, but 1 to {MAX_FEATURES:,} are "
-            "supported. Sequences are (frames, features)."
+            f"{named(lengths.argmax())} has {longest:,} frames of {sequences.features:,} features, "
+            f"which take {size:,.1f} GiB in each copy. The limits are {MAX_FRAMES:,} frames and 1 "
+            f"to {MAX_FEATURES:,} features. Check that it is (frames, features), or downsample it."
         )
     step = _CHECKED_AT_ONCE // sequences.features
     for start in range(0, len(sequences.frames), step):

@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+from dataclasses import is_dataclass
 from pathlib import PurePath
 from typing import Any, TypeVar
 
@@ -40,6 +41,8 @@ def describe(value: Any) -> Any:
         return {describe(key): describe(item) for key, item in value.items()}
     if value is None or type(value) in (bool, int, float, str):
         return value
+    if type(value).__bases__ == (object,) and is_dataclass(value):  # a plain group of options
+        return arguments(value)
     return {"class_path": class_path(type(value)), "init_args": arguments(value)}
 
 

@@ -20,4 +20,6 @@ def real_data():
 def scratch_folders(tmp_path_factory, monkeypatch):
     """Keep logs, checkpoints and caches out of the checkout and the user's home."""
     monkeypatch.chdir(tmp_path_factory.mktemp("cwd"))
-    monkeypatch.setenv("RVSML_CACHE", str(tmp_path_factory.mktemp("cache")))
+    cache = str(tmp_path_factory.mktemp("cache"))
+    for name in ("RVSML_CACHE", "WANDB_DATA_DIR", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR"):
+        monkeypatch.setenv(name, cache)

@@ -9,7 +9,8 @@ from reference import GOLDEN, random_sequences, table
 
 import lightning_rvsml as rv
 from lightning_rvsml._kernels import threads, variants
-from lightning_rvsml.measures.base import Gallery, align_batch
+from lightning_rvsml.measures.base import align_batch
+from lightning_rvsml.measures.gallery import Gallery
 
 
 @pytest.fixture(params=variants.supported())

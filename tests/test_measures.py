@@ -16,10 +16,10 @@ from reference import random_sequences, table
 from torch.nn.utils.rnn import pack_sequence
 
 import lightning_rvsml as rv
-from lightning_rvsml._kernels import threads
+from lightning_rvsml._kernels import threads, variants
 from lightning_rvsml._kernels.gallery import PackedGallery
 from lightning_rvsml._kernels.solver import Kind
-from lightning_rvsml.measures import base
+from lightning_rvsml.measures import gallery as search
 
 MEASURES = [rv.DTW(), rv.OPW(), rv.Sinkhorn(), rv.SoftDTW(), rv.ExactOT()]
 every_measure = pytest.mark.parametrize("measure", MEASURES, ids=lambda m: type(m).__name__)
@@ -154,7 +154,10 @@ def test_autocast_leaves_distances_alone():
     [
         (np.zeros((0, 3)), r"xs\[1\] is empty"),
         (np.full((4, 3), np.nan), r"xs\[1\] has NaN"),
-        (np.array([[0, 0, 0], [0, np.nan, 0], [0, 0, 0]]), r"xs\[1\] has NaN at frame 1, feature 1"),
+        (
+            np.array([[0, 0, 0], [0, np.nan, 0], [0, 0, 0]]),
+            r"xs\[1\] has NaN at frame 1, feature 1",
+        ),
         (np.array([[0, 0, 0], [0, 0, -np.inf]]), r"xs\[1\] has inf at frame 1, feature 2"),
         (np.array([["a", "b", "c"]]), r"xs\[1\] must hold real numbers"),
         (np.ones((3, 9)), r"xs\[1\] has shape \(3, 9\) but xs\[0\] has shape \(5, 3\).*transpose"),
@@ -259,7 +262,7 @@ def test_offsets_and_outliers_spoil_nothing(measure):
 
 @every_measure
 def test_nearest_equals_a_stable_sort_and_skips_self_by_index(measure, monkeypatch):
-    monkeypatch.setattr(base, "_DISTANCES_AT_ONCE", 30)
+    monkeypatch.setattr(search, "_DISTANCES_AT_ONCE", 30)
     xs = random_sequences(14, 4) * 3
     matrix = measure.pairwise(xs)
     distances, indices = measure.nearest(xs, xs, k=5)
@@ -271,26 +274,29 @@ def test_nearest_equals_a_stable_sort_and_skips_self_by_index(measure, monkeypat
         measure.nearest(xs, k=12)
 
 
-def test_more_than_two_billion_pairs_go_a_block_at_a_time(monkeypatch):
-    count, shapes = 50_000, []
+def test_offsets_past_two_billion(tmp_path):
+    # Sparse files, so that only the few pages that are touched exist.
+    far = 2**31 + 8
+    frames = np.memmap(tmp_path / "frames", np.float32, "w+", shape=(far + 3, 1))
+    frames[far:, 0] = [1, 2, 4]
+    gallery = PackedGallery(frames, np.array([far, far + 2, far + 3]), Kind.WARP)
+    found, _ = gallery.distances(rv.DTW()._solver(), frames, np.array([far, far + 3]))
+    assert found.tolist() == [[4, 13]]
 
-    def scan(self, gallery):
-        def closest_is_the_last(queries, gallery_first):
-            shapes.append((len(queries), len(gallery)))
-            return torch.zeros(1, 1).expand(shapes[-1]), 0.0
-
-        return closest_is_the_last
-
-    monkeypatch.setattr(rv.DTW, "_scan", scan)
-    monkeypatch.setattr(base, "smallest", lambda block, k: (block[:, :1], block[:, :1].long()))
-    xs = np.zeros((count, 1, 1), np.float32)
-    assert rv.DTW().nearest(xs, xs)[1].shape == (count, 1)
-    assert sum(rows * columns for rows, columns in shapes) > 2**31
-    assert max(rows * columns for rows, columns in shapes) <= 2**22
+    variant, out = (
+        variants.load("scalar", frames.dtype),
+        np.memmap(tmp_path / "out", np.float32, "w+", shape=(2, far)),
+    )
+    one, two = np.ones(2, np.int64), np.array([far, far + 2])
+    packed = np.zeros((1, 1, 1), np.float32), np.array([0, 1]), one[:1, None]
+    variant.distances(
+        vars(rv.DTW()._solver()), frames, two, one, *packed, out, np.zeros(1, np.intc)
+    )
+    assert out[:, 0].tolist() == [1, 16]
 
 
 def test_top_k_never_holds_the_matrix(monkeypatch):
-    monkeypatch.setattr(base, "_DISTANCES_AT_ONCE", 2**16)
+    monkeypatch.setattr(search, "_DISTANCES_AT_ONCE", 2**16)
     xs = np.random.default_rng(0).normal(size=(2000, 1, 1))
     tracemalloc.start()
     indices = rv.DTW().nearest(xs, xs)[1]
@@ -352,5 +358,9 @@ def test_a_measure_of_ones_own_needs_only_a_plan():
             return torch.full_like(costs, 1 / costs.numel())
 
     xs = random_sequences(17, 4)
-    assert_allclose(AllPairs().pairwise(xs), table(lambda x, y: reference.costs(x, y).mean(), xs, xs))
-    assert_allclose(rv.DTW().plan(torch.tensor(reference.costs(*xs[:2]))), reference.dtw(*xs[:2])[1])
+    assert_allclose(
+        AllPairs().pairwise(xs), table(lambda x, y: reference.costs(x, y).mean(), xs, xs)
+    )
+    assert_allclose(
+        rv.DTW().plan(torch.tensor(reference.costs(*xs[:2]))), reference.dtw(*xs[:2])[1]
+    )

@@ -31,7 +31,11 @@ def test_golden_weights(name, solves):
         start="uniform",
         normalize="none",
     )
-    fit(model, toy_data(train=(golden["sequences"], golden["labels"]), test=None, batch_size=4), solves)
+    fit(
+        model,
+        toy_data(train=(golden["sequences"], golden["labels"]), test=None, batch_size=4),
+        solves,
+    )
     assert_allclose(weight(model), golden["weights_after_solves"][name][str(solves)], atol=1e-8)
 
 
@@ -88,7 +92,9 @@ def test_equation_12_never_rises(measure, virtual):
     objectives = history["train/objective"]
     assert (np.diff(objectives) <= 1e-6).all() and objectives[-1] < objectives[0]
     bank = model._memory.bank.sequences()
-    each = [measure.align(h, bank[n % 3].double()).objective for n, h in enumerate(model.encode(xs))]
+    each = [
+        measure.align(h, bank[n % 3].double()).objective for n, h in enumerate(model.encode(xs))
+    ]
     assert objectives[-1] == pytest.approx(np.mean(each) + 0.05 * (weight(model) ** 2).sum(), 1e-6)
 
 
@@ -146,7 +152,9 @@ def test_batches_workers_and_cut_epochs_do_not_change_the_linear_fit():
 def test_scores_equal_scikit_learns_with_the_training_set_as_rows(measure):
     (xs, labels), (queries, truth) = labelled_sequences(0), labelled_sequences(1)
     distances, labels = measure.pairwise(xs, queries).T, np.array(labels)
-    precisions = [average_precision_score(labels == t, -d) for t, d in zip(truth, distances, strict=True)]
+    precisions = [
+        average_precision_score(labels == t, -d) for t, d in zip(truth, distances, strict=True)
+    ]
     # Holding out a validation part must not shrink the gallery of the test.
     scores = score(rv.PlainDistance(measure=measure), toy_data(val_fraction=0.3))
     assert scores["test/map"] == pytest.approx(np.mean(precisions))
@@ -162,7 +170,11 @@ def test_encode_nearest_predict_and_the_trainer_agree(make):
     distances, indices = model.nearest(queries, k=3)
     assert_allclose(distances, np.sort(matrix, 1)[:, :3], rtol=1e-4)
     predicted = model.predict(queries)
-    assert predicted.tolist() == [labels[i] for i in indices[:, 0]] == model.train_labels[indices[:, 0]].tolist()
+    assert (
+        predicted.tolist()
+        == [labels[i] for i in indices[:, 0]]
+        == model.train_labels[indices[:, 0]].tolist()
+    )
     assert score(model, data)["test/accuracy"] == pytest.approx(np.mean(predicted == truth))
     assert_array_equal(trainer().predict(model, data)[0]["labels"], predicted)
     assert isinstance(model.encode([torch.tensor(queries[0])])[0], torch.Tensor)
@@ -171,9 +183,9 @@ def test_encode_nearest_predict_and_the_trainer_agree(make):
 
 def test_the_gallery_is_prepared_once_until_the_weights_change():
     model, queries = fit(rv.LinearRVSML()), labelled_sequences(1)[0]
-    before, gallery = model.nearest(queries)[0], model._searched[1]
+    before, gallery = model.nearest(queries)[0], model._index().training
     model.predict(queries[:1])
-    assert model._searched[1] is gallery
+    assert model._index().training is gallery
     with torch.no_grad():
         model.weight *= 2
     assert_allclose(model.nearest(queries)[0], 4 * before, rtol=1e-5)
@@ -204,7 +216,9 @@ def test_a_class_that_training_lacks_is_wrong_but_left_out_of_map():
     assert with_it["test/accuracy"] == pytest.approx(without["test/accuracy"] * 23 / 24)
 
 
-@pytest.mark.parametrize("virtual", [rv.TemporalStructure(), rv.LargeMargin(), rv.Barycenter(clusters=3)], ids=repr)
+@pytest.mark.parametrize(
+    "virtual", [rv.TemporalStructure(), rv.LargeMargin(), rv.Barycenter(clusters=3)], ids=repr
+)
 def test_a_class_of_one_single_frame_sequence(virtual):
     xs, labels = labelled_sequences(0)
     train = [*xs, np.full((1, 3), 9, np.float32)], [*labels, "lonely"]
@@ -218,7 +232,10 @@ def test_a_class_of_one_single_frame_sequence(virtual):
 def test_degenerate_channels_without_a_ridge(normalize, extra):
     xs, labels = labelled_sequences(0)
     rng = np.random.default_rng(0)
-    wide = [np.c_[x, x[:, 0], x[:, 0] * 0 + 0.1, x[:, 0] * 0, rng.normal(size=(len(x), extra))] for x in xs]
+    wide = [
+        np.c_[x, x[:, 0], x[:, 0] * 0 + 0.1, x[:, 0] * 0, rng.normal(size=(len(x), extra))]
+        for x in xs
+    ]
     data = toy_data(train=(wide, labels), test=None)
     model = fit(rv.LinearRVSML(beta=0, normalize=normalize), data)
     assert np.abs(weight(model)).max() < 100
@@ -234,7 +251,10 @@ def test_standardizing_makes_the_units_irrelevant():
 
 
 def test_the_checkpoint_holds_the_weights_that_were_validated(tmp_path):
-    data, best = toy_data(val_fraction=0.4, train=labelled_sequences(0, noise=2)), ModelCheckpoint(tmp_path, monitor="val/map", mode="max")
+    data, best = (
+        toy_data(val_fraction=0.4, train=labelled_sequences(0, noise=2)),
+        ModelCheckpoint(tmp_path, monitor="val/map", mode="max"),
+    )
     data.val_gallery_size = None
     fit(rv.LinearRVSML(), data, 1, callbacks=[best], enable_checkpointing=True)
     [scores] = trainer().validate(rv.load(best.best_model_path), data, verbose=False)
@@ -254,7 +274,12 @@ def test_training_can_follow_validation_and_continues_from_its_weights():
 def test_selection_picks_the_best_trial_and_refits_on_everything():
     data = toy_data(train=labelled_sequences(0, noise=1.5))
     model = fit(rv.LinearRVSML(select=True, select_lengths=[1, 3], select_betas=[1e-3, 1e4]), data)
-    assert [(t["length"], t["beta"]) for t in model.selection] == [(1, 1e-3), (1, 1e4), (3, 1e-3), (3, 1e4)]
+    assert [(t["length"], t["beta"]) for t in model.selection] == [
+        (1, 1e-3),
+        (1, 1e4),
+        (3, 1e-3),
+        (3, 1e4),
+    ]
     best = max(model.selection, key=lambda trial: trial["accuracy"] + trial["map"])
     assert (model.virtual.length, model.hparams.beta) == (best["length"], best["beta"])
     direct = fit(rv.LinearRVSML(virtual=model.virtual, beta=model.beta), data)

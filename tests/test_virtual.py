@@ -35,17 +35,19 @@ def test_both_banks_give_the_sums_of_their_definitions():
         plans = torch.rand(20, bank.width, generator=generator).double()
         costs, total = bank.costs(frames, which), 0
         for i, virtual in enumerate(bank.sequences()[which].to(torch.float64)):
-            assert_allclose(costs[i, : len(virtual)], reference.costs(frames[i : i + 1], virtual)[0])
+            assert_allclose(
+                costs[i, : len(virtual)], reference.costs(frames[i : i + 1], virtual)[0]
+            )
             total += frames[i, :, None] * (plans[i, : len(virtual)] @ virtual)
         assert_allclose(bank.correlate(frames, plans, which), total)
 
 
 def test_starting_plans():
-    layout, columns = rv.Sequences([np.zeros(4), np.zeros(2)]), torch.tensor([2, 3])
-    diagonal = layout.with_frames(start_plans("diagonal", layout, columns, 3))
+    lengths, columns = torch.tensor([4, 2]), torch.tensor([2, 3])
+    diagonal = start_plans("diagonal", lengths, columns, 3)
     assert_allclose(4 * diagonal[0], [[1, 0, 0], [1, 0, 0], [0, 1, 0], [0, 1, 0]])
     assert_allclose(3 * diagonal[1], [[1, 1, 0], [0, 0, 1]])
-    uniform = layout.with_frames(start_plans("uniform", layout, columns, 3))
+    uniform = start_plans("uniform", lengths, columns, 3)
     assert_allclose(8 * uniform[0], [[1, 1, 0]] * 4)
     assert_allclose(6 * uniform[1], np.ones((2, 3)))
 
@@ -96,7 +98,10 @@ def test_the_dtw_barycenter_equals_tslearns():
 @pytest.mark.parametrize("measure", [rv.DTW(), rv.OPW()], ids=repr)
 def test_clusters_separate_the_modes_of_a_class(measure):
     offsets = [0, 20, 0, 20, 0, 20, 7, 7]
-    xs = [x / 10 + offset for x, offset in zip(random_sequences(3, 8, shortest=4), offsets, strict=True)]
+    xs = [
+        x / 10 + offset
+        for x, offset in zip(random_sequences(3, 8, shortest=4), offsets, strict=True)
+    ]
     virtual = generate(rv.Barycenter(length=3, clusters=2), xs, [0] * 6 + [1] * 2, measure)
     assert_allclose([v.mean() for v in virtual], offsets, atol=0.2)
     merged = generate(rv.Barycenter(length=3), xs, [0] * 6 + [1] * 2, measure)

@@ -14,12 +14,17 @@ def trainer(epochs=3, **options):
 
 def toy_data(**options):
     return rv.SequenceDataModule(
-        **{"train": labelled_sequences(0), "test": labelled_sequences(1), "val_fraction": 0} | options
+        **{"train": labelled_sequences(0), "test": labelled_sequences(1), "val_fraction": 0}
+        | options
     )
 
 
 def small_deep(**options):
     return rv.DeepRVSML(**{"encoder": rv.MLPEncoder(width=16, depth=1), "lr": 0.03} | options)
+
+
+def small_temporal(**options):
+    return rv.TemporalRVSML(**{"encoder": rv.TemporalEncoder(width=16), "lr": 0.03} | options)
 
 
 def fit(model, data=None, epochs=3, **options):

@@ -29,10 +29,12 @@ _Chunk = tuple[_Blocks, slice, np.ndarray]  # which of these blocks meet which q
 
 
 class PackedGallery:
-    def __init__(self, frames: np.ndarray, offsets: np.ndarray, kind: Kind) -> None:
+    def __init__(
+        self, frames: np.ndarray, offsets: np.ndarray, kind: Kind, labels: np.ndarray | None = None
+    ) -> None:
         self.size, self.dtype = len(offsets) - 1, frames.dtype
         lengths = np.diff(offsets)
-        order = np.argsort(lengths, kind="stable")
+        order = np.lexsort([lengths] if labels is None else [labels, lengths])
         ordered = lengths[order]
         # No block spans a jump in length, so nothing is padded to an outlier.
         starts_group = ordered[1:] > 2 * ordered[:-1] + 16
@@ -49,10 +51,16 @@ class PackedGallery:
         self._order = np.concatenate(together + alone)
 
     def distances(
-        self, solver: Solver, frames: np.ndarray, offsets: np.ndarray, *, mirror: bool = False
+        self,
+        solver: Solver,
+        frames: np.ndarray,
+        offsets: np.ndarray,
+        bounds: np.ndarray | None = None,
+        mirror: bool = False,
     ) -> tuple[np.ndarray, float]:
         """(queries, gallery) distances, and the largest error of a plan's marginals.
 
+        DTW gives up on blocks that are past their query's entry in `bounds`.
         `mirror` says that the queries are the gallery and the solver is symmetric, which
         halves the work.
         """
@@ -77,6 +85,7 @@ class PackedGallery:
                 part.lengths[blocks],
                 found,
                 cancelled,
+                None if bounds is None else bounds[queries],
             )
             out[queries[:, None], members] = found
             if mirror:

@@ -36,6 +36,20 @@ class Variant(Protocol):
         lengths: np.ndarray,
         out: np.ndarray,
         cancelled: np.ndarray,
+        bounds: np.ndarray | None = None,
+    ) -> float: ...
+    def distances_among(
+        self,
+        solver: Settings,
+        frames: np.ndarray,
+        query_offsets: np.ndarray,
+        gallery: np.ndarray,
+        starts: np.ndarray,
+        lengths: np.ndarray,
+        rows: int,
+        columns: int,
+        out: np.ndarray,
+        cancelled: np.ndarray,
     ) -> float: ...
     def plans(
         self,

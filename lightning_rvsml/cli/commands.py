@@ -1,7 +1,5 @@
 """`fit`, `validate`, `test` and `predict`, on LightningCLI."""
 
-import json
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +11,22 @@ from lightning.pytorch.loggers import CSVLogger
 
 from lightning_rvsml.callbacks.epochs import DefaultEpochs
 from lightning_rvsml.cli.folder import SaveConfig, create_folder, remove_if_empty, write_metrics
+from lightning_rvsml.cli.options import add_options, expand
 from lightning_rvsml.cli.predict import PredictionTable
-from lightning_rvsml.cli.recipes import find_config
+from lightning_rvsml.cli.saving import AtomicCheckpointIO, ResumePoint
 from lightning_rvsml.cli.table import format_scores
 from lightning_rvsml.cli.tracking import WandbRun
+from lightning_rvsml.cli.zero_shot import (
+    predict_phrases,
+    with_default_measure,
+    zero_shot_callbacks,
+    zero_shot_rows,
+)
 from lightning_rvsml.data.base import DataSource
 from lightning_rvsml.errors import InputError
 from lightning_rvsml.modules.base import SequenceModel
-from lightning_rvsml.modules.checkpoints import model_config, read_checkpoint
+from lightning_rvsml.modules.checkpoints import read_checkpoint
 
-_DEFAULT_CLASSES = ["--model=LinearRVSML", "--data=FileDataModule"]
 _TRAINER_DEFAULTS = {
     "default_root_dir": "runs",
     "enable_model_summary": False,
@@ -38,7 +42,8 @@ class Command(LightningCLI):
     """
 
     def __init__(self, name: str, options: list[str]) -> None:
-        self.name, self._checkpoint = name, None
+        self.name = name
+        options, self._checkpoint = expand(options)
         self.folder: Path | None = None
         set_parsing_settings(docstring_parse_attribute_docstrings=True)
         try:
@@ -51,7 +56,7 @@ class Command(LightningCLI):
                 trainer_defaults=_TRAINER_DEFAULTS,
                 seed_everything_default=0,
                 parser_kwargs={"prog": f"rvsml {name}", "exit_on_error": False},
-                args=self._expand(options),
+                args=options,
                 run=False,
                 auto_configure_optimizers=False,
                 load_from_checkpoint_support=False,
@@ -72,15 +77,10 @@ class Command(LightningCLI):
             self._close()
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        parser.add_argument(
-            "--ckpt_path", type=str | None, help="A checkpoint to use, or to resume training from."
-        )
-        if self.name == "predict":
-            parser.add_argument(
-                "--output",
-                type=str | None,
-                help="The .csv or .tsv file to write; by default predictions.csv in the run's folder.",
-            )
+        add_options(parser, self.name)
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        super().parse_arguments(parser, with_default_measure(parser, args))
 
     def instantiate_classes(self) -> None:
         try:
@@ -107,35 +107,16 @@ class Command(LightningCLI):
 
     def predict(self) -> None:
         table = PredictionTable(self.config.output or self._path("predictions.csv"))
-        self.trainer.callbacks.append(table)  # type: ignore[attr-defined]
-        self.trainer.predict(self.model, self.datamodule, return_predictions=False)
+        if self.config.phrases is None:
+            self.model.search = self.config.search
+            self.trainer.callbacks.append(table)  # type: ignore[attr-defined]
+            self.trainer.predict(self.model, self.datamodule, return_predictions=False)
+        else:
+            predict_phrases(self.trainer, self.model, self.datamodule, self.config.phrases, table)
         self.trainer.print(f"Wrote {table.destination}")
 
     def logged(self) -> dict[str, float]:
         return {name: float(value) for name, value in self.trainer.callback_metrics.items()}
-
-    def _expand(self, options: list[str]) -> list[str]:
-        """Recipe names become paths, and a checkpoint's model goes in after the last config."""
-        expanded, after_configs = list(_DEFAULT_CLASSES), len(_DEFAULT_CLASSES)
-        remaining = iter(options)
-        for option in remaining:
-            flag, equals, value = option.partition("=")
-            if flag not in ("-c", "--config", "--ckpt_path"):
-                expanded.append(option)
-                continue
-            value = value if equals else next(remaining, "")
-            if flag == "--ckpt_path":
-                self._checkpoint = None if value == "null" else read_checkpoint(value)
-                expanded.append(f"--ckpt_path={value}")
-            else:
-                expanded.append(f"--config={find_config(value)}")
-                after_configs = len(expanded)
-        if (overlay := f"--config={find_config('wandb')}") in expanded:
-            expanded.insert(after_configs, overlay)  # again: a later config may unset the logger
-        if self._checkpoint is not None:
-            model = json.dumps(model_config(self._checkpoint))
-            expanded.insert(after_configs, f"--model={model}")
-        return expanded
 
     def _load_weights(self) -> None:
         """Before the Trainer would, so that files are read with the model's feature names."""
@@ -154,11 +135,8 @@ class Command(LightningCLI):
         callbacks.append(SaveConfig(folder, self.parser.dump(self.config, skip_none=False)))
         own_checkpoints = any(isinstance(callback, Checkpoint) for callback in callbacks)
         if settings["enable_checkpointing"] is not False and not own_checkpoints:
-            callbacks.append(
-                ModelCheckpoint(
-                    folder, "model", enable_version_counter=False, save_on_train_epoch_end=True
-                )
-            )
+            callbacks.append(ResumePoint(folder / "last.ckpt"))
+        settings["plugins"] = settings["plugins"] or AtomicCheckpointIO()
         if settings["logger"] in (None, True):
             settings["logger"] = CSVLogger(folder, name="", version="")
         return Trainer(**settings | {"default_root_dir": folder})
@@ -167,6 +145,7 @@ class Command(LightningCLI):
         settings = dict(vars(instances["trainer"]))
         callbacks = settings["callbacks"] or []
         settings["callbacks"] = [callbacks] if isinstance(callbacks, Callback) else list(callbacks)
+        settings["callbacks"] += zero_shot_callbacks(instances, settings["callbacks"])
         if settings["max_epochs"] is None and settings["max_steps"] < 0:
             settings["max_epochs"] = 1
             settings["callbacks"].append(DefaultEpochs())
@@ -182,12 +161,13 @@ class Command(LightningCLI):
             weights_only=True,
         )
         chooser = self.trainer.checkpoint_callback
-        if isinstance(chooser, ModelCheckpoint) and chooser.monitor and chooser.best_model_path:
-            self.model.load_state_dict(read_checkpoint(chooser.best_model_path)["state_dict"])
-            if self.trainer.is_global_zero:
-                shutil.copyfile(chooser.best_model_path, self._path("model.ckpt"))
-        else:
-            self.trainer.save_checkpoint(self._path("model.ckpt"), weights_only=False)
+        best = isinstance(chooser, ModelCheckpoint) and chooser.monitor and chooser.best_model_path
+        if best:
+            self.model.load_state_dict(read_checkpoint(best)["state_dict"])
+        # The optimizer's state belongs to the last weights, not to the best.
+        self.trainer.save_checkpoint(self._path("model.ckpt"), weights_only=bool(best))
+        if isinstance(chooser, ResumePoint) and self.trainer.is_global_zero:
+            self._path("last.ckpt").unlink(missing_ok=True)
 
     def _report_stage(self, stage: str) -> None:
         metrics = self.logged()
@@ -199,6 +179,8 @@ class Command(LightningCLI):
             write_metrics(self.folder, metrics)
             if self._wandb is not None:
                 self._wandb.summarize(metrics)
+            rows = {t: p for t, p in rows.items() if f"{p}accuracy" in metrics}
+            rows |= zero_shot_rows(metrics)
             print(format_scores(rows, metrics) + f"Saved in {self.folder}")
 
     def _model_title(self) -> str:

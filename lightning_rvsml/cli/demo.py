@@ -11,6 +11,7 @@ from lightning_rvsml.measures.opw import OPW
 from lightning_rvsml.modules.deep import DeepRVSML
 from lightning_rvsml.modules.linear import LinearRVSML
 from lightning_rvsml.modules.plain import PlainDistance
+from lightning_rvsml.modules.temporal import TemporalRVSML
 
 _INTRODUCTION = """\
 Japanese Vowels (Kudo, Toyama and Shimbo; UCI): which of 9 men is speaking?
@@ -27,6 +28,7 @@ def demo(options: list[str]) -> None:
         "Linear RVSML, DTW": LinearRVSML(),
         "Linear RVSML, OPW": LinearRVSML(measure=OPW()),
         "Deep RVSML, DTW": DeepRVSML(encoder=MLPEncoder(width=256)),
+        "Temporal RVSML, DTW": TemporalRVSML(),
     }
     for title, model in models.items():
         seed_everything(0, verbose=False)

@@ -27,13 +27,14 @@ class PredictionTable(Callback):
             return
         found = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
         indices, order = np.unique(found["indices"], return_index=True)
-        ids, neighbors = pl_module._data().predict_split().ids, found["neighbors"][order]
+        found = {name: values[order] for name, values in found.items()}
+        ids, neighbors = pl_module._data().predict_split().ids, found.get("neighbors")
         write_predictions(
             self.destination,
             ids=[ids[i] for i in indices],
-            labels=found["labels"][order],
-            distances=found["distances"][order, 0],
-            neighbor_ids=pl_module.train_ids[neighbors],
-            neighbor_labels=pl_module.train_labels[neighbors],
-            neighbor_distances=found["distances"][order],
+            labels=found["labels"],
+            distances=found["distances"][:, 0],
+            neighbor_ids=None if neighbors is None else pl_module.train_ids[neighbors],
+            neighbor_labels=None if neighbors is None else pl_module.train_labels[neighbors],
+            neighbor_distances=None if neighbors is None else found["distances"],
         )

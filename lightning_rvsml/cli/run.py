@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint
-from lightning.pytorch.cli import LightningArgumentParser
 from tqdm import tqdm
 
 from lightning_rvsml.callbacks.figures import run_figures
 from lightning_rvsml.cli.commands import Command
+from lightning_rvsml.cli.zero_shot import scores_unseen
 from lightning_rvsml.data.split import Split
 from lightning_rvsml.errors import check_count
 from lightning_rvsml.evaluation import Evaluator
@@ -20,21 +20,6 @@ from lightning_rvsml.modules.plain import PlainDistance
 
 
 class Run(Command):
-    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        super().add_arguments_to_parser(parser)
-        parser.add_argument(
-            "--baseline",
-            type=bool | Measure,
-            default=True,
-            help="Also score plain DTW or OPW, or the measure given here; false skips that.",
-        )
-        parser.add_argument(
-            "--folds",
-            type=int | None,
-            help="First cross-validate on the training set, with this many folds.",
-        )
-        parser.add_argument("--figures", type=bool, default=True, help="Save the pictures.")
-
     def before_instantiate_classes(self) -> None:
         options = self.config.data.init_args
         if self.config.folds is not None and options.val_fraction is None:
@@ -52,6 +37,8 @@ class Run(Command):
         if stage is not None:
             metrics |= self._score(self.trainer, self.model, stage, f"{stage}/")
             rows |= self._titles("test" if stage == "test" else "validation", f"{stage}/", metrics)
+        if stage != "test" and scores_unseen(self.trainer.callbacks):  # type: ignore[attr-defined]
+            metrics |= self.trainer.test(self.model, self.datamodule, verbose=False)[0]
         if self.config.figures and self.trainer.is_global_zero:
             for name, figure in run_figures(self.model, self.datamodule).items():
                 figure.savefig(self._path(f"{name}.png"))

@@ -1,32 +1,12 @@
 """A command's wandb run: started in the command's folder, and always finished."""
 
-import json
-import os
-import re
 from pathlib import Path
-from typing import Any
 
 from lightning.pytorch import Trainer
 from lightning.pytorch.loggers import CSVLogger
 
 from lightning_rvsml.callbacks.wandb_report import WandbReport, wandb_loggers
 from lightning_rvsml.errors import InputError
-
-
-def parsable(option: str) -> str:
-    """A `--key=value` flag in a form that the parser accepts, also as a sweep agent writes it."""
-    flag, equals, value = option.partition("=")
-    if not equals or not flag.startswith("--"):
-        return option
-    if "WANDB_SWEEP_ID" in os.environ:  # the agent formats values with str()
-        value = "null" if value == "None" else re.sub(r"^(-?\d+)\.0$", r"\1", value)
-    if value != "null" or not flag.startswith("--model."):
-        return f"{flag}={value}"
-    # In a flag, jsonargparse turns null into the text "None" on its way to a part of the model.
-    nested: Any = None
-    for key in reversed(flag[2:].split(".")):
-        nested = {key: nested}
-    return f"--config={json.dumps(nested)}"
 
 
 class WandbRun:

@@ -10,15 +10,16 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule
-from torch.utils.data import DataLoader, DistributedSampler, RandomSampler, Sampler
+from torch.utils.data import DataLoader, RandomSampler, Sampler
 
 from lightning_rvsml.data.descriptions import Descriptions, describe_classes
+from lightning_rvsml.data.sampler import ResumingSampler
 from lightning_rvsml.data.split import Batch, Split
 from lightning_rvsml.data.unseen import set_aside, unseen_indices
 from lightning_rvsml.errors import InputError, check_count
 from lightning_rvsml.holdout import assign_folds, hold_out
 from lightning_rvsml.labels import Label, as_labels, class_indices, sorted_classes
-from lightning_rvsml.sequences import as_sequences, check_features
+from lightning_rvsml.sequences import Sequences, as_sequences, check_features
 
 _DEFAULT_VAL_FRACTION = 0.1
 _DEFAULT_BATCH_SIZE = 32
@@ -129,7 +130,7 @@ class BaseDataModule(DataSource):
         self.teardown("fit")
 
     def use_fold(self, fold: int | None, folds: int = 5) -> None:
-        """Test on one stratified fold of the training set and learn from the rest; None undoes it."""
+        """Test on one stratified fold of the training set, learn from the rest; None undoes it."""
         self._fold = None if fold is None else (fold, folds)
 
     def split(self, name: str) -> Split:
@@ -148,13 +149,9 @@ class BaseDataModule(DataSource):
         train = self.split("train")
         if self.trainer is None:
             return self._loader(train, batch_size, RandomSampler(train))
-        # The order depends on the seeds and the epoch alone, so a resumed run repeats it.
-        sampler: Sampler[int] = DistributedSampler(
-            train,
-            self.trainer.world_size,
-            self.trainer.global_rank,
-            shuffle=getattr(model, "_shuffles", True),
-            seed=1_000_003 * (self.seed + int(os.environ.get("PL_GLOBAL_SEED", "0"))),
+        seed = 1_000_003 * (self.seed + int(os.environ.get("PL_GLOBAL_SEED", "0")))
+        sampler = ResumingSampler(
+            train, self.trainer, batch_size, getattr(model, "_shuffles", True), seed
         )
         return self._loader(train, batch_size, sampler)
 
@@ -199,6 +196,7 @@ class BaseDataModule(DataSource):
             split,
             batch_size=batch_size,
             sampler=sampler,
+            generator=torch.Generator(),  # or starting an epoch would draw from the global one
             collate_fn=_already_collated,
             num_workers=self.num_workers,
             persistent_workers=self.persistent_workers and self.num_workers > 0,
@@ -212,7 +210,9 @@ class BaseDataModule(DataSource):
         }
         if not given:
             raise InputError("There is no data. Give it as train= or --data.train.")
-        sources = {name: as_sequences(part.sequences, name=name) for name, part in given.items()}
+        sources = {
+            name: _stored(as_sequences(part.sequences, name=name)) for name, part in given.items()
+        }
         first_name, first = next(iter(sources.items()))
         reference = f"{first_name}[0] has shape {tuple(first[0].shape)}"
         rows, labels = {}, {}
@@ -277,6 +277,11 @@ class BaseDataModule(DataSource):
             surplus = 1 - self.val_gallery_size / len(train)
             searched = train.subset(~hold_out(train.labels.numpy(), surplus, self.seed))
         return {"train": train, "val": val, "val_gallery": searched}
+
+
+def _stored(sequences: Sequences) -> Sequences:
+    """Data lives on the CPU, cut off from any graph that made it."""
+    return sequences.with_frames(sequences.frames.detach().cpu())
 
 
 def _already_collated(batch: Any) -> Any:

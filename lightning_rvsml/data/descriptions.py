@@ -44,6 +44,9 @@ class Descriptions:
     def only(self, classes: Iterable[Label]) -> "Descriptions":
         return replace(self, phrases={label: self.phrases[label] for label in classes})
 
+    def with_word_vectors(self, name: str | None) -> "Descriptions":
+        return self if name in (None, self.lexicon.name) else replace(self, lexicon=Lexicon(name))
+
     def texts(self) -> list[str]:
         for label, phrase in self.phrases.items():
             if not phrase.strip():

@@ -1,6 +1,7 @@
 """From phrases to words, and from words to the vectors of a file or a Hugging Face repository."""
 
 import hashlib
+import logging
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from lightning.pytorch.utilities import rank_zero_info
+from lightning.pytorch.utilities import rank_zero_only
 
 from lightning_rvsml.data.cache import cached
 from lightning_rvsml.data.readers.word2vec import Vectors, read_word_vectors
@@ -52,7 +53,7 @@ class WordVectors:
                 vectors = (found[form] for form in _spellings(word) if form in found)
                 self._known[word] = next(vectors, None)
             if dropped := [word for word in new if self._known[word] is None]:
-                rank_zero_info(f"Dropped words that have no vector: {', '.join(dropped)}.")
+                _report(dropped)
         return {word: vector for word in words if (vector := self._known[word]) is not None}
 
     def _read(self, words: list[str]) -> Vectors:
@@ -102,6 +103,12 @@ def is_repository(source: str | Path) -> bool:
     return bool(named) and not str(source).lower().endswith((*_ENDINGS, ".csv", ".tsv", ".npy"))
 
 
+@rank_zero_only
+def _report(dropped: list[str]) -> None:
+    # Not a Python warning: GoogleNews lacks "a" and "of", so a sound run drops words too.
+    logging.getLogger(__name__).warning("Dropped words without a vector: %s.", ", ".join(dropped))
+
+
 def _spellings(word: str) -> tuple[str, ...]:
     return word.lower(), word, word.capitalize(), word.upper()
 
@@ -132,7 +139,7 @@ def _download(repository: str) -> Path:
     if local := _downloaded(hub, repository):
         return local
     try:
-        names = hub.list_repo_files(repository)
+        names = hub.HfApi().list_repo_files(repository)
         name = _choose(names, repository)
         # The model comes last, so that its presence means that the download is complete.
         for part in names:

@@ -17,6 +17,9 @@ class Encoder(nn.Module, ABC):
     frame_wise = False
     """Whether a frame's output depends on that frame alone."""
 
+    typical_length = 1
+    """The median length of the training sequences, set before `build`."""
+
     @abstractmethod
     def build(self, features: int, dimension: int) -> None:
         """Create the layers, for frames of `features` values in and `dimension` values out."""

@@ -6,6 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from lightning_rvsml.distributed import summed
 from lightning_rvsml.sequences import Sequences
 
 Normalization = Literal["none", "center", "rescale", "standardize"]
@@ -20,23 +21,26 @@ class Normalizer(nn.Module):
         self.register_buffer("center", torch.zeros(features, dtype=dtype))
         self.register_buffer("scale", torch.ones(features, dtype=dtype))
 
-    def fit(self, kind: Normalization, chunks: Iterable[Tensor]) -> None:
-        """Gather the statistics in one pass over chunks of frames."""
+    def fit(self, kind: Normalization, chunks: Iterable[Tensor], origin: Tensor) -> None:
+        """Gather the statistics in one pass, each rank over its own chunks of frames.
+
+        Summing around `origin`, any one frame, keeps a large offset from cancelling the variance.
+        """
         if kind == "none":
             return
-        count, origin, total, squares = 0, None, torch.tensor(0.0), torch.tensor(0.0)
+        sums = torch.zeros(3, len(origin), dtype=torch.float64)
         for frames in chunks:
-            # Summing around one real frame keeps a large offset from cancelling the variance.
-            origin = frames[0].double() if origin is None else origin
             shifted = frames.double() - origin
-            count += len(frames)
-            total, squares = total + shifted.sum(0), squares + shifted.square().sum(0)
+            sums[0] += len(frames)
+            sums[1] += shifted.sum(0)
+            sums[2] += shifted.square_().sum(0)
+        count, total, squares = summed(sums)
         mean = origin + total / count
         variance = (squares / count - (total / count).square()).clamp_min(0)
         self.center.copy_(mean)
         if kind != "center":
             deviation = (variance if kind == "standardize" else variance.mean()).sqrt()
-            rounding = torch.finfo(frames.dtype).eps * mean.abs()
+            rounding = torch.finfo(origin.dtype).eps * mean.abs()
             varies = deviation > (rounding if kind == "standardize" else 0)
             self.scale.copy_(deviation.where(varies, 1.0))
 

@@ -47,14 +47,13 @@ class WindowedEncoder(MLPEncoder):
 
     def forward(self, sequences: Sequences) -> Sequences:
         counts = self.output_lengths(sequences.lengths)
-        layout = Sequences.from_frames(torch.empty(int(counts.sum()), 0), counts)
-        starts = per_frame(sequences.offsets[:-1], counts) + self.step * positions(layout)
+        starts = per_frame(sequences.offsets[:-1], counts) + self.step * positions(counts)
         last = per_frame(sequences.offsets[1:] - 1, counts)
         rows = torch.minimum(starts[:, None] + torch.arange(self.window), last[:, None])
         windows = sequences.frames[rows.to(sequences.frames.device)]
         responses = self.filters.weight.expand(len(rows), -1, -1).bmm(windows)
         responses = (responses + self.filters.bias[:, None]).relu()
-        return super().forward(layout.with_frames(responses.flatten(1)))
+        return super().forward(Sequences.from_frames(responses.flatten(1), counts))
 
     def output_lengths(self, lengths: Tensor) -> Tensor:
         return 1 + ((lengths - self.window).clamp_min(0) + self.step - 1) // self.step

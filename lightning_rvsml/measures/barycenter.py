@@ -29,7 +29,7 @@ def barycenter(xs: Any, *, length: int, measure: Measure = DTW(), max_iter: int 
     sequences = as_sequences(xs)
     sequences = sequences.with_frames(sequences.frames.detach())
     columns = torch.full([len(sequences)], length)
-    plans = start_plans("diagonal", sequences, columns, length).to(sequences.frames)
+    plans = start_plans("diagonal", sequences.lengths, columns, length).frames.to(sequences.frames)
     center = _average(sequences, plans)
     for _ in range(max_iter):
         costs = sequences.with_frames(squared_distances(sequences.frames, center))

@@ -2,16 +2,15 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_rvsml.errors import InputError, check_count
+from lightning_rvsml.errors import InputError
 from lightning_rvsml.measures.costs import squared_distances
+from lightning_rvsml.measures.gallery import Gallery, Scanner
 from lightning_rvsml.sequences import (
     Sequences,
     as_sequence,
@@ -20,11 +19,6 @@ from lightning_rvsml.sequences import (
     holds_tensors,
     sum_frames,
 )
-
-_DISTANCES_AT_ONCE = 1 << 22
-
-# (queries, whether the gallery gives the plans' rows) -> (distances, error of the marginals)
-Scan = Callable[[Sequences, bool], tuple[Tensor, float]]
 
 
 @dataclass(frozen=True)
@@ -115,18 +109,12 @@ class Measure(ABC):
             regularizers.append(float(self.regularizer(plan)))
         return Plans(weights, weights.new_tensor(regularizers))
 
-    def _scan(self, gallery: Sequences) -> Scan:
+    def _scanner(self, gallery: Sequences, labels: Tensor | None = None) -> Scanner:
         """Prepare `gallery`, once, for any number of queries."""
-
-        def scan(queries: Sequences, gallery_first: bool) -> tuple[Tensor, float]:
-            rows, columns = (gallery, queries) if gallery_first else (queries, gallery)
-            distances, error = self._by_plans(rows, columns)
-            return distances.T if gallery_first else distances, error
-
-        return scan
+        return _PlanScanner(self, gallery)
 
     def _all_pairs(self, xs: Sequences, ys: Sequences) -> tuple[Tensor, float]:
-        return self._scan(ys)(xs, False)
+        return self._by_plans(xs, ys)
 
     def _pairwise(self, xs: Sequences, ys: Sequences) -> Tensor:
         distances, error = (self._by_plans if _need_gradients(xs, ys) else self._all_pairs)(xs, ys)
@@ -169,60 +157,31 @@ def align_batch(measure: Measure, costs: Sequences, columns: Tensor) -> Plans:
 
 
 def check_no_overflow(values: Tensor) -> None:
-    if not values.sum().isfinite() and not values.isfinite().all():
+    if not values.max().isfinite():
         raise InputError(
             f"Squared distances overflow {values.dtype}. Scale the sequences down, or use float64."
         )
 
 
-class Gallery:
-    """Sequences prepared once for many searches.
+class _PlanScanner(Scanner):
+    """For a measure that only has `plan`."""
 
-    With `first`, they are the measure's first argument, as in the paper's evaluation; that
-    matters for plans that have not converged. A missed tolerance is reported once.
-    """
+    def __init__(self, measure: Measure, gallery: Sequences) -> None:
+        self._measure, self._gallery = measure, gallery
 
-    def __init__(self, measure: Measure, sequences: Sequences, *, first: bool = False) -> None:
-        self._measure, self._first, self._warned = measure, first, False
-        self._size, self._dtype = len(sequences), sequences.frames.dtype
-        self._scan = measure._scan(sequences.with_frames(sequences.frames.detach().cpu()))
+    def all(
+        self, queries: Sequences, first: bool, bounds: Tensor | None = None
+    ) -> tuple[Tensor, float]:
+        rows, columns = (self._gallery, queries) if first else (queries, self._gallery)
+        distances, error = self._measure._by_plans(rows, columns)
+        return distances.T if first else distances, error
 
-    def __len__(self) -> int:
-        return self._size
-
-    def distances(self, queries: Sequences) -> Tensor:
-        """(queries, gallery), on the CPU."""
-        local = queries.with_frames(queries.frames.detach().to("cpu", self._dtype))
-        distances, error = self._scan(local, self._first)
-        self._warned = self._warned or self._measure._warn_if_unconverged(error)
-        return distances
-
-    def nearest(
-        self, queries: Sequences, k: int, *, skip_self: bool = False
-    ) -> tuple[Tensor, Tensor]:
-        check_count("k", k)
-        if k > len(self) - skip_self:
-            raise InputError(
-                f"k is {k}, but there are only {len(self) - skip_self} sequences to search. Lower k."
-            )
-        step, found = max(1, _DISTANCES_AT_ONCE // len(self)), []
-        for start in range(0, len(queries), step):
-            block = self.distances(queries[start : start + step])
-            if skip_self:
-                block.diagonal(start).fill_(torch.inf)
-            found.append(smallest(block, k))
-        distances, indices = zip(*found, strict=True)
-        return torch.cat(distances), torch.cat(indices)
-
-
-def smallest(distances: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """Each row's k smallest values and their columns. Unlike `topk`, ties keep their order."""
-    values = distances.numpy()
-    rows, columns = np.nonzero(values <= np.partition(values, k - 1)[:, k - 1 : k])
-    ranked = columns[np.lexsort((values[rows, columns], rows))]
-    firsts = np.searchsorted(rows, np.arange(len(values)))
-    indices = torch.from_numpy(ranked[firsts[:, None] + np.arange(k)])
-    return distances.gather(1, indices), indices
+    def among(self, queries: Sequences, candidates: Tensor, first: bool) -> tuple[Tensor, float]:
+        rows = [
+            _PlanScanner(self._measure, self._gallery[row]).all(queries[i : i + 1], first)
+            for i, row in enumerate(candidates)
+        ]
+        return torch.cat([row for row, _ in rows]), max(error for _, error in rows)
 
 
 def _collections(xs: Any, ys: Any) -> tuple[Sequences, Sequences]:

@@ -2,15 +2,18 @@
 
 from abc import abstractmethod
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_rvsml._kernels.candidates import distances_among
 from lightning_rvsml._kernels.gallery import PackedGallery
 from lightning_rvsml._kernels.plans import solve_plans
 from lightning_rvsml._kernels.solver import Kind, Solver
-from lightning_rvsml.measures.base import Measure, Plans, Scan, align_batch, check_no_overflow
+from lightning_rvsml.measures.base import Measure, Plans, align_batch, check_no_overflow
+from lightning_rvsml.measures.gallery import Scanner
 from lightning_rvsml.sequences import Sequences, as_sequence
 
 
@@ -44,22 +47,48 @@ class _CompiledMeasure(Measure):
         regularizers = self._regularizers(plans, costs, columns, torch.from_numpy(values))
         return Plans(plans.frames, regularizers, error)
 
-    def _scan(self, gallery: Sequences, *, mirror: bool = False) -> Scan:
-        solver = self._solver()
-        packed = PackedGallery(*_arrays(gallery), solver.kind)
-        extremes = _length_range(gallery)
-
-        def scan(queries: Sequences, gallery_first: bool) -> tuple[Tensor, float]:
-            self._check_feasible(_length_range(queries), extremes[::-1])
-            oriented = replace(solver, swapped=gallery_first)
-            values, error = packed.distances(oriented, *_arrays(queries), mirror=mirror)
-            self._check_solved(torch.from_numpy(values))
-            return torch.from_numpy(values), error
-
-        return scan
+    def _scanner(self, gallery: Sequences, labels: Tensor | None = None) -> Scanner:
+        return _KernelScanner(self, gallery, labels)
 
     def _all_pairs(self, xs: Sequences, ys: Sequences) -> tuple[Tensor, float]:
-        return self._scan(ys, mirror=xs is ys and self._solver().kind == Kind.WARP)(xs, False)
+        mirror = xs is ys and self._solver().kind == Kind.WARP
+        return _KernelScanner(self, ys, None).all(xs, False, mirror=mirror)
+
+
+class _KernelScanner(Scanner):
+    def __init__(
+        self, measure: _CompiledMeasure, gallery: Sequences, labels: Tensor | None
+    ) -> None:
+        self._measure, self._solver = measure, measure._solver()
+        self._gallery, self._labels = _arrays(gallery), None if labels is None else labels.numpy()
+        self._extremes = _length_range(gallery)[::-1]
+        self.prunes = self._solver.kind == Kind.WARP and not self._solver.max_run
+
+    @cached_property
+    def _packed(self) -> PackedGallery:
+        return PackedGallery(*self._gallery, self._solver.kind, self._labels)
+
+    def all(
+        self, queries: Sequences, first: bool, bounds: Tensor | None = None, mirror: bool = False
+    ) -> tuple[Tensor, float]:
+        limits = None if bounds is None else bounds.numpy()
+        solver = self._oriented(queries, first)
+        return self._solved(*self._packed.distances(solver, *_arrays(queries), limits, mirror))
+
+    def among(self, queries: Sequences, candidates: Tensor, first: bool) -> tuple[Tensor, float]:
+        solver = self._oriented(queries, first)
+        return self._solved(
+            *distances_among(solver, _arrays(queries), self._gallery, candidates.numpy())
+        )
+
+    def _oriented(self, queries: Sequences, first: bool) -> Solver:
+        self._measure._check_feasible(_length_range(queries), self._extremes)
+        return replace(self._solver, swapped=first)
+
+    def _solved(self, values: np.ndarray, error: float) -> tuple[Tensor, float]:
+        distances = torch.from_numpy(values)
+        self._measure._check_solved(distances)
+        return distances, error
 
 
 def _arrays(sequences: Sequences) -> tuple[np.ndarray, np.ndarray]:

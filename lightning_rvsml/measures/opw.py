@@ -62,7 +62,7 @@ class OPW(_CompiledMeasure):
         plan, lengths = plans.frames, plans.lengths
         n = per_frame(lengths, lengths).to(plan.dtype)[:, None]
         m = per_frame(columns, lengths).to(plan.dtype)[:, None]
-        gap = ((positions(plans)[:, None] + 1) / n - torch.arange(1, plan.shape[1] + 1) / m) ** 2
+        gap = ((positions(lengths)[:, None] + 1) / n - torch.arange(1, plan.shape[1] + 1) / m) ** 2
         surprise = gap / (2 * self.sigma**2 * (n**-2 + m**-2))
         surprise += math.log(self.sigma * math.sqrt(2 * math.pi))
         cells = self.lambda2 * (plan.xlogy(plan) + plan * surprise) - self.lambda1 * plan / (

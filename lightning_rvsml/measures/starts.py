@@ -10,15 +10,15 @@ from lightning_rvsml.sequences import Sequences, per_frame, positions
 Start = Literal["diagonal", "uniform"]
 
 
-def start_plans(start: Start, layout: Sequences, columns: Tensor, width: int) -> Tensor:
-    """Stacked float64 plans of mass 1 for the lengths of `layout` against `columns`.
+def start_plans(start: Start, lengths: Tensor, columns: Tensor, width: int) -> Sequences:
+    """Stacked float64 plans of mass 1 with `lengths` rows and `columns` columns.
 
     "uniform" spreads each frame over all columns. "diagonal" cuts the longer side into equal
     segments, one for each frame of the shorter.
     """
-    n = per_frame(layout.lengths, layout.lengths)[:, None]
-    m = per_frame(columns, layout.lengths)[:, None]
-    i, j = positions(layout)[:, None], torch.arange(width)
+    n, m = per_frame(lengths, lengths)[:, None], per_frame(columns, lengths)[:, None]
+    i, j = positions(lengths)[:, None], torch.arange(width)
     if start == "uniform":
-        return (j < m) / (n * m).double()
-    return torch.where(n >= m, i * m // n == j, j * n // m == i) / torch.maximum(n, m).double()
+        return Sequences.from_frames((j < m) / (n * m).double(), lengths)
+    on_diagonal = torch.where(n >= m, i * m // n == j, j * n // m == i)
+    return Sequences.from_frames(on_diagonal / torch.maximum(n, m).double(), lengths)

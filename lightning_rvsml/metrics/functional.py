@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from lightning_rvsml.errors import InputError, check_count
-from lightning_rvsml.measures.base import smallest
+from lightning_rvsml.measures.gallery import smallest
 
 
 def vote(neighbor_labels: Tensor) -> Tensor:

@@ -1,17 +1,20 @@
 """The plans between the training sequences and their virtual sequences."""
 
+import zlib
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from lightning_rvsml.data.split import Split
-from lightning_rvsml.distributed import summed
+from lightning_rvsml.distributed import gathered, summed
 from lightning_rvsml.evaluation import Encode, encode_batch
 from lightning_rvsml.losses import align_to_bank
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.starts import Start, start_plans
-from lightning_rvsml.sequences import Sequences, blocks, frame_rows, per_frame
+from lightning_rvsml.modules.plan_store import PlanStore
+from lightning_rvsml.sequences import Sequences, per_frame, sum_frames
 from lightning_rvsml.virtual.base import Targets
 
 _FRAMES_PER_BLOCK = 8192
@@ -20,42 +23,65 @@ _FRAMES_PER_BLOCK = 8192
 @dataclass(frozen=True)
 class Refresh:
     objective: float  # the mean of <T, D> + R(T)
-    change: float  # the share of the plans' mass that moved, from 0 to 1
+    change: float  # the mean share of a plan's mass that moved, from 0 to 1
 
 
 class Alignments:
-    """One row of weights per encoded frame, on the CPU. Every rank holds all of them.
+    """The current plans, on the CPU. Every rank holds all of them, since samples change ranks.
 
     They live with the model, because state set on a dataset does not reach loader workers.
+    `lengths` are those of the encoded sequences.
     """
 
     def __init__(self, train: Split, targets: Targets, lengths: Tensor, start: Start) -> None:
-        self.train, self.bank, self._index = train, targets.bank, targets.index
-        weights = torch.empty(int(lengths.sum()), self.bank.width, dtype=train.source.frames.dtype)
-        self.plans = Sequences.from_frames(weights, lengths)
-        for block in blocks(lengths, _FRAMES_PER_BLOCK):
-            part, columns = self.plans[block], self.bank.lengths[self._index[block]]
-            part.frames.copy_(start_plans(start, part, columns, self.bank.width))
+        self.train, self.bank, self.index = train, targets.bank, targets.index
+        self._lengths, self._start = lengths, start
+        self._store: PlanStore | None = None  # the starting plans are cheaper to make than to keep
         self._warned = False
 
     def of(self, indices: Tensor) -> tuple[Tensor, Tensor]:
         """The stacked plans of these sequences, and the virtual sequence of each row."""
-        plans = self.plans[indices]
-        return plans.frames, per_frame(self._index[indices], plans.lengths)
+        plans = self._plans(indices)
+        return plans.frames, per_frame(self.index[indices], plans.lengths)
 
     def refresh(self, encode: Encode, measure: Measure) -> Refresh:
         """Solve Eq. 16 for every sequence, each rank for its own share."""
-        weights, objective, error = torch.zeros_like(self.plans.frames), 0.0, 0.0
+        found, totals, error = [], torch.zeros(2, dtype=torch.float64), 0.0
         for batch in self.train.batches(_FRAMES_PER_BLOCK, own_share=True):
             encoded = encode_batch(encode, batch)
-            costs, plans = align_to_bank(measure, self.bank, encoded, self._index[batch.indices])
-            weights[frame_rows(self.plans, batch.indices)] = plans.weights.to(weights)
+            costs, plans = align_to_bank(measure, self.bank, encoded, self.index[batch.indices])
+            new = encoded.with_frames(plans.weights.cpu())
+            found.append((batch.indices, PlanStore.pack(new)))
             for terms in (plans.weights * costs, plans.regularizers):
-                objective += float(terms.cpu().sum(dtype=torch.float64))
+                totals[0] += terms.cpu().sum(dtype=torch.float64)
+            totals[1] += (_shares(new) - _shares(self._plans(batch.indices))).abs().sum() / 2
             error = max(error, plans.error)
         self._warned = self._warned or measure._warn_if_unconverged(error)
-        old, new = self.plans.frames, summed(weights)
-        change = (new / new.sum()).sub_(old / old.sum()).abs_().sum() / 2
-        self.plans = self.plans.with_frames(new)
-        total = summed(torch.tensor(objective, dtype=torch.float64))
-        return Refresh(float(total) / len(self.train), float(change))
+        indices, stores = zip(*(part for share in gathered(found) for part in share), strict=True)
+        self._store = PlanStore.join(stores, torch.cat(indices).argsort())
+        return Refresh(*(summed(totals) / len(self.train)).tolist())
+
+    def state(self) -> dict[str, Any]:
+        return {"layout": self._layout(), "store": self._store and self._store.state()}
+
+    def restore(self, state: dict[str, Any]) -> bool:
+        """Take on saved plans, unless they were made for other sequences."""
+        if state["layout"] != self._layout():
+            return False
+        self._store = state["store"] and PlanStore.from_state(state["store"])
+        return True
+
+    def _layout(self) -> int:
+        parts = [self._lengths, self.train.rows, self.index, self.bank.lengths]
+        return zlib.crc32(torch.cat(parts).numpy().tobytes())
+
+    def _plans(self, indices: Tensor) -> Sequences:
+        if self._store is not None:
+            return self._store.unpack(indices, self.bank.width)
+        lengths, columns = self._lengths[indices], self.bank.lengths[self.index[indices]]
+        return start_plans(self._start, lengths, columns, self.bank.width)
+
+
+def _shares(plans: Sequences) -> Tensor:
+    """Each plan divided by its own mass."""
+    return plans.frames / per_frame(sum_frames(plans, plans.frames.sum(1)), plans.lengths)[:, None]

@@ -63,8 +63,12 @@ class SequenceModel(FittedModel):
 
     def predict_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
         """Each sequence's position, predicted label, and nearest training sequences."""
+        search = self._search_or_default(None)
+        if search == "virtual":
+            labels, distances = self._nearest_virtual(batch.sequences)
+            return {"indices": batch.indices, "labels": labels, "distances": distances}
         reported = min(NEIGHBORS_REPORTED, len(self._stored_gallery()))
-        distances, neighbors = self._nearest(batch.sequences, max(self.k, reported))
+        distances, neighbors = self._nearest(batch.sequences, max(self.k, reported), search)
         return {
             "indices": batch.indices,
             "labels": self._vote(neighbors[:, : self.k]),
@@ -105,13 +109,18 @@ class SequenceModel(FittedModel):
         relabel = class_indices(data.classes, classes)
         features, dtype = gallery.source.features, gallery.source.frames.dtype
         if self._memory is None:
-            normalizer = Normalizer(features, dtype)
-            normalizer.fit(self.normalize, (batch.sequences.frames for batch in train.batches()))
+            normalizer, length = Normalizer(features, dtype), int(train.lengths.median())
+            chunks = (batch.sequences.frames for batch in train.batches(own_share=True))
+            normalizer.fit(self.normalize, chunks, train[0].sequences.frames[0])
         else:
             self._check_split(gallery, "train")
-            normalizer, dtype = self.normalizer, self._memory.dtype
+            normalizer, dtype, length = (
+                self.normalizer,
+                self._memory.dtype,
+                self._memory.typical_length,
+            )
         gallery = replace(gallery, labels=relabel[gallery.labels])
-        memory = Memory(classes, features, data.feature_names, dtype, gallery, bank=None)
+        memory = Memory(classes, features, data.feature_names, dtype, length, gallery, bank=None)
         return memory, replace(train, labels=relabel[train.labels]), normalizer
 
     def _searched_split(self, name: str) -> Split:

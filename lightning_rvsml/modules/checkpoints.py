@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile, ZipFile
 
 import torch
 
@@ -31,6 +32,9 @@ def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
     if not Path(path).is_file():
         raise FileNotFoundError(f"There is no checkpoint file {path}. A run writes model.ckpt.")
     try:
+        with ZipFile(path) as archive:  # torch.load does not check the checksums
+            if (member := archive.testzip()) is not None:
+                raise BadZipFile(f"{member} fails its checksum")
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # torch raises a dozen kinds, depending on where the damage is
         raise InputError(

@@ -44,6 +44,8 @@ class DeepRVSML(AlternatingModel):
         refresh_every: Epochs between refreshes of the alignments; 0 keeps the first plans.
         normalize: "none", "center", "rescale" (centre, then one scale for all features) or
             "standardize" (centre and scale each feature).
+        keep_gallery: Store the training sequences in checkpoints. Without them a loaded model
+            predicts by the nearest virtual sequence.
         k: How many neighbours vote on a label.
     """
 
@@ -61,6 +63,7 @@ class DeepRVSML(AlternatingModel):
         start: Start = "diagonal",
         refresh_every: int = 1,
         normalize: Normalization = "standardize",
+        keep_gallery: bool = True,
         k: int = 1,
     ) -> None:
         super().__init__(
@@ -69,6 +72,7 @@ class DeepRVSML(AlternatingModel):
             start=start,
             refresh_every=refresh_every,
             normalize=normalize,
+            keep_gallery=keep_gallery,
             k=k,
         )
         self.encoder = deepcopy(restore(encoder, Encoder, name="encoder", example="MLPEncoder()"))
@@ -96,7 +100,6 @@ class DeepRVSML(AlternatingModel):
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        """Eq. 22 per unit of the plans' mass, so that the rate suits every measure and start."""
         alignments = self._aligned()
         sequences, indices = self._prepare(batch.sequences), batch.indices
         plans, which = alignments.of(indices)
@@ -107,20 +110,27 @@ class DeepRVSML(AlternatingModel):
             sequences = Sequences.from_frames(sequences.frames[kept], torch.ones_like(kept))
         encoded = self._embed(sequences)
         costs = bank_costs(alignments.bank, encoded.frames, which)
-        plans = plans.to(costs)
-        loss = (plans * costs).sum() / plans.sum()
-        if not loss.isfinite():
+        if not costs.sum().isfinite():
             check_encoded(encoded, indices)
+        return self._loss(costs, plans, batch)
+
+    def _loss(self, costs: Tensor, plans: Tensor, batch: Batch) -> Tensor:
+        """Eq. 22 per unit of the plans' mass, so that the rate suits every measure and start."""
+        plans = plans.to(costs)
+        loss = (plans * costs).sum() / plans.sum().clamp_min(torch.finfo(plans.dtype).tiny)
+        self._log_mean("train/loss", loss, batch)
+        return loss
+
+    def _log_mean(self, name: str, value: Tensor, batch: Batch) -> None:
         self.log(
-            "train/loss",
-            loss,
+            name,
+            value,
             on_step=False,
             on_epoch=True,
             batch_size=len(batch),
             sync_dist=True,
-            prog_bar=True,
+            prog_bar=name == "train/loss",
         )
-        return loss
 
     def _default_epochs(self) -> int:
         data = self._data()
@@ -129,6 +139,7 @@ class DeepRVSML(AlternatingModel):
 
     def _create_layers(self, memory: Memory) -> None:
         assert memory.bank is not None
+        self.encoder.typical_length = memory.typical_length
         self.encoder.build(memory.features, memory.bank.dimension)
 
     def _embed(self, normalized: Sequences) -> Sequences:

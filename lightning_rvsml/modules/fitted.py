@@ -1,7 +1,9 @@
 """Using and storing a fitted model, with or without a Trainer."""
 
-import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, Self, get_args
 
 import numpy as np
@@ -12,12 +14,13 @@ from torch import Tensor
 from lightning_rvsml.data.split import Batch, Split
 from lightning_rvsml.encoders.normalizer import Normalization, Normalizer
 from lightning_rvsml.errors import InputError, check_choice, check_count
-from lightning_rvsml.evaluation import Encode, encode_batch, encode_split, evaluating
+from lightning_rvsml.evaluation import Encode, encode_batch, evaluating
 from lightning_rvsml.labels import Label, label_array
-from lightning_rvsml.measures.base import Gallery, Measure
+from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.metrics.functional import vote
 from lightning_rvsml.modules.memory import FORMAT_VERSION, PREFIX, Memory, check_format
 from lightning_rvsml.modules.phrases import phrase_distances
+from lightning_rvsml.modules.search import SHORTLIST, Index, Search
 from lightning_rvsml.sequences import (
     Sequences,
     as_sequences,
@@ -29,10 +32,13 @@ from lightning_rvsml.sequences import (
 from lightning_rvsml.settings import arguments, class_path, restore
 
 _FRAMES_PER_BLOCK = 8192
+_SMALL_GALLERY = 2**22  # values, so 16 MiB in float32
 
 
 class FittedModel(LightningModule, ABC):
     """A map of sequences into a space where `measure` compares them, and its training set."""
+
+    keep_gallery = True
 
     def __init__(self, *, measure: Measure, normalize: Normalization, k: int) -> None:
         super().__init__()
@@ -41,8 +47,9 @@ class FittedModel(LightningModule, ABC):
         self.measure = restore(measure, Measure, name="measure", example="DTW()")
         self.normalize, self.k = normalize, k
         self._memory: Memory | None = None
-        self._searched: tuple[Any, Gallery] | None = None
-        self._frozen = False
+        self.search: Search | None = None  # how `predict` and `Trainer.predict` search by default
+        self._searched: Index | None = None
+        self._frozen = self._gallery_withheld = False
 
     @property
     def classes(self) -> list[Label]:
@@ -66,29 +73,44 @@ class FittedModel(LightningModule, ABC):
 
     def forward(self, xs: Any) -> Sequences:
         """Like `encode`, but differentiable, in the module's current mode and on its device."""
-        return self._embed(self._prepare(self._checked(xs)))
+        return self._encode(self._checked(xs))
 
     def encode(self, xs: Any) -> Any:
         """The sequences in the learned space: a list, or `Sequences` for `Sequences`."""
         sequences = self._checked(xs)
-        encoded = self._encode_all(lambda block: self._embed(self._prepare(block)), sequences)
+        encoded = self._encode_all(self._encode, sequences)
         encoded = encoded.to(sequences.frames)
         if isinstance(xs, Sequences):
             return encoded
         return [one if holds_tensors(xs) else one.numpy() for one in encoded]
 
-    def nearest(self, xs: Any, k: int = 1) -> tuple[Any, Any]:
-        """Distances and indices, each (len(xs), k), of the nearest training sequences."""
+    def nearest(
+        self, xs: Any, k: int = 1, *, search: Search = "exact", shortlist: int | None = None
+    ) -> tuple[Any, Any]:
+        """Distances and indices, each (len(xs), k), of the nearest training sequences.
+
+        `search="shortlist"` aligns only the candidates whose segment means are nearest, which is
+        much faster and may miss a neighbour. A `shortlist` does that with so many candidates.
+        """
         sequences = self._checked(xs)
-        distances, indices = self._nearest(sequences, k)
+        distances, indices = self._nearest(sequences, k, search, shortlist)
         if holds_tensors(xs):
             return distances.to(sequences.frames.device), indices.to(sequences.frames.device)
         return distances.numpy(), indices.numpy()
 
     def predict(
-        self, xs: Any, *, k: int | None = None, phrases: Any = None, word_vectors: Any = None
+        self,
+        xs: Any,
+        *,
+        k: int | None = None,
+        search: Search | None = None,
+        phrases: Any = None,
+        word_vectors: Any = None,
     ) -> Any:
         """The label that most of the k nearest training sequences have; the nearest breaks ties.
+
+        `search` is "exact", "shortlist" (see `nearest`) or "virtual", which takes the class of the
+        nearest virtual sequence at a cost that does not depend on the training set.
 
         A model trained on `Semantic` targets can instead choose the nearest of `phrases`: a list,
         a dict by label, or a file. `word_vectors` are by default those that it was trained with.
@@ -96,11 +118,14 @@ class FittedModel(LightningModule, ABC):
         The result is an array, or a tensor if the sequences are tensors and the labels numbers.
         """
         sequences = self._checked(xs)
-        if phrases is None:
-            labels = self._vote(self._nearest(sequences, self.k if k is None else k)[1])
-        else:
+        search = self._search_or_default(search)
+        if phrases is not None:
             choices, distances = phrase_distances(self, sequences, phrases, word_vectors)
             labels = label_array(choices)[distances.argmin(1).numpy()]
+        elif search == "virtual":
+            labels = self._nearest_virtual(sequences)[0]
+        else:
+            labels = self._vote(self._nearest(sequences, self.k if k is None else k, search)[1])
         if holds_tensors(xs) and labels.dtype.kind in "bif":
             return torch.from_numpy(labels).to(sequences.frames.device)
         return labels
@@ -108,10 +133,6 @@ class FittedModel(LightningModule, ABC):
     def freeze(self) -> Self:
         """Stop all learning, also in layers that a checkpoint has yet to bring."""
         self._frozen = True
-        if self._memory is not None:
-            # Lightning warns of modules in eval mode. With any but ours, the count differs.
-            count = len(list(self.modules()))
-            warnings.filterwarnings("ignore", rf"Found {count} module\(s\) in eval mode")
         return super().freeze()
 
     def unfreeze(self) -> Self:
@@ -132,7 +153,10 @@ class FittedModel(LightningModule, ABC):
 
     def _searchable(self) -> Encode:
         """An encoding with the same distances as `encode`, for the current weights."""
-        return lambda sequences: self._embed(self._prepare(sequences))
+        return self._encode
+
+    def _encode(self, sequences: Sequences) -> Sequences:
+        return self._embed(self._prepare(sequences))
 
     def _prepare(self, sequences: Sequences) -> Sequences:
         return self.normalizer(sequences.to(self.device))
@@ -146,10 +170,7 @@ class FittedModel(LightningModule, ABC):
         return self._memory
 
     def _stored_gallery(self) -> Split:
-        gallery = self._fitted().gallery
-        if gallery is None:
-            raise InputError("This model holds no training sequences to search. Fit it on some.")
-        return gallery
+        return self._fitted().stored_gallery()
 
     def _checked(self, xs: Any, name: str = "xs") -> Sequences:
         sequences = as_sequences(xs, name=name)
@@ -171,16 +192,33 @@ class FittedModel(LightningModule, ABC):
                 for block in blocks(sequences.lengths, _FRAMES_PER_BLOCK)
             )
 
-    def _nearest(self, sequences: Sequences, k: int) -> tuple[Tensor, Tensor]:
-        encode = self._searchable()
-        # The gallery is encoded and packed once, until a weight or the measure changes.
-        tensors = [*self.parameters(), *self.buffers()]
-        key = self.measure, [(t.data_ptr(), 0 if t.is_inference() else t._version) for t in tensors]
-        if self._searched is None or self._searched[0] != key:
-            with evaluating(self):
-                gallery = encode_split(encode, self._stored_gallery())
-            self._searched = key, Gallery(self.measure, gallery, first=True)
-        return self._searched[1].nearest(self._encode_all(encode, sequences), k)
+    def _index(self) -> Index:
+        if self._searched is None or not self._searched.is_current(self.measure):
+            self._searched = Index(self, self.measure, self._fitted(), self._searchable())
+        return self._searched
+
+    def _nearest(
+        self, sequences: Sequences, k: int, search: Search = "exact", shortlist: int | None = None
+    ) -> tuple[Tensor, Tensor]:
+        check_choice("search", search, ("exact", "shortlist"))
+        check_count("k", k)
+        if search == "shortlist" and shortlist is None:
+            shortlist = max(SHORTLIST, 4 * k)
+        index = self._index()
+        return index.training.nearest(
+            self._encode_all(index.encode, sequences), k, shortlist=shortlist
+        )
+
+    def _nearest_virtual(self, sequences: Sequences) -> tuple[np.ndarray, Tensor]:
+        """The label of the nearest virtual sequence, and the (sequences, 1) distances to it."""
+        gallery, classes = self._index().virtual
+        distances, indices = gallery.nearest(self._encode_all(self._encode, sequences), 1)
+        return label_array(self.classes)[classes[indices[:, 0]].numpy()], distances
+
+    def _search_or_default(self, search: Search | None) -> Search:
+        search = search or self.search or ("virtual" if self._fitted().gallery is None else "exact")
+        check_choice("search", search, get_args(Search))
+        return search
 
     def _vote(self, neighbors: Tensor) -> np.ndarray:
         return label_array(self.classes)[vote(self._stored_gallery().labels[neighbors]).numpy()]
@@ -221,14 +259,41 @@ class FittedModel(LightningModule, ABC):
         self, destination: dict[str, Any], prefix: str, keep_vars: bool
     ) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        for name, tensor in (self._memory.state() if self._memory else {}).items():
-            destination[prefix + PREFIX + name] = tensor
+        if self._memory is not None:
+            memory = self._memory if self._saves_gallery() else replace(self._memory, gallery=None)
+            destination.update({prefix + PREFIX + name: t for name, t in memory.state().items()})
+
+    def _saves_gallery(self) -> bool:
+        """A large gallery goes only into the checkpoints of a finished fit."""
+        gallery, trainer = self._fitted().gallery, self._trainer
+        if gallery is None or not self.keep_gallery or self._gallery_withheld:
+            return False
+        if trainer is None or trainer.state.finished or trainer.state.fn != "fit":
+            return True
+        ending = trainer.should_stop or trainer.current_epoch + 1 == trainer.max_epochs
+        ending = ending or trainer.global_step == trainer.max_steps
+        return ending or int(gallery.lengths.sum()) * gallery.source.features <= _SMALL_GALLERY
+
+    @contextmanager
+    def _saved_without_gallery(self) -> Iterator[None]:
+        self._gallery_withheld = True
+        try:
+            yield
+        finally:
+            self._gallery_withheld = False
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         names = [key for key in state_dict if key.startswith(prefix + PREFIX)]
         if names:
             state = {name.removeprefix(prefix + PREFIX): state_dict.pop(name) for name in names}
-            self._remember(Memory.from_state(state))
+            memory, previous = Memory.from_state(state), self._memory
+            if memory.gallery is None and previous and previous.classes == memory.classes:
+                memory = replace(memory, gallery=previous.gallery)
+            self._remember(memory)
+            if previous is None:  # new layers take the precision that they were trained in
+                for name, tensor in [*self.named_parameters(), *self.named_buffers()]:
+                    if state_dict.get(prefix + name, tensor).dtype == torch.float64:
+                        tensor.data = tensor.data.double()
         super()._load_from_state_dict(state_dict, prefix, *args)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -236,4 +301,9 @@ class FittedModel(LightningModule, ABC):
 
 
 def _sizes(memory: Memory) -> tuple[Any, ...]:
-    return memory.features, memory.dtype, memory.bank and memory.bank.dimension
+    return (
+        memory.features,
+        memory.dtype,
+        memory.typical_length,
+        memory.bank and memory.bank.dimension,
+    )

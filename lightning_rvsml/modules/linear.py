@@ -40,6 +40,8 @@ class LinearRVSML(AlternatingModel):
         select: First choose the virtual length and beta on 30% of the training set.
         select_lengths: The lengths that `select` tries.
         select_betas: The betas that `select` tries.
+        keep_gallery: Store the training sequences in checkpoints. Without them a loaded model
+            predicts by the nearest virtual sequence.
         k: How many neighbours vote on a label.
 
     Attributes:
@@ -64,6 +66,7 @@ class LinearRVSML(AlternatingModel):
         select: bool = False,
         select_lengths: Sequence[int] = (2, 4, 6, 8),
         select_betas: Sequence[float] = (1e-4, 1e-2, 1.0, 100.0),
+        keep_gallery: bool = True,
         k: int = 1,
     ) -> None:
         super().__init__(
@@ -72,6 +75,7 @@ class LinearRVSML(AlternatingModel):
             start=start,
             refresh_every=refresh_every,
             normalize=normalize,
+            keep_gallery=keep_gallery,
             k=k,
         )
         check_number("beta", beta, allow_zero=True)

@@ -34,9 +34,19 @@ class Memory:
     features: int
     feature_names: list[str] | None
     dtype: torch.dtype  # of the training frames
+    typical_length: int  # their median
     gallery: Split | None  # the training sequences as given; labels are positions in `classes`
     bank: Bank | None
     word_vectors: str | None = None  # where a semantic bank's words came from
+    word_center: Tensor | None = None
+
+    def stored_gallery(self) -> Split:
+        if self.gallery is None:
+            raise InputError(
+                "This model was saved without its training sequences. Predict with "
+                "search='virtual', or fit with keep_gallery=True."
+            )
+        return self.gallery
 
     def state(self) -> dict[str, Tensor]:
         """Tensors only, so that whatever copies or averages state dicts can handle it."""
@@ -46,9 +56,10 @@ class Memory:
             "features": self.features,
             "feature_names": self.feature_names,
             "float64": self.dtype == torch.float64,
+            "typical_length": self.typical_length,
             "word_vectors": self.word_vectors,
         }
-        state = {}
+        state = {} if self.word_center is None else {"word_center": self.word_center}
         if self.gallery is not None:
             facts["ids"] = self.gallery.ids
             state |= _store("gallery", self.gallery.sequences(), self.gallery.labels)
@@ -74,15 +85,20 @@ class Memory:
             features=facts["features"],
             feature_names=facts["feature_names"],
             dtype=torch.float64 if facts["float64"] else torch.float32,
+            typical_length=facts["typical_length"],
             gallery=gallery,
             bank=Bank(*_fetch("bank", state)) if "bank_frames" in state else bank,
             word_vectors=facts.get("word_vectors"),
+            word_center=state.get("word_center"),
         )
 
 
 def _store(name: str, sequences: Sequences, labels: Tensor) -> dict[str, Tensor]:
+    frames = sequences.frames.detach()
+    if frames.untyped_storage().nbytes() > frames.nbytes:
+        frames = frames.clone()  # torch.save would write all that a view was cut from
     return {
-        f"{name}_frames": sequences.frames.detach(),
+        f"{name}_frames": frames,
         f"{name}_lengths": sequences.lengths,
         f"{name}_labels": labels,
     }

@@ -32,5 +32,6 @@ def phrase_distances(
                 "them again as word_vectors=."
             )
     meanings = meanings_of(semantic, as_descriptions(phrases, word_vectors))
+    meanings = meanings.around(model._fitted().word_center)
     encoded = model._encode_all(lambda block: model._embed(model._prepare(block)), sequences)
     return meanings.labels, meanings.distances(model.measure, encoded)

@@ -15,6 +15,7 @@ from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.starts import Start
 from lightning_rvsml.modules.alignments import Alignments, Refresh
 from lightning_rvsml.modules.base import SequenceModel
+from lightning_rvsml.modules.random_state import restore_random_state, save_random_state
 from lightning_rvsml.settings import restore
 from lightning_rvsml.virtual.base import Targets, TrainingSet, VirtualSequences
 from lightning_rvsml.virtual.semantic import Semantic, measure_for
@@ -34,6 +35,7 @@ class AlternatingModel(SequenceModel):
         start: Start,
         refresh_every: int,
         normalize: Normalization,
+        keep_gallery: bool,
         k: int,
     ) -> None:
         super().__init__(measure=measure, normalize=normalize, k=k)
@@ -43,9 +45,10 @@ class AlternatingModel(SequenceModel):
             virtual, VirtualSequences, name="virtual", example="TemporalStructure()"
         )
         self.measure = measure_for(self.virtual, self.measure)
-        self.start, self.refresh_every = start, refresh_every
+        self.start, self.refresh_every, self.keep_gallery = start, refresh_every, keep_gallery
         self._alignments: Alignments | None = None
         self._plans_outdated = False
+        self._random_state: list[list[Tensor]] = []
 
     def setup(self, stage: str) -> None:
         if stage != "fit":
@@ -67,14 +70,15 @@ class AlternatingModel(SequenceModel):
         targets = self._targets(self.virtual, memory.classes, train, normalizer)
         if isinstance(self.virtual, Semantic):
             memory = replace(memory, word_vectors=self._data()._described().lexicon.name)
-        self._remember(replace(memory, bank=targets.bank))
+        self._remember(replace(memory, bank=targets.bank, word_center=targets.word_center))
         self.normalizer = normalizer
         self._alignments = Alignments(
             train, targets, self._output_lengths(train.lengths), self.start
         )
-        self._plans_outdated = fitted
+        self._plans_outdated, self._random_state = fitted, []
 
     def on_train_start(self) -> None:
+        restore_random_state(self._random_state, self.device)
         if self._plans_outdated and self.refresh_every:
             self._refresh()
 
@@ -89,15 +93,17 @@ class AlternatingModel(SequenceModel):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
         if "optimizer_states" in checkpoint and self._alignments is not None:
-            checkpoint["rvsml"]["plans"] = self._alignments.plans.frames
+            checkpoint["rvsml"]["plans"] = self._alignments.state()
+            checkpoint["rvsml"]["random_state"] = save_random_state(self.device)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
-        plans, alignments = checkpoint.get("rvsml", {}).get("plans"), self._alignments
-        self._plans_outdated = True
-        if plans is not None and alignments and plans.shape == alignments.plans.frames.shape:
-            alignments.plans = alignments.plans.with_frames(plans.to(alignments.plans.frames))
-            self._plans_outdated = False
+        saved = checkpoint.get("rvsml", {})
+        if "plans" in saved and self._alignments is not None:
+            self._plans_outdated = not self._alignments.restore(saved["plans"])
+            self._random_state = saved["random_state"]
+        else:
+            self._plans_outdated = True
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_alignments": None}
@@ -131,6 +137,4 @@ class AlternatingModel(SequenceModel):
     def _refresh(self) -> Refresh:
         self._plans_outdated = False
         with evaluating(self):
-            return self._aligned().refresh(
-                lambda sequences: self._embed(self._prepare(sequences)), self.measure
-            )
+            return self._aligned().refresh(self._encode, self.measure)

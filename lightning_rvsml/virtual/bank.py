@@ -67,10 +67,10 @@ class UnitBank(Bank):
         return (frames.square().sum(1, keepdim=True) + 1 - 2 * own).clamp_min(0)
 
     def correlate(self, frames: Tensor, plans: Tensor, which: Tensor) -> Tensor:
-        total = frames.new_zeros(len(self.classes), self.width, frames.shape[1])
-        for element, weights in zip(total.unbind(1), plans.T, strict=True):
-            element += torch.zeros_like(element).index_add_(0, which, frames * weights[:, None])
-        return total.flatten(0, 1).T
+        rows, elements = plans.nonzero().T
+        weighted = frames.index_select(0, rows).mul_(plans[rows, elements, None])
+        total = frames.new_zeros(self.dimension, frames.shape[1])
+        return total.index_add_(0, which[rows] * self.width + elements, weighted).T
 
     def _axes(self, which: Tensor) -> Tensor:
         return which[:, None] * self.width + torch.arange(self.width)

@@ -30,6 +30,7 @@ class TrainingSet:
 class Targets:
     bank: Bank
     index: Tensor  # each training sequence's virtual sequence in the bank
+    word_center: Tensor | None = None  # what was subtracted from semantic vectors
 
 
 class VirtualSequences(ABC):

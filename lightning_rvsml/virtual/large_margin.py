@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from lightning_rvsml.measures.base import Gallery, Measure
+from lightning_rvsml.measures.base import Measure
+from lightning_rvsml.measures.gallery import Gallery
 from lightning_rvsml.sequences import Sequences
 from lightning_rvsml.virtual.bank import Bank
 from lightning_rvsml.virtual.base import Targets, TrainingSet, VirtualSequences

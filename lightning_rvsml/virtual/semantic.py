@@ -1,6 +1,6 @@
 """Semantic virtual sequences, for zero-shot recognition (section 4.4)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,9 @@ from lightning_rvsml.data.descriptions import Descriptions, as_descriptions
 from lightning_rvsml.data.sentence_vectors import sentence_vectors
 from lightning_rvsml.errors import InputError
 from lightning_rvsml.labels import Label
-from lightning_rvsml.measures.base import Gallery, Measure
+from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
+from lightning_rvsml.measures.gallery import Gallery
 from lightning_rvsml.measures.sinkhorn import Sinkhorn
 from lightning_rvsml.sequences import Sequences, as_sequences
 from lightning_rvsml.virtual.bank import Bank
@@ -31,15 +32,28 @@ class Meanings:
     words: list[list[str]]
     sequences: Sequences
 
+    def mean(self) -> torch.Tensor:
+        return self.sequences.frames.mean(0)
+
+    def around(self, center: torch.Tensor | None) -> "Meanings":
+        """The same elements as unit directions from `center`, if there is one."""
+        if center is None:
+            return self
+        self.check_dimension(len(center))
+        frames = self.sequences.frames
+        return replace(
+            self, sequences=self.sequences.with_frames(normalize(frames - center.to(frames)))
+        )
+
     def distances(self, measure: Measure, encoded: Sequences) -> torch.Tensor:
         """(sequences, labels), on the CPU. Frames give the plans' rows, as in training."""
-        self.check_dimension(encoded)
+        self.check_dimension(encoded.features)
         return Gallery(measure, self.sequences.to(encoded.frames.dtype)).distances(encoded)
 
-    def check_dimension(self, encoded: Sequences) -> None:
-        if encoded.features != self.sequences.features:
+    def check_dimension(self, dimension: int) -> None:
+        if dimension != self.sequences.features:
             raise InputError(
-                f"The model encodes frames as {encoded.features} numbers, but the descriptions' "
+                f"The model encodes frames as {dimension} numbers, but the descriptions' "
                 f"vectors have {self.sequences.features}. Use the vectors that it was trained on."
             )
 
@@ -54,9 +68,12 @@ class Semantic(VirtualSequences):
     Args:
         sentence_vectors: Use one vector for each class instead (the paper's "Vec"): "mean" for
             the mean of its words, a file, or the name of a sentence-transformers model.
+        center: Subtract the mean vector of the training classes and scale to length 1 again.
+            Without it, the phrase most like all the training phrases wins too often.
     """
 
     sentence_vectors: str | Path | None = None
+    center: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.sentence_vectors, str | Path | None):
@@ -68,19 +85,30 @@ class Semantic(VirtualSequences):
     def generate(self, training: TrainingSet, measure: Measure) -> Targets:
         assert training.descriptions is not None
         meanings = meanings_of(self, training.descriptions())
-        bank = Bank(meanings.sequences, torch.arange(len(training.classes)))
-        return Targets(bank, training.labels)
+        center = meanings.mean() if self.center else None
+        bank = Bank(meanings.around(center).sequences, torch.arange(len(training.classes)))
+        return Targets(bank, training.labels, center)
 
-    def embed(self, phrases: Any, *, word_vectors: Any = None) -> Sequences:
+    def embed(self, phrases: Any, *, word_vectors: Any = None, seen: Any = None) -> Sequences:
         """The semantic sequence of each phrase, such as `RVSMLLoss` takes for `virtual`.
+
+        With `center`, `seen` must give the phrases of the training classes.
 
         Example:
             >>> vectors = {"wave": [3, 0], "hand": [0, 2]}
             >>> Semantic().embed(["Wave!", "hand wave"], word_vectors=vectors)[1].tolist()
             [[0.0, 1.0], [1.0, 0.0]]
         """
-        phrases = dict(enumerate(phrases)) if isinstance(phrases, list | tuple) else phrases
-        return meanings_of(self, as_descriptions(phrases, word_vectors)).sequences
+        if self.center and seen is None:
+            raise InputError(
+                "center needs the phrases of the training classes. Pass them as seen=."
+            )
+
+        def meanings(given: Any) -> Meanings:  # numbered, so that repeated phrases stay
+            numbered = dict(enumerate(given)) if isinstance(given, list | tuple) else given
+            return meanings_of(self, as_descriptions(numbered, word_vectors))
+
+        return meanings(phrases).around(meanings(seen).mean() if self.center else None).sequences
 
 
 def measure_for(virtual: VirtualSequences, measure: Measure) -> Measure:

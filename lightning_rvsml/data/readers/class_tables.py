@@ -45,9 +45,11 @@ def read_descriptions(path: Path, classes: Collection[object] = ()) -> list[tupl
     if not known and 2 * pairs <= len(rows):
         phrases = [" ".join(row) for row in options["\t"]]
         return [("", phrase) for phrase in phrases if class_key(phrase) not in _PHRASE_COLUMNS]
+    if text.count('"') % 2 and any("\n" in cell for row in rows for cell in row):
+        raise InputError(f"{path} has a quote that is never closed. Close or delete it.")
     header = next((row for row in rows if _columns(row)), None)
     if header is None:
-        first = next((i for i, row in enumerate(rows) if len(row) > 1), 0)
+        first = next((i for i, row in enumerate(rows) if row[1:] or class_key(row[0]) in keys), 0)
         return [(row[0], f"{separator} ".join(row[1:])) for row in rows[first:]]
     name, phrase = _columns(header) or (0, 1)
     stop = None if phrase == len(header) - 1 else phrase + 1  # the last cell may hold commas

@@ -1,0 +1,57 @@
+"""aeon's MiniRocket and MultiRocket on the splits and features of the `temporal` recipes.
+
+python benchmarks/rockets.py --data DIR sad has msr_action3d msr_daily_activity3d
+"""
+
+import argparse
+import time
+
+import numpy as np
+import torch
+import yaml
+from aeon.classification.convolution_based import MiniRocketClassifier, MultiRocketClassifier
+from results import HAS_FOLDS, ROOT, read_records, record, rewrite_tables
+
+from lightning_rvsml import data as datasets
+from lightning_rvsml.data.split import Split
+
+PEERS = {"MiniRocket": MiniRocketClassifier, "MultiRocket": MultiRocketClassifier}
+
+
+def resampled(split: Split, length: int) -> np.ndarray:
+    """(sequences, features, length): the rockets need one length."""
+    stretch = torch.nn.functional.interpolate
+    rows = [
+        stretch(x.T[None], length, mode="linear", align_corners=True) for x in split.sequences()
+    ]
+    return torch.cat(rows).numpy()
+
+
+def run(peer: type, train: Split, test: Split) -> dict[str, float]:
+    length = int(train.lengths.median())
+    xs, queries = resampled(train, length), resampled(test, length)
+    peer(n_kernels=84).fit(xs[:4], np.arange(4) % 2).predict(xs[:4])  # compiles it
+    start = time.process_time()
+    model = peer(random_state=0, n_jobs=torch.get_num_threads()).fit(xs, train.labels.numpy())
+    accuracy = np.mean(model.predict(queries) == test.labels.numpy())
+    return {"accuracy": round(100 * accuracy, 3), "cpu_seconds": round(time.process_time() - start)}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("datasets", nargs="+")
+    parser.add_argument(
+        "--data", required=True, help="the folder that holds one folder per dataset"
+    )
+    arguments = parser.parse_args()
+    for name in arguments.datasets:
+        recipe = yaml.safe_load((ROOT / "configs" / name / "temporal.yaml").read_text())["data"]
+        for fold in HAS_FOLDS if name == "has" else [None]:
+            options = recipe["init_args"] | ({} if fold is None else {"fold": fold})
+            data = getattr(datasets, recipe["class_path"])(root=arguments.data, **options)
+            data.setup()
+            for title, peer in PEERS.items():
+                row, key = f"{name}/{title}", "seed 0" + ("" if fold is None else f", fold {fold}")
+                if key not in read_records().get(row, {}):
+                    record(row, key, run(peer, data.splits["gallery"], data.splits["test"]))
+    rewrite_tables()

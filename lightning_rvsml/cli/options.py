@@ -1,0 +1,98 @@
+"""The options that the commands add to LightningCLI's, and how the command line is read."""
+
+import json
+import os
+import re
+from argparse import SUPPRESS
+from collections.abc import Iterator
+from typing import Any
+
+from lightning.pytorch.cli import LightningArgumentParser
+
+from lightning_rvsml.cli.recipes import find_config
+from lightning_rvsml.measures.base import Measure
+from lightning_rvsml.modules.checkpoints import model_config, read_checkpoint
+from lightning_rvsml.modules.search import Search
+
+_DEFAULT_CLASSES = ["--model=TemporalRVSML", "--data=FileDataModule"]
+# For each command: name, type, default and help.
+_OPTIONS: dict[str, list[tuple[str, Any, Any, str]]] = {
+    "run": [
+        ("baseline", bool | Measure, True, "Also score plain DTW or OPW, or the measure given."),
+        (
+            "folds",
+            int | None,
+            None,
+            "First cross-validate on the training set, with so many folds.",
+        ),
+        ("figures", bool, True, "Save the pictures."),
+    ],
+    "predict": [
+        ("output", str | None, None, "A .csv or .tsv file; else predictions.csv in a new folder."),
+        ("search", Search | None, None, "shortlist is faster than exact, and virtual is fastest."),
+        (
+            "phrases",
+            list[str] | dict[str, str] | str | None,
+            None,
+            "Choose among these, with a Semantic model: [wave,sit down], or a file.",
+        ),
+    ],
+}
+
+
+def add_options(parser: LightningArgumentParser, command: str) -> None:
+    parser.add_argument("--ckpt_path", type=str | None, help="A checkpoint to use, or to resume.")
+    # Every command accepts them all, so that one's config.yaml works with the others.
+    for owner, options in _OPTIONS.items():
+        for name, kind, default, text in options:
+            shown = text if owner == command else SUPPRESS
+            parser.add_argument(f"--{name}", type=kind, default=default, help=shown)
+
+
+def expand(options: list[str]) -> tuple[list[str], dict[str, Any] | None]:
+    """What the parser gets, and the checkpoint that --ckpt_path names.
+
+    Recipe names become paths, and the checkpoint's model goes in after the last config.
+    """
+    expanded, after_configs, ckpt_path = list(_DEFAULT_CLASSES), len(_DEFAULT_CLASSES), "null"
+    for option in _joined(options):
+        flag, _, value = option.partition("=")
+        if flag == "--ckpt_path":
+            ckpt_path = value
+        elif flag in ("-c", "--config"):
+            expanded.append(f"--config={find_config(value)}")
+            after_configs = len(expanded)
+        else:
+            expanded.append(_parsable(option))
+    if (overlay := f"--config={find_config('wandb')}") in expanded:
+        expanded.insert(after_configs, overlay)  # again: a later config may unset the logger
+    if ckpt_path == "null":
+        return expanded, None
+    checkpoint = read_checkpoint(ckpt_path)
+    expanded.insert(after_configs, f"--model={json.dumps(model_config(checkpoint))}")
+    return [*expanded, f"--ckpt_path={ckpt_path}"], checkpoint
+
+
+def _joined(options: list[str]) -> Iterator[str]:
+    """`--flag value` as `--flag=value`, for the flags and values that are rewritten."""
+    remaining = options[::-1]
+    while remaining:
+        option = remaining.pop()
+        rewritten = option in ("-c", "--config", "--ckpt_path") or remaining[-1:] == ["null"]
+        yield f"{option}={remaining.pop()}" if rewritten and remaining else option
+
+
+def _parsable(option: str) -> str:
+    """A `--key=value` flag in a form that the parser accepts, also as a sweep agent writes it."""
+    flag, equals, value = option.partition("=")
+    if not equals or not flag.startswith("--"):
+        return option
+    if "WANDB_SWEEP_ID" in os.environ:  # the agent formats values with str()
+        value = "null" if value == "None" else re.sub(r"^(-?\d+)\.0$", r"\1", value)
+    if value != "null" or not flag.startswith("--model."):
+        return f"{flag}={value}"
+    # In a flag, jsonargparse turns null into the text "None" on its way to a part of the model.
+    nested: Any = None
+    for key in reversed(flag[2:].split(".")):
+        nested = {key: nested}
+    return f"--config={json.dumps(nested)}"

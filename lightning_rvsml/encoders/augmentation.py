@@ -1,0 +1,105 @@
+"""Random changes to training sequences that should leave their class alone."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from lightning_rvsml.errors import InputError, check_number
+from lightning_rvsml.sequences import Sequences, per_frame, positions
+
+
+@dataclass(frozen=True, kw_only=True)
+class Augmentation:
+    """How strongly each training sequence is changed; 0 turns a change off.
+
+    Args:
+        warp: The deviation of the log of the speed, overall and between the start and the end.
+        crop: The largest share of a sequence that is cut off each end.
+        offset: The deviation of a shift of each feature, in standard deviations.
+        scale: The deviation of the log of a gain on each feature.
+        rotation: The deviation, in degrees, of a turn about the vertical axis, with a third of
+            that about the others. Only for skeletons whose features are all x, y, z with y up.
+        mirror: For such skeletons, the index of each joint's left-right opposite. Half of the
+            sequences are then mirrored in x.
+    """
+
+    warp: float = 0.1
+    crop: float = 0.1
+    offset: float = 0.3
+    scale: float = 0.1
+    rotation: float = 0.0
+    mirror: list[int] | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("warp", "crop", "offset", "scale", "rotation"):
+            check_number(name, getattr(self, name), allow_zero=True)
+        if self.crop >= 0.5:
+            raise InputError(f"crop must be below 0.5, not {self.crop!r}.")
+
+    def move(self, sequences: Sequences) -> Sequences:
+        """The changes that need the original units: time and rotation."""
+        if self.warp or self.crop:
+            sequences = self._retimed(sequences)
+        if self.mirror is not None:
+            sequences = self._mirrored(sequences, self.mirror)
+        return self._rotated(sequences) if self.rotation else sequences
+
+    def jitter(self, normalized: Sequences) -> Sequences:
+        """The changes that are relative to each feature's spread."""
+        frames, lengths = normalized.frames, normalized.lengths
+        gain, shift = torch.randn(2, len(normalized), normalized.features).to(frames)
+        gain, shift = (
+            per_frame((self.scale * gain).exp(), lengths),
+            per_frame(self.offset * shift, lengths),
+        )
+        return normalized.with_frames(shift.addcmul_(frames, gain))
+
+    def _retimed(self, sequences: Sequences) -> Sequences:
+        old = sequences.lengths
+        head, tail = self.crop * torch.rand(2, len(old)) ** 2
+        speed, bend = self.warp * torch.randn(2, len(old))
+        kept = 1 - head - tail
+        lengths = (old * kept * speed.exp()).round().long().clamp_min(1)
+        time = positions(lengths) / per_frame((lengths - 1).clamp_min(1), lengths)
+        time += per_frame(bend.clamp(-0.9, 0.9), lengths) * time * (1 - time)
+        last = per_frame(old - 1, lengths)
+        source = (per_frame(head, lengths) + per_frame(kept, lengths) * time) * last
+        before = torch.minimum(source.long(), last)
+        starts, frames = per_frame(sequences.offsets[:-1], lengths), sequences.frames
+        rows = torch.stack([before, torch.minimum(before + 1, last)]).add_(starts).to(frames.device)
+        weight = (source - before).to(frames)[:, None]
+        between = frames.index_select(0, rows[0]).lerp_(frames.index_select(0, rows[1]), weight)
+        return Sequences.from_frames(between, lengths)
+
+    def _mirrored(self, sequences: Sequences, partners: list[int]) -> Sequences:
+        if sequences.features % (3 * len(partners)) or sorted(partners) != list(
+            range(len(partners))
+        ):
+            raise InputError(
+                f"mirror must list the opposite of each joint, from 0, for features in x, y, z triples. "
+                f"It lists {partners} for {sequences.features} features."
+            )
+        frames = sequences.frames
+        joints = frames.unflatten(1, (-1, len(partners), 3))[:, :, partners]
+        joints[..., 0] *= -1
+        flipped = per_frame(torch.rand(len(sequences)) < 0.5, sequences.lengths).to(frames.device)
+        return sequences.with_frames(joints.flatten(1).where(flipped[:, None], frames))
+
+    def _rotated(self, sequences: Sequences) -> Sequences:
+        if sequences.features % 3:
+            raise InputError(
+                f"rotation needs features in x, y, z triples, but there are {sequences.features}. "
+                "Set it to 0."
+            )
+        axes = torch.randn(len(sequences), 3) * torch.tensor([1 / 3, 1, 1 / 3])
+        turns = _rotation_matrices(axes * math.radians(self.rotation)).to(sequences.frames)
+        points = sequences.frames.unflatten(1, (-1, 3))
+        turned = points @ per_frame(turns, sequences.lengths)
+        return sequences.with_frames(turned.flatten(1).to(points.dtype))
+
+
+def _rotation_matrices(axes: Tensor) -> Tensor:
+    """Each row is an axis, as long as its angle."""
+    return torch.linalg.matrix_exp(torch.linalg.cross(axes[:, None], torch.eye(3)[None]))

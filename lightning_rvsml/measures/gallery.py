@@ -1,0 +1,149 @@
+"""Searching a set of sequences, exactly or through a shortlist."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_rvsml.errors import InputError, check_count
+from lightning_rvsml.sequences import Sequences, blocks, per_frame, positions
+
+if TYPE_CHECKING:
+    from lightning_rvsml.measures.base import Measure
+
+_DISTANCES_AT_ONCE = 1 << 22
+_SEGMENTS = 4  # of the summary by which a shortlist is chosen
+_PROBES = 16  # candidates beyond k that are aligned to get a bound for pruning
+_WORTH_PRUNING = 32  # times as many sequences as probes
+
+
+class Scanner(ABC):
+    """A gallery as a measure has prepared it. Both methods also return the error of the plans.
+
+    With `first`, the gallery's sequences give the rows of the plans.
+    """
+
+    prunes = False
+
+    @abstractmethod
+    def all(
+        self, queries: Sequences, first: bool, bounds: Tensor | None = None
+    ) -> tuple[Tensor, float]:
+        """(queries, gallery) distances. If it `prunes`, one above its query's bound may be huge."""
+
+    @abstractmethod
+    def among(self, queries: Sequences, candidates: Tensor, first: bool) -> tuple[Tensor, float]:
+        """The distance from each query to the gallery sequences in its row of `candidates`."""
+
+
+class Gallery:
+    """Sequences prepared once for many searches.
+
+    With `first`, they are the measure's first argument, as in the paper's evaluation; that
+    matters for plans that have not converged. `labels` change no result, but alike sequences
+    that are packed together are pruned together. A missed tolerance is reported once.
+    """
+
+    def __init__(
+        self,
+        measure: "Measure",
+        sequences: Sequences,
+        *,
+        first: bool = False,
+        labels: Tensor | None = None,
+    ) -> None:
+        self._measure, self._first, self._warned = measure, first, False
+        self._sequences = sequences.with_frames(sequences.frames.detach().cpu())
+        self._scanner = measure._scanner(self._sequences, labels)
+
+    def __len__(self) -> int:
+        return len(self._sequences)
+
+    def distances(self, queries: Sequences) -> Tensor:
+        """(queries, gallery), on the CPU."""
+        return self._checked(*self._scanner.all(self._local(queries), self._first))
+
+    def nearest(
+        self, queries: Sequences, k: int, *, skip_self: bool = False, shortlist: int | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Distances and indices of the k nearest; with `shortlist`, among that many candidates."""
+        check_count("k", k)
+        if shortlist is not None:
+            check_count("shortlist", shortlist, minimum=k)
+        if k > len(self) - skip_self:
+            raise InputError(
+                f"k is {k}, but there are only {len(self) - skip_self} sequences to search. Lower k."
+            )
+        queries, step, found = self._local(queries), max(1, _DISTANCES_AT_ONCE // len(self)), []
+        for start in range(0, len(queries), step):
+            block = queries[start : start + step]
+            if shortlist is not None and shortlist < len(self) and not skip_self:
+                found.append(self._shortlisted(block, k, shortlist))
+                continue
+            distances = self._pruned(block, k + skip_self)
+            if skip_self:
+                distances.diagonal(start).fill_(torch.inf)
+            found.append(smallest(distances, k))
+        nearest, indices = zip(*found, strict=True)
+        return torch.cat(nearest), torch.cat(indices)
+
+    def _shortlisted(self, queries: Sequences, k: int, count: int) -> tuple[Tensor, Tensor]:
+        center, summaries, norms = self._summaries
+        with torch.autocast("cpu", enabled=False):
+            rough = torch.addmm(norms, _summarize(queries) - center, summaries.T, alpha=-2)
+        candidates = torch.from_numpy(np.sort(np.argpartition(rough.numpy(), count - 1)[:, :count]))
+        distances, chosen = smallest(
+            self._checked(*self._scanner.among(queries, candidates, self._first)), k
+        )
+        return distances, candidates.gather(1, chosen)
+
+    def _pruned(self, queries: Sequences, k: int) -> Tensor:
+        """Distances that are exact wherever they could be among the k smallest."""
+        bounds = None
+        if self._scanner.prunes and len(self) >= _WORTH_PRUNING * (k + _PROBES):
+            # The margin covers a pair that scalar and vector code round differently.
+            bounds = self._shortlisted(queries, k, k + _PROBES)[0][:, -1] * 1.001
+        return self._checked(*self._scanner.all(queries, self._first, bounds))
+
+    @cached_property
+    def _summaries(self) -> tuple[Tensor, Tensor, Tensor]:
+        parts = [
+            _summarize(self._sequences[block]) for block in blocks(self._sequences.lengths, 65_536)
+        ]
+        summaries = torch.cat(parts)
+        center = summaries.median(0).values  # so that neither an offset nor an outlier cancels
+        summaries -= center
+        return center, summaries, summaries.square().sum(1)
+
+    def _local(self, queries: Sequences) -> Sequences:
+        return queries.with_frames(queries.frames.detach().to(self._sequences.frames))
+
+    def _checked(self, distances: Tensor, error: float) -> Tensor:
+        self._warned = self._warned or self._measure._warn_if_unconverged(error)
+        return distances
+
+
+def smallest(distances: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """Each row's k smallest values and their columns. Unlike `topk`, ties keep their order."""
+    values = distances.numpy()
+    rows, columns = np.nonzero(values <= np.partition(values, k - 1)[:, k - 1 : k])
+    ranked = columns[np.lexsort((values[rows, columns], rows))]
+    firsts = np.searchsorted(rows, np.arange(len(values)))
+    indices = torch.from_numpy(ranked[firsts[:, None] + np.arange(k)])
+    return distances.gather(1, indices), indices
+
+
+def _summarize(sequences: Sequences) -> Tensor:
+    """The means of equal segments, side by side. A very short sequence repeats its frames."""
+    lengths, count = sequences.lengths, len(sequences) * _SEGMENTS
+    segments = positions(lengths) * _SEGMENTS // per_frame(lengths, lengths)
+    segments += per_frame(torch.arange(0, count, _SEGMENTS), lengths)
+    sums = sequences.frames.new_zeros(count, sequences.features).index_add_(
+        0, segments, sequences.frames
+    )
+    sizes = segments.bincount(minlength=count)
+    filled = torch.arange(count).where(sizes > 0, 0).cummax(0).values
+    return (sums[filled] / sizes[filled, None]).view(len(sequences), -1)

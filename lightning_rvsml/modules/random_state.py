@@ -1,0 +1,21 @@
+"""torch's random state in checkpoints, so that a resumed run draws what an unbroken one would."""
+
+import torch
+from torch import Tensor
+
+from lightning_rvsml.distributed import gathered, rank, world_size
+
+
+def save_random_state(device: torch.device) -> list[list[Tensor]]:
+    """Every rank's generators. All ranks must call this."""
+    on_gpu = [torch.cuda.get_rng_state(device)] if device.type == "cuda" else []
+    return gathered([torch.get_rng_state(), *on_gpu])
+
+
+def restore_random_state(states: list[list[Tensor]], device: torch.device) -> None:
+    if len(states) != world_size():
+        return
+    on_cpu, *on_gpu = states[rank()]
+    torch.set_rng_state(on_cpu.cpu())
+    if on_gpu and device.type == "cuda":
+        torch.cuda.set_rng_state(on_gpu[0].cpu(), device)
