@@ -82,10 +82,10 @@ if __name__ == "__main__":
     parser.add_argument("--data", required=True, help="the folder that holds the datasets")
     parser.add_argument("--word-vectors", default="fse/word2vec-google-news-300")
     parser.add_argument("--datasets", nargs="+", choices=DATASETS, default=list(DATASETS))
-    parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
+    parser.add_argument("--rows", nargs="+", choices=ROWS, help="by default those of the docs")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     arguments = parser.parse_args()
     print("| Dataset | Row | Accuracy % | By split |\n|---|---|---|---|")
     for name in arguments.datasets:
-        for row in arguments.rows:
+        for row in arguments.rows or list(ROWS)[: None if name == "msr_action3d" else 3]:
             print(f"| {name} | {row} | {measure(name, row, arguments)} |", flush=True)

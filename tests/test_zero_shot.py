@@ -132,7 +132,12 @@ def test_unseen_classes_form_their_own_split(chosen, fold):
 
 @pytest.mark.parametrize(
     ("chosen", "message"),
-    [([12], "0 to 11"), ([-1], "0 to 11"), ("nearest", "no class"), (CLASSES, "no class to train")],
+    [
+        ("12", "has 12, .*0 to 11"),
+        ([-1], "0 to 11"),
+        ("nearest", "no class"),
+        (CLASSES, "no class to train"),
+    ],
 )
 def test_bad_unseen_classes(chosen, message):
     with pytest.raises(InputError, match=message):
@@ -269,9 +274,9 @@ def test_sentence_vectors_from_an_array_or_a_model(monkeypatch, request):
 
 @pytest.mark.parametrize("length", [1, 7, 8, 9, 12, 13, 30])
 def test_the_windows_are_a_strided_convolution(length):
-    encoder = rv.WindowedEncoder(width=8).eval()
+    encoder = rv.WindowedEncoder(width=8)
     encoder.build(2, 4)
-    encoder.eval()
+    torch.nn.init.uniform_(encoder.eval().filters.bias)
     x, batch = torch.randn(length, 2), [torch.randn(11, 2)]
     count = max(1, -(-(length - 8) // 4) + 1)
     filled = pad(x.T[:, None], (0, 4 * count + 4 - length), mode="replicate")

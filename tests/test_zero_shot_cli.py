@@ -72,7 +72,7 @@ def test_from_files_to_predictions_among_phrases(capsys):
     folder, metrics = run(
         *("--data.train", "train.csv", "--data.descriptions", "classes.csv"),
         *("--data.unseen_classes", f"[{','.join(codes[label] for label in UNSEEN)}]"),
-        *("--model.virtual", "Semantic", write_vectors(VECTORS)),
+        *("--model", "LinearRVSML", "--model.virtual", "Semantic", write_vectors(VECTORS)),
     )
     assert metrics["test/zero_shot_accuracy"] == 1
     assert "Unseen classes" in capsys.readouterr().out

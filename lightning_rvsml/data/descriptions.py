@@ -81,6 +81,10 @@ def describe_classes(
 
 def as_descriptions(phrases: Any, word_vectors: Any) -> Descriptions:
     """Phrases of no dataset: a list, which labels itself, a dict by label, or a file of either."""
+    if isinstance(phrases, str | Path) and not Path(phrases).expanduser().is_file():
+        raise FileNotFoundError(
+            f"There is no file {phrases}. Give phrases as a file, or as a list: [wave,sit down]."
+        )
     labelled: dict[Label, str] = {}
     for name, phrase in _pairs(phrases, ()):
         _add(labelled, phrase if name == "" else name, phrase, _called(phrases, "phrases"))
@@ -108,7 +112,10 @@ def _pairs(source: Any, classes: Sequence[Label]) -> list[tuple[Any, str]]:
     else:
         pairs = [("", phrase) for phrase in source] if isinstance(source, Iterable) else []
     if not pairs or not all(isinstance(phrase, str) for _, phrase in pairs):
-        raise InputError(f"Expected one phrase of text for each class, but found {source!r}.")
+        place = _called(source, repr(source)[:80])
+        raise InputError(
+            f"{place} holds no phrases, or not only text. Give one phrase for each class."
+        )
     return [(name, str(phrase)) for name, phrase in pairs]
 
 

@@ -21,6 +21,8 @@ def unseen_indices(
     """The class indices that the option `unseen_classes` stands for, ascending."""
     if isinstance(chosen, str) and chosen.lower() in named:
         return list(named[chosen.lower()])
+    if isinstance(chosen, str) and chosen.isdecimal():  # one index, typed without brackets
+        chosen = int(chosen)
     chosen = chosen.tolist() if hasattr(chosen, "tolist") else chosen
     indices = set()
     for item in [chosen] if isinstance(chosen, str) or not isinstance(chosen, Iterable) else chosen:

@@ -43,6 +43,11 @@ class WindowedEncoder(MLPEncoder):
 
     def build(self, features: int, dimension: int) -> None:
         self.filters = nn.Linear(self.window, self.kernels)
+        # So few random filters can all be blind to a held pose. Two start as plus and minus the
+        # window's mean, which together get it through the ReLU.
+        nn.init.zeros_(self.filters.bias)
+        for weights, sign in zip(self.filters.weight.detach(), (1, -1), strict=False):
+            weights.fill_(sign / self.window)
         super().build(features * self.kernels, dimension)
 
     def forward(self, sequences: Sequences) -> Sequences:

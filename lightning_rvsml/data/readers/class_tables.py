@@ -73,7 +73,7 @@ def read_sentence_vectors(path: Path) -> dict[str, np.ndarray]:
     for name, *cells in rows:
         numeric = bool(cells) and _trailing_numbers(cells) == len(cells)
         if not vectors and (
-            not _trailing_numbers(cells) or class_key(name) in {"", *_NAME_COLUMNS}
+            not any(map(_NUMBER.fullmatch, cells)) or class_key(name) in {"", *_NAME_COLUMNS}
         ):
             continue  # a title or a header
         if not numeric or len(cells) != len(next(iter(vectors.values()), cells)):

@@ -104,7 +104,7 @@ def _numbers(path: Path, line: bytes, dimension: int | None) -> np.ndarray:
         with np.errstate(over="ignore"):
             vector = np.array([float(cell) for cell in cells], np.float32)
     except ValueError:
-        vector = np.empty(0)
+        vector = np.empty(0, np.float32)
     if not len(vector) or len(vector) != (dimension or len(vector)):
         raise InputError(
             f"{path}: the line that starts with {word[:40].decode(errors='replace')!r} is not a "
