@@ -21,6 +21,8 @@ from lightning_rvsml.measures.starts import start_plans
 from lightning_rvsml.modules import fitted
 from lightning_rvsml.modules.plan_store import PlanStore
 
+pytestmark = pytest.mark.filterwarnings("ignore:(Be aware that when|Using ModelCheckpoint with)")
+
 STORED = Path(__file__).parent / "checkpoints"
 QUERIES = labelled_sequences(1)[0]
 KINDS = {
@@ -162,7 +164,7 @@ class Kill(L.Callback):
             raise TimeoutError
 
 
-def interrupted_then_resumed(kind, step, checkpoints):
+def interrupted_then_resumed(kind, step, checkpoints, workers=0):
     with pytest.raises(TimeoutError):
         fit(
             KINDS[kind](),
@@ -173,17 +175,17 @@ def interrupted_then_resumed(kind, step, checkpoints):
         )
     model = KINDS[kind]()
     torch.rand(99)
-    trainer(5).fit(model, toy_data(batch_size=6), ckpt_path=checkpoints.best_model_path)
+    trainer(5).fit(model, toy_data(batch_size=6, num_workers=workers), ckpt_path=checkpoints.best_model_path)
     assert model.global_step == 20
     return model
 
 
-@pytest.mark.parametrize("epochs", [1, 3])
+@pytest.mark.parametrize(("epochs", "workers"), [(1, 0), (3, 1)])
 @pytest.mark.parametrize("kind", ["linear", "margin", "deep", "temporal"])
-def test_resuming_between_epochs_gives_the_same_model(kind, epochs):
+def test_resuming_between_epochs_gives_the_same_model(kind, epochs, workers):
     unbroken = fit(KINDS[kind](), toy_data(batch_size=6), 5)
     assert_same_weights(
-        interrupted_then_resumed(kind, 4 * epochs + 1, ModelCheckpoint(".")), unbroken
+        interrupted_then_resumed(kind, 4 * epochs + 1, ModelCheckpoint("."), workers), unbroken
     )
 
 

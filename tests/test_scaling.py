@@ -34,7 +34,7 @@ def two_ranks(tmp_path_factory):
         },
         capture_output=True,
         text=True,
-        timeout=400,
+        timeout=300,
     )
     assert done.returncode == 0, done.stderr
     return folder, [json.loads((folder / f"rank{rank}.json").read_text()) for rank in (0, 1)]

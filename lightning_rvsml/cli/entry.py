@@ -34,7 +34,12 @@ rvsml COMMAND --help lists a command's options. --config takes a YAML file or on
 """
 
 # What Lightning says of setups that are right for data in memory, or about its own internals.
-_NOISE = [".*does not have many workers", ".*LeafSpec", ".*Checkpoint directory .* not empty"]
+_NOISE = [
+    ".*Using `DistributedSampler`",
+    ".*does not have many workers",
+    ".*LeafSpec",
+    ".*Checkpoint directory .* not empty",
+]
 _PARSER_DETAIL = re.compile(r"^(Does not validate|Subtypes:|Errors:|Given value)|NoneType")
 
 
@@ -88,6 +93,7 @@ def _calm() -> Iterator[None]:
     with warnings.catch_warnings():
         for pattern in [*_NOISE, ".*LightningCLI's args parameter"]:
             warnings.filterwarnings("ignore", pattern)
+        warnings.filterwarnings("ignore", category=DeprecationWarning)  # as Python does by default
         warnings.showwarning = show  # type: ignore[assignment]
         try:
             for logger in loggers:

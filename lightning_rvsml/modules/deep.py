@@ -2,7 +2,6 @@
 
 import math
 from copy import deepcopy
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -86,18 +85,17 @@ class DeepRVSML(AlternatingModel):
         self.lr, self.weight_decay, self.frame_fraction = lr, weight_decay, frame_fraction
         self._record_settings()
 
-    def configure_optimizers(self) -> Any:
-        optimizer = torch.optim.AdamW(self.parameters(), self.lr, weight_decay=self.weight_decay)
-        steps = self.trainer.estimated_stepping_batches
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(self.parameters(), self.lr, weight_decay=self.weight_decay)
 
-        def rate(step: int) -> float:
-            if not 0 < steps < math.inf:
-                return 1.0
-            rising = (step + 1) / (_WARM_UP * steps + 1)
-            return min(1.0, rising) * (1 + math.cos(math.pi * min(1.0, step / steps))) / 2
-
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, rate)
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        # Not a scheduler: counting the steps in configure_optimizers would start the loader
+        # before a resumed run knows its epoch.
+        step, steps = self.global_step, self.trainer.estimated_stepping_batches
+        if 0 < steps < math.inf and not self.trainer.lr_scheduler_configs:
+            rising = min(1.0, (step + 1) / (_WARM_UP * steps + 1))
+            for group in self.trainer.optimizers[0].param_groups:
+                group["lr"] = self.lr * rising * (1 + math.cos(math.pi * step / steps)) / 2
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         alignments = self._aligned()

@@ -109,6 +109,7 @@ class LinearRVSML(AlternatingModel):
 
     def on_train_epoch_end(self) -> None:
         if self._solve is not None:  # max_steps or max_time cut the epoch short
+            _ = self.trainer.callback_metrics  # for the reason that the base class gives
             self._update(self._solve.weight(self.beta).to(self.weight))
         super().on_train_epoch_end()
 

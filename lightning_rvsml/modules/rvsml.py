@@ -83,6 +83,9 @@ class AlternatingModel(SequenceModel):
             self._refresh()
 
     def on_train_epoch_end(self) -> None:
+        # Rank 0's progress bar has just synchronised the logged values. The other ranks must do
+        # so too before any further collective, or the calls pair up wrongly and hang.
+        _ = self.trainer.callback_metrics
         # At the end rather than the start: the plans then reach this epoch's checkpoint, and a
         # resume in mid-epoch, which skips on_train_epoch_start, finds them there.
         if self.refresh_every and (self.current_epoch + 1) % self.refresh_every == 0:

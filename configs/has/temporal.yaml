@@ -1,0 +1,7 @@
+# The temporal model with its defaults.
+model:
+  class_path: TemporalRVSML
+data:
+  class_path: HAS
+  init_args:
+    val_fraction: 0

@@ -1,0 +1,21 @@
+# Linear RVSML with OPW; m and beta are chosen on 30% of the training set.
+model:
+  class_path: LinearRVSML
+  init_args:
+    measure:
+      class_path: OPW
+      init_args:
+        lambda1: 50
+        lambda2: 0.1
+        sigma: 1
+    normalize: rescale
+    select: true
+    select_lengths: [2, 4, 8]
+    select_betas: [0.01, 0.1, 1.0, 10.0, 100.0]
+data:
+  class_path: MSRAction3D
+  init_args:
+    features: [pair_directions]
+    val_fraction: 0
+trainer:
+  max_epochs: 10

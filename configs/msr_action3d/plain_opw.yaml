@@ -1,0 +1,15 @@
+# OPW without learning.
+model:
+  class_path: PlainDistance
+  init_args:
+    measure:
+      class_path: OPW
+      init_args:
+        lambda1: 50
+        lambda2: 0.1
+        sigma: 1
+        cost_scale: 0.01
+data:
+  class_path: MSRAction3D
+  init_args:
+    features: [pair_directions]

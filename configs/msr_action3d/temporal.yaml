@@ -1,0 +1,13 @@
+# The temporal model on skeletons that are turned at random.
+model:
+  class_path: TemporalRVSML
+  init_args:
+    augmentation:
+      rotation: 20
+      offset: 0.5
+data:
+  class_path: MSRAction3D
+  init_args:
+    features: [joints]
+    origin: first_hip
+    val_fraction: 0

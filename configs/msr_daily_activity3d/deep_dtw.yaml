@@ -1,0 +1,26 @@
+# Deep RVSML with DTW and the paper's encoder.
+model:
+  class_path: DeepRVSML
+  init_args:
+    encoder:
+      class_path: MLPEncoder
+      init_args:
+        width: 1024
+    measure:
+      class_path: DTW
+    virtual:
+      class_path: TemporalStructure
+      init_args:
+        length: 4
+    lr: 0.002
+    frame_fraction: 0.05
+    refresh_every: 10
+data:
+  class_path: MSRDailyActivity3D
+  init_args:
+    features: [relative_positions]
+    unit_norm: true
+    batch_size: 32
+    val_fraction: 0
+trainer:
+  max_epochs: 30

@@ -1,0 +1,30 @@
+# Deep RVSML with OPW and the paper's encoder.
+model:
+  class_path: DeepRVSML
+  init_args:
+    encoder:
+      class_path: MLPEncoder
+      init_args:
+        width: 1024
+    measure:
+      class_path: OPW
+      init_args:
+        lambda1: 10
+        lambda2: 0.1
+        sigma: 12
+    virtual:
+      class_path: TemporalStructure
+      init_args:
+        length: 4
+    lr: 0.002
+    frame_fraction: 0.05
+    refresh_every: 10
+data:
+  class_path: MSRDailyActivity3D
+  init_args:
+    features: [relative_positions]
+    unit_norm: true
+    batch_size: 32
+    val_fraction: 0
+trainer:
+  max_epochs: 30

@@ -1,0 +1,15 @@
+# OPW without learning.
+model:
+  class_path: PlainDistance
+  init_args:
+    measure:
+      class_path: OPW
+      init_args:
+        lambda1: 10
+        lambda2: 0.1
+        sigma: 12
+data:
+  class_path: MSRDailyActivity3D
+  init_args:
+    features: [relative_positions]
+    unit_norm: true

@@ -1,0 +1,14 @@
+# Linear RVSML with DTW.
+model:
+  class_path: LinearRVSML
+  init_args:
+    measure:
+      class_path: DTW
+data:
+  class_path: NTU
+  init_args:
+    protocol: cross_subject
+    val_fraction: 0
+trainer:
+  max_epochs: 20
+baseline: false

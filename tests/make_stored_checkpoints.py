@@ -1,0 +1,39 @@
+"""Adds a checkpoint to tests/checkpoints/ for each kind of model that has none in this format.
+
+Existing ones are what users may hold, so they are never written again.
+"""
+
+import json
+from pathlib import Path
+
+from reference import labelled_sequences
+from training import fit, small_deep, small_temporal, toy_data
+
+import lightning_rvsml as rv
+from lightning_rvsml.modules.memory import FORMAT_VERSION
+
+FOLDER = Path(__file__).parent / "checkpoints"
+MODELS = {
+    "plain": lambda: rv.PlainDistance(measure=rv.DTW(window=2), k=3),
+    "linear": lambda: rv.LinearRVSML(measure=rv.OPW(), virtual=rv.Barycenter(length=3)),
+    "deep": lambda: small_deep(encoder=rv.MLPEncoder(width=4, depth=1)),
+    "windowed": lambda: small_deep(encoder=rv.WindowedEncoder(width=4, depth=1)),
+    "temporal": lambda: small_temporal(encoder=rv.TemporalEncoder(width=4)),
+}
+
+if __name__ == "__main__":
+    FOLDER.mkdir(exist_ok=True)
+    index = FOLDER / "expected.json"
+    queries = [x.astype(float).round(2).tolist() for x in labelled_sequences(1, 1)[0]]
+    expected = json.loads(index.read_text()) if index.exists() else {"queries": queries}
+    xs, labels = labelled_sequences(0, 2)
+    data = toy_data(train=([x.repeat(3, 0) for x in xs], labels), test=None)
+    for kind, make in MODELS.items():
+        if (name := f"{kind}-v{FORMAT_VERSION}") not in expected:
+            model = fit(make(), data, 10)
+            model.trainer.save_checkpoint(FOLDER / f"{name}.ckpt", weights_only=False)
+            expected[name] = {
+                "labels": model.predict(expected["queries"]).tolist(),
+                "distances": model.nearest(expected["queries"], 2)[0].tolist(),
+            }
+    index.write_text(json.dumps(expected) + "\n")
