@@ -9,7 +9,7 @@ model:
       init_args:
         length: 20
     beta: 1.0e-05
-    normalize: center
+    normalize: standardize
 data:
   class_path: HAS
   init_args:

@@ -8,12 +8,13 @@ model:
         lambda1: 50
         lambda2: 0.1
         sigma: 12
+        cost_scale: 0.025
     virtual:
       class_path: Barycenter
       init_args:
         length: 20
     beta: 1.0e-05
-    normalize: center
+    normalize: standardize
 data:
   class_path: HAS
   init_args:

@@ -23,4 +23,4 @@ data:
     batch_size: 96
     val_fraction: 0
 trainer:
-  max_epochs: 150
+  max_epochs: 100

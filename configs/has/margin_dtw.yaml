@@ -7,7 +7,7 @@ model:
     virtual:
       class_path: LargeMargin
     beta: 1.0e-05
-    normalize: center
+    normalize: standardize
 data:
   class_path: HAS
   init_args:

@@ -8,7 +8,6 @@ model:
         lambda1: 50
         lambda2: 0.1
         sigma: 1
-        cost_scale: 0.01
 data:
   class_path: MSRAction3D
   init_args:

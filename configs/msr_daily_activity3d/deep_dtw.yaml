@@ -18,8 +18,7 @@ model:
 data:
   class_path: MSRDailyActivity3D
   init_args:
-    features: [relative_positions]
-    unit_norm: true
+    features: [pair_directions]
     batch_size: 32
     val_fraction: 0
 trainer:

@@ -1,4 +1,4 @@
-# Linear RVSML with OPW; m and beta are chosen on 30% of the training set.
+# Linear RVSML with OPW, on features that validate better than the relative positions.
 model:
   class_path: LinearRVSML
   init_args:
@@ -8,15 +8,16 @@ model:
         lambda1: 10
         lambda2: 0.1
         sigma: 12
-    normalize: rescale
-    select: true
-    select_lengths: [2, 4, 8]
-    select_betas: [0.01, 0.1, 1.0, 10.0, 100.0]
+    normalize: center
+    virtual:
+      class_path: TemporalStructure
+      init_args:
+        length: 4
+    beta: 1
 data:
   class_path: MSRDailyActivity3D
   init_args:
-    features: [relative_positions]
-    unit_norm: true
+    features: [pair_directions]
     val_fraction: 0
 trainer:
-  max_epochs: 10
+  max_epochs: 3
