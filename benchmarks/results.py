@@ -25,6 +25,13 @@ RECORDS = ROOT / "benchmarks" / "results.json"
 PAPER = json.loads((ROOT / "benchmarks" / "paper.json").read_text())
 PAGE = ROOT / "docs" / "results.md"
 HAS_FOLDS = [0, 1, 2, 3, 4]
+# The highest MAP and the highest accuracy in Tables 1 to 11, by any method.
+PAPERS_BEST = {
+    "sad": ("SAD", "83.08 / 98.91"),
+    "has": ("HAS", "96.15 / 98.81"),
+    "msr_action3d": ("Action3D", "78.99 / 86.08"),
+    "msr_daily_activity3d": ("Daily Activity", "68.86 / 66.87"),
+}
 
 
 def read_records() -> dict[str, Any]:
@@ -88,10 +95,31 @@ def ours(runs: dict[str, dict[str, float]]) -> str:
 
 
 def table(dataset: str, records: dict[str, Any]) -> str:
+    if dataset == "temporal":
+        return temporal_table(records)
     lines = ["| Recipe | This project | The paper |", "|---|---|---|"]
     for recipe, (mean_precision, accuracy) in PAPER[dataset].items():
         measured = ours(records.get(f"{dataset}/{recipe}", {}))
         lines.append(f"| `{recipe}` | {measured} | {mean_precision:.2f} / {accuracy:.2f} |")
+    return "\n".join(lines)
+
+
+def temporal_table(records: dict[str, Any]) -> str:
+    def timed(row: str) -> str:
+        runs = list(records.get(row, {}).values())
+        if not runs:
+            return "not run"
+        accuracy = statistics.mean(run["accuracy"] for run in runs)
+        scores = ours(records[row]) if "map" in runs[0] else f"{accuracy:.2f}"
+        return f"{scores} ({statistics.mean(run['cpu_seconds'] for run in runs):.0f} s)"
+
+    lines = [
+        "| Data | `temporal` | The paper's best | MiniRocket | MultiRocket |",
+        "|---" * 5 + "|",
+    ]
+    for dataset, (title, best) in PAPERS_BEST.items():
+        cells = [timed(f"{dataset}/{row}") for row in ("temporal", "MiniRocket", "MultiRocket")]
+        lines.append(f"| {title} | {cells[0]} | {best} | {cells[1]} | {cells[2]} |")
     return "\n".join(lines)
 
 

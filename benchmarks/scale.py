@@ -73,7 +73,8 @@ def linear(folder: Path) -> None:
     seconds, predicted = best_of(1, lambda: model.predict(queries, search="virtual"))
     accuracy = np.mean(np.asarray(predicted) == truth)
     print(
-        f"{len(truth):,} queries by nearest virtual sequence: {seconds:.1f} s, {accuracy:.1%} right, peak {peak[0]:.2f} GB"
+        f"{len(truth):,} queries by nearest virtual sequence: {seconds:.1f} s, "
+        f"{accuracy:.1%} right, peak {peak[0]:.2f} GB"
     )
 
 
@@ -83,7 +84,8 @@ def growth(folder: Path) -> None:
         fit(rv.LinearRVSML(tol=0), folder, n, max_epochs=COMPARED_EPOCHS) for n in sizes
     )
     print(
-        f"{COMPARED_EPOCHS} linear epochs: {tenth:.1f} s on a tenth, {whole:.1f} s on all, {whole / tenth:.1f} times"
+        f"{COMPARED_EPOCHS} linear epochs: {tenth:.1f} s on a tenth, {whole:.1f} s "
+        f"on all, {whole / tenth:.1f} times"
     )
 
 
@@ -102,7 +104,8 @@ def ranks(folder: Path) -> None:
         )
         seconds.append(float(done.stdout.split()[-1]))
     print(
-        f"Linear fit on one single-thread rank: {seconds[0]:.0f} s; on two: {seconds[1]:.0f} s; {seconds[0] / seconds[1]:.2f} times"
+        f"Linear fit on one single-thread rank: {seconds[0]:.0f} s; on two: {seconds[1]:.0f} "
+        f"s; {seconds[0] / seconds[1]:.2f} times"
     )
 
 

@@ -37,12 +37,14 @@ def throughput(model: SequenceModel, queries: rv.Sequences, truth: torch.Tensor)
         recall = (found[:, :, None] == exact[:, None]).any(2).double().mean()
         accuracy = (labels[found[:, 0]] == truth).double().mean()
         print(
-            f"| {name} | {1e6 * seconds / len(truth):.0f} | {slowest / seconds:.1f} | {accuracy:.2%} | {recall:.1%} |"
+            f"| {name} | {1e6 * seconds / len(truth):.0f} | {slowest / seconds:.1f} | "
+            f"{accuracy:.2%} | {recall:.1%} |"
         )
     seconds, found = best_of(3, lambda: virtual.nearest(encoded, 1)[1])
     accuracy = (classes[found[:, 0]] == truth).double().mean()
     print(
-        f"| Virtual | {1e6 * seconds / len(truth):.1f} | {slowest / seconds:.0f} | {accuracy:.2%} | |"
+        f"| Virtual | {1e6 * seconds / len(truth):.1f} | "
+        f"{slowest / seconds:.0f} | {accuracy:.2%} | |"
     )
 
 

@@ -58,6 +58,7 @@ if __name__ == "__main__":
         model, trainer = rv.LinearRVSML(measure=measure), quiet_trainer(max_epochs=20)
         seconds, _ = best_of(1, lambda: trainer.fit(model, data))  # noqa: B023
         print(
-            f"A linear {type(measure).__name__} fit: {seconds:.1f} s, {trainer.current_epoch} solves"
+            f"A linear {type(measure).__name__} fit: {seconds:.1f} s, "
+            f"{trainer.current_epoch} solves"
         )
     kernel_share(data)

@@ -195,7 +195,10 @@ def as_sequences(data: Any, *, name: str = "xs") -> Sequences:
 def check_features(
     sequences: Sequences, expected: int, *, name: str, reference: str, frames: int | None = None
 ) -> None:
-    """Refuse another feature count. `reference` reads like "y has shape (9, 13)", 9 being `frames`."""
+    """Refuse another feature count.
+
+    `reference` reads like "y has shape (9, 13)", where 9 is `frames` and 13 is `expected`.
+    """
     if sequences.features == expected:
         return
     transposed = bool(

@@ -71,7 +71,11 @@ def test_stored_checkpoints_still_give_their_results(name):
 def test_a_new_process_predicts_without_the_training_data():
     model = small_deep()
     np.save("query.npy", QUERIES[1])
-    script = f"import lightning_rvsml as rv, numpy; print(rv.load({saved(model)!r}).predict([numpy.load('query.npy')])[0])"
+    saved(model)
+    script = (
+        "import lightning_rvsml as rv, numpy\n"
+        "print(rv.load('model.ckpt').predict([numpy.load('query.npy')])[0])"
+    )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.stdout.strip(), done.stderr) == (model.predict(QUERIES[1:2])[0], "")
 
@@ -175,7 +179,9 @@ def interrupted_then_resumed(kind, step, checkpoints, workers=0):
         )
     model = KINDS[kind]()
     torch.rand(99)
-    trainer(5).fit(model, toy_data(batch_size=6, num_workers=workers), ckpt_path=checkpoints.best_model_path)
+    trainer(5).fit(
+        model, toy_data(batch_size=6, num_workers=workers), ckpt_path=checkpoints.best_model_path
+    )
     assert model.global_step == 20
     return model
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import reference
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 from numpy.testing import assert_allclose, assert_array_equal

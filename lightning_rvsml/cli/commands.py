@@ -139,7 +139,8 @@ class Command(LightningCLI):
         settings["plugins"] = settings["plugins"] or AtomicCheckpointIO()
         if settings["logger"] in (None, True):
             settings["logger"] = CSVLogger(folder, name="", version="")
-        return Trainer(**settings | {"default_root_dir": folder})
+        settings["default_root_dir"] = folder
+        return Trainer(**settings)
 
     def _trainer_settings(self, instances: Any) -> dict[str, Any]:
         settings = dict(vars(instances["trainer"]))

@@ -22,7 +22,8 @@ Each model learns from 270 utterances, and is tested by searching them for 370 o
 def demo(options: list[str]) -> None:
     ArgumentParser("rvsml demo", description=_INTRODUCTION).parse_args(options)
     print(_INTRODUCTION, flush=True)
-    data, metrics = JapaneseVowels(val_fraction=0), {}
+    data = JapaneseVowels(val_fraction=0)
+    metrics: dict[str, float] = {}
     models = {
         "Plain DTW": PlainDistance(),
         "Linear RVSML, DTW": LinearRVSML(),

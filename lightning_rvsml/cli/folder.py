@@ -14,7 +14,7 @@ from lightning.pytorch.utilities import rank_zero_only
 def create_folder(root: Path, name: str) -> Path:
     """A new folder under `root`, never one that another run has. Only rank 0 writes to it."""
     stem = f"{time.strftime('%Y%m%d-%H%M%S')}-{name}"
-    if rank_zero_only.rank != 0:
+    if rank_zero_only.rank != 0:  # type: ignore[attr-defined]
         return root / stem
     root.mkdir(parents=True, exist_ok=True)
     for attempt in count(1):

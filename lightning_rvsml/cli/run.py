@@ -90,12 +90,13 @@ class Run(Command):
             settings["callbacks"] = [
                 c for c in settings["callbacks"] if not isinstance(c, Checkpoint)
             ]
-            trainer = Trainer(**settings | {"logger": False, "enable_checkpointing": False})
+            settings.update(logger=False, enable_checkpointing=False)
+            trainer = Trainer(**settings)
             data.use_fold(fold, folds)
             trainer.fit(fresh["model"], data)
             scores.append(self._score(trainer, fresh["model"], "test", "cv/"))
         data.use_fold(None)
-        summary = {}
+        summary: dict[str, float] = {}
         for name in scores[0]:
             values = [fold[name] for fold in scores if name in fold]
             summary |= {f"{name}_fold{i}": value for i, value in enumerate(values)}

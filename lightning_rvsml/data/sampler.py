@@ -1,6 +1,7 @@
 """The order of the training sequences."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from lightning.pytorch import Trainer
 from torch.utils.data import DistributedSampler
@@ -15,10 +16,8 @@ class ResumingSampler(DistributedSampler[int]):
         self, split: Split, trainer: Trainer, batch_size: int, shuffle: bool, seed: int
     ) -> None:
         super().__init__(split, trainer.world_size, trainer.global_rank, shuffle, seed)
-        epochs, batches = (
-            trainer.fit_loop.epoch_progress.current,
-            trainer.fit_loop.epoch_loop.batch_progress.current,
-        )
+        epochs: Any = trainer.fit_loop.epoch_progress.current
+        batches: Any = trainer.fit_loop.epoch_loop.batch_progress.current
         # On a resume, Lightning starts the loader before it tells the sampler the epoch.
         self.epoch = self._first_epoch = epochs.processed
         self._done = batches.processed * batch_size if epochs.started > epochs.processed else 0

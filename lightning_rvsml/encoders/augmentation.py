@@ -78,7 +78,8 @@ class Augmentation:
             range(len(partners))
         ):
             raise InputError(
-                f"mirror must list the opposite of each joint, from 0, for features in x, y, z triples. "
+                "mirror must list the opposite of each joint, from 0, for "
+                "features in x, y, z triples. "
                 f"It lists {partners} for {sequences.features} features."
             )
         frames = sequences.frames

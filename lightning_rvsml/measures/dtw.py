@@ -54,7 +54,8 @@ class DTW(_CompiledMeasure):
         if needed[worst] > self.max_run:
             raise InputError(
                 f"No alignment of {rows[worst]} frames with {columns[worst]} exists when a frame "
-                f"may take at most max_run={self.max_run}. Raise max_run to {needed[worst]} or more."
+                f"may take at most max_run={self.max_run}. Raise max_run to "
+                f"{needed[worst]} or more."
             )
 
     def _check_solved(self, values: Tensor) -> None:

@@ -75,7 +75,8 @@ class Gallery:
             check_count("shortlist", shortlist, minimum=k)
         if k > len(self) - skip_self:
             raise InputError(
-                f"k is {k}, but there are only {len(self) - skip_self} sequences to search. Lower k."
+                f"k is {k}, but there are only {len(self) - skip_self} "
+                "sequences to search. Lower k."
             )
         queries, step, found = self._local(queries), max(1, _DISTANCES_AT_ONCE // len(self)), []
         for start in range(0, len(queries), step):

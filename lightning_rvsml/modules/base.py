@@ -94,7 +94,8 @@ class SequenceModel(FittedModel):
         if not isinstance(data, BaseDataModule):
             raise InputError(
                 f"{type(self).__name__} needs the whole training set, not only loaders. Pass "
-                "SequenceDataModule(train=(sequences, labels)) or another DataModule of this package."
+                "SequenceDataModule(train=(sequences, labels)) or another "
+                "DataModule of this package."
             )
         return data
 

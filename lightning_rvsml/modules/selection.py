@@ -40,7 +40,7 @@ def fit_betas(
     betas: Sequence[float],
     tol: float,
 ) -> Iterator[tuple[float, Encode]]:
-    """Fit each beta and yield its encoding. Each starts from the plans and the sums that the last one left."""
+    """Yield each beta with its encoding. Each starts from the last one's plans and sums."""
 
     def projection(weight: Tensor) -> Encode:
         return lambda xs: xs.with_frames(normalizer(xs).frames @ weight.to(xs.frames))

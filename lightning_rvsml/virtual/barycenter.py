@@ -73,7 +73,8 @@ def _seed_clusters(
     """k-means++: each further seed is drawn in proportion to its distance from the others."""
     if clusters == 1:
         return torch.zeros(len(sequences), dtype=torch.int64)
-    columns, weights = [], np.ones(len(sequences))
+    columns: list[Tensor] = []
+    weights = np.ones(len(sequences))
     while len(columns) < clusters and weights.any():
         seed = int(rng.choice(len(sequences), p=weights / weights.sum()))
         columns.append(measure.pairwise(sequences, sequences[seed : seed + 1])[:, 0])

@@ -1,0 +1,89 @@
+"""The temporal model with one thing changed at a time, scored inside the training sets.
+
+python benchmarks/ablation.py --data DIR
+
+Each MSR training set is halved by subject; each half is learned from and scored on the other.
+"""
+
+import argparse
+from dataclasses import replace
+from typing import Any
+
+import lightning as L
+import numpy as np
+import torch
+from lightning.pytorch.callbacks import WeightAveraging
+from timing import quiet_trainer
+from torch import Tensor
+from torch.optim.swa_utils import get_ema_avg_fn
+
+import lightning_rvsml as rv
+from lightning_rvsml.data import MSRAction3D, MSRDailyActivity3D
+
+EPOCHS = 40
+BASE = rv.Augmentation()
+
+
+class WithoutContext(rv.TemporalEncoder):
+    def build(self, features: int, dimension: int) -> None:
+        super().build(features, dimension)
+        for block in self.blocks:
+            torch.nn.init.zeros_(block.context.weight).requires_grad_(False)
+
+
+class WithoutDifferences(rv.TemporalEncoder):
+    def build(self, features: int, dimension: int) -> None:
+        super().build(features, dimension)
+        self._lags = (0,) * len(self._lags)
+
+
+class Contrastive(rv.TemporalRVSML):
+    """Adds a cross-entropy that pushes each frame away from the other classes' stages."""
+
+    def _embed(self, normalized: rv.Sequences) -> rv.Sequences:
+        self._encoded = super()._embed(normalized)
+        return self._encoded
+
+    def _loss(self, costs: Tensor, plans: Tensor, batch: Any) -> Tensor:
+        classes = self._aligned().index[batch.indices].repeat_interleave(self._encoded.lengths)
+        logits = (10 * self._encoded.frames).unflatten(1, (-1, costs.shape[1])).logsumexp(2)
+        return super()._loss(costs, plans, batch) + torch.nn.functional.cross_entropy(
+            logits, classes
+        )
+
+
+CHANGES: dict[str, dict[str, Any]] = {
+    "The defaults": {},
+    "No augmentation": {"augmentation": rv.Augmentation(warp=0, crop=0, offset=0, scale=0)},
+    "No warp or crop": {"augmentation": replace(BASE, warp=0, crop=0)},
+    "No sequence mean as context": {"encoder": WithoutContext()},
+    "No frame differences": {"encoder": WithoutDifferences()},
+    "With rotation of 20 degrees": {"augmentation": replace(BASE, rotation=20)},
+    "With weight averaging": {"averaged": True},
+    "With a push from other classes": {"kind": Contrastive},
+}
+
+
+def score(data: Any, kind: type = rv.TemporalRVSML, averaged: bool = False, **options: Any) -> str:
+    found = []
+    for fold in (0, 1):
+        data.use_fold(fold, 2)
+        L.seed_everything(fold, verbose=False)
+        callbacks = [WeightAveraging(avg_fn=get_ema_avg_fn(0.98))] if averaged else []
+        model, trainer = kind(**options), quiet_trainer(max_epochs=EPOCHS, callbacks=callbacks)
+        trainer.fit(model, data)
+        [scores] = quiet_trainer().test(model, data, verbose=False)
+        found.append([scores["test/map"], scores["test/accuracy"]])
+    return " / ".join(f"{100 * value:.1f}" for value in np.mean(found, 0))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--data", required=True, help="the folder that holds one folder per dataset"
+    )
+    options = {"root": parser.parse_args().data, "features": ["joints"], "val_fraction": 0}
+    datasets = [kind(**options, batch_size=16) for kind in (MSRAction3D, MSRDailyActivity3D)]
+    print("| Change | Action3D | Daily Activity |")
+    for title, change in CHANGES.items():
+        print(f"| {title} | {' | '.join(score(data, **change) for data in datasets)} |", flush=True)
