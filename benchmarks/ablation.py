@@ -54,6 +54,7 @@ class Contrastive(rv.TemporalRVSML):
 
 CHANGES: dict[str, dict[str, Any]] = {
     "The defaults": {},
+    "Virtual sequences of length 1": {"virtual": rv.TemporalStructure(length=1)},
     "No augmentation": {"augmentation": rv.Augmentation(warp=0, crop=0, offset=0, scale=0)},
     "No warp or crop": {"augmentation": replace(BASE, warp=0, crop=0)},
     "No sequence mean as context": {"encoder": WithoutContext()},

@@ -9,8 +9,18 @@ from torch import Tensor
 Value = TypeVar("Value")
 
 
+_alone = False
+
+
+def follow(trainer: Any) -> None:
+    """Work alone for a Trainer of one device, even in a process that belongs to a larger group."""
+    global _alone
+    _alone = trainer.world_size == 1
+
+
 def world_size() -> int:
-    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+    grouped = dist.is_available() and dist.is_initialized()
+    return dist.get_world_size() if grouped and not _alone else 1
 
 
 def rank() -> int:

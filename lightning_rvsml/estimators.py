@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 import numpy as np
 import torch
@@ -20,12 +20,13 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
 from lightning_rvsml.callbacks.epochs import DefaultEpochs
+from lightning_rvsml.columns import by_name, column_names
 from lightning_rvsml.data.arrays import SequenceDataModule
 from lightning_rvsml.encoders.base import Encoder
 from lightning_rvsml.encoders.mlp import MLPEncoder
 from lightning_rvsml.encoders.normalizer import Normalization
 from lightning_rvsml.encoders.temporal import TemporalEncoder
-from lightning_rvsml.errors import InputError, check_count, require
+from lightning_rvsml.errors import InputError, check_choice, check_count, require
 from lightning_rvsml.labels import as_labels, label_array
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
@@ -129,14 +130,20 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Learn from all of `X`; nothing is held out."""
-        sequences = _on_cpu(X)
+        names = column_names(X)
+        sequences = _on_cpu(X, names)
+        check_choice("search", self.search, get_args(Search))
         labels = as_labels(y, len(sequences), name="labels")
         _check_neighbors(self.n_neighbors, len(sequences))
         if self.max_epochs is not None:
             check_count("max_epochs", self.max_epochs)
         seed = _seed(self.random_state)
         data = SequenceDataModule(
-            train=(sequences, labels), val_fraction=0, batch_size=self.batch_size, seed=seed
+            train=(sequences, labels),
+            val_fraction=0,
+            batch_size=self.batch_size,
+            seed=seed,
+            feature_names=names,
         )
         with _FITTING, _seeded(seed, gpu=self.accelerator != "cpu"), _lightning_contained():
             model = self._new_model()
@@ -170,7 +177,9 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         """
         check_is_fitted(self)
         if self.search == "virtual":
-            labels = self.model_._nearest_virtual(self.model_._checked(_on_cpu(X)))[0]
+            labels = self.model_._nearest_virtual(
+                self.model_._checked(_on_cpu(X, self.model_.feature_names))
+            )[0]
             return (labels[:, None] == self.classes_).astype(float)
         neighbors = self.kneighbors(X, return_distance=False)
         voters = self.model_._stored_gallery().labels[neighbors]
@@ -190,13 +199,17 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         count = self.n_neighbors if n_neighbors is None else n_neighbors
         _check_neighbors(count, len(self.model_._stored_gallery()))
         search: Search = "exact" if self.search == "virtual" else self.search
-        distances, indices = self.model_.nearest(_on_cpu(X), count, search=search)
+        distances, indices = self.model_.nearest(
+            _on_cpu(X, self.model_.feature_names), count, search=search
+        )
         return (distances.numpy(), indices.numpy()) if return_distance else indices.numpy()
 
     def transform(self, X: Any) -> list[np.ndarray]:
         """Each sequence in the learned space, as (frames, dimension)."""
         check_is_fitted(self)
-        return [encoded.numpy() for encoded in self.model_.encode(_on_cpu(X))]
+        return [
+            encoded.numpy() for encoded in self.model_.encode(_on_cpu(X, self.model_.feature_names))
+        ]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -238,8 +251,8 @@ def _part(name: str, value: Any, named: dict[str, Any], base: type) -> Any:
     return named[value.lower()]()
 
 
-def _on_cpu(X: Any) -> Sequences:
-    sequences = as_sequences(X, name="X")
+def _on_cpu(X: Any, names: list[str] | None) -> Sequences:
+    sequences = as_sequences(by_name(X, names), name="X")
     return sequences.with_frames(sequences.frames.detach().cpu())
 
 

@@ -184,6 +184,11 @@ def as_sequences(data: Any, *, name: str = "xs") -> Sequences:
         sequences = _unpad(data[0], data[1], name)
     elif isinstance(data, Tensor) or (isinstance(data, np.ndarray) and data.dtype != object):
         sequences = _unpad(data, None, name)
+    elif hasattr(data, "columns"):
+        raise InputError(
+            f"{name} is one table, but must be a list with a table or array for each sequence. "
+            "Split it with groupby, or read its file with lightning_rvsml.data.read."
+        )
     elif isinstance(data, Iterable) and not isinstance(data, str | bytes | dict):
         sequences = _join(list(data), name)
     else:

@@ -7,6 +7,7 @@ from pathlib import PurePath
 from typing import Any, TypeVar
 
 import numpy as np
+from torch import nn
 
 from lightning_rvsml.errors import InputError
 
@@ -41,6 +42,11 @@ def describe(value: Any) -> Any:
         return {describe(key): describe(item) for key, item in value.items()}
     if value is None or type(value) in (bool, int, float, str):
         return value
+    if inspect.isroutine(value) or inspect.isclass(value):
+        raise InputError(
+            f"A checkpoint cannot store the argument {value!r}. Pass a name or a number for it, "
+            "or a layer such as nn.Tanh()."
+        )
     if type(value).__bases__ == (object,) and is_dataclass(value):  # a plain group of options
         return arguments(value)
     return {"class_path": class_path(type(value)), "init_args": arguments(value)}
@@ -60,7 +66,21 @@ def find_class(path: str, base: type[Part]) -> type[Part]:
 def restore(value: Any, base: type[Part], *, name: str, example: str) -> Part:
     """`value` if it is a `base`, or the part that `describe` made it from."""
     if isinstance(value, dict) and "class_path" in value:
-        return find_class(value["class_path"], base)(**value.get("init_args", {}))
+        given = value.get("init_args", {}).items()
+        return find_class(value["class_path"], base)(
+            **{key: _inner(item, base) for key, item in given}
+        )
     if not isinstance(value, base):
         raise InputError(f"{name} must be an object such as {example}, not {value!r}.")
+    return value
+
+
+def _inner(value: Any, base: type) -> Any:
+    """A part's argument that is a part again: a measure in a measure, a layer in an encoder."""
+    if isinstance(value, list):
+        return [_inner(item, base) for item in value]
+    if isinstance(value, dict) and "class_path" in value:
+        return restore(
+            value, nn.Module if issubclass(base, nn.Module) else base, name="", example=""
+        )
     return value

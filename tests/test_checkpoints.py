@@ -121,6 +121,25 @@ def test_a_users_class_is_found_only_if_it_is_already_imported():
     assert "this" not in sys.modules
 
 
+class Activated(rv.Encoder):
+    def __init__(self, activation):
+        super().__init__()
+        self.activation = activation
+
+    def build(self, features, dimension):
+        self.linear = torch.nn.Linear(features, dimension)
+
+    def forward(self, sequences):
+        return sequences.with_frames(self.activation(self.linear(sequences.frames)))
+
+
+def test_parts_inside_parts_come_back_or_are_refused_before_training():
+    model = small_deep(encoder=Activated(torch.nn.LeakyReLU(0.3)))
+    assert_array_equal(rv.load(saved(model)).encode(QUERIES)[0], model.encode(QUERIES)[0])
+    with pytest.raises(ValueError, match="cannot store the argument"):
+        small_deep(encoder=Activated(torch.tanh))
+
+
 def test_without_its_gallery_a_model_predicts_by_virtual_sequences():
     model = rv.LinearRVSML(keep_gallery=False)
     loaded = rv.load(saved(model))
@@ -136,6 +155,8 @@ def test_a_large_gallery_is_saved_only_at_the_end(monkeypatch):
     model = fit(small_deep(), callbacks=[every_epoch], enable_checkpointing=True)
     states = [torch.load(f"epoch={epoch}.ckpt")["state_dict"] for epoch in range(3)]
     assert ["memory.gallery_frames" in state for state in states] == [False, False, True]
+    with pytest.warns(UserWarning, match="before its fit ended"):
+        rv.load("epoch=0.ckpt").predict(QUERIES)
     model.load_state_dict(states[0])
     assert len(model.train_labels) == 24
 
@@ -197,9 +218,12 @@ def test_resuming_between_epochs_gives_the_same_model(kind, epochs, workers):
 
 @pytest.mark.filterwarnings("ignore:.*ended before the epoch ended")
 @pytest.mark.parametrize("kind", ["linear", "deep", "temporal"])
-def test_resuming_in_mid_epoch_gives_the_same_model(kind):
+@pytest.mark.parametrize("step", [10, 8], ids=["inside", "on_the_last_batch"])
+def test_resuming_in_mid_epoch_gives_the_same_model(kind, step):
     unbroken = fit(KINDS[kind](), toy_data(batch_size=6), 5)
-    resumed = interrupted_then_resumed(kind, 11, ModelCheckpoint(".", every_n_train_steps=10))
+    resumed = interrupted_then_resumed(
+        kind, step + 1, ModelCheckpoint(".", every_n_train_steps=step)
+    )
     torch.testing.assert_close(resumed.state_dict(), unbroken.state_dict())
 
 

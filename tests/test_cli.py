@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 import yaml
 from fake_datasets import WRITERS
 from reference import labelled_sequences
@@ -17,7 +18,6 @@ from lightning_rvsml.cli import main
 from lightning_rvsml.cli.folder import create_folder
 from lightning_rvsml.cli.recipes import FOLDER
 
-QUICK = ["--figures=false", "--trainer.enable_progress_bar=false"]
 LINEAR = ["--model=LinearRVSML", "--data.train=train.csv"]
 # The zero-shot recipes need word vectors, and have tests of their own.
 RECIPES = sorted(
@@ -45,7 +45,8 @@ def tables(scratch_folders):
 def rvsml(*args):
     """Run a command, and return its new folder."""
     before = set(Path().glob("runs/*"))
-    main([args[0], *QUICK, *map(str, args[1:])])
+    figures = ["--figures=false"] if args[0] == "run" else []
+    main([args[0], "--trainer.enable_progress_bar=false", *figures, *map(str, args[1:])])
     [folder] = set(Path().glob("runs/*")) - before or [None]
     return folder
 
@@ -193,6 +194,36 @@ def test_a_monitored_checkpoint_is_the_one_that_is_scored_and_saved():
     assert metrics(folder)["val/map"] == pytest.approx(min(curve)) and min(curve) < curve[7]
 
 
+def test_predict_reads_files_as_training_did_and_needs_no_others():
+    renamed = Path("train.csv").read_text().replace("id,", "clip,", 1)
+    Path("train.csv").write_text(renamed)
+    folder = rvsml("fit", *LINEAR, "--data.id_column=clip")
+    Path("train.csv").rename("new.csv")
+    for config in ([], ["--config", folder / "config.yaml"]):
+        rvsml("predict", *config, "--ckpt_path", folder, "--data.predict=new.csv", "--output=o.csv")
+        assert len(rows("o.csv")) == 24
+
+
+@pytest.mark.parametrize(("epochs", "steps"), [(2, 2), (5, 5)])
+def test_a_finished_model_trains_on_with_new_data(epochs, steps):
+    deep = ["--model=DeepRVSML", "--model.encoder.width=8", "--trainer.max_epochs=3"]
+    first = rvsml("fit", *deep, "--data.train=train.csv")
+    second = rvsml(
+        "fit", "--ckpt_path", first, "--data.train=test.csv", f"--trainer.max_epochs={epochs}"
+    )
+    before, after = rv.load(first), rv.load(second)
+    assert torch.load(second / "model.ckpt")["global_step"] == steps
+    assert not torch.equal(before.encoder.layers[1].weight, after.encoder.layers[1].weight)
+    assert after.train_ids[0] == "s1-0"
+
+
+def test_a_run_says_what_it_learns_from_and_why_it_has_no_score(capsys):
+    rvsml("run", *LINEAR, "--data.val_fraction=0")
+    printed = capsys.readouterr()
+    assert "24 training sequences, 3 classes, 3 features: x, y, noise" in printed.out
+    assert "warning: There is no score" in printed.err
+
+
 def test_two_runs_never_share_a_folder():
     assert len({create_folder(Path("runs"), "run") for _ in range(5)}) == 5
 
@@ -209,6 +240,18 @@ def test_two_runs_never_share_a_folder():
         ("run --data.train train.csv --model LinearRVSML --model.beta -1", "beta must be"),
         ("run --data.train train.csv --model.measure Nope", "Nope"),
         ("run --data.train train.csv --folds 99", "folds must be"),
+        ("run --data.train train.csv --model.measure dtw", "DTW, OPW"),
+        ("run --data.train train.csv --data.features x,y", '"[x,y]"'),
+        ("run --data.train train.csv --output p.csv", "option of rvsml predict"),
+        ("run --data.train train.csv --trainer.accelerator cuda0", "cuda0"),
+        ("run --data.train train.csv --trainer.max_epochs 0", "train nothing"),
+        ("run --data.train train.csv --model.k 50", "Lower k"),
+        (
+            "fit --data.train train.csv --data.test test.csv --trainer.callbacks EarlyStopping "
+            "--trainer.callbacks.monitor val/map",
+            "--data.val_fraction",
+        ),
+        ("predict --data.predict test.csv --output ./test.csv", "would overwrite"),
         ("run --nope 1", "--nope"),
         ("test --data.train train.csv --data.test test.csv", "--ckpt_path"),
         ("predict --ckpt_path train.csv --data.predict test.csv", "train.csv is damaged"),

@@ -71,6 +71,9 @@ def test_objectives_follow_their_equations():
     regularizer = 2 * (plan * (np.log(plan) - log_prior)).sum() - 3 * (plan * moment).sum()
     assert aligned.objective == pytest.approx(aligned.cost + regularizer / 0.5)
     aligned = rv.Sinkhorn(reg=2).align(x, y)
+    assert rv.Sinkhorn(reg=2).regularizer(aligned.plan) == pytest.approx(
+        aligned.objective - aligned.cost
+    )
     entropy = (aligned.plan * np.log(aligned.plan)).sum()
     assert aligned.objective == pytest.approx(aligned.cost + 2 * entropy)
 

@@ -1,6 +1,7 @@
 """Learning: Algorithm 1, the deep model, and their place in a Trainer."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
@@ -11,6 +12,7 @@ from torch.utils.data import DataLoader
 from training import History, fit, score, small_deep, toy_data, trainer
 
 import lightning_rvsml as rv
+from lightning_rvsml.estimators import RVSMLClassifier
 from lightning_rvsml.metrics.functional import vote
 
 
@@ -201,6 +203,21 @@ def test_the_users_own_labels_come_back(classes):
         model.predict(xs, k=17)
 
 
+def test_data_frames_are_matched_by_name():
+    xs, labels = labelled_sequences(0)
+    frames = [pd.DataFrame(x, columns=["x", "y", "noise"]) for x in xs]
+    shuffled = [
+        frame[["noise", "y", "x"]].rename(columns=str.upper).assign(more=1) for frame in frames
+    ]
+    model = fit(rv.LinearRVSML(), toy_data(train=(frames, labels), test=(shuffled, labels)))
+    assert_array_equal(model.nearest(shuffled)[0], model.nearest(xs)[0])
+    assert RVSMLClassifier().fit(frames, labels).score(shuffled, labels) == 1
+    with pytest.raises(ValueError, match=r"lacks the columns \['y'\]"):
+        model.predict([frames[0][["x", "noise"]]])
+    with pytest.raises(ValueError, match="groupby"):
+        model.predict(frames[0])
+
+
 def test_a_tied_vote_goes_to_the_nearest():
     assert vote(torch.tensor([[5, 2, 2, 5], [9, 3, 1, 1], [4, 3, 2, 1]])).tolist() == [5, 1, 4]
 
@@ -209,7 +226,8 @@ def test_a_class_that_training_lacks_is_wrong_but_left_out_of_map():
     xs, labels = labelled_sequences(1)
     model = fit(rv.LinearRVSML(), toy_data(test=(xs, ["new", *labels[1:]])))
     assert model.classes == ["a", "b", "c"]
-    with_it = score(model, toy_data(test=(xs, ["new", *labels[1:]])))
+    with pytest.warns(UserWarning, match=r"none of \['new'\]"):
+        with_it = score(model, toy_data(test=(xs, ["new", *labels[1:]])))
     without = score(model, toy_data(test=(xs[1:], labels[1:])))
     assert with_it["test/map"] == pytest.approx(without["test/map"])
     assert with_it["test/accuracy"] == pytest.approx(without["test/accuracy"] * 23 / 24)

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from lightning.pytorch.plugins import MixedPrecision
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import labelled_sequences
 from training import fit, score, small_deep, small_temporal, toy_data, trainer
@@ -73,6 +74,10 @@ def test_the_metrics_and_the_callback_on_two_ranks(two_ranks):
         assert rank["callback"] == pytest.approx(plain)
 
 
+def test_one_rank_can_go_on_alone(two_ranks):
+    assert two_ranks[1][0]["alone"] == pytest.approx(two_ranks[1][0]["linear"]["scores"])
+
+
 def test_the_command_on_two_ranks_writes_one_folder(two_ranks):
     [run] = two_ranks[0].glob("runs/*-run")
     scores = json.loads((run / "metrics.json").read_text())
@@ -108,6 +113,15 @@ def check_precision(make, precision, accelerator, monkeypatch):
 @pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed", "64-true"])
 def test_precisions(make, precision, monkeypatch):
     check_precision(make, precision, "cpu", monkeypatch)
+
+
+@pytest.mark.parametrize("make", [rv.PlainDistance, rv.LinearRVSML, small_temporal])
+def test_float16_with_a_gradient_scaler(make):
+    plugin = MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu", init_scale=256))
+    expected = score(fit(make(), epochs=10))["test/map"]
+    assert score(fit(make(), epochs=10, plugins=[plugin]))["test/map"] == pytest.approx(
+        expected, abs=0.03
+    )
 
 
 @needs_gpu

@@ -7,7 +7,7 @@ import lightning as L
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 from reference import labelled_sequences
-from training import fit, small_deep, small_temporal, toy_data, trainer
+from training import fit, score, small_deep, small_temporal, toy_data, trainer
 
 import lightning_rvsml as rv
 from lightning_rvsml import distributed, evaluation
@@ -83,6 +83,8 @@ def run_everything():
         rv.DTW().pairwise(data.test[0][rank::2], data.train[0]), labels[0][rank::2], labels[1]
     )
     found["metric"] = float(metric.compute())
+
+    found["alone"] = score(rv.load("linear.ckpt"), uneven_data()) if rank == 0 else None
 
     options = [
         "--data=JapaneseVowels",

@@ -17,6 +17,7 @@ from lightning_rvsml.errors import InputError
 from lightning_rvsml.evaluation import encode_batch, evaluating
 from lightning_rvsml.labels import class_indices
 from lightning_rvsml.measures.base import Measure
+from lightning_rvsml.modules.base import SequenceModel
 from lightning_rvsml.sequences import Sequences
 from lightning_rvsml.virtual.semantic import Semantic
 
@@ -63,6 +64,7 @@ class ZeroShotEvaluation(SemanticCallback):
 
     def _run(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         data = self._data(trainer)
+        _check_unseen(data, module)
         meanings, measure = self._meanings(data, module), self._measure(module)
         encode, classes = self._encoder(trainer, module), meanings.labels
         columns = class_indices(data.classes, classes)
@@ -97,6 +99,16 @@ class ZeroShotEvaluation(SemanticCallback):
 
 def _mean(correct: Tensor) -> float:
     return float(correct.double().mean())
+
+
+def _check_unseen(data: BaseDataModule, module: LightningModule) -> None:
+    unseen = [data.classes[i] for i in data.split("unseen").labels.unique().tolist()]
+    trained = module.classes if isinstance(module, SequenceModel) else []
+    if seen := [label for label in unseen if label in trained]:
+        raise InputError(
+            f"The model was trained on {seen}, so these classes are not unseen. Train it with the "
+            "same unseen_classes."
+        )
 
 
 def _generalized(seen: float, unseen: float) -> dict[str, float]:

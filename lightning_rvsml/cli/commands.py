@@ -10,6 +10,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import CSVLogger
 
 from lightning_rvsml.callbacks.epochs import DefaultEpochs
+from lightning_rvsml.cli.checks import DataSummary, check_not_an_input
 from lightning_rvsml.cli.folder import SaveConfig, create_folder, remove_if_empty, write_metrics
 from lightning_rvsml.cli.options import add_options, expand
 from lightning_rvsml.cli.predict import PredictionTable
@@ -43,7 +44,7 @@ class Command(LightningCLI):
 
     def __init__(self, name: str, options: list[str]) -> None:
         self.name = name
-        options, self._checkpoint = expand(options)
+        options, self._checkpoint = expand(name, options)
         self.folder: Path | None = None
         set_parsing_settings(docstring_parse_attribute_docstrings=True)
         try:
@@ -61,8 +62,10 @@ class Command(LightningCLI):
                 auto_configure_optimizers=False,
                 load_from_checkpoint_support=False,
             )
-        except BaseException:
+        except BaseException as error:
             self._close()
+            if isinstance(error, ValueError):  # so far, only options have been looked at
+                raise InputError(str(_first_cause(error))) from error
             raise
 
     def execute(self) -> None:
@@ -83,10 +86,7 @@ class Command(LightningCLI):
         super().parse_arguments(parser, with_default_measure(parser, args))
 
     def instantiate_classes(self) -> None:
-        try:
-            self.config_init = self.parser.instantiate_classes(self.config)
-        except ValueError as error:  # the parser wraps what a constructor raises
-            raise InputError(str(_first_cause(error))) from error
+        self.config_init = self.parser.instantiate_classes(self.config)
         self.model, self.datamodule = self.config_init["model"], self.config_init["data"]
         if self.config.ckpt_path is not None:
             self._load_weights()
@@ -107,6 +107,9 @@ class Command(LightningCLI):
 
     def predict(self) -> None:
         table = PredictionTable(self.config.output or self._path("predictions.csv"))
+        check_not_an_input(table.destination, self.datamodule)
+        if self.config.ckpt_path is not None and getattr(self.datamodule, "predict", None):
+            self.datamodule.train = self.datamodule.val = self.datamodule.test = None
         if self.config.phrases is None:
             self.model.search = self.config.search
             self.trainer.callbacks.append(table)  # type: ignore[attr-defined]
@@ -133,6 +136,7 @@ class Command(LightningCLI):
         settings = self._trainer_settings(self.config_init)
         callbacks = settings["callbacks"]
         callbacks.append(SaveConfig(folder, self.parser.dump(self.config, skip_none=False)))
+        callbacks.append(DataSummary())
         own_checkpoints = any(isinstance(callback, Checkpoint) for callback in callbacks)
         if settings["enable_checkpointing"] is not False and not own_checkpoints:
             callbacks.append(ResumePoint(folder / "last.ckpt"))
@@ -147,6 +151,10 @@ class Command(LightningCLI):
         callbacks = settings["callbacks"] or []
         settings["callbacks"] = [callbacks] if isinstance(callbacks, Callback) else list(callbacks)
         settings["callbacks"] += zero_shot_callbacks(instances, settings["callbacks"])
+        if settings["max_epochs"] == 0:
+            raise InputError(
+                "--trainer.max_epochs 0 would train nothing. To score, use rvsml test."
+            )
         if settings["max_epochs"] is None and settings["max_steps"] < 0:
             settings["max_epochs"] = 1
             settings["callbacks"].append(DefaultEpochs())
@@ -154,11 +162,10 @@ class Command(LightningCLI):
 
     def _fit(self) -> None:
         """Fit, and leave the model that counts in `self.model` and in model.ckpt."""
-        resumable = self._checkpoint is not None and "optimizer_states" in self._checkpoint
         self.trainer.fit(
             self.model,
             self.datamodule,
-            ckpt_path=self.config.ckpt_path if resumable else None,
+            ckpt_path=self.config.ckpt_path if self._resumes() else None,
             weights_only=True,
         )
         chooser = self.trainer.checkpoint_callback
@@ -169,6 +176,15 @@ class Command(LightningCLI):
         self.trainer.save_checkpoint(self._path("model.ckpt"), weights_only=bool(best))
         if isinstance(chooser, ResumePoint) and self.trainer.is_global_zero:
             self._path("last.ckpt").unlink(missing_ok=True)
+
+    def _resumes(self) -> bool:
+        """A finished fit goes on only for more epochs; else its weights start a new one."""
+        saved = self._checkpoint
+        if saved is None or "optimizer_states" not in saved:
+            return False
+        return (
+            not saved["rvsml"]["finished"] or (self.config.trainer.max_epochs or 0) > saved["epoch"]
+        )
 
     def _report_stage(self, stage: str) -> None:
         metrics = self.logged()
@@ -197,6 +213,7 @@ class Command(LightningCLI):
 
 
 def _first_cause(error: BaseException) -> BaseException:
+    """The parser wraps what a constructor raises."""
     while not isinstance(error, InputError) and error.__cause__ is not None:
         error = error.__cause__
     return error

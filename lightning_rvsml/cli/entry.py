@@ -12,6 +12,7 @@ from typing import Any
 from jsonargparse import ArgumentError
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 
+import lightning_rvsml.data
 from lightning_rvsml.cli.commands import Command
 from lightning_rvsml.cli.demo import demo
 from lightning_rvsml.cli.recipes import recipe_names
@@ -73,7 +74,13 @@ def _dispatch(name: str, options: list[str]) -> None:
 def _condensed(message: str) -> str:
     """The parser's complaint, without its account of every type that it tried."""
     lines = [line.strip(" -") for line in message.splitlines()]
-    return " ".join(line for line in lines if not _PARSER_DETAIL.search(line))
+    text = " ".join(line for line in lines if not _PARSER_DETAIL.search(line))
+    if unknown := re.search(r"Expected a dot import path string: (\S+)", text):
+        names = [name for name in lightning_rvsml.__all__ if name[0].isupper()]
+        datasets = [name for name in lightning_rvsml.data.__all__ if name[0].isupper()]
+        choices = datasets if 'key "data"' in text else names
+        return f"There is no class {unknown[1]}. Names mind their case: {', '.join(choices)}."
+    return text + (' Write a list as "[x,y]".' if "<class 'list'>" in text else "")
 
 
 def _fail(message: str, status: int) -> None:

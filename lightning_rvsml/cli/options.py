@@ -10,8 +10,9 @@ from typing import Any
 from lightning.pytorch.cli import LightningArgumentParser
 
 from lightning_rvsml.cli.recipes import find_config
+from lightning_rvsml.errors import InputError
 from lightning_rvsml.measures.base import Measure
-from lightning_rvsml.modules.checkpoints import model_config, read_checkpoint
+from lightning_rvsml.modules.checkpoints import find_checkpoint, model_config, read_checkpoint
 from lightning_rvsml.modules.search import Search
 
 _DEFAULT_CLASSES = ["--model=TemporalRVSML", "--data=FileDataModule"]
@@ -38,6 +39,7 @@ _OPTIONS: dict[str, list[tuple[str, Any, Any, str]]] = {
         ),
     ],
 }
+_OWNERS = {f"--{name}": owner for owner, options in _OPTIONS.items() for name, *_ in options}
 
 
 def add_options(parser: LightningArgumentParser, command: str) -> None:
@@ -49,7 +51,7 @@ def add_options(parser: LightningArgumentParser, command: str) -> None:
             parser.add_argument(f"--{name}", type=kind, default=default, help=shown)
 
 
-def expand(options: list[str]) -> tuple[list[str], dict[str, Any] | None]:
+def expand(command: str, options: list[str]) -> tuple[list[str], dict[str, Any] | None]:
     """What the parser gets, and the checkpoint that --ckpt_path names.
 
     Recipe names become paths, and the checkpoint's model goes in after the last config.
@@ -57,6 +59,9 @@ def expand(options: list[str]) -> tuple[list[str], dict[str, Any] | None]:
     expanded, after_configs, ckpt_path = list(_DEFAULT_CLASSES), len(_DEFAULT_CLASSES), "null"
     for option in _joined(options):
         flag, _, value = option.partition("=")
+        owner = _OWNERS.get(flag.split(".")[0], command)
+        if owner != command:
+            raise InputError(f"{flag} is an option of rvsml {owner}, not of rvsml {command}.")
         if flag == "--ckpt_path":
             ckpt_path = value
         elif flag in ("-c", "--config"):
@@ -70,7 +75,10 @@ def expand(options: list[str]) -> tuple[list[str], dict[str, Any] | None]:
         return expanded, None
     checkpoint = read_checkpoint(ckpt_path)
     expanded.insert(after_configs, f"--model={json.dumps(model_config(checkpoint))}")
-    return [*expanded, f"--ckpt_path={ckpt_path}"], checkpoint
+    if "FileDataModule" in checkpoint:
+        reading = {"class_path": "FileDataModule", "init_args": checkpoint["FileDataModule"]}
+        expanded.insert(len(_DEFAULT_CLASSES), f"--config={json.dumps({'data': reading})}")
+    return [*expanded, f"--ckpt_path={find_checkpoint(ckpt_path)}"], checkpoint
 
 
 def _joined(options: list[str]) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """`rvsml run`: fit, score beside the plain measure, and fill the run's folder."""
 
 import statistics
+import warnings
 from dataclasses import replace
 
 from lightning.pytorch import Trainer
@@ -39,6 +40,13 @@ class Run(Command):
             rows |= self._titles("test" if stage == "test" else "validation", f"{stage}/", metrics)
         if stage != "test" and scores_unseen(self.trainer.callbacks):  # type: ignore[attr-defined]
             metrics |= self.trainer.test(self.model, self.datamodule, verbose=False)[0]
+        if not rows and "unseen" not in self.datamodule.splits:
+            warnings.warn(
+                "There is no score, since there is no test data and nothing is held out. That "
+                "takes a val_fraction above 0, and classes with two sequences or, if there are "
+                "groups, two groups (--data.group_column null ignores them).",
+                stacklevel=1,
+            )
         if self.config.figures and self.trainer.is_global_zero:
             for name, figure in run_figures(self.model, self.datamodule).items():
                 figure.savefig(self._path(f"{name}.png"))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from lightning_rvsml.columns import by_name, column_names
 from lightning_rvsml.data.base import BaseDataModule, Part, Parts
 from lightning_rvsml.errors import InputError
 
@@ -37,18 +38,20 @@ class SequenceDataModule(BaseDataModule):
         self.feature_names = None if names is None else [str(name) for name in names]
 
     def load(self) -> Parts:
-        return Parts(
-            train=_labelled("train", self.train, self.groups),
-            val=_labelled("val", self.val),
-            test=_labelled("test", self.test),
-            predict=None if self.predict is None else Part(self.predict),
-            feature_names=self.feature_names,
-        )
+        pairs = {name: _pair(name, getattr(self, name)) for name in ("train", "val", "test")}
+        names = self.feature_names or column_names(pairs["train"] and pairs["train"][0])
+        parts: dict[str, Any] = {
+            name: Part(
+                by_name(pair[0], names), pair[1], groups=self.groups if name == "train" else None
+            )
+            for name, pair in pairs.items()
+            if pair is not None
+        }
+        predict = None if self.predict is None else Part(by_name(self.predict, names))
+        return Parts(**parts, predict=predict, feature_names=names)
 
 
-def _labelled(name: str, pair: Any, groups: Any = None) -> Part | None:
-    if pair is None:
-        return None
-    if not isinstance(pair, tuple | list) or len(pair) != 2:
+def _pair(name: str, pair: Any) -> Any:
+    if pair is not None and (not isinstance(pair, tuple | list) or len(pair) != 2):
         raise InputError(f"{name} must be a (sequences, labels) pair.")
-    return Part(pair[0], pair[1], groups=groups)
+    return pair

@@ -1,6 +1,7 @@
 """What every DataModule shares: class indices, the validation split and the loaders."""
 
 import os
+import sys
 import warnings
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from lightning_rvsml.data.descriptions import Descriptions, describe_classes
 from lightning_rvsml.data.sampler import ResumingSampler
 from lightning_rvsml.data.split import Batch, Split
 from lightning_rvsml.data.unseen import set_aside, unseen_indices
+from lightning_rvsml.distributed import follow
 from lightning_rvsml.errors import InputError, check_count
 from lightning_rvsml.holdout import assign_folds, hold_out
 from lightning_rvsml.labels import Label, as_labels, class_indices, sorted_classes
@@ -111,6 +113,8 @@ class BaseDataModule(DataSource):
         self._descriptions: Descriptions | None = None
 
     def setup(self, stage: str | None = None) -> None:
+        if self.trainer is not None:
+            follow(self.trainer)
         if not self._loaded:
             self._loaded, self._descriptions = self._without_unseen(self._index(self.load())), None
         splits = self._restrict(dict(self._loaded))
@@ -199,6 +203,10 @@ class BaseDataModule(DataSource):
             generator=torch.Generator(),  # or starting an epoch would draw from the global one
             collate_fn=_already_collated,
             num_workers=self.num_workers,
+            # Spawned workers would get a copy of all frames, even of mapped ones.
+            multiprocessing_context="fork"
+            if self.num_workers and sys.platform == "linux"
+            else None,
             persistent_workers=self.persistent_workers and self.num_workers > 0,
         )
 

@@ -150,6 +150,11 @@ class FileDataModule(BaseDataModule):
         features = None if options.features is None else list(options.features)
         return Parts(**parts, feature_names=features)
 
+    def state_dict(self) -> dict[str, Any]:
+        """For the command line, which reads new files as the checkpoint's were read."""
+        names = ("id_column", "label_column", "time_column", "group_column", "interpolate")
+        return {name: getattr(self, name) for name in names}
+
     def default_val_fraction(self) -> float:
         return _VAL_FRACTION_WITHOUT_TEST if self.test is None else 0.0
 

@@ -27,7 +27,7 @@ class Augmentation:
 
     warp: float = 0.1
     crop: float = 0.1
-    offset: float = 0.3
+    offset: float = 0.2
     scale: float = 0.1
     rotation: float = 0.0
     mirror: list[int] | None = None
@@ -95,10 +95,11 @@ class Augmentation:
                 "Set it to 0."
             )
         axes = torch.randn(len(sequences), 3) * torch.tensor([1 / 3, 1, 1 / 3])
-        turns = _rotation_matrices(axes * math.radians(self.rotation)).to(sequences.frames)
         points = sequences.frames.unflatten(1, (-1, 3))
-        turned = points @ per_frame(turns, sequences.lengths)
-        return sequences.with_frames(turned.flatten(1).to(points.dtype))
+        with torch.autocast(points.device.type, enabled=False):  # bf16 would blur the motion
+            turns = _rotation_matrices(axes * math.radians(self.rotation)).to(points)
+            turned = points @ per_frame(turns, sequences.lengths)
+        return sequences.with_frames(turned.flatten(1))
 
 
 def _rotation_matrices(axes: Tensor) -> Tensor:

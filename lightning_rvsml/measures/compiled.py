@@ -37,6 +37,11 @@ class _CompiledMeasure(Measure):
         matrix = as_sequence(costs, name="costs")
         return align_batch(self, matrix, torch.tensor([matrix.features])).weights
 
+    def regularizer(self, plan: Tensor) -> Tensor:
+        plans = as_sequence(plan, name="plan")
+        unused = plans.frames.new_zeros(1)
+        return self._regularizers(plans, plans, torch.tensor([plans.features]), unused)[0]
+
     def _plans(self, costs: Sequences, columns: Tensor) -> Plans:
         self._check_feasible(costs.lengths.numpy(), columns.numpy())
         weights, values, error = solve_plans(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from lightning_rvsml._kernels.solver import Kind, Solver
-from lightning_rvsml.errors import check_number
+from lightning_rvsml.errors import InputError, check_number
 from lightning_rvsml.measures.compiled import _CompiledMeasure
 from lightning_rvsml.sequences import Sequences, sum_frames
 
@@ -28,6 +28,9 @@ class SoftDTW(_CompiledMeasure):
 
     def _solver(self) -> Solver:
         return Solver(kind=Kind.SOFT_WARP, gamma=self.gamma)
+
+    def regularizer(self, plan: Tensor) -> Tensor:
+        raise InputError("Soft-DTW's regulariser needs the costs too. Use align(x, y).objective.")
 
     def _regularizers(
         self, plans: Sequences, costs: Sequences, columns: Tensor, values: Tensor

@@ -1,9 +1,8 @@
 """A model's part in a Trainer's validation, test and prediction loops."""
 
+import warnings
 from dataclasses import replace
 from typing import Any
-
-import torch
 
 from lightning_rvsml.data.base import BaseDataModule
 from lightning_rvsml.data.split import Batch, Split
@@ -28,6 +27,11 @@ class SequenceModel(FittedModel):
         if not self.training:  # as `load` leaves it; Lightning would train it in eval mode
             self.train()
         self._searched = None
+        if not self.automatic_optimization and getattr(
+            self.trainer.precision_plugin, "scaler", None
+        ):
+            # A gradient scaler refuses a step that follows no backward pass.
+            self.trainer.precision_plugin.scaler = None  # type: ignore[attr-defined]
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
         self._searched = None
@@ -106,6 +110,8 @@ class SequenceModel(FittedModel):
         """
         data = self._data()
         gallery, train = data.split("gallery"), data.split("train")
+        if self.k > len(gallery):
+            raise InputError(f"k is {self.k}, but there are {len(gallery)} sequences. Lower k.")
         classes = [data.classes[i] for i in gallery.labels.unique().tolist()]
         relabel = class_indices(data.classes, classes)
         features, dtype = gallery.source.features, gallery.source.frames.dtype
@@ -137,18 +143,28 @@ class SequenceModel(FittedModel):
 
     def _start_scoring(self, queries: str, gallery: str) -> None:
         self._check_split(self._data().split(queries), queries)
-        with torch.no_grad():
-            self._evaluator = Evaluator(
-                self._searchable(), self.measure, self._searched_split(gallery), self.k
+        data, searched = self._data(), self._searched_split(gallery)
+        absent = set(data.split(queries).labels.tolist()) - set(searched.labels.tolist())
+        if absent:
+            warnings.warn(
+                f"The training set has none of {[data.classes[i] for i in sorted(absent)]}. Those "
+                f"{queries} sequences count as wrong, and are left out of MAP.",
+                stacklevel=1,
             )
+        self._evaluator, self._scored_against = None, searched
 
     def _score(self, batch: Batch) -> None:
-        assert self._evaluator is not None
+        # Made in the first step, so that the gallery gets the queries' autocast, and the
+        # buffers that DDP broadcasts there.
+        self._evaluator = self._evaluator or Evaluator(
+            self._searchable(), self.measure, self._scored_against, self.k
+        )
         self._evaluator.update(batch)
 
     def _finish_scoring(self, stage: str) -> None:
         assert self._evaluator is not None
         self._report, self._evaluator = self._evaluator.report(), None
+        del self._scored_against
         for name, value in self._report.scores().items():
             self._log_epoch(f"{stage}/{name}", value)
 

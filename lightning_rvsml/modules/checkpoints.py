@@ -14,7 +14,7 @@ from lightning_rvsml.settings import find_class
 
 
 def load(path: str | os.PathLike[str]) -> SequenceModel:
-    """The model in a checkpoint, on the CPU and in eval mode. It needs no training files.
+    """The model in a checkpoint or a run's folder, on the CPU and in eval mode.
 
     The file is read weights-only, so it cannot run code. If the model uses a measure or an
     encoder of your own, import its class first.
@@ -28,9 +28,17 @@ def load(path: str | os.PathLike[str]) -> SequenceModel:
     return model.eval()
 
 
-def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
-    if not Path(path).is_file():
+def find_checkpoint(path: str | os.PathLike[str]) -> Path:
+    """The file itself, or the model in a run's folder."""
+    path = Path(path).expanduser()
+    path = path / "model.ckpt" if path.is_dir() else path
+    if not path.is_file():
         raise FileNotFoundError(f"There is no checkpoint file {path}. A run writes model.ckpt.")
+    return path
+
+
+def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
+    path = find_checkpoint(path)
     try:
         with ZipFile(path) as archive:  # torch.load does not check the checksums
             if (member := archive.testzip()) is not None:

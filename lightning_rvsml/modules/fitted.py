@@ -1,5 +1,6 @@
 """Using and storing a fitted model, with or without a Trainer."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
+from lightning_rvsml.columns import by_name
 from lightning_rvsml.data.split import Batch, Split
 from lightning_rvsml.encoders.normalizer import Normalization, Normalizer
 from lightning_rvsml.errors import InputError, check_choice, check_count
@@ -173,7 +175,7 @@ class FittedModel(LightningModule, ABC):
         return self._fitted().stored_gallery()
 
     def _checked(self, xs: Any, name: str = "xs") -> Sequences:
-        sequences = as_sequences(xs, name=name)
+        sequences = as_sequences(by_name(xs, self.feature_names), name=name)
         self._check_features(sequences, name)
         return sequences
 
@@ -216,7 +218,16 @@ class FittedModel(LightningModule, ABC):
         return label_array(self.classes)[classes[indices[:, 0]].numpy()], distances
 
     def _search_or_default(self, search: Search | None) -> Search:
-        search = search or self.search or ("virtual" if self._fitted().gallery is None else "exact")
+        search = search or self.search
+        if search is None and self._fitted().gallery is None and self.keep_gallery:
+            warnings.warn(
+                "This checkpoint was written before its fit ended and lacks "
+                "the training sequences, "
+                "so predictions use the nearest virtual sequence, which can be far less accurate. "
+                "Load it into the fitted model with load_state_dict, and save that.",
+                stacklevel=3,
+            )
+        search = search or ("virtual" if self._fitted().gallery is None else "exact")
         check_choice("search", search, get_args(Search))
         return search
 
@@ -249,6 +260,7 @@ class FittedModel(LightningModule, ABC):
             "format_version": FORMAT_VERSION,
             "class_path": class_path(type(self)),
             "k": int(self.k),
+            "finished": self.trainer.state.finished,
         }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -290,7 +302,7 @@ class FittedModel(LightningModule, ABC):
             if memory.gallery is None and previous and previous.classes == memory.classes:
                 memory = replace(memory, gallery=previous.gallery)
             self._remember(memory)
-            if previous is None:  # new layers take the precision that they were trained in
+            if previous is None or self._trainer is not None:  # keep the precision of training
                 for name, tensor in [*self.named_parameters(), *self.named_buffers()]:
                     if state_dict.get(prefix + name, tensor).dtype == torch.float64:
                         tensor.data = tensor.data.double()

@@ -44,7 +44,7 @@ class Memory:
         if self.gallery is None:
             raise InputError(
                 "This model was saved without its training sequences. Predict with "
-                "search='virtual', or fit with keep_gallery=True."
+                "search='virtual', or use the final checkpoint of a fit with keep_gallery=True."
             )
         return self.gallery
 

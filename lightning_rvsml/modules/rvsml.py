@@ -71,13 +71,15 @@ class AlternatingModel(SequenceModel):
         if isinstance(self.virtual, Semantic):
             memory = replace(memory, word_vectors=self._data()._described().lexicon.name)
         self._remember(replace(memory, bank=targets.bank, word_center=targets.word_center))
-        self.normalizer = normalizer
+        self.normalizer, self._gallery = normalizer, memory.gallery
         self._alignments = Alignments(
             train, targets, self._output_lengths(train.lengths), self.start
         )
-        self._plans_outdated, self._random_state = fitted, []
+        self._plans_outdated, self._random_state, self._refreshed_at = fitted, [], -1
 
     def on_train_start(self) -> None:
+        # A checkpoint, restored after setup, may have brought the gallery of other data.
+        self._memory = replace(self._fitted(), gallery=self._gallery)
         restore_random_state(self._random_state, self.device)
         if self._plans_outdated and self.refresh_every:
             self._refresh()
@@ -88,7 +90,7 @@ class AlternatingModel(SequenceModel):
         _ = self.trainer.callback_metrics
         # At the end rather than the start: the plans then reach this epoch's checkpoint, and a
         # resume in mid-epoch, which skips on_train_epoch_start, finds them there.
-        if self.refresh_every and (self.current_epoch + 1) % self.refresh_every == 0:
+        if self._refresh_due():
             refresh = self._refresh()
             self._log_epoch("train/objective", refresh.objective + self._penalty())
             self._log_epoch("train/alignment_change", refresh.change)
@@ -97,19 +99,24 @@ class AlternatingModel(SequenceModel):
         super().on_save_checkpoint(checkpoint)
         if "optimizer_states" in checkpoint and self._alignments is not None:
             checkpoint["rvsml"]["plans"] = self._alignments.state()
+            # Resumed from an epoch's last batch, Lightning skips on_train_epoch_end.
+            ending = self.trainer.is_last_batch and not self.trainer.state.finished
+            checkpoint["rvsml"]["refresh_due"] = ending and self._refresh_due()
             checkpoint["rvsml"]["random_state"] = save_random_state(self.device)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
         saved = checkpoint.get("rvsml", {})
         if "plans" in saved and self._alignments is not None:
-            self._plans_outdated = not self._alignments.restore(saved["plans"])
+            self._plans_outdated = (
+                not self._alignments.restore(saved["plans"]) or saved["refresh_due"]
+            )
             self._random_state = saved["random_state"]
         else:
             self._plans_outdated = True
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_alignments": None}
+        return super().__getstate__() | {"_alignments": None, "_gallery": None}
 
     def _tune(self, classes: list[Label], train: Split, normalizer: Normalizer) -> None:
         """Settle any setting that depends on the data, before a first fit."""
@@ -133,11 +140,16 @@ class AlternatingModel(SequenceModel):
         with torch.no_grad():
             return virtual.generate(training, self.measure)
 
+    def _refresh_due(self) -> bool:
+        """Whether this epoch ends with a refresh that has not happened yet."""
+        scheduled = self.refresh_every and (self.current_epoch + 1) % self.refresh_every == 0
+        return bool(scheduled) and self._refreshed_at != self.global_step
+
     def _aligned(self) -> Alignments:
         assert self._alignments is not None, "setup('fit') has not run"
         return self._alignments
 
     def _refresh(self) -> Refresh:
-        self._plans_outdated = False
+        self._plans_outdated, self._refreshed_at = False, self.global_step
         with evaluating(self):
             return self._aligned().refresh(self._encode, self.measure)

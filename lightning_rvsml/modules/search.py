@@ -3,6 +3,7 @@
 from functools import cached_property
 from typing import Any, Literal
 
+import torch
 from torch import Tensor, nn
 
 from lightning_rvsml.errors import InputError
@@ -44,4 +45,5 @@ class Index:
 
 def _fingerprint(model: nn.Module) -> list[Any]:
     tensors = [*model.parameters(), *model.buffers()]
-    return [(t.data_ptr(), 0 if t.is_inference() else t._version) for t in tensors]
+    casts = [torch.is_autocast_enabled(t.device.type) for t in tensors[:1]]
+    return casts + [(t.data_ptr(), 0 if t.is_inference() else t._version) for t in tensors]

@@ -6,7 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from lightning_rvsml.errors import InputError
 from lightning_rvsml.sequences import Sequences
+
+_MOST_WRITTEN_OUT = 30_000
 
 
 class Bank:
@@ -60,6 +63,12 @@ class UnitBank(Bank):
         self.dimension = count * length
 
     def sequences(self) -> Sequences:
+        if self.dimension > _MOST_WRITTEN_OUT:
+            raise InputError(
+                f"Searching {self.dimension:,} virtual elements would need "
+                f"{8 * self.dimension**2 / 2**30:,.0f} GiB; the limit is {_MOST_WRITTEN_OUT:,}. "
+                "Search the training sequences instead."
+            )
         return Sequences.from_frames(torch.eye(self.dimension), self.lengths)
 
     def costs(self, frames: Tensor, which: Tensor) -> Tensor:

@@ -1,0 +1,46 @@
+"""Mistakes in a command's options that Lightning would report late, obscurely or not at all."""
+
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+
+from lightning_rvsml.errors import InputError
+
+_NAMES_SHOWN = 12
+
+
+def check_not_an_input(destination: str | Path, data: Any) -> None:
+    for name in ("train", "val", "test", "predict"):
+        source = getattr(data, name, None)
+        if isinstance(source, str | Path):
+            paths = Path(source).expanduser(), Path(destination).expanduser()
+            if all(path.exists() for path in paths) and paths[0].samefile(paths[1]):
+                raise InputError(f"--output would overwrite {source}. Give it another name.")
+
+
+class DataSummary(Callback):
+    """Says what is learned from, so that a stray column shows, and checks what is monitored."""
+
+    def setup(self, trainer: Any, pl_module: LightningModule, stage: str) -> None:
+        data = trainer.datamodule
+        if stage != "fit" or "gallery" not in data.splits:
+            return
+        _check_monitors(trainer, "val" in data.splits)
+        gallery, names = data.splits["gallery"], data.feature_names or []
+        shown = ", ".join(names[:_NAMES_SHOWN]) + (", ..." if len(names) > _NAMES_SHOWN else "")
+        if trainer.is_global_zero:
+            print(
+                f"{len(gallery):,} training sequences, {len(gallery.labels.unique())} classes, "
+                f"{gallery.source.features} features" + (f": {shown}" if names else "")
+            )
+
+
+def _check_monitors(trainer: Trainer, validates: bool) -> None:
+    for callback in trainer.early_stopping_callbacks + trainer.checkpoint_callbacks:
+        monitor = getattr(callback, "monitor", None) or ""
+        if monitor.startswith("val/") and not validates:
+            raise InputError(
+                f"{type(callback).__name__} monitors {monitor}, but nothing is held out for "
+                "validation. Add --data.val_fraction 0.2."
+            )
