@@ -1,10 +1,13 @@
-# The temporal model, with mild augmentation.
+# The temporal model with one stage per class, which suits 95 classes.
 model:
   class_path: TemporalRVSML
   init_args:
+    virtual:
+      class_path: TemporalStructure
+      init_args:
+        length: 1
     augmentation:
-      offset: 0.1
-      scale: 0.05
+      offset: 0.3
 data:
   class_path: HAS
   init_args:

@@ -8,13 +8,13 @@ model:
     virtual:
       class_path: TemporalStructure
       init_args:
-        length: 2
-    beta: 30
-    start: uniform
+        length: 4
+    beta: 0.3
+    refresh_every: 0
 data:
   class_path: MSRDailyActivity3D
   init_args:
     features: [pair_directions]
     val_fraction: 0
 trainer:
-  max_epochs: 3
+  max_epochs: 1

@@ -17,15 +17,16 @@ model:
       init_args:
         length: 4
     lr: 0.002
+    weight_decay: 0.5
     frame_fraction: 0.25
-    refresh_every: 2
+    refresh_every: 4
 data:
   class_path: SpokenArabicDigit
   init_args:
     batch_size: 64
     val_fraction: 0
 trainer:
-  max_epochs: 12
+  max_epochs: 8
 baseline:
   class_path: OPW
   init_args:
