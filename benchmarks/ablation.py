@@ -12,10 +12,8 @@ from typing import Any
 import lightning as L
 import numpy as np
 import torch
-from lightning.pytorch.callbacks import WeightAveraging
 from timing import quiet_trainer
 from torch import Tensor
-from torch.optim.swa_utils import get_ema_avg_fn
 
 import lightning_rvsml as rv
 from lightning_rvsml.data import MSRAction3D, MSRDailyActivity3D
@@ -52,6 +50,18 @@ class Contrastive(rv.TemporalRVSML):
         )
 
 
+class Averaged(rv.TemporalRVSML):
+    """Ends with a moving average of the weights and statistics over the last 50 steps or so."""
+
+    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        state = {name: value.double() for name, value in self.encoder.state_dict().items()}
+        average = getattr(self, "_average", state)
+        self._average = {name: average[name].lerp(value, 0.02) for name, value in state.items()}
+
+    def on_train_end(self) -> None:
+        self.encoder.load_state_dict(self._average)
+
+
 CHANGES: dict[str, dict[str, Any]] = {
     "The defaults": {},
     "Virtual sequences of length 1": {"virtual": rv.TemporalStructure(length=1)},
@@ -60,18 +70,17 @@ CHANGES: dict[str, dict[str, Any]] = {
     "No sequence mean as context": {"encoder": WithoutContext()},
     "No frame differences": {"encoder": WithoutDifferences()},
     "With rotation of 20 degrees": {"augmentation": replace(BASE, rotation=20)},
-    "With weight averaging": {"averaged": True},
+    "With weight averaging": {"kind": Averaged},
     "With a push from other classes": {"kind": Contrastive},
 }
 
 
-def score(data: Any, kind: type = rv.TemporalRVSML, averaged: bool = False, **options: Any) -> str:
+def score(data: Any, kind: type = rv.TemporalRVSML, **options: Any) -> str:
     found = []
     for fold in (0, 1):
         data.use_fold(fold, 2)
         L.seed_everything(fold, verbose=False)
-        callbacks = [WeightAveraging(avg_fn=get_ema_avg_fn(0.98))] if averaged else []
-        model, trainer = kind(**options), quiet_trainer(max_epochs=EPOCHS, callbacks=callbacks)
+        model, trainer = kind(**options), quiet_trainer(max_epochs=EPOCHS)
         trainer.fit(model, data)
         [scores] = quiet_trainer().test(model, data, verbose=False)
         found.append([scores["test/map"], scores["test/accuracy"]])
