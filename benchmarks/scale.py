@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
 from timing import best_of, quiet_trainer
 
 import lightning_rvsml as rv
@@ -21,6 +22,13 @@ from lightning_rvsml.distributed import rank
 SIZES = {"train": 40_320, "test": 16_560}
 CLASSES, FEATURES, POSES = 60, 150, 5
 COMPARED_EPOCHS = 3
+
+
+class Clock(Callback):
+    """Starts once every rank is up, so that starting Python is not counted."""
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self.started = time.perf_counter()
 
 
 def generate(folder: Path) -> None:
@@ -69,13 +77,13 @@ def linear(folder: Path) -> None:
     threading.Thread(target=watch_memory, args=(peak,), daemon=True).start()
     seconds = fit(model, folder, max_epochs=20)
     print(f"Linear fit: {seconds:.0f} s, {model.current_epoch} solves, peak {peak[0]:.2f} GB")
-    queries, truth = mapped(folder, "test")
-    seconds, predicted = best_of(1, lambda: model.predict(queries, search="virtual"))
-    accuracy = np.mean(np.asarray(predicted) == truth)
-    print(
-        f"{len(truth):,} queries by nearest virtual sequence: {seconds:.1f} s, "
-        f"{accuracy:.1%} right, peak {peak[0]:.2f} GB"
-    )
+
+
+def prediction(folder: Path) -> None:
+    model, (queries, truth) = rv.LinearRVSML(), mapped(folder, "test")
+    fit(model, folder, SIZES["train"] // 10, max_epochs=1)  # the size of the fit does not matter
+    seconds, _ = best_of(1, lambda: model.predict(queries, search="virtual"))
+    print(f"{len(truth):,} queries by nearest virtual sequence: {seconds:.1f} s")
 
 
 def growth(folder: Path) -> None:
@@ -104,7 +112,7 @@ def ranks(folder: Path) -> None:
         )
         seconds.append(float(done.stdout.split()[-1]))
     print(
-        f"Linear fit on one single-thread rank: {seconds[0]:.0f} s; on two: {seconds[1]:.0f} "
+        f"{COMPARED_EPOCHS} solves on one single-thread rank: {seconds[0]:.0f} s; on two: {seconds[1]:.0f} "
         f"s; {seconds[0] / seconds[1]:.2f} times"
     )
 
@@ -118,7 +126,7 @@ def long_pair(folder: Path) -> None:
     print(f"DTW of two 100,000-frame sequences: {seconds:.0f} s, {1e3 * (peak[0] - before):.0f} MB")
 
 
-PARTS = {part.__name__: part for part in (long_pair, linear, growth, ranks, deep)}
+PARTS = {part.__name__: part for part in (long_pair, linear, prediction, growth, ranks, deep)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -129,16 +137,11 @@ if __name__ == "__main__":
     if not (arguments.folder / "test.lengths.npy").exists():
         generate(arguments.folder)
     if arguments.devices:
-        strategy = "ddp" if arguments.devices > 1 else "auto"
-        seconds = fit(
-            rv.LinearRVSML(),
-            arguments.folder,
-            max_epochs=20,
-            devices=arguments.devices,
-            strategy=strategy,
-        )
+        strategy, clock = "ddp" if arguments.devices > 1 else "auto", Clock()
+        options = {"devices": arguments.devices, "strategy": strategy, "callbacks": [clock]}
+        fit(rv.LinearRVSML(tol=0), arguments.folder, max_epochs=COMPARED_EPOCHS, **options)
         if rank() == 0:
-            print(seconds)
+            print(time.perf_counter() - clock.started)
     else:
         for name in arguments.parts:
             PARTS[name](arguments.folder)

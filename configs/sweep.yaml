@@ -10,6 +10,7 @@ command:
   - ${program}
   - fit
   - --config=wandb
+  - --model=LinearRVSML
   - --data=JapaneseVowels
   - --data.val_fraction=0.3
   - ${args}

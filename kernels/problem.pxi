@@ -106,46 +106,53 @@ cdef inline vec add_square(vec total, vec difference) noexcept nogil:
     return total + difference * difference
 
 
-cdef void cost_strip(
-    const Problem* problem, int64_t i, int64_t start, int64_t stop, vec* out, int64_t stride
+cdef inline void strip_frames(const Problem* problem, int64_t i, const real** x) noexcept nogil:
+    """The query's frames in the strip from row i; rows past the end repeat the last one."""
+    cdef int64_t r
+    for r in range(STRIP):
+        x[r] = problem.query + min(i + r, problem.rows - 1) * problem.features
+
+
+cdef inline void cost_tile(
+    const Problem* problem, const real** x, int64_t j, vec* left, vec* right
 ) noexcept nogil:
-    """Squared distances of STRIP rows from i; rows past the end repeat the last one.
+    """A strip's squared distances in columns j and j + 1, summed in registers.
 
     Differences are squared directly. Unlike |x|^2 + |y|^2 - 2 x.y this cannot cancel, so no
     offset or outlier costs precision, and equal frames give exactly 0.
     """
-    cdef int64_t j, k, r, last = problem.rows - 1, features = problem.features
+    cdef int64_t k, r, features = problem.features
+    cdef const vec* first = problem.block + j * features
+    cdef const vec* second = first + features if j + 1 < problem.columns else first
+    cdef vec value
+    for r in range(STRIP):
+        left[r] = right[r] = splat(0)
+    for k in range(features):
+        for r in range(STRIP):
+            value = splat(x[r][k])
+            left[r] = add_square(left[r], first[k] - value)
+            right[r] = add_square(right[r], second[k] - value)
+
+
+cdef void cost_strip(
+    const Problem* problem, int64_t i, int64_t start, int64_t stop, vec* out, int64_t stride
+) noexcept nogil:
+    """The costs of STRIP rows from i; rows past the end repeat the last one."""
+    cdef int64_t j, r, last = problem.rows - 1
     if problem.costs != NULL:
         for r in range(STRIP):
             for j in range(start, stop):
                 out[r * stride + j] = problem.costs[min(i + r, last) * problem.cost_stride + j]
         return
 
-    cdef const real* x0 = problem.query + i * features
-    cdef const real* x1 = problem.query + min(i + 1, last) * features
-    cdef const real* x2 = problem.query + min(i + 2, last) * features
-    cdef const real* x3 = problem.query + min(i + 3, last) * features
-    cdef const vec* left
-    cdef const vec* right
-    cdef vec x, a, b, a0, a1, a2, a3, b0, b1, b2, b3
+    cdef const real* x[STRIP]
+    cdef vec left[STRIP]
+    cdef vec right[STRIP]
+    strip_frames(problem, i, x)
     for j in range(start, stop, 2):
-        left = problem.block + j * features
-        right = left + features if j + 1 < stop else left
-        a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = splat(0)
-        for k in range(features):
-            a, b = left[k], right[k]
-            x = splat(x0[k])
-            a0, b0 = add_square(a0, a - x), add_square(b0, b - x)
-            x = splat(x1[k])
-            a1, b1 = add_square(a1, a - x), add_square(b1, b - x)
-            x = splat(x2[k])
-            a2, b2 = add_square(a2, a - x), add_square(b2, b - x)
-            x = splat(x3[k])
-            a3, b3 = add_square(a3, a - x), add_square(b3, b - x)
-        out[j], out[j + 1] = a0, b0
-        out[stride + j], out[stride + j + 1] = a1, b1
-        out[2 * stride + j], out[2 * stride + j + 1] = a2, b2
-        out[3 * stride + j], out[3 * stride + j + 1] = a3, b3
+        cost_tile(problem, x, j, left, right)
+        for r in range(STRIP):
+            out[r * stride + j], out[r * stride + j + 1] = left[r], right[r]
 
 
 cdef class Workspace:

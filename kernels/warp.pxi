@@ -63,29 +63,52 @@ cdef Tolls tolls_for(const Problem* problem, bint strict) noexcept nogil:
     return tolls
 
 
-cdef inline vec step(vec cost, vec diagonal, vec up, vec left, const Tolls* tolls) noexcept nogil:
-    if tolls != NULL:
-        up, left = up + tolls.down, left + tolls.across
-    return cost + vmin(vmin(diagonal, left), up)
+cdef inline void advance(
+    const vec* costs, const vec* above, vec* column, vec* out, int64_t stride, const Tolls* tolls
+) noexcept nogil:
+    """Move `column`, the totals of the cheapest paths to a strip's cells, one step to the right."""
+    cdef vec diagonal = (above - 1)[0], up = above[0], left
+    cdef int64_t r
+    for r in range(STRIP):
+        left = column[r]
+        if tolls == NULL:
+            up = costs[r] + vmin(vmin(diagonal, left), up)
+        else:
+            up = costs[r] + vmin(vmin(diagonal, left + tolls.across), up + tolls.down)
+        out[r * stride] = column[r] = up
+        diagonal = left
 
 
 cdef inline void sweep(
     const vec* above, vec* strip, int64_t stride, int64_t start, int64_t stop, const Tolls* tolls
 ) noexcept nogil:
-    """Turn a strip's costs into the totals of the cheapest paths to them, in place."""
-    cdef vec new0, new1, new2, new3, old0, old1, old2, old3
-    cdef int64_t j
-    old0 = old1 = old2 = old3 = splat(REAL_INF)
-    strip[3 * stride + start - 1] = old3
+    """Turn a strip's costs into totals, in place."""
+    cdef vec column[STRIP]
+    cdef vec costs[STRIP]
+    cdef int64_t j, r
+    fill(column, 0, STRIP, REAL_INF)
     for j in range(start, stop):
-        new0 = step(strip[j], above[j - 1], above[j], old0, tolls)
-        new1 = step(strip[stride + j], old0, new0, old1, tolls)
-        new2 = step(strip[2 * stride + j], old1, new1, old2, tolls)
-        new3 = step(strip[3 * stride + j], old2, new2, old3, tolls)
-        strip[j] = old0 = new0
-        strip[stride + j] = old1 = new1
-        strip[2 * stride + j] = old2 = new2
-        strip[3 * stride + j] = old3 = new3
+        for r in range(STRIP):
+            costs[r] = strip[r * stride + j]
+        advance(costs, above + j, column, strip + j, stride, tolls)
+
+
+cdef void fused_sweep(
+    Problem problem, int64_t i, const vec* above, vec* strip, int64_t stride
+) noexcept nogil:
+    """Costs and totals in one pass: the recurrence's latency hides behind the next tile."""
+    cdef const real* x[STRIP]
+    cdef vec column[STRIP]
+    cdef vec left[STRIP]
+    cdef vec right[STRIP]
+    cdef int64_t j
+    strip_frames(&problem, i, x)
+    fill(column, 0, STRIP, REAL_INF)
+    for j in range(0, problem.columns, 2):
+        cost_tile(&problem, x, j, left, right)
+        advance(left, above + j, column, strip + j, stride, NULL)
+        if j + 1 < problem.columns:
+            advance(right, above + j + 1, column, strip + j + 1, stride, NULL)
 
 
 cdef inline bint all_beyond(const vec* row, int64_t start, int64_t stop, real bound) noexcept nogil:
@@ -102,17 +125,21 @@ cdef vec warp(const Problem* problem, const Solver* solver, Table totals) noexce
     cdef int64_t i, start = 0, stop = problem.columns, reached = 0
     cdef vec* above = row_of(totals, -1)
     cdef vec* strip
+    cdef bint fused = problem.costs == NULL and solver.window < 0 and not solver.strict
     set_edge(above, 0)
     for i in range(0, problem.rows, STRIP):
         if raised(problem.cancelled):
             return splat(0)
         strip = row_of(totals, i)
-        if solver.window < 0:
-            cost_strip(problem, i, start, stop, strip, totals.stride)
-        else:
+        if solver.window >= 0:
             banded_strip(problem, solver.window, i, totals, &start, &stop)
+        elif not fused:
+            cost_strip(problem, i, start, stop, strip, totals.stride)
         fill(above, reached, stop, REAL_INF)
-        if solver.strict:
+        set_edge(strip + 3 * totals.stride + start, REAL_INF)
+        if fused:
+            fused_sweep(problem[0], i, above, strip, totals.stride)
+        elif solver.strict:
             sweep(above, strip, totals.stride, start, stop, &tolls)
         else:
             sweep(above, strip, totals.stride, start, stop, NULL)

@@ -256,6 +256,8 @@ def _as_frames(data: Any, name: str) -> Tensor:
 def _join(items: list[Any], name: str) -> Sequences:
     if not items:
         raise InputError(f"{name} holds no sequences.")
+    if _plain_and_alike(items):  # spares thousands of small conversions
+        return Sequences.from_frames(_as_tensor(np.concatenate(items), name), list(map(len, items)))
     parts = [_as_frames(item, f"{name}[{i}]") for i, item in enumerate(items)]
     for i, part in enumerate(parts):
         if not len(part):
@@ -268,6 +270,13 @@ def _join(items: list[Any], name: str) -> Sequences:
                 f"features in each{': transpose them' if transposed else ''}."
             )
     return Sequences.from_frames(torch.cat(parts), [len(part) for part in parts])
+
+
+def _plain_and_alike(items: list[Any]) -> bool:
+    if not all(type(item) is np.ndarray and item.ndim == 2 and len(item) for item in items):
+        return False
+    kinds = {(item.dtype, item.shape[1]) for item in items}
+    return len(kinds) == 1 and items[0].dtype.kind == "f"
 
 
 def _unpad(data: Any, lengths: Any, name: str) -> Sequences:

@@ -14,7 +14,7 @@ def table(name, header, rows):
 
 
 def attach(data, **model):
-    data.trainer = SimpleNamespace(lightning_module=SimpleNamespace(**model))
+    data.trainer = SimpleNamespace(world_size=1, lightning_module=SimpleNamespace(**model))
 
 
 def frames(data, split):

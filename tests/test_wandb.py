@@ -124,6 +124,7 @@ def command(*args, root):
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")  # hidden from users, shown by pytest
 def test_a_run_logs_everything_and_the_next_is_a_run_of_its_own(arrays, capsys):
     options = [
+        "--model=LinearRVSML",
         "--model.beta=0.5",
         "--model.tol=0",
         "--data.val_fraction=0.2",
@@ -288,7 +289,15 @@ def test_an_agents_none_and_whole_floats_are_accepted(arrays, monkeypatch):
     drawn |= {"model.beta": 10.0, "model.select": False}
     args = {key: {"value": value} for key, value in drawn.items()}
     earlier = ["--model.measure.window=5", "--model.measure.max_run=9", "--data.batch_size=2"]
-    parsed = Command("fit", [*arrays, *earlier, *create_sweep_command_args({"args": args})["args"]])
+    parsed = Command(
+        "fit",
+        [
+            *arrays,
+            "--model=LinearRVSML",
+            *earlier,
+            *create_sweep_command_args({"args": args})["args"],
+        ],
+    )
     assert parsed.model.measure == rv.DTW(max_run=9)
     assert (parsed.model.virtual.length, parsed.model.beta) == (3, 10)
     assert parsed.datamodule.batch_size is None

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from lightning_rvsml.errors import InputError, check_count
-from lightning_rvsml.sequences import Sequences, blocks, per_frame, positions
+from lightning_rvsml.sequences import Sequences, blocks
 
 if TYPE_CHECKING:
     from lightning_rvsml.measures.base import Measure
 
 _DISTANCES_AT_ONCE = 1 << 22
-_SEGMENTS = 4  # of the summary by which a shortlist is chosen
+_LANDMARKS = 8  # frames in the summary by which a shortlist is chosen
 _PROBES = 16  # candidates beyond k that are aligned to get a bound for pruning
 _WORTH_PRUNING = 32  # times as many sequences as probes
 
@@ -138,13 +138,15 @@ def smallest(distances: Tensor, k: int) -> tuple[Tensor, Tensor]:
 
 
 def _summarize(sequences: Sequences) -> Tensor:
-    """The means of equal segments, side by side. A very short sequence repeats its frames."""
-    lengths, count = sequences.lengths, len(sequences) * _SEGMENTS
-    segments = positions(lengths) * _SEGMENTS // per_frame(lengths, lengths)
-    segments += per_frame(torch.arange(0, count, _SEGMENTS), lengths)
-    sums = sequences.frames.new_zeros(count, sequences.features).index_add_(
-        0, segments, sequences.frames
-    )
-    sizes = segments.bincount(minlength=count)
-    filled = torch.arange(count).where(sizes > 0, 0).cummax(0).values
-    return (sums[filled] / sizes[filled, None]).view(len(sequences), -1)
+    """Frames at equal steps along each sequence's path, side by side.
+
+    Like the measures, and unlike steps in time, these do not depend on the pace.
+    """
+    frames, first, last = sequences.frames, sequences.offsets[:-1], sequences.offsets[1:] - 1
+    steps = frames.diff(dim=0, prepend=frames[:1]).norm(dim=1).double().nan_to_num(posinf=0)
+    travelled = steps.index_fill_(0, first, 0).cumsum(0)
+    shares = torch.linspace(0, 1, _LANDMARKS, dtype=torch.float64)
+    marks = torch.lerp(travelled[first, None], travelled[last, None], shares)
+    nearest = torch.searchsorted((travelled[:-1] + travelled[1:]) / 2, marks)
+    rows = nearest.clamp(first[:, None], last[:, None])
+    return frames.index_select(0, rows.flatten()).view(len(sequences), -1)

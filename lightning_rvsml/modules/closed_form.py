@@ -8,6 +8,9 @@ from lightning_rvsml.distributed import is_mine
 from lightning_rvsml.encoders.normalizer import Normalizer
 from lightning_rvsml.modules.alignments import Alignments
 from lightning_rvsml.regression import NormalEquations
+from lightning_rvsml.sequences import Sequences
+
+_VALUES_AT_ONCE = 2**18  # keeps the float64 copies in cache
 
 
 class Solve:
@@ -24,12 +27,15 @@ class Solve:
         if not len(batch):
             return
         self._due[batch.indices] = False
-        frames = self._normalizer(batch.sequences.to("cpu", torch.float64)).frames
         plans, which = self._alignments.of(batch.indices)
-        plans = plans.double()
-        self._equations.add(
-            frames, plans.sum(1), self._alignments.bank.correlate(frames, plans, which)
+        step = max(_VALUES_AT_ONCE // batch.sequences.features, 256)
+        pieces = (
+            part.split(step) for part in (batch.sequences.frames.cpu(), plans.double(), which)
         )
+        for raw, weights, owners in zip(*pieces, strict=True):
+            frames = self._normalizer(Sequences.from_frames(raw.double(), [len(raw)])).frames
+            correlation = self._alignments.bank.correlate(frames, weights, owners)
+            self._equations.add(frames, weights.sum(1), correlation)
 
     def weight(self, beta: float) -> Tensor:
         """W. Sequences that no batch brought, as after a resume in mid-epoch, are added first."""

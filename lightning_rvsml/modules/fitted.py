@@ -19,6 +19,7 @@ from lightning_rvsml.errors import InputError, check_choice, check_count
 from lightning_rvsml.evaluation import Encode, encode_batch, evaluating
 from lightning_rvsml.labels import Label, label_array
 from lightning_rvsml.measures.base import Measure
+from lightning_rvsml.measures.gallery import Gallery
 from lightning_rvsml.metrics.functional import vote
 from lightning_rvsml.modules.memory import FORMAT_VERSION, PREFIX, Memory, check_format
 from lightning_rvsml.modules.phrases import phrase_distances
@@ -91,7 +92,7 @@ class FittedModel(LightningModule, ABC):
     ) -> tuple[Any, Any]:
         """Distances and indices, each (len(xs), k), of the nearest training sequences.
 
-        `search="shortlist"` aligns only the candidates whose segment means are nearest, which is
+        `search="shortlist"` aligns only the candidates whose summaries are nearest, which is
         much faster and may miss a neighbour. A `shortlist` does that with so many candidates.
         """
         sequences = self._checked(xs)
@@ -184,15 +185,25 @@ class FittedModel(LightningModule, ABC):
         reference = f"the model was fitted on (frames, {features})"
         check_features(sequences, features, name=f"{name}[0]", reference=reference)
 
-    def _encode_all(self, encode: Encode, sequences: Sequences) -> Sequences:
-        indices = torch.arange(len(sequences))
+    def _encode_all(self, encode: Encode, sequences: Sequences, first: int = 0) -> Sequences:
+        """On the CPU. Errors count the sequences from `first`."""
+        indices, encoded = first + torch.arange(len(sequences)), []
         with evaluating(self):
-            return concatenate(
-                encode_batch(encode, Batch(sequences[block], indices[block], indices[block])).to(
-                    "cpu"
-                )
-                for block in blocks(sequences.lengths, _FRAMES_PER_BLOCK)
-            )
+            for block in blocks(sequences.lengths, _FRAMES_PER_BLOCK):
+                batch = Batch(sequences[block], indices[block], indices[block])
+                encoded.append(encode_batch(encode, batch).to("cpu"))
+        return concatenate(encoded)
+
+    def _search(
+        self, gallery: Gallery, encode: Encode, sequences: Sequences, k: int, shortlist: int | None
+    ) -> tuple[Tensor, Tensor]:
+        """A block of queries at a time, so that they are never all held encoded."""
+        found = []
+        for block in blocks(sequences.lengths, 8 * _FRAMES_PER_BLOCK):
+            encoded = self._encode_all(encode, sequences[block], block.start)
+            found.append(gallery.nearest(encoded, k, shortlist=shortlist))
+        distances, indices = zip(*found, strict=True)
+        return torch.cat(distances), torch.cat(indices)
 
     def _index(self) -> Index:
         if self._searched is None or not self._searched.is_current(self.measure):
@@ -207,14 +218,12 @@ class FittedModel(LightningModule, ABC):
         if search == "shortlist" and shortlist is None:
             shortlist = max(SHORTLIST, 4 * k)
         index = self._index()
-        return index.training.nearest(
-            self._encode_all(index.encode, sequences), k, shortlist=shortlist
-        )
+        return self._search(index.training, index.encode, sequences, k, shortlist)
 
     def _nearest_virtual(self, sequences: Sequences) -> tuple[np.ndarray, Tensor]:
         """The label of the nearest virtual sequence, and the (sequences, 1) distances to it."""
         gallery, classes = self._index().virtual
-        distances, indices = gallery.nearest(self._encode_all(self._encode, sequences), 1)
+        distances, indices = self._search(gallery, self._encode, sequences, 1, None)
         return label_array(self.classes)[classes[indices[:, 0]].numpy()], distances
 
     def _search_or_default(self, search: Search | None) -> Search:
