@@ -112,7 +112,8 @@ def ranks(folder: Path) -> None:
         )
         seconds.append(float(done.stdout.split()[-1]))
     print(
-        f"{COMPARED_EPOCHS} solves on one single-thread rank: {seconds[0]:.0f} s; on two: {seconds[1]:.0f} "
+        f"{COMPARED_EPOCHS} solves on one single-thread rank: "
+        f"{seconds[0]:.0f} s; on two: {seconds[1]:.0f} "
         f"s; {seconds[0] / seconds[1]:.2f} times"
     )
 
