@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from lightning_rvsml.errors import InputError, check_count
-from lightning_rvsml.sequences import Sequences, blocks
+from lightning_rvsml.measures.shortlist import Shortlister
+from lightning_rvsml.sequences import Sequences
 
 if TYPE_CHECKING:
     from lightning_rvsml.measures.base import Measure
 
 _DISTANCES_AT_ONCE = 1 << 22
-_LANDMARKS = 8  # frames in the summary by which a shortlist is chosen
 _PROBES = 16  # candidates beyond k that are aligned to get a bound for pruning
 _WORTH_PRUNING = 32  # times as many sequences as probes
 
@@ -92,10 +92,7 @@ class Gallery:
         return torch.cat(nearest), torch.cat(indices)
 
     def _shortlisted(self, queries: Sequences, k: int, count: int) -> tuple[Tensor, Tensor]:
-        center, summaries, norms = self._summaries
-        with torch.autocast("cpu", enabled=False):
-            rough = torch.addmm(norms, _summarize(queries) - center, summaries.T, alpha=-2)
-        candidates = torch.from_numpy(np.sort(np.argpartition(rough.numpy(), count - 1)[:, :count]))
+        candidates = self._shortlister.candidates(queries, count)
         distances, chosen = smallest(
             self._checked(*self._scanner.among(queries, candidates, self._first)), k
         )
@@ -110,14 +107,8 @@ class Gallery:
         return self._checked(*self._scanner.all(queries, self._first, bounds))
 
     @cached_property
-    def _summaries(self) -> tuple[Tensor, Tensor, Tensor]:
-        parts = [
-            _summarize(self._sequences[block]) for block in blocks(self._sequences.lengths, 65_536)
-        ]
-        summaries = torch.cat(parts)
-        center = summaries.median(0).values  # so that neither an offset nor an outlier cancels
-        summaries -= center
-        return center, summaries, summaries.square().sum(1)
+    def _shortlister(self) -> Shortlister:
+        return Shortlister(self._sequences)
 
     def _local(self, queries: Sequences) -> Sequences:
         return queries.with_frames(queries.frames.detach().to(self._sequences.frames))
@@ -135,18 +126,3 @@ def smallest(distances: Tensor, k: int) -> tuple[Tensor, Tensor]:
     firsts = np.searchsorted(rows, np.arange(len(values)))
     indices = torch.from_numpy(ranked[firsts[:, None] + np.arange(k)])
     return distances.gather(1, indices), indices
-
-
-def _summarize(sequences: Sequences) -> Tensor:
-    """Frames at equal steps along each sequence's path, side by side.
-
-    Like the measures, and unlike steps in time, these do not depend on the pace.
-    """
-    frames, first, last = sequences.frames, sequences.offsets[:-1], sequences.offsets[1:] - 1
-    steps = frames.diff(dim=0, prepend=frames[:1]).norm(dim=1).double().nan_to_num(posinf=0)
-    travelled = steps.index_fill_(0, first, 0).cumsum(0)
-    shares = torch.linspace(0, 1, _LANDMARKS, dtype=torch.float64)
-    marks = torch.lerp(travelled[first, None], travelled[last, None], shares)
-    nearest = torch.searchsorted((travelled[:-1] + travelled[1:]) / 2, marks)
-    rows = nearest.clamp(first[:, None], last[:, None])
-    return frames.index_select(0, rows.flatten()).view(len(sequences), -1)

@@ -14,7 +14,7 @@ from lightning_rvsml.modules.memory import Memory
 
 Search = Literal["exact", "shortlist", "virtual"]
 
-SHORTLIST = 64  # candidates, and at least four for each neighbour asked for
+SHORTLIST = 96  # candidates, and at least four for each neighbour asked for
 
 
 class Index:
