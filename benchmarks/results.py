@@ -57,7 +57,7 @@ def run_recipe(recipe: str, data: str, *options: str) -> dict[str, float]:
         main(["run", f"--config={recipe}", *where, *quiet, *options])
         seconds = time.process_time() - start
         metrics = json.loads(next(Path(folder).glob("*/metrics.json")).read_text())
-    scores = {name: round(100 * metrics[f"test/{name}"], 3) for name in ("map", "accuracy")}
+    scores = {name: round(100 * metrics[f"test/{name}"], 4) for name in ("map", "accuracy")}
     return scores | {"cpu_seconds": round(seconds)}
 
 

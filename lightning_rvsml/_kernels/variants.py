@@ -3,64 +3,13 @@
 import importlib
 import importlib.util
 from functools import cache
-from typing import Protocol, cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import torch
 
-Settings = dict[str, int | float]
-
-
-class Variant(Protocol):
-    """The types of a compiled module. Only the scalar ones have `plans`."""
-
-    lanes: int
-
-    def workspace_bytes(self, solver: Settings, rows: int, columns: int, whole: bool) -> int: ...
-    def pack(
-        self,
-        frames: np.ndarray,
-        starts: np.ndarray,
-        lengths: np.ndarray,
-        block_offsets: np.ndarray,
-        packed: np.ndarray,
-    ) -> None: ...
-    def distances(
-        self,
-        solver: Settings,
-        frames: np.ndarray,
-        query_starts: np.ndarray,
-        query_lengths: np.ndarray,
-        packed: np.ndarray,
-        block_offsets: np.ndarray,
-        lengths: np.ndarray,
-        out: np.ndarray,
-        cancelled: np.ndarray,
-        bounds: np.ndarray | None = None,
-    ) -> float: ...
-    def distances_among(
-        self,
-        solver: Settings,
-        frames: np.ndarray,
-        query_offsets: np.ndarray,
-        gallery: np.ndarray,
-        starts: np.ndarray,
-        lengths: np.ndarray,
-        rows: int,
-        columns: int,
-        out: np.ndarray,
-        cancelled: np.ndarray,
-    ) -> float: ...
-    def plans(
-        self,
-        solver: Settings,
-        costs: np.ndarray,
-        offsets: np.ndarray,
-        columns: np.ndarray,
-        out: np.ndarray,
-        values: np.ndarray,
-        cancelled: np.ndarray,
-    ) -> float: ...
+if TYPE_CHECKING:
+    from lightning_rvsml._kernels.interface import Variant
 
 
 @cache
@@ -76,9 +25,9 @@ def widest() -> str:
     return supported()[-1]
 
 
-def load(instruction_set: str, dtype: np.dtype) -> Variant:
+def load(instruction_set: str, dtype: np.dtype) -> "Variant":
     try:
-        return cast(Variant, importlib.import_module(f"{__package__}.{instruction_set}_{dtype}"))
+        return cast("Variant", importlib.import_module(f"{__package__}.{instruction_set}_{dtype}"))
     except ModuleNotFoundError as error:
         raise ImportError(
             "This copy of lightning_rvsml has no compiled kernels. In a clone, install it with "
