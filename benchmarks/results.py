@@ -1,151 +1,98 @@
-"""Runs recipes on the real datasets, and rewrites the tables of docs/results.md from the scores.
+"""Runs rows of the comparison on the real datasets, and rewrites the tables of docs/results.md.
 
-    python benchmarks/results.py --data DIR 'sad/linear_*' has/plain_dtw
+    python benchmarks/results.py --data DIR 'sad/linear_*' has/itml_opw '*/swmd_dtw'
     python benchmarks/results.py --data DIR --folds 0 -- 'has/deep_*'
-    python benchmarks/results.py
+    python benchmarks/results.py --list 'sad/*'
 
-Each finished run is recorded in results.json at once and is not repeated, so an interrupted
-command resumes. --again runs the chosen rows anew.
+A row is DATASET/METHOD_MEASURE. One with a grid in matrix.py is first tuned on held-out training
+data. Each trial and each run is recorded as it ends and is not repeated, so an interrupted command
+resumes. Without rows, only the tables are rewritten.
 """
 
 import argparse
-import json
-import re
-import statistics
-import tempfile
-import time
+from collections.abc import Callable
+from dataclasses import replace
 from fnmatch import fnmatch
-from pathlib import Path
-from typing import Any
 
-from filelock import FileLock
+from fits import fit, measure_of
+from matrix import COST_SCALES, HAS_FOLDS, HELD_OUT, Row, all_rows
+from records import RESULTS, TUNING, run_name
+from tables import rewrite_tables
 
-ROOT = Path(__file__).parents[1]
-RECORDS = ROOT / "benchmarks" / "results.json"
-PAPER = json.loads((ROOT / "benchmarks" / "paper.json").read_text())
-PAGE = ROOT / "docs" / "results.md"
-HAS_FOLDS = [0, 1, 2, 3, 4]
-# The highest MAP and the highest accuracy in Tables 1 to 11, by any method.
-PAPERS_BEST = {
-    "sad": ("SAD", "83.08 / 98.91"),
-    "has": ("HAS", "96.15 / 98.81"),
-    "msr_action3d": ("Action3D", "78.99 / 86.08"),
-    "msr_daily_activity3d": ("Daily Activity", "68.86 / 66.87"),
-}
+from lightning_rvsml import OPW, Measure
+
+Scores = dict[str, float]
 
 
-def read_records() -> dict[str, Any]:
-    return json.loads(RECORDS.read_text()) if RECORDS.exists() else {}
+def best_trial(name: str, trials: list[str], validate: Callable[[str], Scores]) -> str:
+    """The one with the highest sum of MAP and accuracy; of equals, the first."""
+    for trial in trials:
+        if trial not in TUNING.of(name):
+            TUNING.add(name, trial, validate(trial))
+    scores = TUNING.of(name)
+    return max(trials, key=lambda trial: scores[trial]["map"] + scores[trial]["accuracy"])
 
 
-def record(row: str, run: str, scores: dict[str, float]) -> None:
-    with FileLock(Path(tempfile.gettempdir()) / "rvsml-results.lock"):
-        records = read_records()
-        records.setdefault(row, {})[run] = scores
-        unfinished = RECORDS.with_suffix(".tmp")
-        unfinished.write_text(json.dumps(records, indent=1, sort_keys=True) + "\n")
-        unfinished.replace(RECORDS)
+def tune(name: str, rows: dict[str, Row], root: str) -> tuple[list[str], Measure | None]:
+    """The chosen options, and the measure to search with if it is not the model's."""
+    row, first = rows[name], rows[name].tuned_as or name
+    if not row.grid:
+        return [], None
+    held_out = (f"--data.root={root}", f"--data.val_fraction={HELD_OUT[name.split('/')[0]]}")
+
+    def validate(trial: str, measure: Measure | None = None) -> Scores:
+        return fit((*row.options, *held_out, *trial.split())).score("val", measure)
+
+    chosen = best_trial(first, row.trials(), validate)
+    measure = measure_of(row.search) if row.search else None
+    if isinstance(measure, OPW):
+        scaled = {f"{chosen}, cost_scale {s}": replace(measure, cost_scale=s) for s in COST_SCALES}
+        measure = scaled[best_trial(name, list(scaled), lambda t: validate(chosen, scaled[t]))]
+    return chosen.split(), measure
 
 
-def run_recipe(recipe: str, data: str, *options: str) -> dict[str, float]:
-    from lightning_rvsml.cli import main
-
-    with tempfile.TemporaryDirectory() as folder:
-        quiet = ["--baseline=false", "--figures=false", "--trainer.enable_progress_bar=false"]
-        where = [f"--data.root={data}", f"--trainer.default_root_dir={folder}"]
-        start = time.process_time()
-        main(["run", f"--config={recipe}", *where, *quiet, *options])
-        seconds = time.process_time() - start
-        metrics = json.loads(next(Path(folder).glob("*/metrics.json")).read_text())
-    scores = {name: round(100 * metrics[f"test/{name}"], 4) for name in ("map", "accuracy")}
-    return scores | {"cpu_seconds": round(seconds)}
-
-
-def run_rows(arguments: argparse.Namespace) -> None:
-    paths = sorted((ROOT / "configs").glob("*/*.yaml"))
-    recipes = [f"{path.parent.name}/{path.stem}" for path in paths]
-    for pattern in arguments.rows:
-        chosen = [recipe for recipe in recipes if fnmatch(recipe, pattern)]
-        if not chosen:
-            raise SystemExit(f"No recipe matches {pattern}.")
-        for recipe in chosen:
-            folds = arguments.folds if recipe.startswith("has/") else [None]
-            for seed, fold in ((seed, fold) for seed in arguments.seeds for fold in folds):
-                options = [f"--seed_everything={seed}"]
-                options += [] if fold is None else [f"--data.fold={fold}"]
-                run = f"seed {seed}" + ("" if fold is None else f", fold {fold}")
-                if arguments.again or run not in read_records().get(recipe, {}):
-                    print(f"{recipe}, {run}", flush=True)
-                    record(recipe, run, run_recipe(recipe, arguments.data, *options))
+def run_row(name: str, rows: dict[str, Row], arguments: argparse.Namespace) -> None:
+    for seed in arguments.seeds:
+        for fold in arguments.folds if name.startswith("has/") else [None]:
+            if run_name(seed, fold) in RESULTS.of(name) and not arguments.again:
+                continue
+            print(f"{name}, {run_name(seed, fold)}", flush=True)
+            chosen, measure = tune(name, rows, arguments.data)
+            options = [*rows[name].options, *chosen, f"--data.root={arguments.data}"]
+            options += [f"--seed_everything={seed}"]
+            options += [] if fold is None else [f"--data.fold={fold}"]
+            scores: dict[str, object] = {**fit(tuple(options)).score("test", measure)}
+            if isinstance(measure, OPW):
+                chosen.append(f"--model.measure.cost_scale={measure.cost_scale}")
+            scores |= {"chosen": " ".join(chosen)} if chosen else {}
+            RESULTS.add(name, run_name(seed, fold), scores)
 
 
-def ours(runs: dict[str, dict[str, float]]) -> str:
-    """MAP / accuracy, with the deviation over several runs."""
-
-    def summary(name: str) -> str:
-        values = [scores[name] for scores in runs.values()]
-        deviation = f" ± {statistics.stdev(values):.2f}" if len(values) > 1 else ""
-        return f"{statistics.mean(values):.2f}{deviation}"
-
-    if not runs:
-        return "not run"
-    folds = sorted({int(run.split("fold ")[1]) for run in runs if "fold" in run})
-    partial = f" (fold {', '.join(map(str, folds))})" if folds and folds != HAS_FOLDS else ""
-    return f"{summary('map')} / {summary('accuracy')}{partial}"
-
-
-def table(dataset: str, records: dict[str, Any]) -> str:
-    if dataset == "temporal":
-        return temporal_table(records)
-    lines = ["| Recipe | This project | The paper |", "|---|---|---|"]
-    for recipe, (mean_precision, accuracy) in PAPER[dataset].items():
-        measured = ours(records.get(f"{dataset}/{recipe}", {}))
-        lines.append(f"| `{recipe}` | {measured} | {mean_precision:.2f} / {accuracy:.2f} |")
-    return "\n".join(lines)
-
-
-def temporal_table(records: dict[str, Any]) -> str:
-    def timed(row: str) -> str:
-        runs = list(records.get(row, {}).values())
-        if not runs:
-            return "not run"
-        accuracy = statistics.mean(run["accuracy"] for run in runs)
-        scores = ours(records[row]) if "map" in runs[0] else f"{accuracy:.2f}"
-        return f"{scores} ({statistics.mean(run['cpu_seconds'] for run in runs):.0f} s)"
-
-    lines = [
-        "| Data | `temporal` | The paper's best | MiniRocket | MultiRocket |",
-        "|---" * 5 + "|",
-    ]
-    for dataset, (title, best) in PAPERS_BEST.items():
-        cells = [timed(f"{dataset}/{row}") for row in ("temporal", "MiniRocket", "MultiRocket")]
-        lines.append(f"| {title} | {cells[0]} | {best} | {cells[1]} | {cells[2]} |")
-    return "\n".join(lines)
-
-
-def rewrite_tables() -> None:
-    records = read_records()
-    PAGE.write_text(
-        re.sub(
-            r"(<!-- table (\w+) -->\n).*?(<!-- end -->)",
-            lambda match: f"{match[1]}{table(match[2], records)}\n{match[3]}",
-            PAGE.read_text(),
-            flags=re.DOTALL,
-        )
-    )
-
-
-if __name__ == "__main__":
+def main(args: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("rows", nargs="*", help="recipes to run; * is a wildcard")
+    parser.add_argument("rows", nargs="*", help="* is a wildcard")
     parser.add_argument("--data", help="the folder that holds one folder per dataset")
     parser.add_argument("--folds", type=int, nargs="+", default=HAS_FOLDS, help="of HAS")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
-    parser.add_argument("--again", action="store_true", help="also repeat the recorded runs")
-    arguments = parser.parse_args()
-    if arguments.rows and not arguments.data:
-        parser.error("running recipes needs --data")
-    run_rows(arguments)
+    parser.add_argument("--again", action="store_true", help="repeat recorded runs, not trials")
+    parser.add_argument("--list", action="store_true", help="only show the rows and their options")
+    arguments = parser.parse_args(args)
+    rows, names = all_rows(), []
+    for pattern in arguments.rows or ["*"] * arguments.list:
+        if not (matching := [name for name in rows if fnmatch(name, pattern)]):
+            parser.error(f"no row matches {pattern}; --list shows them all")
+        names += matching
+    if arguments.list:
+        print("\n".join(f"{name}: {' '.join(rows[name].options)}" for name in names))
+        return
+    if names and not arguments.data:
+        parser.error("running rows needs --data")
+    for name in dict.fromkeys(names):
+        run_row(name, rows, arguments)
     rewrite_tables()
+
+
+if __name__ == "__main__":
+    main()

@@ -10,7 +10,9 @@ import numpy as np
 import torch
 import yaml
 from aeon.classification.convolution_based import MiniRocketClassifier, MultiRocketClassifier
-from results import HAS_FOLDS, ROOT, read_records, record, rewrite_tables
+from matrix import CONFIGS, HAS_FOLDS
+from records import RESULTS, run_name
+from tables import rewrite_tables
 
 from lightning_rvsml import data as datasets
 from lightning_rvsml.data.split import Split
@@ -45,13 +47,13 @@ if __name__ == "__main__":
     )
     arguments = parser.parse_args()
     for name in arguments.datasets:
-        recipe = yaml.safe_load((ROOT / "configs" / name / "temporal.yaml").read_text())["data"]
+        recipe = yaml.safe_load((CONFIGS / name / "temporal.yaml").read_text())["data"]
         for fold in HAS_FOLDS if name == "has" else [None]:
             options = recipe["init_args"] | ({} if fold is None else {"fold": fold})
             data = getattr(datasets, recipe["class_path"])(root=arguments.data, **options)
             data.setup()
             for title, peer in PEERS.items():
-                row, key = f"{name}/{title}", "seed 0" + ("" if fold is None else f", fold {fold}")
-                if key not in read_records().get(row, {}):
-                    record(row, key, run(peer, data.splits["gallery"], data.splits["test"]))
+                row, key = f"{name}/{title}", run_name(0, fold)
+                if key not in RESULTS.of(row):
+                    RESULTS.add(row, key, run(peer, data.splits["gallery"], data.splits["test"]))
     rewrite_tables()

@@ -22,6 +22,6 @@ def best_of(repeats: int, work: Callable[[], Any]) -> tuple[float, Any]:
 def quiet_trainer(**options: Any) -> L.Trainer:
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.ERROR)
-    warnings.filterwarnings("ignore", ".*(many workers|LeafSpec)")
+    warnings.filterwarnings("ignore", ".*(many workers|LeafSpec|args parameter)")
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
     return L.Trainer(accelerator="cpu", enable_model_summary=False, **quiet | options)

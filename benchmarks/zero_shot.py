@@ -35,7 +35,7 @@ GENERALISED = ("seen_accuracy", "unseen_accuracy", "harmonic_mean")
 def run(name: str, options: list[str], phrases: list[str]) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         Path(folder, "phrases.json").write_text(json.dumps(phrases))
-        quiet = ["--baseline=false", "--figures=false", "--trainer.callbacks=[]"]
+        quiet = ["--plain=false", "--figures=false", "--trainer.callbacks=[]"]
         quiet += ["--trainer.enable_progress_bar=false", "--trainer.enable_checkpointing=false"]
         where = [
             f"--trainer.default_root_dir={folder}",

@@ -1,25 +1,16 @@
 """RVSML as a scikit-learn classifier (extra `sklearn`)."""
 
 import copy
-import logging
-import os
-import random
-import signal
 import threading
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self, get_args
 
 import numpy as np
-import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
-from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
-from lightning_rvsml.callbacks.epochs import DefaultEpochs
 from lightning_rvsml.columns import by_name, column_names
 from lightning_rvsml.data.arrays import SequenceDataModule
 from lightning_rvsml.encoders.base import Encoder
@@ -27,6 +18,7 @@ from lightning_rvsml.encoders.mlp import MLPEncoder
 from lightning_rvsml.encoders.normalizer import Normalization
 from lightning_rvsml.encoders.temporal import TemporalEncoder
 from lightning_rvsml.errors import InputError, check_choice, check_count, require
+from lightning_rvsml.isolation import lightning_contained, seeded
 from lightning_rvsml.labels import as_labels, label_array
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
@@ -37,6 +29,7 @@ from lightning_rvsml.measures.soft_dtw import SoftDTW
 from lightning_rvsml.metrics.functional import vote
 from lightning_rvsml.modules.base import SequenceModel
 from lightning_rvsml.modules.deep import DeepRVSML
+from lightning_rvsml.modules.epochs import DefaultEpochs
 from lightning_rvsml.modules.linear import LinearRVSML
 from lightning_rvsml.modules.search import Search
 from lightning_rvsml.modules.temporal import TemporalRVSML
@@ -145,7 +138,7 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
             seed=seed,
             feature_names=names,
         )
-        with _FITTING, _seeded(seed, gpu=self.accelerator != "cpu"), _lightning_contained():
+        with _FITTING, seeded(seed, gpu=self.accelerator != "cpu"), lightning_contained():
             model = self._new_model()
             trainer = Trainer(
                 accelerator=self.accelerator,
@@ -276,45 +269,3 @@ def _seed(random_state: Any) -> int:
             f"not {random_state!r}."
         )
     return int(random_state)
-
-
-@contextmanager
-def _seeded(seed: int, *, gpu: bool) -> Iterator[None]:
-    """Unlike Lightning's `isolate_rng`, this puts the states back after an error too."""
-    devices = range(torch.cuda.device_count() if gpu else 0)
-    with ExitStack() as undo, torch.random.fork_rng(devices, device_type="cuda"):
-        undo.callback(random.setstate, random.getstate())
-        undo.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
-        random.seed(seed)
-        np.random.seed(seed)  # noqa: NPY002 (a user's encoder may draw from it)
-        (torch.manual_seed if gpu else torch.default_generator.manual_seed)(seed)
-        yield
-
-
-@contextmanager
-def _lightning_contained() -> Iterator[None]:
-    """Quieten a Trainer, and undo what it does to the process."""
-    with ExitStack() as undo, warnings.catch_warnings(), torch.enable_grad():
-        warnings.simplefilter("ignore", PossibleUserWarning)
-        for category in (DeprecationWarning, FutureWarning):
-            warnings.filterwarnings("ignore", category=category, module=r"lightning\.")
-        for logger in map(logging.getLogger, ("lightning.pytorch", "lightning.fabric")):
-            undo.callback(logger.setLevel, logger.level)
-            logger.setLevel(logging.ERROR)
-        undo.callback(_restore_environment, dict(os.environ))
-        os.environ.pop("PL_GLOBAL_SEED", None)  # would change the order of the batches
-        on_interrupt = signal.getsignal(signal.SIGINT)
-        try:
-            yield
-        except SystemExit as stop:
-            # Lightning answers Ctrl-C by ignoring any further one and leaving the interpreter.
-            if not isinstance(stop.__context__, KeyboardInterrupt):
-                raise
-            signal.signal(signal.SIGINT, on_interrupt or signal.default_int_handler)
-            raise stop.__context__ from None
-
-
-def _restore_environment(saved: dict[str, str]) -> None:
-    for name in os.environ.keys() - saved.keys():
-        del os.environ[name]
-    os.environ.update(saved.items() - os.environ.items())

@@ -13,12 +13,11 @@ from lightning_rvsml.errors import InputError
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.gallery import Gallery, smallest
 from lightning_rvsml.metrics.functional import average_precisions, knn_labels
-from lightning_rvsml.sequences import Sequences, concatenate
+from lightning_rvsml.sequences import FRAMES_PER_BLOCK, Sequences, concatenate
 
 Encode = Callable[[Sequences], Sequences]
 
 NEIGHBORS_REPORTED = 5
-_FRAMES_PER_BLOCK = 8192
 
 
 @contextmanager
@@ -53,7 +52,7 @@ def encode_batch(encode: Encode, batch: Batch) -> Sequences:
 
 def encode_split(encode: Encode, split: Split) -> Sequences:
     """Every member, encoded a block at a time and collected on the CPU."""
-    batches = split.batches(_FRAMES_PER_BLOCK)
+    batches = split.batches(FRAMES_PER_BLOCK)
     return concatenate(encode_batch(encode, batch).to("cpu") for batch in batches)
 
 
@@ -76,10 +75,21 @@ class Report:
 
 
 class Evaluator:
-    """Ranks a gallery for blocks of queries. With several ranks, each scores its own share."""
+    """Ranks a gallery for blocks of queries. With several ranks, each scores its own share.
 
-    def __init__(self, encode: Encode, measure: Measure, gallery: Split, k: int = 1) -> None:
-        self._encode, self._labels, self._k = encode, gallery.labels, k
+    The k nearest vote on a label, unless `encode` gives one frame of class scores: `scored` then
+    holds the label of each score, and the highest decides.
+    """
+
+    def __init__(
+        self,
+        encode: Encode,
+        measure: Measure,
+        gallery: Split,
+        k: int = 1,
+        scored: Tensor | None = None,
+    ) -> None:
+        self._encode, self._labels, self._k, self._scored = encode, gallery.labels, k, scored
         self._gallery = Gallery(measure, encode_split(encode, gallery), first=True)
         self._blocks: list[tuple[Tensor, ...]] = []
 
@@ -87,12 +97,13 @@ class Evaluator:
         batch = batch.select(is_mine(batch.indices))
         if not len(batch):
             return
-        distances, labels = (
-            self._gallery.distances(encode_batch(self._encode, batch)),
-            batch.labels.cpu(),
-        )
+        encoded, labels = encode_batch(self._encode, batch), batch.labels.cpu()
+        distances = self._gallery.distances(encoded)
         nearest, neighbors = smallest(distances, min(NEIGHBORS_REPORTED, len(self._gallery)))
-        predicted = knn_labels(distances, self._labels, self._k)
+        if self._scored is None:
+            predicted = knn_labels(distances, self._labels, self._k)
+        else:
+            predicted = self._scored[encoded.frames.argmax(1).cpu()]
         precisions = average_precisions(distances, labels, self._labels)
         self._blocks.append((batch.indices, labels, predicted, precisions, neighbors, nearest))
 
@@ -106,6 +117,6 @@ def evaluate(
     encode: Encode, measure: Measure, gallery: Split, queries: Split, k: int = 1
 ) -> Report:
     evaluator = Evaluator(encode, measure, gallery, k)
-    for batch in queries.batches(_FRAMES_PER_BLOCK):
+    for batch in queries.batches(FRAMES_PER_BLOCK):
         evaluator.update(batch)
     return evaluator.report()

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from lightning_rvsml.distributed import summed
 from lightning_rvsml.errors import InputError
+from lightning_rvsml.sequences import Sequences
 
 
 class NormalEquations:
@@ -41,3 +42,9 @@ def compact(weight: Tensor) -> Tensor:
     if weight.shape[1] <= weight.shape[0]:
         return weight
     return torch.linalg.qr(weight.detach().cpu().double().T, mode="r").R.T.to(weight)
+
+
+def project(sequences: Sequences, weight: Tensor) -> Sequences:
+    dtype = torch.promote_types(sequences.frames.dtype, weight.dtype)
+    with torch.autocast(weight.device.type, enabled=False):
+        return sequences.with_frames(sequences.frames.to(dtype) @ weight.to(dtype))

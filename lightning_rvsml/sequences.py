@@ -13,6 +13,7 @@ from lightning_rvsml.errors import InputError
 
 MAX_FRAMES = 10_000_000
 MAX_FEATURES = 100_000
+FRAMES_PER_BLOCK = 8192  # encoded at once
 
 _CHECKED_AT_ONCE = 1 << 24  # values; keeps the check of a memory-mapped set small
 

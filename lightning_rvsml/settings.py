@@ -1,5 +1,6 @@
 """Measures, generators and encoders as plain values, which weights-only checkpoints can hold."""
 
+import importlib
 import inspect
 import sys
 from dataclasses import is_dataclass
@@ -13,11 +14,14 @@ from lightning_rvsml.errors import InputError
 
 Part = TypeVar("Part")
 
+# Where classes that a checkpoint may name are exported. The core does not import the last two.
+_EXPORTERS = ("lightning_rvsml", "lightning_rvsml.baselines", "lightning_rvsml.classifiers")
+
 
 def class_path(kind: type) -> str:
     """Our own classes go by their public name, so that moving one breaks no checkpoint."""
-    ours = getattr(sys.modules["lightning_rvsml"], kind.__name__, None) is kind
-    return f"{'lightning_rvsml' if ours else kind.__module__}.{kind.__qualname__}"
+    ours = (name for name in _EXPORTERS if getattr(sys.modules.get(name), kind.__name__, 0) is kind)
+    return f"{next(ours, kind.__module__)}.{kind.__qualname__}"
 
 
 def arguments(part: object) -> dict[str, Any]:
@@ -53,7 +57,9 @@ def describe(value: Any) -> Any:
 
 
 def find_class(path: str, base: type[Part]) -> type[Part]:
-    """Only subclasses that are already imported are found: opening a file runs no new code."""
+    """Only our own subclasses and imported ones are found: opening a file runs no foreign code."""
+    if (module := path.rpartition(".")[0]) in _EXPORTERS:
+        importlib.import_module(module)
     kinds = [base]
     for kind in kinds:
         kinds.extend(kind.__subclasses__())

@@ -10,6 +10,8 @@ from reference import labelled_sequences
 from training import fit, small_deep, small_temporal, toy_data
 
 import lightning_rvsml as rv
+from lightning_rvsml.baselines import RVML, DeepBaseline, LinearBaseline
+from lightning_rvsml.classifiers import TSLSTM, IndRNN, KernelizedCOV
 from lightning_rvsml.modules.memory import FORMAT_VERSION
 
 FOLDER = Path(__file__).parent / "checkpoints"
@@ -19,6 +21,11 @@ MODELS = {
     "deep": lambda: small_deep(encoder=rv.MLPEncoder(width=4, depth=1)),
     "windowed": lambda: small_deep(encoder=rv.WindowedEncoder(width=4, depth=1)),
     "temporal": lambda: small_temporal(encoder=rv.TemporalEncoder(width=4)),
+    "linear_baseline": lambda: LinearBaseline(method=RVML()),
+    "deep_baseline": lambda: DeepBaseline(encoder=rv.MLPEncoder(width=4, depth=1), lr=0.03),
+    "kernelized_cov": lambda: KernelizedCOV(rvsml=rv.LinearRVSML(virtual=rv.Barycenter(length=3))),
+    "ts_lstm": lambda: TSLSTM(width=1, length=6, lr=0.05),
+    "indrnn": lambda: IndRNN(width=4, depth=2, length=4, lr=0.05),
 }
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from training import fit, small_deep, small_temporal, toy_data, trainer
 import lightning_rvsml as rv
 from lightning_rvsml.cli import main
 from lightning_rvsml.measures.starts import start_plans
-from lightning_rvsml.modules import fitted
+from lightning_rvsml.modules import stored
 from lightning_rvsml.modules.plan_store import PlanStore
 
 pytestmark = pytest.mark.filterwarnings("ignore:(Be aware that when|Using ModelCheckpoint with)")
@@ -150,7 +150,7 @@ def test_without_its_gallery_a_model_predicts_by_virtual_sequences():
 
 
 def test_a_large_gallery_is_saved_only_at_the_end(monkeypatch):
-    monkeypatch.setattr(fitted, "_SMALL_GALLERY", 10)
+    monkeypatch.setattr(stored, "_SMALL_GALLERY", 10)
     every_epoch = ModelCheckpoint(".", "{epoch}", save_top_k=-1)
     model = fit(small_deep(), callbacks=[every_epoch], enable_checkpointing=True)
     states = [torch.load(f"epoch={epoch}.ckpt")["state_dict"] for epoch in range(3)]

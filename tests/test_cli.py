@@ -20,9 +20,9 @@ from lightning_rvsml.cli.recipes import FOLDER
 
 LINEAR = ["--model=LinearRVSML", "--data.train=train.csv"]
 # The zero-shot recipes need word vectors, and have tests of their own.
-RECIPES = sorted(
-    f"{path.parent.name}/{path.stem}" for path in FOLDER.glob("*/*.yaml") if "zero" not in path.stem
-)
+NAMES = sorted(f"{path.parent.name}/{path.stem}" for path in FOLDER.glob("*/*.yaml"))
+BASELINES = [name for name in NAMES if name.startswith("baselines/")]
+RECIPES = [name for name in NAMES if name not in BASELINES and "zero" not in name]
 
 
 def write_table(path, seed, columns=("x", "y", "noise"), classes=("a", "=1+1", "c")):
@@ -93,12 +93,40 @@ def test_every_recipe_runs(recipe, fake_roots, capsys):
     options = [f"--data.root={fake_roots[recipe.split('/')[0]]}", "--trainer.max_epochs=2"]
     if config["model"]["class_path"] in ("DeepRVSML", "TemporalRVSML"):
         options.append("--model.encoder.width=16")
+    if recipe.startswith("ntu/indrnn"):
+        options += ["--model.width=16", "--model.rvsml_epochs=1"]
     if config["model"].get("init_args", {}).get("select"):
         options += ["--model.select_lengths=[2]", "--model.select_betas=[0.1]"]
-    folder = rvsml("run", "--config", recipe, *options, "--baseline=false")
+    folder = rvsml("run", "--config", recipe, *options, "--plain=false")
     assert 0 < metrics(folder)["test/map"] <= 1
     assert type(rv.load(folder / "model.ckpt")).__name__ == config["model"]["class_path"]
     assert not capsys.readouterr().err
+
+
+@pytest.mark.parametrize("baseline", BASELINES)
+def test_a_baseline_takes_the_data_and_measure_of_a_plain_recipe(baseline, fake_roots, capsys):
+    options = [f"--data.root={fake_roots['sad']}", "--trainer.max_epochs=2"]
+    folder = rvsml("run", "--config=sad/plain_opw", f"--config={baseline}", *options)
+    chosen = yaml.safe_load((FOLDER / f"{baseline}.yaml").read_text())["model"]["init_args"]
+    name, model = (chosen.get("method") or chosen["loss"])["class_path"], rv.load(folder)
+    assert model.measure == rv.OPW(cost_scale=0.01) and model._title() == f"{name}, OPW"
+    assert metrics(folder)["test/map"] > 0.5
+    printed = capsys.readouterr()
+    assert f"{name}, OPW (test)" in printed.out and not printed.err
+
+
+def test_a_classifier_behind_rvsml_is_fitted_tested_and_used():
+    options = ["--model=KernelizedCOV", "--model.rvsml=LinearRVSML", "--model.rvsml.beta=0.1"]
+    folder = rvsml(
+        "run", *options, "--data.train=train.csv", "--data.test=test.csv", "--figures=true"
+    )
+    assert (folder / "confusion_matrix.png").exists() and rv.load(folder).rvsml.beta == 0.1
+    again = rvsml("test", "--ckpt_path", folder, "--data.test=test.csv")
+    assert metrics(again)["test/accuracy"] == metrics(folder)["test/accuracy"]
+    rvsml("predict", "--ckpt_path", folder, "--data.predict=test.csv", "--output=out.csv")
+    truth = labelled_sequences(1, classes=("a", "'=1+1", "c"))[1]
+    right = [row["label"] == label for row, label in zip(rows("out.csv"), truth, strict=True)]
+    assert np.mean(right) == pytest.approx(metrics(folder)["test/accuracy"])
 
 
 @pytest.mark.parametrize(
@@ -114,7 +142,7 @@ def test_plain_recipes_give_the_known_rows(recipe, expected, real_data):
 
 def test_the_linear_recipe_reaches_the_papers_row(real_data):
     scores = metrics(
-        rvsml("run", "--config=sad/linear_dtw", "--data.root", real_data, "--baseline=false")
+        rvsml("run", "--config=sad/linear_dtw", "--data.root", real_data, "--plain=false")
     )
     assert 100 * scores["test/map"] > 60.24 - 0.5 and 100 * scores["test/accuracy"] > 96.23 - 0.5
 
@@ -170,7 +198,7 @@ def test_without_a_test_file_the_run_scores_held_out_data(capsys):
     scores = metrics(rvsml("run", *LINEAR, "--model.measure=OPW"))
     assert {"val/map", "val/plain_map"} <= set(scores) and "test/map" not in scores
     assert "Plain OPW (validation)" in capsys.readouterr().out
-    assert "val/plain_map" not in metrics(rvsml("run", *LINEAR, "--baseline=false"))
+    assert "val/plain_map" not in metrics(rvsml("run", *LINEAR, "--plain=false"))
 
 
 def test_cross_validation_reports_the_mean_and_the_deviation(capsys):

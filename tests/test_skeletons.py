@@ -47,10 +47,12 @@ def test_joints_come_first_then_differences_of_the_centred_joints(poses):
     assert features(poses[:1], *FEATURES).shape == (1, 60 + 390 + 570 + 60 + 60)
 
 
-def test_unit_norm(poses):
+def test_l2_normalize(poses):
     flat = poses.reshape(6, 60)
-    close(features(poses, "joints", unit_norm=True), flat / np.linalg.norm(flat, axis=1)[:, None])
-    assert not features(poses, "velocity", unit_norm=True)[0].any()
+    close(
+        features(poses, "joints", l2_normalize=True), flat / np.linalg.norm(flat, axis=1)[:, None]
+    )
+    assert not features(poses, "velocity", l2_normalize=True)[0].any()
 
 
 @pytest.mark.parametrize(("layout", "joints", "hip"), [(ACTION3D, 20, 6), (KINECT_V2, 25, 0)])

@@ -12,4 +12,4 @@ data:
   class_path: MSRDailyActivity3D
   init_args:
     features: [relative_positions]
-    unit_norm: true
+    l2_normalize: true

@@ -11,4 +11,4 @@ data:
     val_fraction: 0
 trainer:
   max_epochs: 20
-baseline: false
+plain: false

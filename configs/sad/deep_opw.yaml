@@ -27,7 +27,7 @@ data:
     val_fraction: 0
 trainer:
   max_epochs: 8
-baseline:
+plain:
   class_path: OPW
   init_args:
     lambda1: 50

@@ -71,8 +71,9 @@ def run_figures(model: SequenceModel, data: BaseDataModule) -> dict[str, "Figure
     split = outcome.queries if outcome else held_out[0]
     drawings: dict[str, Callable[[], Figure | None]] = {}
     if split.lengths.median() <= _MOST_FRAMES:
-        drawings["alignment"] = lambda: _alignment(model, split, data.classes, outcome)
-        drawings["virtual_alignment"] = lambda: _virtual_alignment(model, split, data.classes)
+        if not model._encodes_scores:
+            drawings["alignment"] = lambda: _alignment(model, split, data.classes, outcome)
+            drawings["virtual_alignment"] = lambda: _virtual_alignment(model, split, data.classes)
         drawings["class_distances"] = lambda: split_distances(model, split, data.classes)
     if outcome:
         drawings["confusion_matrix"] = lambda: _confusion_matrix(outcome)

@@ -18,10 +18,8 @@ from lightning_rvsml.evaluation import encode_batch, evaluating
 from lightning_rvsml.labels import class_indices
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.modules.base import SequenceModel
-from lightning_rvsml.sequences import Sequences
+from lightning_rvsml.sequences import FRAMES_PER_BLOCK, Sequences
 from lightning_rvsml.virtual.semantic import Semantic
-
-_FRAMES_PER_BLOCK = 8192
 
 
 class ZeroShotEvaluation(SemanticCallback):
@@ -74,7 +72,7 @@ class ZeroShotEvaluation(SemanticCallback):
             with evaluating(module):
                 share = [
                     (batch.labels, meanings.distances(measure, encode_batch(encode, batch)))
-                    for batch in split.batches(_FRAMES_PER_BLOCK, own_share=True)
+                    for batch in split.batches(FRAMES_PER_BLOCK, own_share=True)
                 ]
             labels, distances = zip(*(one for part in gathered(share) for one in part), strict=True)
             return columns[torch.cat(labels)], torch.cat(distances)

@@ -9,7 +9,6 @@ from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import CSVLogger
 
-from lightning_rvsml.callbacks.epochs import DefaultEpochs
 from lightning_rvsml.cli.checks import DataSummary, check_not_an_input
 from lightning_rvsml.cli.folder import SaveConfig, create_folder, remove_if_empty, write_metrics
 from lightning_rvsml.cli.options import add_options, expand
@@ -27,6 +26,7 @@ from lightning_rvsml.data.base import DataSource
 from lightning_rvsml.errors import InputError
 from lightning_rvsml.modules.base import SequenceModel
 from lightning_rvsml.modules.checkpoints import read_checkpoint
+from lightning_rvsml.modules.epochs import DefaultEpochs
 
 _TRAINER_DEFAULTS = {
     "default_root_dir": "runs",
@@ -188,7 +188,7 @@ class Command(LightningCLI):
 
     def _report_stage(self, stage: str) -> None:
         metrics = self.logged()
-        self._report({self._model_title(): f"{stage}/"}, metrics)
+        self._report({self.model._title(): f"{stage}/"}, metrics)
 
     def _report(self, rows: dict[str, str], metrics: dict[str, float]) -> None:
         """Write metrics.json, and print a row for each title and prefix of metric names."""
@@ -199,9 +199,6 @@ class Command(LightningCLI):
             rows = {t: p for t, p in rows.items() if f"{p}accuracy" in metrics}
             rows |= zero_shot_rows(metrics)
             print(format_scores(rows, metrics) + f"Saved in {self.folder}")
-
-    def _model_title(self) -> str:
-        return f"{type(self.model).__name__}, {type(self.model.measure).__name__}"
 
     def _path(self, name: str) -> Path:
         assert self.folder is not None

@@ -12,7 +12,8 @@ from typing import Any
 from jsonargparse import ArgumentError
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 
-import lightning_rvsml.data
+import lightning_rvsml
+from lightning_rvsml import baselines, classifiers, data
 from lightning_rvsml.cli.commands import Command
 from lightning_rvsml.cli.demo import demo
 from lightning_rvsml.cli.recipes import recipe_names
@@ -76,9 +77,8 @@ def _condensed(message: str) -> str:
     lines = [line.strip(" -") for line in message.splitlines()]
     text = " ".join(line for line in lines if not _PARSER_DETAIL.search(line))
     if unknown := re.search(r"Expected a dot import path string: (\S+)", text):
-        names = [name for name in lightning_rvsml.__all__ if name[0].isupper()]
-        datasets = [name for name in lightning_rvsml.data.__all__ if name[0].isupper()]
-        choices = datasets if 'key "data"' in text else names
+        modules = [data] if 'key "data"' in text else [lightning_rvsml, baselines, classifiers]
+        choices = [name for module in modules for name in module.__all__ if name[0].isupper()]
         return f"There is no class {unknown[1]}. Names mind their case: {', '.join(choices)}."
     return text + (' Write a list as "[x,y]".' if "<class 'list'>" in text else "")
 

@@ -19,7 +19,7 @@ _DEFAULT_CLASSES = ["--model=TemporalRVSML", "--data=FileDataModule"]
 # For each command: name, type, default and help.
 _OPTIONS: dict[str, list[tuple[str, Any, Any, str]]] = {
     "run": [
-        ("baseline", bool | Measure, True, "Also score plain DTW or OPW, or the measure given."),
+        ("plain", bool | Measure, True, "Also score plain DTW or OPW, or the measure given."),
         (
             "folds",
             int | None,

@@ -53,11 +53,11 @@ class Run(Command):
         self._report(rows, metrics)
 
     def _score(self, trainer: Trainer, model: object, stage: str, prefix: str) -> dict[str, float]:
-        """What the stage logs, and the baseline's scores, with `prefix` in place of the stage."""
+        """What the stage logs, and the plain scores, with `prefix` in place of the stage."""
         loop = trainer.test if stage == "test" else trainer.validate
         [logged] = loop(model, self.datamodule, verbose=False)  # type: ignore[arg-type]
         scores = {name.replace(f"{stage}/", prefix, 1): value for name, value in logged.items()}
-        if self.config_init.baseline is not False and not isinstance(model, PlainDistance):
+        if self.config_init.plain is not False and not isinstance(model, PlainDistance):
             gallery = self.datamodule.split("gallery" if stage == "test" else "val_gallery")
             plain = self._plain_scores(gallery, self.datamodule.split(stage), trainer)
             scores |= {f"{prefix}plain_{name}": value for name, value in plain.items()}
@@ -65,7 +65,7 @@ class Run(Command):
 
     def _plain_scores(self, gallery: Split, queries: Split, trainer: Trainer) -> dict[str, float]:
         measure = self._plain_measure()
-        if isinstance(measure, OPW) and self.config_init.baseline is True:
+        if isinstance(measure, OPW) and self.config_init.plain is True:
             # OPW's parameters presume costs near 1, which raw frames seldom have.
             spread = 2 * float(gallery.sequences().frames.var(0, correction=0).sum())
             measure = replace(measure, cost_scale=1 / (spread or 1.0))
@@ -78,12 +78,12 @@ class Run(Command):
         return evaluator.report().scores()
 
     def _plain_measure(self) -> Measure:
-        if isinstance(self.config_init.baseline, Measure):
-            return self.config_init.baseline
+        if isinstance(self.config_init.plain, Measure):
+            return self.config_init.plain
         return self.model.measure if isinstance(self.model.measure, DTW | OPW) else DTW()
 
     def _titles(self, scored: str, prefix: str, metrics: dict[str, float]) -> dict[str, str]:
-        titles = {f"{self._model_title()} ({scored})": prefix}
+        titles = {f"{self.model._title()} ({scored})": prefix}
         if f"{prefix}plain_map" in metrics:
             plain = f"Plain {type(self._plain_measure()).__name__} ({scored})"
             titles = {plain: f"{prefix}plain_", **titles}

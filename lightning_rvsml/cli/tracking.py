@@ -42,7 +42,7 @@ class WandbRun:
                 ) from error
 
     def summarize(self, metrics: dict[str, float]) -> None:
-        """The baseline and the folds are scored outside the Trainer that logs."""
+        """The plain measure and the folds are scored outside the Trainer that logs."""
         if self._run is not None:
             self._run.summary.update(metrics)
 

@@ -37,7 +37,7 @@ class Featurizer:
     features: tuple[str, ...]
     origin: str = "camera"
     rotate: bool = False
-    unit_norm: bool = False
+    l2_normalize: bool = False
 
     def __call__(self, poses: np.ndarray) -> np.ndarray:
         tracked = np.isfinite(poses).all((2, 3)) & poses.any((2, 3))
@@ -49,7 +49,7 @@ class Featurizer:
         joints *= present
         blocks = [self._block(name, joints, present) for name in FEATURES if name in self.features]
         frames = np.concatenate([block.reshape(len(joints), -1) for block in blocks], axis=1)
-        return (_unit(frames) if self.unit_norm else frames).astype(np.float32)
+        return (_unit(frames) if self.l2_normalize else frames).astype(np.float32)
 
     def _place(self, joints: np.ndarray, tracked: np.ndarray) -> np.ndarray:
         # Both bodies move together, so that where they stand to each other is kept.
@@ -87,7 +87,7 @@ class SkeletonDataModule(BaseDataModule):
     """Centring: hip (each frame on its hip), first_hip (on the first frame's) or camera (none)."""
     rotate: bool = False
     """Turn each sequence so that it starts with the spine along y and the shoulders along x."""
-    unit_norm: bool = False
+    l2_normalize: bool = False
     """Scale each frame to length 1."""
 
     def __post_init__(self) -> None:
@@ -107,7 +107,7 @@ class SkeletonDataModule(BaseDataModule):
             features=tuple(name for name in FEATURES if name in self.features),
             origin=self.origin,
             rotate=self.rotate,
-            unit_norm=self.unit_norm,
+            l2_normalize=self.l2_normalize,
         )
 
 

@@ -14,10 +14,8 @@ from lightning_rvsml.losses import align_to_bank
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.starts import Start, start_plans
 from lightning_rvsml.modules.plan_store import PlanStore
-from lightning_rvsml.sequences import Sequences, per_frame, sum_frames
+from lightning_rvsml.sequences import FRAMES_PER_BLOCK, Sequences, per_frame, sum_frames
 from lightning_rvsml.virtual.base import Targets
-
-_FRAMES_PER_BLOCK = 8192
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,7 @@ class Alignments:
     def refresh(self, encode: Encode, measure: Measure) -> Refresh:
         """Solve Eq. 16 for every sequence, each rank for its own share."""
         found, totals, error = [], torch.zeros(2, dtype=torch.float64), 0.0
-        for batch in self.train.batches(_FRAMES_PER_BLOCK, own_share=True):
+        for batch in self.train.batches(FRAMES_PER_BLOCK, own_share=True):
             encoded = encode_batch(encode, batch)
             costs, plans = align_to_bank(measure, self.bank, encoded, self.index[batch.indices])
             new = encoded.with_frames(plans.weights.cpu())

@@ -1,8 +1,11 @@
 """A model's part in a Trainer's validation, test and prediction loops."""
 
+import math
 import warnings
 from dataclasses import replace
 from typing import Any
+
+from torch import Tensor
 
 from lightning_rvsml.data.base import BaseDataModule
 from lightning_rvsml.data.split import Batch, Split
@@ -17,6 +20,9 @@ from lightning_rvsml.modules.memory import Memory
 
 class SequenceModel(FittedModel):
     """The base of every model. Logs `val/` and `test/` `accuracy` and `map`, as fractions."""
+
+    _batch_size = 32  # unless the data sets one
+    _encodes_scores = False  # one frame with a score for each class, in place of a sequence
 
     def __init__(self, *, measure: Measure, normalize: Normalization, k: int) -> None:
         super().__init__(measure=measure, normalize=normalize, k=k)
@@ -84,6 +90,14 @@ class SequenceModel(FittedModel):
         """How long to train on the Trainer's data, where the user has not said."""
         return 1
 
+    def _title(self) -> str:
+        """What tables of scores call the model."""
+        return f"{type(self).__name__}, {type(self.measure).__name__}"
+
+    def _steps_per_epoch(self) -> int:
+        data = self._data()
+        return math.ceil(len(data.split("train")) / (data.batch_size or self._batch_size))
+
     def _check_split(self, split: Split, name: str) -> None:
         self._check_features(split.source, name)
         given, fitted = self._data().feature_names, self.feature_names
@@ -116,9 +130,10 @@ class SequenceModel(FittedModel):
         relabel = class_indices(data.classes, classes)
         features, dtype = gallery.source.features, gallery.source.frames.dtype
         if self._memory is None:
-            normalizer, length = Normalizer(features, dtype), int(train.lengths.median())
-            chunks = (batch.sequences.frames for batch in train.batches(own_share=True))
-            normalizer.fit(self.normalize, chunks, train[0].sequences.frames[0])
+            normalizer = Normalizer(self._incoming_features(features), dtype)
+            batches, length = train.batches(own_share=True), int(train.lengths.median())
+            chunks = (self._incoming(batch.sequences).frames for batch in batches)
+            normalizer.fit(self.normalize, chunks, self._incoming(train[0].sequences).frames[0])
         else:
             self._check_split(gallery, "train")
             normalizer, dtype, length = (
@@ -130,16 +145,35 @@ class SequenceModel(FittedModel):
         memory = Memory(classes, features, data.feature_names, dtype, length, gallery, bank=None)
         return memory, replace(train, labels=relabel[train.labels]), normalizer
 
+    def _survey_to_learn(self) -> tuple[Memory, Split, Normalizer]:
+        """As `_survey`, for a model that learns from the labels."""
+        memory, train, normalizer = self._survey()
+        if self._memory is not None and memory.classes != self.classes:
+            raise InputError(
+                f"This model was fitted on the classes {self.classes}, but the data has "
+                f"{memory.classes}. Create a new model for them."
+            )
+        if len(memory.classes) < 2:
+            raise InputError(
+                f"Every training sequence has the label {memory.classes[0]!r}. Learning takes at "
+                "least two classes."
+            )
+        return memory, train, normalizer
+
     def _searched_split(self, name: str) -> Split:
         """The data's own training set if it has one, else the stored one in the data's classes."""
         data = self._data()
         if name in data.splits:
             return data.splits[name]
-        gallery, known = self._stored_gallery(), list(map(str, data.classes))
+        gallery = self._stored_gallery()
+        return replace(gallery, labels=self._classes_in_data()[gallery.labels])
+
+    def _classes_in_data(self) -> Tensor:
+        """The data's index of each of `classes`. Those that it lacks come after its own."""
         # By spelling, since a file that holds only the labels 1 and 2 reads them as numbers.
+        known = list(map(str, self._data().classes))
         known += [str(label) for label in self.classes if str(label) not in known]
-        relabel = class_indices(map(str, self.classes), known)
-        return replace(gallery, labels=relabel[gallery.labels])
+        return class_indices(map(str, self.classes), known)
 
     def _start_scoring(self, queries: str, gallery: str) -> None:
         self._check_split(self._data().split(queries), queries)
@@ -156,9 +190,11 @@ class SequenceModel(FittedModel):
     def _score(self, batch: Batch) -> None:
         # Made in the first step, so that the gallery gets the queries' autocast, and the
         # buffers that DDP broadcasts there.
-        self._evaluator = self._evaluator or Evaluator(
-            self._searchable(), self.measure, self._scored_against, self.k
-        )
+        if self._evaluator is None:
+            scored = self._classes_in_data() if self._encodes_scores else None
+            self._evaluator = Evaluator(
+                self._searchable(), self.measure, self._scored_against, self.k, scored
+            )
         self._evaluator.update(batch)
 
     def _finish_scoring(self, stage: str) -> None:

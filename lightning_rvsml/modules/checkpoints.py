@@ -61,7 +61,8 @@ def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
 def model_config(checkpoint: dict[str, Any]) -> dict[str, Any]:
     """The model's class and arguments, as a config's `model` section gives them."""
     facts = checkpoint["rvsml"]
+    voters = {} if facts["k"] is None else {"k": facts["k"]}
     return {
         "class_path": facts["class_path"],
-        "init_args": {**checkpoint["hyper_parameters"], "k": facts["k"]},
+        "init_args": {**checkpoint["hyper_parameters"], **voters},
     }

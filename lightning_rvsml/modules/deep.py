@@ -17,17 +17,17 @@ from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.starts import Start
 from lightning_rvsml.modules.memory import Memory
 from lightning_rvsml.modules.rvsml import AlternatingModel
+from lightning_rvsml.modules.stepping import FitsByGradient
 from lightning_rvsml.sequences import Sequences, per_frame
 from lightning_rvsml.settings import restore
 from lightning_rvsml.virtual.base import VirtualSequences
 from lightning_rvsml.virtual.semantic import DEFAULT_MEASURE
 from lightning_rvsml.virtual.temporal_structure import TemporalStructure
 
-_WARM_UP = 0.1  # of all steps
 _DEFAULT_STEPS = 1000
 
 
-class DeepRVSML(AlternatingModel):
+class DeepRVSML(AlternatingModel, FitsByGradient):
     """Learns a network that pulls each frame towards the virtual elements it is aligned with.
 
     Args:
@@ -47,8 +47,6 @@ class DeepRVSML(AlternatingModel):
             predicts by the nearest virtual sequence.
         k: How many neighbours vote on a label.
     """
-
-    _batch_size = 32
 
     def __init__(
         self,
@@ -85,18 +83,6 @@ class DeepRVSML(AlternatingModel):
         self.lr, self.weight_decay, self.frame_fraction = lr, weight_decay, frame_fraction
         self._record_settings()
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        return torch.optim.AdamW(self.parameters(), self.lr, weight_decay=self.weight_decay)
-
-    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
-        # Not a scheduler: counting the steps in configure_optimizers would start the loader
-        # before a resumed run knows its epoch.
-        step, steps = self.global_step, self.trainer.estimated_stepping_batches
-        if 0 < steps < math.inf and not self.trainer.lr_scheduler_configs:
-            rising = min(1.0, (step + 1) / (_WARM_UP * steps + 1))
-            for group in self.trainer.optimizers[0].param_groups:
-                group["lr"] = self.lr * rising * (1 + math.cos(math.pi * step / steps)) / 2
-
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         alignments = self._aligned()
         sequences, indices = self._prepare(batch.sequences), batch.indices
@@ -119,21 +105,8 @@ class DeepRVSML(AlternatingModel):
         self._log_mean("train/loss", loss, batch)
         return loss
 
-    def _log_mean(self, name: str, value: Tensor, batch: Batch) -> None:
-        self.log(
-            name,
-            value,
-            on_step=False,
-            on_epoch=True,
-            batch_size=len(batch),
-            sync_dist=True,
-            prog_bar=name == "train/loss",
-        )
-
     def _default_epochs(self) -> int:
-        data = self._data()
-        steps = math.ceil(len(data.split("train")) / (data.batch_size or self._batch_size))
-        return min(max(_DEFAULT_STEPS // steps, 5), 100)
+        return min(max(_DEFAULT_STEPS // self._steps_per_epoch(), 5), 100)
 
     def _create_layers(self, memory: Memory) -> None:
         assert memory.bank is not None

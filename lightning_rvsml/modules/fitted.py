@@ -1,30 +1,28 @@
-"""Using and storing a fitted model, with or without a Trainer."""
+"""Using a fitted model, with or without a Trainer."""
 
 import warnings
-from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
-from typing import Any, Self, get_args
+from abc import abstractmethod
+from typing import Any, get_args
 
 import numpy as np
 import torch
-from lightning.pytorch import LightningModule
 from torch import Tensor
 
 from lightning_rvsml.columns import by_name
-from lightning_rvsml.data.split import Batch, Split
-from lightning_rvsml.encoders.normalizer import Normalization, Normalizer
-from lightning_rvsml.errors import InputError, check_choice, check_count
+from lightning_rvsml.data.split import Batch
+from lightning_rvsml.encoders.normalizer import Normalization
+from lightning_rvsml.errors import check_choice, check_count
 from lightning_rvsml.evaluation import Encode, encode_batch, evaluating
-from lightning_rvsml.labels import Label, label_array
+from lightning_rvsml.labels import label_array
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.gallery import Gallery
 from lightning_rvsml.metrics.functional import vote
-from lightning_rvsml.modules.memory import FORMAT_VERSION, PREFIX, Memory, check_format
+from lightning_rvsml.modules.memory import Memory
 from lightning_rvsml.modules.phrases import phrase_distances
 from lightning_rvsml.modules.search import SHORTLIST, Index, Search
+from lightning_rvsml.modules.stored import StoredModel
 from lightning_rvsml.sequences import (
+    FRAMES_PER_BLOCK,
     Sequences,
     as_sequences,
     blocks,
@@ -32,16 +30,11 @@ from lightning_rvsml.sequences import (
     concatenate,
     holds_tensors,
 )
-from lightning_rvsml.settings import arguments, class_path, restore
-
-_FRAMES_PER_BLOCK = 8192
-_SMALL_GALLERY = 2**22  # values, so 16 MiB in float32
+from lightning_rvsml.settings import restore
 
 
-class FittedModel(LightningModule, ABC):
+class FittedModel(StoredModel):
     """A map of sequences into a space where `measure` compares them, and its training set."""
-
-    keep_gallery = True
 
     def __init__(self, *, measure: Measure, normalize: Normalization, k: int) -> None:
         super().__init__()
@@ -49,30 +42,8 @@ class FittedModel(LightningModule, ABC):
         check_count("k", k)
         self.measure = restore(measure, Measure, name="measure", example="DTW()")
         self.normalize, self.k = normalize, k
-        self._memory: Memory | None = None
         self.search: Search | None = None  # how `predict` and `Trainer.predict` search by default
         self._searched: Index | None = None
-        self._frozen = self._gallery_withheld = False
-
-    @property
-    def classes(self) -> list[Label]:
-        """The labels seen in training; empty before it."""
-        return self._memory.classes if self._memory else []
-
-    @property
-    def feature_names(self) -> list[str] | None:
-        """The names of the training features, where they had any."""
-        return self._memory.feature_names if self._memory else None
-
-    @property
-    def train_labels(self) -> np.ndarray:
-        """The label of each training sequence, by the indices that `nearest` returns."""
-        return label_array(self.classes)[self._stored_gallery().labels.numpy()]
-
-    @property
-    def train_ids(self) -> np.ndarray:
-        """The id of each training sequence, by the indices that `nearest` returns."""
-        return label_array(self._stored_gallery().ids)
 
     def forward(self, xs: Any) -> Sequences:
         """Like `encode`, but differentiable, in the module's current mode and on its device."""
@@ -133,24 +104,6 @@ class FittedModel(LightningModule, ABC):
             return torch.from_numpy(labels).to(sequences.frames.device)
         return labels
 
-    def freeze(self) -> Self:
-        """Stop all learning, also in layers that a checkpoint has yet to bring."""
-        self._frozen = True
-        return super().freeze()
-
-    def unfreeze(self) -> Self:
-        self._frozen = False
-        return super().unfreeze()
-
-    def train(self, mode: bool = True) -> Self:
-        # A host's train() must not wake the batch norms of a frozen model.
-        trainable = [parameter.requires_grad for parameter in self.parameters()]
-        return super().train(mode and (any(trainable) or not trainable))
-
-    @abstractmethod
-    def _create_layers(self, memory: Memory) -> None:
-        """Make the parameters, now that the sizes are known."""
-
     @abstractmethod
     def _embed(self, normalized: Sequences) -> Sequences: ...
 
@@ -162,18 +115,11 @@ class FittedModel(LightningModule, ABC):
         return self._embed(self._prepare(sequences))
 
     def _prepare(self, sequences: Sequences) -> Sequences:
-        return self.normalizer(sequences.to(self.device))
+        return self.normalizer(self._incoming(sequences.to(self.device)))
 
-    def _fitted(self) -> Memory:
-        if self._memory is None:
-            raise InputError(
-                f"This {type(self).__name__} is not fitted. Fit it first, or load a checkpoint "
-                "(--ckpt_path on the command line)."
-            )
-        return self._memory
-
-    def _stored_gallery(self) -> Split:
-        return self._fitted().stored_gallery()
+    def _incoming(self, sequences: Sequences) -> Sequences:
+        """What the normalizer gets, of `_incoming_features`."""
+        return sequences
 
     def _checked(self, xs: Any, name: str = "xs") -> Sequences:
         sequences = as_sequences(by_name(xs, self.feature_names), name=name)
@@ -189,7 +135,7 @@ class FittedModel(LightningModule, ABC):
         """On the CPU. Errors count the sequences from `first`."""
         indices, encoded = first + torch.arange(len(sequences)), []
         with evaluating(self):
-            for block in blocks(sequences.lengths, _FRAMES_PER_BLOCK):
+            for block in blocks(sequences.lengths, FRAMES_PER_BLOCK):
                 batch = Batch(sequences[block], indices[block], indices[block])
                 encoded.append(encode_batch(encode, batch).to("cpu"))
         return concatenate(encoded)
@@ -199,7 +145,7 @@ class FittedModel(LightningModule, ABC):
     ) -> tuple[Tensor, Tensor]:
         """A block of queries at a time, so that they are never all held encoded."""
         found = []
-        for block in blocks(sequences.lengths, 8 * _FRAMES_PER_BLOCK):
+        for block in blocks(sequences.lengths, 8 * FRAMES_PER_BLOCK):
             encoded = self._encode_all(encode, sequences[block], block.start)
             found.append(gallery.nearest(encoded, k, shortlist=shortlist))
         distances, indices = zip(*found, strict=True)
@@ -244,87 +190,8 @@ class FittedModel(LightningModule, ABC):
         return label_array(self.classes)[vote(self._stored_gallery().labels[neighbors]).numpy()]
 
     def _remember(self, memory: Memory) -> None:
-        """Take on a memory. Layers are kept where they fit, since an optimizer may hold them."""
-        previous, self._memory, self._searched = self._memory, memory, None
-        if previous is None or _sizes(previous) != _sizes(memory):
-            frozen = not self.training and not any(p.requires_grad for p in self.parameters())
-            with torch.inference_mode(False):
-                self.normalizer = Normalizer(memory.features, memory.dtype)
-                self._create_layers(memory)
-            self.to(self.device).train(self.training)
-            if self._frozen if previous is None else frozen:
-                self.freeze()
-
-    def _record_settings(self) -> None:
-        """Plain values, so that checkpoints load weights-only.
-
-        `k` stays out: with --ckpt_path, Lightning lets hyperparameters overrule flags.
-        """
-        settings = arguments(self)
-        settings.pop("k", None)
-        self.save_hyperparameters(settings)
-
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["rvsml"] = {
-            "format_version": FORMAT_VERSION,
-            "class_path": class_path(type(self)),
-            "k": int(self.k),
-            "finished": self.trainer.state.finished,
-        }
-
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        if "rvsml" in checkpoint:
-            check_format(checkpoint["rvsml"]["format_version"])
-
-    def _save_to_state_dict(
-        self, destination: dict[str, Any], prefix: str, keep_vars: bool
-    ) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)
-        if self._memory is not None:
-            memory = self._memory if self._saves_gallery() else replace(self._memory, gallery=None)
-            destination.update({prefix + PREFIX + name: t for name, t in memory.state().items()})
-
-    def _saves_gallery(self) -> bool:
-        """A large gallery goes only into the checkpoints of a finished fit."""
-        gallery, trainer = self._fitted().gallery, self._trainer
-        if gallery is None or not self.keep_gallery or self._gallery_withheld:
-            return False
-        if trainer is None or trainer.state.finished or trainer.state.fn != "fit":
-            return True
-        ending = trainer.should_stop or trainer.current_epoch + 1 == trainer.max_epochs
-        ending = ending or trainer.global_step == trainer.max_steps
-        return ending or int(gallery.lengths.sum()) * gallery.source.features <= _SMALL_GALLERY
-
-    @contextmanager
-    def _saved_without_gallery(self) -> Iterator[None]:
-        self._gallery_withheld = True
-        try:
-            yield
-        finally:
-            self._gallery_withheld = False
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        names = [key for key in state_dict if key.startswith(prefix + PREFIX)]
-        if names:
-            state = {name.removeprefix(prefix + PREFIX): state_dict.pop(name) for name in names}
-            memory, previous = Memory.from_state(state), self._memory
-            if memory.gallery is None and previous and previous.classes == memory.classes:
-                memory = replace(memory, gallery=previous.gallery)
-            self._remember(memory)
-            if previous is None or self._trainer is not None:  # keep the precision of training
-                for name, tensor in [*self.named_parameters(), *self.named_buffers()]:
-                    if state_dict.get(prefix + name, tensor).dtype == torch.float64:
-                        tensor.data = tensor.data.double()
-        super()._load_from_state_dict(state_dict, prefix, *args)
+        self._searched = None
+        super()._remember(memory)
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_searched": None}
-
-
-def _sizes(memory: Memory) -> tuple[Any, ...]:
-    return (
-        memory.features,
-        memory.dtype,
-        memory.typical_length,
-        memory.bank and memory.bank.dimension,
-    )

@@ -18,7 +18,7 @@ from lightning_rvsml.modules.closed_form import Solve, relative_change
 from lightning_rvsml.modules.memory import Memory
 from lightning_rvsml.modules.rvsml import AlternatingModel
 from lightning_rvsml.modules.selection import fit_betas, split_for_selection, with_lengths
-from lightning_rvsml.regression import compact
+from lightning_rvsml.regression import compact, project
 from lightning_rvsml.sequences import Sequences
 from lightning_rvsml.virtual.base import VirtualSequences
 from lightning_rvsml.virtual.semantic import DEFAULT_MEASURE
@@ -153,17 +153,11 @@ class LinearRVSML(AlternatingModel):
         )
 
     def _embed(self, normalized: Sequences) -> Sequences:
-        return _project(normalized, self.weight)
+        return project(normalized, self.weight)
 
     def _searchable(self) -> Encode:
         factor = compact(self.weight.detach())
-        return lambda sequences: _project(self._prepare(sequences), factor)
+        return lambda sequences: project(self._prepare(sequences), factor)
 
     def _penalty(self) -> float:
         return self.beta * float(self.weight.detach().square().sum())
-
-
-def _project(sequences: Sequences, weight: Tensor) -> Sequences:
-    dtype = torch.promote_types(sequences.frames.dtype, weight.dtype)
-    with torch.autocast(weight.device.type, enabled=False):
-        return sequences.with_frames(sequences.frames.to(dtype) @ weight.to(dtype))

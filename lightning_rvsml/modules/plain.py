@@ -1,18 +1,15 @@
 """A measure without learning: the paper's "Ori" rows."""
 
-import torch
-from torch import nn
-
-from lightning_rvsml.data.split import Batch
 from lightning_rvsml.encoders.normalizer import Normalization
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.modules.base import SequenceModel
 from lightning_rvsml.modules.memory import Memory
+from lightning_rvsml.modules.stepping import FitsInSetup
 from lightning_rvsml.sequences import Sequences
 
 
-class PlainDistance(SequenceModel):
+class PlainDistance(SequenceModel, FitsInSetup):
     """Nearest neighbours on the frames as they are. Fitting only stores the training set.
 
     Args:
@@ -26,9 +23,6 @@ class PlainDistance(SequenceModel):
         self, *, measure: Measure = DTW(), normalize: Normalization = "none", k: int = 1
     ) -> None:
         super().__init__(measure=measure, normalize=normalize, k=k)
-        self.automatic_optimization = False
-        # Without an optimizer step Lightning saves no checkpoint, and DDP needs a parameter.
-        self.placeholder = nn.Parameter(torch.zeros(()))
         self._record_settings()
 
     def setup(self, stage: str) -> None:
@@ -37,13 +31,6 @@ class PlainDistance(SequenceModel):
             memory, _, normalizer = self._survey()
             self._remember(memory)
             self.normalizer = normalizer
-
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        return torch.optim.SGD([self.placeholder])
-
-    def training_step(self, batch: Batch, batch_idx: int) -> None:
-        self.optimizers().step()  # type: ignore[union-attr]
-        self.trainer.should_stop = True
 
     def _create_layers(self, memory: Memory) -> None:
         pass

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from lightning_rvsml.data.split import Split
 from lightning_rvsml.encoders.normalizer import Normalization, Normalizer
-from lightning_rvsml.errors import InputError, check_choice, check_count
+from lightning_rvsml.errors import check_choice, check_count
 from lightning_rvsml.evaluation import evaluating
 from lightning_rvsml.labels import Label
 from lightning_rvsml.measures.base import Measure
@@ -53,18 +53,8 @@ class AlternatingModel(SequenceModel):
     def setup(self, stage: str) -> None:
         if stage != "fit":
             return
-        memory, train, normalizer = self._survey()
+        memory, train, normalizer = self._survey_to_learn()
         fitted = self._memory is not None
-        if fitted and memory.classes != self.classes:
-            raise InputError(
-                f"This model was fitted on the classes {self.classes}, but the data has "
-                f"{memory.classes}. Create a new model for them."
-            )
-        if len(memory.classes) < 2:
-            raise InputError(
-                f"Every training sequence has the label {memory.classes[0]!r}. Learning a distance "
-                "takes at least two classes."
-            )
         if not fitted:
             self._tune(memory.classes, train, normalizer)
         targets = self._targets(self.virtual, memory.classes, train, normalizer)

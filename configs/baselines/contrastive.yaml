@@ -1,0 +1,10 @@
+# Contrastive on frames. Give data, or put a plain recipe first for its data and measure.
+model:
+  class_path: DeepBaseline
+  init_args:
+    loss:
+      class_path: Contrastive
+    encoder:
+      class_path: MLPEncoder
+      init_args:
+        width: 256

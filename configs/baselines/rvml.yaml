@@ -1,0 +1,7 @@
+# RVML on frames. Give data, or put a plain recipe first for its data and measure.
+model:
+  class_path: LinearBaseline
+  init_args:
+    method:
+      class_path: RVML
+    components: null

@@ -1,0 +1,8 @@
+# TSLSTM on the raw sequences.
+model:
+  class_path: TSLSTM
+data:
+  class_path: MSRAction3D
+  init_args:
+    features: [joints, velocity, acceleration]
+    val_fraction: 0

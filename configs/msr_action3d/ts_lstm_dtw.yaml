@@ -1,0 +1,17 @@
+# TSLSTM on sequences encoded by linear RVSML with DTW.
+model:
+  class_path: TSLSTM
+  init_args:
+    rvsml:
+      class_path: LinearRVSML
+      init_args:
+        measure:
+          class_path: DTW
+    rvsml_epochs: 5
+    normalize: rescale
+    l2_normalize: true
+data:
+  class_path: MSRAction3D
+  init_args:
+    features: [joints, velocity, acceleration]
+    val_fraction: 0

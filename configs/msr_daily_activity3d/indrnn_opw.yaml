@@ -1,0 +1,20 @@
+# IndRNN on sequences encoded by linear RVSML with OPW.
+model:
+  class_path: IndRNN
+  init_args:
+    rvsml:
+      class_path: LinearRVSML
+      init_args:
+        measure:
+          class_path: OPW
+          init_args:
+            lambda1: 10
+            lambda2: 0.1
+            sigma: 12
+    rvsml_epochs: 5
+    normalize: rescale
+data:
+  class_path: MSRDailyActivity3D
+  init_args:
+    features: [joints, velocity, acceleration]
+    val_fraction: 0

@@ -1,0 +1,97 @@
+"""The independently recurrent network (Li, Li, Cook, Zhu and Gao, CVPR 2018)."""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import dropout
+
+from lightning_rvsml.classifiers.recurrent import RecurrentClassifier
+from lightning_rvsml.encoders.normalizer import Normalization
+from lightning_rvsml.errors import check_count
+from lightning_rvsml.modules.base import SequenceModel
+from lightning_rvsml.modules.memory import Memory
+
+_LARGEST_GAIN = 5.0  # of a unit's memory over a whole sequence
+
+
+class IndRNN(RecurrentClassifier):
+    """Stacked layers of h[t] = relu(norm(W x[t]) + u * h[t - 1]), read at the last step.
+
+    Args:
+        rvsml: A model whose encoding replaces the raw frames. Unless it is fitted, it is fitted
+            first, on the same data.
+        rvsml_epochs: How long that takes. By default the model chooses.
+        l2_normalize: Scale each raw or encoded frame to length 1.
+        normalize: Then "none", "center", "rescale" or "standardize".
+        width: Units in each layer.
+        depth: Layers.
+        length: Each sequence is resampled to this many frames.
+        dropout: After each layer, with one mask for all time steps.
+        lr: AdamW's highest rate. It rises for a tenth of the steps and then falls to 0.
+        weight_decay: AdamW's weight decay.
+        keep_gallery: Store the training sequences in checkpoints. Predicting does not need them.
+    """
+
+    def __init__(
+        self,
+        *,
+        rvsml: SequenceModel | None = None,
+        rvsml_epochs: int | None = None,
+        l2_normalize: bool = False,
+        normalize: Normalization = "standardize",
+        width: int = 128,
+        depth: int = 3,
+        length: int = 20,
+        dropout: float = 0.25,
+        lr: float = 3e-3,
+        weight_decay: float = 0.01,
+        keep_gallery: bool = True,
+    ) -> None:
+        super().__init__(
+            rvsml=rvsml,
+            rvsml_epochs=rvsml_epochs,
+            l2_normalize=l2_normalize,
+            normalize=normalize,
+            keep_gallery=keep_gallery,
+        )
+        self.width, self.depth, self.length, self.dropout = width, depth, length, dropout
+        self.lr, self.weight_decay = lr, weight_decay
+        check_count("depth", depth)
+        self._check_settings(shortest=2)
+        self._record_settings()
+
+    def _create_layers(self, memory: Memory) -> None:
+        bound = _LARGEST_GAIN ** (1 / self.length)
+        sizes = pairwise([len(self.normalizer.center), *[self.width] * self.depth])
+        # The last layer starts with long memories, since only its last step is read.
+        self.layers = nn.ModuleList(
+            _Layer(*size, bound, shortest=1 / bound if n == self.depth else 0.0)
+            for n, size in enumerate(sizes, 1)
+        )
+        self.output = nn.Linear(self.width, len(memory.classes))
+
+    def _logits(self, frames: Tensor) -> Tensor:
+        states = frames.transpose(0, 1)
+        for layer in self.layers:
+            states = layer(states)
+            states = states * dropout(torch.ones_like(states[0]), self.dropout, self.training)
+        return self.output(states[-1])
+
+
+class _Layer(nn.Module):
+    def __init__(self, inputs: int, width: int, bound: float, shortest: float) -> None:
+        super().__init__()
+        self.input, self.norm = nn.Linear(inputs, width, bias=False), nn.BatchNorm1d(width)
+        self.recurrence = nn.Parameter(torch.empty(width).uniform_(shortest, bound))
+        self.bound = bound
+
+    def forward(self, frames: Tensor) -> Tensor:
+        """(length, sequences, features) in and out."""
+        if self.training:
+            self.recurrence.data.clamp_(-self.bound, self.bound)
+        drives = self.norm(self.input(frames).flatten(0, 1)).unflatten(0, frames.shape[:2])
+        states = [torch.zeros_like(drives[0])]
+        for drive in drives:
+            states.append(drive.addcmul(self.recurrence, states[-1]).relu_())
+        return torch.stack(states[1:])

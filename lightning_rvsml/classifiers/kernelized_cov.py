@@ -1,0 +1,120 @@
+"""Kernelized covariance with an SVM (Cavazza, Zunino, San Biagio and Murino, ICPR 2016)."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lightning_rvsml.classifiers.base import Classifier
+from lightning_rvsml.data.split import Split
+from lightning_rvsml.encoders.normalizer import Normalization
+from lightning_rvsml.errors import InputError, check_number, require
+from lightning_rvsml.modules.base import SequenceModel
+from lightning_rvsml.modules.memory import Memory
+from lightning_rvsml.modules.stepping import FitsInSetup
+from lightning_rvsml.sequences import Sequences
+
+_RIDGE = 1e-6
+_LARGEST_EXPONENT = 100.0  # keeps the covariance finite
+_MOST_VALUES = 2**29  # in the descriptors, and in the kernel matrix
+
+
+class KernelizedCOV(Classifier, FitsInSetup):
+    """Describes a sequence by the logarithm of the covariance of exp(x / s^2) over time.
+
+    One SVM for each class, against the rest, has a Gaussian kernel on those descriptors.
+
+    Args:
+        rvsml: A model whose encoding replaces the raw frames. Unless it is fitted, it is fitted
+            first, on the same data.
+        rvsml_epochs: How long that takes. By default the model chooses.
+        l2_normalize: Scale each raw or encoded frame to length 1.
+        normalize: Then "none", "center", "rescale" or "standardize".
+        bandwidth: s, as a multiple of the mean of sqrt|x| in the sequence.
+        gamma: The Gaussian kernel's rate, over the mean squared distance between descriptors.
+        penalty: The SVM's C: the weight of training errors.
+        keep_gallery: Store the training sequences in checkpoints. Predicting does not need them.
+    """
+
+    descriptors: Tensor
+    coefficients: Tensor
+    intercepts: Tensor
+    rate: Tensor
+
+    def __init__(
+        self,
+        *,
+        rvsml: SequenceModel | None = None,
+        rvsml_epochs: int | None = None,
+        l2_normalize: bool = False,
+        normalize: Normalization = "standardize",
+        bandwidth: float = 16.0,
+        gamma: float = 0.3,
+        penalty: float = 100.0,
+        keep_gallery: bool = True,
+    ) -> None:
+        super().__init__(
+            rvsml=rvsml,
+            rvsml_epochs=rvsml_epochs,
+            l2_normalize=l2_normalize,
+            normalize=normalize,
+            keep_gallery=keep_gallery,
+        )
+        for name, value in (("bandwidth", bandwidth), ("gamma", gamma), ("penalty", penalty)):
+            check_number(name, value)
+        self.bandwidth, self.gamma, self.penalty = bandwidth, gamma, penalty
+        self._record_settings()
+
+    def _create_layers(self, memory: Memory) -> None:
+        for name in ("descriptors", "coefficients", "intercepts", "rate"):
+            self.register_buffer(name, torch.zeros((), dtype=memory.dtype))
+
+    def _start_learning(self, train: Split) -> None:
+        svm = require("sklearn.svm", extra="sklearn").SVC(C=self.penalty, kernel="precomputed")
+        features = len(self.normalizer.center)
+        if len(train) * max(len(train), features * (features + 1) // 2) > _MOST_VALUES:
+            raise InputError(
+                f"KernelizedCOV cannot hold {len(train):,} sequences of {features:,} features: "
+                f"its limit is {_MOST_VALUES:,} values. Use fewer of either, or IndRNN."
+            )
+        described = [self._describe(self._prepare(batch.sequences)) for batch in train.batches()]
+        self.descriptors = torch.cat(described).to(self.rate)
+        spread = 2 * self.descriptors.var(0, correction=0).sum()
+        self.rate = self.gamma / spread.where(spread > 0, 1.0)
+        kernel = self._kernel(self.descriptors).cpu().numpy()
+        coefficients, intercepts = torch.zeros(len(train), len(self.classes)).double(), []
+        for label, column in enumerate(coefficients.T):
+            svm.fit(kernel, (train.labels == label).numpy())
+            column[svm.support_] = torch.from_numpy(svm.dual_coef_[0])
+            intercepts.append(svm.intercept_[0])
+        self.coefficients = coefficients.to(self.rate)
+        self.intercepts = self.rate.new_tensor(intercepts)
+
+    def _scores(self, normalized: Sequences) -> Tensor:
+        kernel = self._kernel(self._describe(normalized))
+        return (kernel @ self.coefficients.double() + self.intercepts).to(self.rate)
+
+    def _kernel(self, descriptors: Tensor) -> Tensor:
+        return (
+            -self.rate * torch.cdist(descriptors.double(), self.descriptors.double()) ** 2
+        ).exp()
+
+    def _describe(self, sequences: Sequences) -> Tensor:
+        """Upper triangles, weighted so that their distance is the Frobenius distance."""
+        rows, columns = torch.triu_indices(*[sequences.features] * 2, device=self.device)
+        triangles = [self._log_covariance(one.double())[rows, columns] for one in sequences]
+        return torch.stack(triangles) * torch.where(rows == columns, 1.0, 2**0.5)
+
+    def _log_covariance(self, frames: Tensor) -> Tensor:
+        width = (self.bandwidth * frames.abs().sqrt().mean()).square().clamp_min(1e-300)
+        mapped = (frames / width).clamp_max(_LARGEST_EXPONENT).exp()
+        centered = (mapped - mapped.mean(0)) / max(len(frames) - 1, 1) ** 0.5
+        _, deviations, axes = torch.linalg.svd(centered, full_matrices=False)
+        # log(C + ridge I), less log(ridge) I, which no distance sees.
+        return axes.T * (deviations.square() / _RIDGE).log1p() @ axes
+
+    def _make_room(self, state_dict: dict[str, Any], prefix: str) -> None:
+        super()._make_room(state_dict, prefix)
+        for name, buffer in self.named_buffers(recurse=False):  # sized by the training set
+            if prefix + name in state_dict:
+                setattr(self, name, buffer.new_empty(state_dict[prefix + name].shape))

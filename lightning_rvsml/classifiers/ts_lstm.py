@@ -1,0 +1,96 @@
+"""The ensemble of temporal sliding LSTMs (Lee, Kim, Kang and Lee, ICCV 2017)."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import dropout
+
+from lightning_rvsml.classifiers.recurrent import RecurrentClassifier
+from lightning_rvsml.encoders.normalizer import Normalization
+from lightning_rvsml.modules.base import SequenceModel
+from lightning_rvsml.modules.memory import Memory
+
+# The short-, medium- and long-term parts, then the pose. Each network of a part is a number of
+# windows, and how many frames apart those are whose differences it reads; 0 reads the frames.
+_PARTS = [[(5, 1)], [(2, 1), (2, 3)], [(1, 1), (1, 3), (1, 5)], [(2, 0)]]
+
+
+class TSLSTM(RecurrentClassifier):
+    """LSTMs on short, medium and long windows of the motion, and on the frames themselves.
+
+    Each of those four parts gives class probabilities, and their geometric mean decides.
+
+    Args:
+        rvsml: A model whose encoding replaces the raw frames. Unless it is fitted, it is fitted
+            first, on the same data.
+        rvsml_epochs: How long that takes. By default the model chooses.
+        l2_normalize: Scale each raw or encoded frame to length 1.
+        normalize: Then "none", "center", "rescale" or "standardize".
+        width: Units in each LSTM.
+        length: Each sequence is resampled to this many frames.
+        dropout: On the pooled outputs of the LSTMs.
+        lr: AdamW's highest rate. It rises for a tenth of the steps and then falls to 0.
+        weight_decay: AdamW's weight decay.
+        keep_gallery: Store the training sequences in checkpoints. Predicting does not need them.
+    """
+
+    def __init__(
+        self,
+        *,
+        rvsml: SequenceModel | None = None,
+        rvsml_epochs: int | None = None,
+        l2_normalize: bool = False,
+        normalize: Normalization = "standardize",
+        width: int = 64,
+        length: int = 21,
+        dropout: float = 0.5,
+        lr: float = 3e-3,
+        weight_decay: float = 0.01,
+        keep_gallery: bool = True,
+    ) -> None:
+        super().__init__(
+            rvsml=rvsml,
+            rvsml_epochs=rvsml_epochs,
+            l2_normalize=l2_normalize,
+            normalize=normalize,
+            keep_gallery=keep_gallery,
+        )
+        self.width, self.length, self.dropout = width, length, dropout
+        self.lr, self.weight_decay = lr, weight_decay
+        self._check_settings(shortest=6)
+        self._record_settings()
+
+    def _create_layers(self, memory: Memory) -> None:
+        features = len(self.normalizer.center)
+        self.parts = nn.ModuleList(
+            nn.ModuleList(_SlidingLSTM(features, self.width, *network) for network in part)
+            for part in _PARTS
+        )
+        self.output = nn.ModuleList(
+            nn.Linear(self.width * sum(windows for windows, _ in part), len(memory.classes))
+            for part in _PARTS
+        )
+
+    def _logits(self, frames: Tensor) -> Tensor:
+        """The logarithm of the geometric mean, whose softmax is that mean normalised."""
+        logs = []
+        for part, output in zip(self.parts, self.output.children(), strict=True):
+            pooled = torch.cat([network(frames) for network in part.children()], 1)
+            logs.append(output(dropout(pooled, self.dropout, self.training)).log_softmax(1))
+        return torch.stack(logs).mean(0)
+
+
+class _SlidingLSTM(nn.Module):
+    """An LSTM of its own for each window, with its outputs averaged over that window."""
+
+    def __init__(self, features: int, width: int, windows: int, lag: int) -> None:
+        super().__init__()
+        self.lstms = nn.ModuleList(
+            nn.LSTM(features, width, batch_first=True) for _ in range(windows)
+        )
+        self.lag = lag
+
+    def forward(self, frames: Tensor) -> Tensor:
+        if self.lag:
+            frames = frames[:, self.lag :] - frames[:, : -self.lag]
+        windows = zip(self.lstms, frames.tensor_split(len(self.lstms), 1), strict=True)
+        return torch.cat([lstm(window)[0].mean(1) for lstm, window in windows], 1)

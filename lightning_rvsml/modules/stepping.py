@@ -1,0 +1,58 @@
+"""The two ways in which a model goes through Lightning's training loop."""
+
+import math
+
+import torch
+from lightning.pytorch import LightningModule
+from torch import Tensor, nn
+
+from lightning_rvsml.data.split import Batch
+
+_WARM_UP = 0.1  # of all steps
+
+
+class FitsInSetup(LightningModule):
+    """Does its work in `setup`, and then takes one empty step."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.automatic_optimization = False
+        # Without an optimizer step Lightning saves no checkpoint, and DDP needs a parameter.
+        self.placeholder = nn.Parameter(torch.zeros(()))
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return torch.optim.SGD([self.placeholder])
+
+    def training_step(self, batch: Batch, batch_idx: int) -> None:
+        self.optimizers().step()  # type: ignore[union-attr]
+        self.trainer.should_stop = True
+
+
+class FitsByGradient(LightningModule):
+    """AdamW, at a rate that rises to `lr` for a tenth of the steps and then falls to 0."""
+
+    lr: float
+    weight_decay: float
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(self.parameters(), self.lr, weight_decay=self.weight_decay)
+
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        # Not a scheduler: counting the steps in configure_optimizers would start the loader
+        # before a resumed run knows its epoch.
+        step, steps = self.global_step, self.trainer.estimated_stepping_batches
+        if 0 < steps < math.inf and not self.trainer.lr_scheduler_configs:
+            rising = min(1.0, (step + 1) / (_WARM_UP * steps + 1))
+            for group in self.trainer.optimizers[0].param_groups:
+                group["lr"] = self.lr * rising * (1 + math.cos(math.pi * step / steps)) / 2
+
+    def _log_mean(self, name: str, value: Tensor, batch: Batch) -> None:
+        self.log(
+            name,
+            value,
+            on_step=False,
+            on_epoch=True,
+            batch_size=len(batch),
+            sync_dist=True,
+            prog_bar=name == "train/loss",
+        )
