@@ -23,6 +23,7 @@ from lightning_rvsml.callbacks import WandbReport
 from lightning_rvsml.cli import main
 from lightning_rvsml.cli.commands import Command
 from lightning_rvsml.cli.recipes import FOLDER
+from lightning_rvsml.modules import stored
 
 PICTURES = ["alignment", "virtual_alignment", "class_distances", "confusion_matrix"]
 LABELS = ["$a_$", 7, "<b>"]
@@ -301,3 +302,15 @@ def test_an_agents_none_and_whole_floats_are_accepted(arrays, monkeypatch):
     assert parsed.model.measure == rv.DTW(max_run=9)
     assert (parsed.model.virtual.length, parsed.model.beta) == (3, 10)
     assert parsed.datamodule.batch_size is None
+
+
+@pytest.mark.parametrize("monitor", [None, "train/weight_change"])
+def test_the_artifact_holds_a_gallery_that_checkpoints_of_the_fit_leave_out(monitor, monkeypatch):
+    monkeypatch.setattr(stored, "_SMALL_GALLERY", 10)
+    callbacks = [WandbReport(), ModelCheckpoint(monitor=monitor, mode="max")]
+    trainer = L.Trainer(max_epochs=2, logger=WandbLogger(), callbacks=callbacks, **QUIET)
+    data = rv.SequenceDataModule(train=noisy(30, 0), val_fraction=0)
+    trainer.fit(rv.LinearRVSML(tol=0), data)
+    wandb.finish()
+    model, chosen = Written(".").model(), rv.load(callbacks[1].best_model_path)
+    assert model.weight.equal(chosen.weight) and len(model.train_labels) == 30

@@ -1,6 +1,5 @@
 """Tables, pictures and the model, for a Trainer that logs to Weights & Biases."""
 
-import shutil
 import uuid
 from collections import Counter
 from pathlib import Path
@@ -18,6 +17,8 @@ from lightning_rvsml.callbacks.figures import Outcome, latest_outcome, run_figur
 from lightning_rvsml.callbacks.media import log_figure
 from lightning_rvsml.errors import InputError, check_count
 from lightning_rvsml.modules.base import SequenceModel
+from lightning_rvsml.modules.checkpoints import read_checkpoint
+from lightning_rvsml.modules.memory import PREFIX
 from lightning_rvsml.plots.canvas import evenly
 
 
@@ -64,7 +65,9 @@ class WandbReport(Callback):
         if self._validated:
             self._log_outcome(trainer, pl_module, "val")
         if self.log_model and wandb_loggers(trainer):
-            _log_model(trainer, wandb_loggers(trainer)[0])
+            assert isinstance(pl_module, SequenceModel)
+            with pl_module._saving_gallery(True):
+                _log_model(trainer, wandb_loggers(trainer)[0])
 
     def _log_outcome(self, trainer: Trainer, model: LightningModule, stage: str) -> None:
         assert isinstance(model, SequenceModel)
@@ -105,7 +108,10 @@ def _log_model(trainer: Trainer, logger: WandbLogger) -> None:
         trainer.save_checkpoint(path, weights_only=True)
     if trainer.is_global_zero:
         if best:
-            shutil.copyfile(best, path)
+            # Written in mid-fit, it may lack the training sequences.
+            checkpoint, state = read_checkpoint(best), trainer.lightning_module.state_dict()
+            checkpoint["state_dict"] |= {k: t for k, t in state.items() if k.startswith(PREFIX)}
+            torch.save(checkpoint, path)
         artifact = wandb.Artifact(f"model-{run.id}", type="model")
         artifact.add_file(path, name="model.ckpt", policy="immutable", skip_cache=True)
         run.log_artifact(artifact)

@@ -30,5 +30,5 @@ class ResumePoint(Checkpoint):
         self._path = path
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
-        with pl_module._saved_without_gallery():
+        with pl_module._saving_gallery(False):
             trainer.save_checkpoint(self._path, weights_only=False)

@@ -28,7 +28,8 @@ class StoredModel(LightningModule, ABC):
     def __init__(self) -> None:
         super().__init__()
         self._memory: Memory | None = None
-        self._frozen = self._gallery_withheld = False
+        self._frozen = False
+        self._gallery_wanted: bool | None = None
 
     @property
     def classes(self) -> list[Label]:
@@ -127,8 +128,10 @@ class StoredModel(LightningModule, ABC):
     def _saves_gallery(self) -> bool:
         """A large gallery goes only into the checkpoints of a finished fit."""
         gallery, trainer = self._fitted().gallery, self._trainer
-        if gallery is None or not self.keep_gallery or self._gallery_withheld:
+        if gallery is None or not self.keep_gallery:
             return False
+        if self._gallery_wanted is not None:
+            return self._gallery_wanted
         if trainer is None or trainer.state.finished or trainer.state.fn != "fit":
             return True
         ending = trainer.should_stop or trainer.current_epoch + 1 == trainer.max_epochs
@@ -136,12 +139,12 @@ class StoredModel(LightningModule, ABC):
         return ending or int(gallery.lengths.sum()) * gallery.source.features <= _SMALL_GALLERY
 
     @contextmanager
-    def _saved_without_gallery(self) -> Iterator[None]:
-        self._gallery_withheld = True
+    def _saving_gallery(self, wanted: bool) -> Iterator[None]:
+        self._gallery_wanted = wanted
         try:
             yield
         finally:
-            self._gallery_withheld = False
+            self._gallery_wanted = None
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         self._make_room(state_dict, prefix)
