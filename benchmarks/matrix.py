@@ -22,7 +22,7 @@ LINEAR_BASELINES = {
     "lmnn": {"model.method.max_iter": [3, 10, 40]} | _NORMALIZE,
     "scml": {"model.method.beta": [1e-5, 1e-4, 1e-3]} | _NORMALIZE,
     "rvml": {"model.method.beta": _RIDGES} | _NORMALIZE,
-    "ldmlt": {"model.method.rate": [0.005, 0.02, 0.08]} | _NORMALIZE,
+    "ldmlt": {"model.method.lr": [0.005, 0.02, 0.08]} | _NORMALIZE,
     "swmd": {"model.method.lr": [0.001, 0.01, 0.03]} | _NORMALIZE,
 }
 DEEP_BASELINES = {

@@ -99,7 +99,9 @@ def temporal(results: Rows) -> list[list[str]]:
         scores = ours(runs) if row.endswith("temporal") else f"{mean(runs, 'accuracy'):.2f}"
         return f"{scores} ({mean(runs, 'cpu_seconds'):.0f} s)"
 
-    lines = [["Data", "`temporal`", "The paper's best", "MiniRocket", "MultiRocket"]]
+    lines = [
+        ["Data", "`temporal`", "Best of the paper's Tables 1 to 11", "MiniRocket", "MultiRocket"]
+    ]
     for dataset, title in DATASETS.items():
         rows = [v for row, v in PAPER.items() if row.startswith(f"{dataset}/") and v[0] is not None]
         best = " / ".join(f"{max(column):.2f}" for column in zip(*rows, strict=True))

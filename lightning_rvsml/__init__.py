@@ -6,6 +6,7 @@ from lightning_rvsml.encoders.base import Encoder
 from lightning_rvsml.encoders.mlp import MLPEncoder
 from lightning_rvsml.encoders.temporal import TemporalEncoder
 from lightning_rvsml.encoders.windowed import WindowedEncoder
+from lightning_rvsml.errors import InputError
 from lightning_rvsml.losses import RVSMLLoss
 from lightning_rvsml.measures.barycenter import barycenter
 from lightning_rvsml.measures.base import Measure
@@ -33,6 +34,7 @@ __all__ = [
     "DeepRVSML",
     "Encoder",
     "ExactOT",
+    "InputError",
     "LargeMargin",
     "LinearRVSML",
     "MLPEncoder",

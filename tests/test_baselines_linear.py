@@ -21,7 +21,7 @@ METHODS = [
     LMNN(max_frames=150),
     SCML(bases=12, max_frames=200, steps=100),
     RVML(),
-    LDMLT(rate=0.3, cycles=3, triplets=20),
+    LDMLT(lr=0.3, cycles=3, triplets=20),
     SWMD(steps=30, lr=0.05, length=6),
 ]
 each_method = pytest.mark.parametrize("method", METHODS, ids=lambda method: type(method).__name__)
@@ -139,7 +139,7 @@ def test_an_update_of_ldmlt_adds_to_the_inverse_metric():
     metric, change = weight @ weight.T, mate.T @ mate - stranger.T @ stranger
     largest = 1 / -np.linalg.eigvals(metric @ change).min()  # M^-1 + eta change is then singular
     expected = np.linalg.inv(np.linalg.inv(metric.numpy()) + 0.5 * largest * change.numpy())
-    updated = LDMLT(rate=0.5)._update(weight, anchor, mate, stranger)
+    updated = LDMLT(lr=0.5)._update(weight, anchor, mate, stranger)
     assert_allclose(updated @ updated.T, 2 * expected / np.trace(expected))
     assert LDMLT()._update(weight, anchor, stranger, mate) is weight
 
@@ -148,7 +148,7 @@ def test_ldmlt_finds_a_difference_that_lies_in_the_order_alone():
     rng, ramp = np.random.default_rng(0), np.linspace(-1, 1, 10)
     xs = [np.c_[ramp[:: 1 - 2 * (n % 2)], 3 * rng.normal(size=10)] for n in range(20)]
     data = toy_data(train=(xs, np.arange(20) % 2), test=None)
-    model = LinearBaseline(method=LDMLT(rate=0.2, cycles=3, triplets=20), normalize="center")
+    model = LinearBaseline(method=LDMLT(lr=0.2, cycles=3, triplets=20), normalize="center")
     order, noise = fit(model, data).weight.norm(dim=1)
     assert order > 3 * noise
 
@@ -191,7 +191,7 @@ def test_components_keep_the_directions_of_most_variance():
     [
         (lambda: LinearBaseline(method="itml"), "such as ITML"),
         (lambda: LMNN(max_frames=10**6), "at most 10,000"),
-        (lambda: LDMLT(rate=1), "below 1"),
+        (lambda: LDMLT(lr=1), "below 1"),
         (lambda: fit(LinearBaseline(method=SCML(beta=1e4, steps=20))), "no direction"),
         (
             lambda: fit(LinearBaseline(), toy_data(train=([[1, 1], [1]], [0, 1]), test=None)),

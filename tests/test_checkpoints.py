@@ -16,6 +16,8 @@ from reference import labelled_sequences
 from training import fit, small_deep, small_temporal, toy_data, trainer
 
 import lightning_rvsml as rv
+from lightning_rvsml.baselines import DeepBaseline
+from lightning_rvsml.classifiers import IndRNN
 from lightning_rvsml.cli import main
 from lightning_rvsml.measures.starts import start_plans
 from lightning_rvsml.modules import stored
@@ -214,6 +216,21 @@ def test_resuming_between_epochs_gives_the_same_model(kind, epochs, workers):
     assert_same_weights(
         interrupted_then_resumed(kind, 4 * epochs + 1, ModelCheckpoint("."), workers), unbroken
     )
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: DeepBaseline(encoder=rv.MLPEncoder(width=4, depth=1)),
+        lambda: IndRNN(width=4, depth=1, length=4),
+    ],
+)
+def test_other_networks_resume_exactly_and_predict_in_mid_fit(make, monkeypatch):
+    monkeypatch.setitem(KINDS, "other", make)
+    monkeypatch.setattr(stored, "_SMALL_GALLERY", 10)
+    unbroken, checkpoints = fit(make(), toy_data(batch_size=6), 5), ModelCheckpoint(".")
+    assert_same_weights(interrupted_then_resumed("other", 5, checkpoints), unbroken)
+    assert set(rv.load(checkpoints.best_model_path).predict(QUERIES)) <= set("abc")
 
 
 @pytest.mark.filterwarnings("ignore:.*ended before the epoch ended")

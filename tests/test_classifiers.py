@@ -147,6 +147,12 @@ def test_a_fit_resumes_with_its_model_in_front():
     assert_allclose(resumed.rvsml.encode(QUERIES)[0], model.rvsml.encode(QUERIES)[0])
 
 
+@each_kind
+def test_mixed_precision_works(make):
+    model = fit(make(rvsml=small_deep()), toy_data(val_fraction=0.2), 2, precision="bf16-mixed")
+    assert 0 < model.trainer.callback_metrics["val/map"] <= 1
+
+
 def test_predicting_needs_no_training_sequences():
     model = fit(KINDS["indrnn"](rvsml=rv.LinearRVSML(), keep_gallery=False))
     model.trainer.save_checkpoint("model.ckpt")

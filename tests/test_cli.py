@@ -129,6 +129,25 @@ def test_a_classifier_behind_rvsml_is_fitted_tested_and_used():
     assert np.mean(right) == pytest.approx(metrics(folder)["test/accuracy"])
 
 
+def test_a_model_that_fits_in_one_go_is_never_resumed():
+    first = rvsml("fit", "--config=baselines/rvml", "--data.train=train.csv")
+    options = ["--trainer.max_epochs=3", "--model.method.beta=100", "--data.train=train.csv"]
+    again = rv.load(rvsml("fit", "--ckpt_path", first, *options))
+    assert again.weight.equal(rv.load(rvsml("fit", "--config=baselines/rvml", *options)).weight)
+    assert not again.weight.allclose(rv.load(first).weight, rtol=0.1)
+
+
+def test_a_part_in_the_wrong_place_is_explained(capsys):
+    folder = rvsml("fit", "--model=KernelizedCOV", "--model.rvsml=PlainDistance", LINEAR[1])
+    for options, message in [
+        (["--model=ITML"], "--model.method ITML"),
+        (["--ckpt_path", folder, "--model.rvsml.normalize=center"], "stays as it is"),
+    ]:
+        with pytest.raises(SystemExit):
+            rvsml("fit", *options, LINEAR[1])
+        assert message in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("recipe", "expected"),
     [("sad/plain_dtw", (56.58, 96.36)), ("msr_action3d/plain_dtw", (57.50, 79.85))],

@@ -308,7 +308,9 @@ def test_an_agents_none_and_whole_floats_are_accepted(arrays, monkeypatch):
 def test_the_artifact_holds_a_gallery_that_checkpoints_of_the_fit_leave_out(monitor, monkeypatch):
     monkeypatch.setattr(stored, "_SMALL_GALLERY", 10)
     callbacks = [WandbReport(), ModelCheckpoint(monitor=monitor, mode="max")]
-    trainer = L.Trainer(max_epochs=2, logger=WandbLogger(), callbacks=callbacks, **QUIET)
+    trainer = L.Trainer(
+        max_epochs=2, logger=WandbLogger(save_dir=Path.cwd()), callbacks=callbacks, **QUIET
+    )
     data = rv.SequenceDataModule(train=noisy(30, 0), val_fraction=0)
     trainer.fit(rv.LinearRVSML(tol=0), data)
     wandb.finish()

@@ -25,8 +25,6 @@ data:
     protocol: cross_subject
     origin: camera
     rotate: false
-    origin: camera
-    rotate: false
     batch_size: 128
     val_fraction: 0.05
 trainer:

@@ -19,21 +19,21 @@ class LDMLT(LinearMethod):
     """Ranks the training sequences by DTW, mends the worst triplets one by one, and repeats.
 
     Args:
-        rate: Each update as a fraction of the largest that keeps the metric positive definite.
+        lr: Each update as a fraction of the largest that keeps the metric positive definite.
         cycles: How often the sequences are ranked anew.
         triplets: Triplets in each cycle.
         max_sequences: A cycle ranks this many random ones; time grows with the square.
     """
 
-    rate: float = 0.02
+    lr: float = 0.02
     cycles: int = 10
     triplets: int = 200
     max_sequences: int = 1000
 
     def __post_init__(self) -> None:
-        check_number("rate", self.rate)
-        if self.rate >= 1:
-            raise InputError(f"rate must be below 1, not {self.rate!r}.")
+        check_number("lr", self.lr)
+        if self.lr >= 1:
+            raise InputError(f"lr must be below 1, not {self.lr!r}.")
         check_count("cycles", self.cycles)
         check_count("triplets", self.triplets)
         check_sample_size("max_sequences", self.max_sequences)
@@ -69,7 +69,7 @@ class LDMLT(LinearMethod):
             return weight
         # Without a negative eigenvalue any step is allowed, and the largest one sets the scale.
         limit = -values[0] if values[0] < -1e-9 * values[-1] else values[-1]
-        weight = weight @ vectors * (1 + self.rate * values / limit).rsqrt()
+        weight = weight @ vectors * (1 + self.lr * values / limit).rsqrt()
         return weight * (len(weight) ** 0.5 / weight.norm())  # the scale decides nothing
 
 

@@ -79,7 +79,7 @@ class Classifier(SequenceModel):
         if rvsml._memory is None:
             self._fit_alone(rvsml)
         rvsml._check_split(self._data().split("train"), "train")
-        rvsml._memory = replace(rvsml._fitted(), gallery=None)
+        rvsml._memory, rvsml.keep_gallery = replace(rvsml._fitted(), gallery=None), False
         rvsml.freeze()
         self._record_settings()
 
@@ -87,8 +87,8 @@ class Classifier(SequenceModel):
         trainer, data = self.trainer, copy(self._data())
         if trainer.world_size > 1:
             raise InputError(
-                "On several devices, rvsml must be fitted already. Fit it first, and pass "
-                "rvsml=lightning_rvsml.load(...)."
+                "An unfitted rvsml model is fitted on one device. Use one (--trainer.devices 1), "
+                "or fit that model first and pass rvsml=lightning_rvsml.load(...)."
             )
         data.batch_size = None  # that one is the classifier's
         Trainer(

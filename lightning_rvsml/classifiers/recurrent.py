@@ -43,8 +43,9 @@ class RecurrentClassifier(Classifier, FitsByGradient):
         check_count("length", self.length, minimum=shortest)
         check_number("lr", self.lr)
         check_number("weight_decay", self.weight_decay, allow_zero=True)
-        if not 0 <= self.dropout < 1:
-            raise InputError(f"dropout must be from 0 to below 1, not {self.dropout!r}.")
+        check_number("dropout", self.dropout, allow_zero=True)
+        if self.dropout >= 1:
+            raise InputError(f"dropout must be below 1, not {self.dropout!r}.")
 
     def _start_learning(self, train: Split) -> None:
         self._labels = train.labels

@@ -93,4 +93,5 @@ class _SlidingLSTM(nn.Module):
         if self.lag:
             frames = frames[:, self.lag :] - frames[:, : -self.lag]
         windows = zip(self.lstms, frames.tensor_split(len(self.lstms), 1), strict=True)
-        return torch.cat([lstm(window)[0].mean(1) for lstm, window in windows], 1)
+        with torch.autocast("cpu", enabled=False):  # most CPUs have no half-precision LSTM
+            return torch.cat([lstm(window)[0].mean(1) for lstm, window in windows], 1)

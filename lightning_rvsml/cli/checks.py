@@ -19,6 +19,14 @@ def check_not_an_input(destination: str | Path, data: Any) -> None:
                 raise InputError(f"--output would overwrite {source}. Give it another name.")
 
 
+def check_front_unchanged(model: LightningModule, checkpoint: dict[str, Any]) -> None:
+    if model.hparams.get("rvsml") != checkpoint["hyper_parameters"].get("rvsml"):
+        raise InputError(
+            "The model in front of a saved classifier is fitted and stays as it is. Leave out "
+            "either the --model.rvsml options or --ckpt_path."
+        )
+
+
 class DataSummary(Callback):
     """Says what is learned from, so that a stray column shows, and checks what is monitored."""
 

@@ -9,7 +9,7 @@ from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import CSVLogger
 
-from lightning_rvsml.cli.checks import DataSummary, check_not_an_input
+from lightning_rvsml.cli.checks import DataSummary, check_front_unchanged, check_not_an_input
 from lightning_rvsml.cli.folder import SaveConfig, create_folder, remove_if_empty, write_metrics
 from lightning_rvsml.cli.options import add_options, expand
 from lightning_rvsml.cli.predict import PredictionTable
@@ -27,6 +27,7 @@ from lightning_rvsml.errors import InputError
 from lightning_rvsml.modules.base import SequenceModel
 from lightning_rvsml.modules.checkpoints import read_checkpoint
 from lightning_rvsml.modules.epochs import DefaultEpochs
+from lightning_rvsml.modules.stepping import FitsInSetup
 
 _TRAINER_DEFAULTS = {
     "default_root_dir": "runs",
@@ -124,6 +125,7 @@ class Command(LightningCLI):
     def _load_weights(self) -> None:
         """Before the Trainer would, so that files are read with the model's feature names."""
         self._checkpoint = self._checkpoint or read_checkpoint(self.config.ckpt_path)
+        check_front_unchanged(self.model, self._checkpoint)
         try:
             self.model.load_state_dict(self._checkpoint["state_dict"])
         except RuntimeError as error:
@@ -180,7 +182,7 @@ class Command(LightningCLI):
     def _resumes(self) -> bool:
         """A finished fit goes on only for more epochs; else its weights start a new one."""
         saved = self._checkpoint
-        if saved is None or "optimizer_states" not in saved:
+        if saved is None or "optimizer_states" not in saved or isinstance(self.model, FitsInSetup):
             return False
         return (
             not saved["rvsml"]["finished"] or (self.config.trainer.max_epochs or 0) > saved["epoch"]

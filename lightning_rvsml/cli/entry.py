@@ -78,7 +78,17 @@ def _condensed(message: str) -> str:
     text = " ".join(line for line in lines if not _PARSER_DETAIL.search(line))
     if unknown := re.search(r"Expected a dot import path string: (\S+)", text):
         modules = [data] if 'key "data"' in text else [lightning_rvsml, baselines, classifiers]
-        choices = [name for module in modules for name in module.__all__ if name[0].isupper()]
+        choices = [
+            name
+            for module in modules
+            for name in module.__all__
+            if name[0].isupper() and name != "InputError"
+        ]
+        if unknown[1] in choices:
+            return (
+                f"{unknown[1]} is not the kind of class that this option takes. A part follows its "
+                "model, as in --model LinearBaseline --model.method ITML."
+            )
         return f"There is no class {unknown[1]}. Names mind their case: {', '.join(choices)}."
     return text + (' Write a list as "[x,y]".' if "<class 'list'>" in text else "")
 

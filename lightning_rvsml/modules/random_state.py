@@ -1,5 +1,7 @@
 """torch's random state in checkpoints, so that a resumed run draws what an unbroken one would."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -12,7 +14,7 @@ def save_random_state(device: torch.device) -> list[list[Tensor]]:
     return gathered([torch.get_rng_state(), *on_gpu])
 
 
-def restore_random_state(states: list[list[Tensor]], device: torch.device) -> None:
+def restore_random_state(states: Sequence[list[Tensor]], device: torch.device) -> None:
     if len(states) != world_size():
         return
     on_cpu, *on_gpu = states[rank()]

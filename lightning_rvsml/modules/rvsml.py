@@ -15,7 +15,6 @@ from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.starts import Start
 from lightning_rvsml.modules.alignments import Alignments, Refresh
 from lightning_rvsml.modules.base import SequenceModel
-from lightning_rvsml.modules.random_state import restore_random_state, save_random_state
 from lightning_rvsml.settings import restore
 from lightning_rvsml.virtual.base import Targets, TrainingSet, VirtualSequences
 from lightning_rvsml.virtual.semantic import Semantic, measure_for
@@ -48,7 +47,6 @@ class AlternatingModel(SequenceModel):
         self.start, self.refresh_every, self.keep_gallery = start, refresh_every, keep_gallery
         self._alignments: Alignments | None = None
         self._plans_outdated = False
-        self._random_state: list[list[Tensor]] = []
 
     def setup(self, stage: str) -> None:
         if stage != "fit":
@@ -65,12 +63,12 @@ class AlternatingModel(SequenceModel):
         self._alignments = Alignments(
             train, targets, self._output_lengths(train.lengths), self.start
         )
-        self._plans_outdated, self._random_state, self._refreshed_at = fitted, [], -1
+        self._plans_outdated, self._refreshed_at = fitted, -1
 
     def on_train_start(self) -> None:
         # A checkpoint, restored after setup, may have brought the gallery of other data.
         self._memory = replace(self._fitted(), gallery=self._gallery)
-        restore_random_state(self._random_state, self.device)
+        super().on_train_start()
         if self._plans_outdated and self.refresh_every:
             self._refresh()
 
@@ -92,7 +90,6 @@ class AlternatingModel(SequenceModel):
             # Resumed from an epoch's last batch, Lightning skips on_train_epoch_end.
             ending = self.trainer.is_last_batch and not self.trainer.state.finished
             checkpoint["rvsml"]["refresh_due"] = ending and self._refresh_due()
-            checkpoint["rvsml"]["random_state"] = save_random_state(self.device)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
@@ -101,7 +98,6 @@ class AlternatingModel(SequenceModel):
             self._plans_outdated = (
                 not self._alignments.restore(saved["plans"]) or saved["refresh_due"]
             )
-            self._random_state = saved["random_state"]
         else:
             self._plans_outdated = True
 

@@ -39,7 +39,7 @@ class Index:
         """The virtual sequences, and the class index of each."""
         bank = self._memory.bank
         if bank is None:
-            raise InputError("search='virtual' needs a model that has learned. Use 'exact'.")
+            raise InputError("search='virtual' needs an RVSML model. Use 'exact'.")
         return Gallery(self._measure, bank.sequences()), bank.classes
 
 

@@ -1,12 +1,15 @@
 """The two ways in which a model goes through Lightning's training loop."""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
 from lightning_rvsml.data.split import Batch
+from lightning_rvsml.modules.random_state import restore_random_state, save_random_state
 
 _WARM_UP = 0.1  # of all steps
 
@@ -33,6 +36,7 @@ class FitsByGradient(LightningModule):
 
     lr: float
     weight_decay: float
+    _random_state: Sequence[list[Tensor]] = ()
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return torch.optim.AdamW(self.parameters(), self.lr, weight_decay=self.weight_decay)
@@ -45,6 +49,18 @@ class FitsByGradient(LightningModule):
             rising = min(1.0, (step + 1) / (_WARM_UP * steps + 1))
             for group in self.trainer.optimizers[0].param_groups:
                 group["lr"] = self.lr * rising * (1 + math.cos(math.pi * step / steps)) / 2
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if "optimizer_states" in checkpoint:
+            checkpoint["rvsml"]["random_state"] = save_random_state(self.device)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if self._trainer is not None and self._trainer.state.fn == "fit":
+            self._random_state = checkpoint.get("rvsml", {}).get("random_state", ())
+
+    def on_train_start(self) -> None:
+        restore_random_state(self._random_state, self.device)
+        self._random_state = ()
 
     def _log_mean(self, name: str, value: Tensor, batch: Batch) -> None:
         self.log(

@@ -112,10 +112,12 @@ class StoredModel(LightningModule, ABC):
             "k": arguments(self).get("k"),
             "finished": self.trainer.state.finished,
         }
+        super().on_save_checkpoint(checkpoint)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         if "rvsml" in checkpoint:
             check_format(checkpoint["rvsml"]["format_version"])
+        super().on_load_checkpoint(checkpoint)
 
     def _save_to_state_dict(
         self, destination: dict[str, Any], prefix: str, keep_vars: bool
@@ -132,6 +134,8 @@ class StoredModel(LightningModule, ABC):
             return False
         if self._gallery_wanted is not None:
             return self._gallery_wanted
+        if self._fitted().bank is None:  # there is nothing else to predict by
+            return True
         if trainer is None or trainer.state.finished or trainer.state.fn != "fit":
             return True
         ending = trainer.should_stop or trainer.current_epoch + 1 == trainer.max_epochs

@@ -44,7 +44,7 @@ def virtual_alignment(model: FittedModel, x: Any, label: Any) -> "Figure":
         label: The class. If it has several virtual sequences, the nearest is used.
     """
     bank, (label,) = model._fitted().bank, as_labels([label], 1, name="label")
-    if bank is None:
+    if bank is None or getattr(model, "_encodes_scores", False):
         raise InputError(
             f"{type(model).__name__} has no virtual sequences. Use plots.alignment for two "
             "sequences, or fit LinearRVSML or DeepRVSML."
