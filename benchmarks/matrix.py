@@ -29,8 +29,8 @@ DEEP_BASELINES = {
     "nca": _RATES | {"model.loss.scale": [4, 16]},
     "contrastive": _RATES | {"model.loss.margin": [0.5, 1.2]},
     "binomial": _RATES | {"model.loss.beta": [5, 50]},
-    # These two hinges are nearly always active, so the margin matters less than the batch.
-    "lifted": _RATES | {"data.batch_size": [4, 32]},
+    "lifted": _RATES | {"model.loss.scale": [4, 16]},
+    # Its hinge is nearly always active, so the margin matters less than how hard the hardest is.
     "hard_triplet": _RATES | {"data.batch_size": [4, 32]},
     "semi_hard_triplet": _RATES | {"model.loss.margin": [0.1, 0.4]},
     "multi_similarity": _RATES | {"model.loss.beta": [5, 50]},

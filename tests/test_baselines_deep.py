@@ -56,8 +56,8 @@ FORMULAS = {
     baselines.NCA(scale=2): nca,
     baselines.Contrastive(margin=1.2): lambda: NEAR.mean() + mean_of_active(1.2 - FAR),
     baselines.BinomialDeviance(alpha=3, beta=7, base=0.2): binomial,
-    baselines.LiftedStructure(margin=0.7): lambda: (
-        (logsumexp(NEAR, 1) + logsumexp(0.7 - FAR, 1)).clip(0).mean()
+    baselines.LiftedStructure(scale=3, margin=0.7): lambda: (
+        (logsumexp(3 * NEAR, 1) + logsumexp(0.7 - 3 * FAR, 1)).clip(0).mean()
     ),
     baselines.HardTriplet(margin=0.3): lambda: mean_of_active(NEAR.max(1) - FAR.min(1) + 0.3),
     baselines.SemiHardTriplet(margin=0.3): semi_hard,

@@ -1,4 +1,4 @@
-"""The losses of the deep baselines (section 6.4). All compare frames of length 1."""
+"""The losses of the deep baselines (section 6.4). All compare the directions of frames."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields
@@ -80,14 +80,19 @@ class LiftedStructure(FrameLoss):
     """Song et al. (2016), in the form of Hermans et al. (2017) that takes one anchor at a time.
 
     Args:
+        scale: The length of the frames. At length 1 the soft extremes are little more than means.
         margin: Between the soft farthest frame of the class and the soft nearest of the others.
     """
 
+    scale: float = 8.0
     margin: float = 1.0
 
     def __call__(self, frames: Tensor, labels: Tensor) -> Tensor:
-        loss = _library("losses").GeneralizedLiftedStructureLoss(neg_margin=self.margin)
-        return loss(frames, labels)
+        loss = _library("losses").GeneralizedLiftedStructureLoss(
+            neg_margin=self.margin,
+            distance=_library("distances").LpDistance(normalize_embeddings=False),
+        )
+        return loss(self.scale * normalize(frames), labels)
 
 
 @dataclass(frozen=True, kw_only=True)
