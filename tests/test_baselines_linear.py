@@ -17,7 +17,7 @@ from lightning_rvsml.baselines.scml import _fisher, _triplets
 from lightning_rvsml.errors import InputError
 
 METHODS = [
-    ITML(pairs=200),
+    ITML(gamma=1, pairs=200),
     LMNN(max_frames=150),
     SCML(bases=12, max_frames=200, steps=100),
     RVML(),

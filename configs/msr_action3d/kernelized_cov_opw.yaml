@@ -11,8 +11,10 @@ model:
             lambda1: 50
             lambda2: 0.1
             sigma: 1
+        beta: 1.0
     rvsml_epochs: 5
     normalize: rescale
+    bandwidth: 32
 data:
   class_path: MSRAction3D
   init_args:

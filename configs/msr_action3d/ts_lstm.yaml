@@ -1,6 +1,9 @@
 # TSLSTM on the raw sequences.
 model:
   class_path: TSLSTM
+  init_args:
+    lr: 0.01
+    normalize: rescale
 data:
   class_path: MSRAction3D
   init_args:

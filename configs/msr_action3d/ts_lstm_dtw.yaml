@@ -7,9 +7,11 @@ model:
       init_args:
         measure:
           class_path: DTW
+        beta: 1.0
     rvsml_epochs: 5
     normalize: rescale
     l2_normalize: true
+    lr: 0.01
 data:
   class_path: MSRAction3D
   init_args:

@@ -11,9 +11,11 @@ model:
             lambda1: 50
             lambda2: 0.1
             sigma: 1
+        beta: 1.0
     rvsml_epochs: 5
     normalize: rescale
     l2_normalize: true
+    lr: 0.01
 data:
   class_path: MSRAction3D
   init_args:

@@ -1,6 +1,9 @@
 # IndRNN on the raw sequences.
 model:
   class_path: IndRNN
+  init_args:
+    lr: 0.003
+    normalize: standardize
 data:
   class_path: MSRDailyActivity3D
   init_args:

@@ -11,8 +11,10 @@ model:
             lambda1: 10
             lambda2: 0.1
             sigma: 12
+        beta: 100.0
     rvsml_epochs: 5
     normalize: rescale
+    lr: 0.01
 data:
   class_path: MSRDailyActivity3D
   init_args:

@@ -7,8 +7,10 @@ model:
       init_args:
         measure:
           class_path: DTW
+        beta: 0.01
     rvsml_epochs: 5
     normalize: rescale
+    bandwidth: 8
 data:
   class_path: MSRDailyActivity3D
   init_args:

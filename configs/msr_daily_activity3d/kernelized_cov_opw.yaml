@@ -11,8 +11,10 @@ model:
             lambda1: 10
             lambda2: 0.1
             sigma: 12
+        beta: 0.01
     rvsml_epochs: 5
     normalize: rescale
+    bandwidth: 8
 data:
   class_path: MSRDailyActivity3D
   init_args:

@@ -1,6 +1,9 @@
 # TSLSTM on the raw sequences.
 model:
   class_path: TSLSTM
+  init_args:
+    lr: 0.01
+    normalize: standardize
 data:
   class_path: MSRDailyActivity3D
   init_args:

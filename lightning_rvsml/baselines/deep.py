@@ -52,7 +52,7 @@ class DeepBaseline(SequenceModel, FitsByGradient):
         measure: Measure = DTW(),
         dimension: int | None = None,
         frames_per_sequence: int = 4,
-        lr: float = 2e-3,
+        lr: float = 5e-4,
         weight_decay: float = 0.01,
         normalize: Normalization = "standardize",
         k: int = 1,

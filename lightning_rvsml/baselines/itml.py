@@ -27,7 +27,7 @@ class ITML(LinearMethod):
         max_iter: The most passes over the pairs.
     """
 
-    gamma: float = 1.0
+    gamma: float = 1e-3
     pairs: int = 4000
     max_iter: int = 30
 

@@ -19,7 +19,7 @@ class RVML(LinearMethod):
         beta: The weight of the ridge, against the mean squared error of a frame.
     """
 
-    beta: float = 1e-4
+    beta: float = 1e-3
 
     def __post_init__(self) -> None:
         check_number("beta", self.beta, allow_zero=True)
