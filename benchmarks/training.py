@@ -54,11 +54,4 @@ if __name__ == "__main__":
     peak_of_a_run("sad/linear_dtw", root)
     data = SpokenArabicDigit(root=root, val_fraction=0)
     data.setup()
-    for measure in (rv.DTW(), rv.OPW()):
-        model, trainer = rv.LinearRVSML(measure=measure), quiet_trainer(max_epochs=20)
-        seconds, _ = best_of(1, lambda: trainer.fit(model, data))  # noqa: B023
-        print(
-            f"A linear {type(measure).__name__} fit: {seconds:.1f} s, "
-            f"{trainer.current_epoch} solves"
-        )
     kernel_share(data)
