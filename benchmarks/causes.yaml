@@ -50,6 +50,8 @@ msr_action3d:
   semi_hard_triplet: features, training
   multi_similarity: features, training
   deep: features, training
+  deep_margin: features, training
+  deep_barycenter: features, training
 msr_daily_activity3d:
   itml: features, tuning
   lmnn: features, tuning
@@ -67,6 +69,8 @@ msr_daily_activity3d:
   hard_triplet: features, training
   semi_hard_triplet: features, training
   multi_similarity: features, training
+  deep_margin: features, training
+  deep_barycenter: features, training
 classifiers:
   kernelized_cov: protocol
   kernelized_cov_dtw: protocol
