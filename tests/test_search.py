@@ -81,7 +81,7 @@ def test_the_three_searches_of_a_model(make, monkeypatch):
 def test_bad_searches():
     xs = labelled_sequences(1)[0]
     model = fit(rv.PlainDistance())
-    with pytest.raises(ValueError, match="needs a model that has learned"):
+    with pytest.raises(ValueError, match="needs an RVSML model"):
         model.predict(xs, search="virtual")
     with pytest.raises(ValueError, match="search must be one of"):
         model.predict(xs, search="fast")
