@@ -13,7 +13,7 @@ from lightning_rvsml.data.split import Batch
 from lightning_rvsml.encoders.base import Encoder
 from lightning_rvsml.encoders.mlp import MLPEncoder
 from lightning_rvsml.encoders.normalizer import Normalization
-from lightning_rvsml.errors import InputError, check_count, check_number
+from lightning_rvsml.errors import InputError, check_count
 from lightning_rvsml.evaluation import check_encoded
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
@@ -68,10 +68,8 @@ class DeepBaseline(SequenceModel, FitsByGradient):
         if dimension is not None:
             check_count("dimension", dimension)
         check_count("frames_per_sequence", frames_per_sequence, minimum=2)
-        check_number("lr", lr)
-        check_number("weight_decay", weight_decay, allow_zero=True)
+        self._set_rates(lr, weight_decay)
         self.dimension, self.frames_per_sequence = dimension, frames_per_sequence
-        self.lr, self.weight_decay = lr, weight_decay
         self._record_settings()
 
     def setup(self, stage: str) -> None:

@@ -56,7 +56,7 @@ class IndRNN(RecurrentClassifier):
             keep_gallery=keep_gallery,
         )
         self.width, self.depth, self.length, self.dropout = width, depth, length, dropout
-        self.lr, self.weight_decay = lr, weight_decay
+        self._set_rates(lr, weight_decay)
         check_count("depth", depth)
         self._check_settings(shortest=2)
         self._record_settings()

@@ -41,8 +41,6 @@ class RecurrentClassifier(Classifier, FitsByGradient):
     def _check_settings(self, *, shortest: int) -> None:
         check_count("width", self.width)
         check_count("length", self.length, minimum=shortest)
-        check_number("lr", self.lr)
-        check_number("weight_decay", self.weight_decay, allow_zero=True)
         check_number("dropout", self.dropout, allow_zero=True)
         if self.dropout >= 1:
             raise InputError(f"dropout must be below 1, not {self.dropout!r}.")

@@ -55,7 +55,7 @@ class TSLSTM(RecurrentClassifier):
             keep_gallery=keep_gallery,
         )
         self.width, self.length, self.dropout = width, length, dropout
-        self.lr, self.weight_decay = lr, weight_decay
+        self._set_rates(lr, weight_decay)
         self._check_settings(shortest=6)
         self._record_settings()
 

@@ -10,7 +10,7 @@ from lightning_rvsml.data.split import Batch
 from lightning_rvsml.encoders.base import Encoder
 from lightning_rvsml.encoders.mlp import MLPEncoder
 from lightning_rvsml.encoders.normalizer import Normalization
-from lightning_rvsml.errors import InputError, check_number
+from lightning_rvsml.errors import InputError
 from lightning_rvsml.evaluation import check_encoded
 from lightning_rvsml.losses import bank_costs
 from lightning_rvsml.measures.base import Measure
@@ -73,14 +73,13 @@ class DeepRVSML(AlternatingModel, FitsByGradient):
             k=k,
         )
         self.encoder = deepcopy(restore(encoder, Encoder, name="encoder", example="MLPEncoder()"))
-        check_number("lr", lr)
-        check_number("weight_decay", weight_decay, allow_zero=True)
+        self._set_rates(lr, weight_decay)
         if not 0 < frame_fraction <= 1 or (frame_fraction < 1 and not self.encoder.frame_wise):
             raise InputError(
                 "frame_fraction must be above 0 and at most 1, and exactly 1 for an encoder that "
                 f"sees neighbouring frames, not {frame_fraction!r}."
             )
-        self.lr, self.weight_decay, self.frame_fraction = lr, weight_decay, frame_fraction
+        self.frame_fraction = frame_fraction
         self._record_settings()
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:

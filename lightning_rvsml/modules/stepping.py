@@ -9,6 +9,7 @@ from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
 from lightning_rvsml.data.split import Batch
+from lightning_rvsml.errors import check_number
 from lightning_rvsml.modules.random_state import restore_random_state, save_random_state
 
 _WARM_UP = 0.1  # of all steps
@@ -37,6 +38,11 @@ class FitsByGradient(LightningModule):
     lr: float
     weight_decay: float
     _random_state: Sequence[list[Tensor]] = ()
+
+    def _set_rates(self, lr: float, weight_decay: float) -> None:
+        check_number("lr", lr)
+        check_number("weight_decay", weight_decay, allow_zero=True)
+        self.lr, self.weight_decay = lr, weight_decay
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return torch.optim.AdamW(self.parameters(), self.lr, weight_decay=self.weight_decay)
