@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
+from make_stored_checkpoints import MODELS as STORED_KINDS
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import labelled_sequences
 from training import fit, small_deep, small_temporal, toy_data, trainer
@@ -21,6 +22,7 @@ from lightning_rvsml.classifiers import IndRNN
 from lightning_rvsml.cli import main
 from lightning_rvsml.measures.starts import start_plans
 from lightning_rvsml.modules import stored
+from lightning_rvsml.modules.memory import FORMAT_VERSION
 from lightning_rvsml.modules.plan_store import PlanStore
 
 pytestmark = pytest.mark.filterwarnings("ignore:(Be aware that when|Using ModelCheckpoint with)")
@@ -62,7 +64,9 @@ def test_a_checkpoint_loads_weights_only_and_whole(kind):
     assert_same_weights(type(model).load_from_checkpoint(path), model)
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in STORED.glob("*.ckpt")))
+@pytest.mark.parametrize(
+    "name", [f"{kind}-v{version + 1}" for version in range(FORMAT_VERSION) for kind in STORED_KINDS]
+)
 def test_stored_checkpoints_still_give_their_results(name):
     expected = json.loads((STORED / "expected.json").read_text())
     model = rv.load(STORED / f"{name}.ckpt")
