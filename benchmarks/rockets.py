@@ -15,7 +15,7 @@ from records import RESULTS, run_name
 from tables import rewrite_tables
 
 from lightning_rvsml import data as datasets
-from lightning_rvsml.data.split import Split
+from lightning_rvsml.core.split import Split
 
 PEERS = {"MiniRocket": MiniRocketClassifier, "MultiRocket": MultiRocketClassifier}
 

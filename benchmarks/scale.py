@@ -14,10 +14,10 @@ from pathlib import Path
 import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.utilities import rank_zero_only
 from timing import best_of, quiet_trainer
 
 import lightning_rvsml as rv
-from lightning_rvsml.distributed import rank
 
 SIZES = {"train": 40_320, "test": 16_560}
 CLASSES, FEATURES, POSES = 60, 150, 5
@@ -141,7 +141,7 @@ if __name__ == "__main__":
         strategy, clock = "ddp" if arguments.devices > 1 else "auto", Clock()
         options = {"devices": arguments.devices, "strategy": strategy, "callbacks": [clock]}
         fit(rv.LinearRVSML(tol=0), arguments.folder, max_epochs=COMPARED_EPOCHS, **options)
-        if rank() == 0:
+        if rank_zero_only.rank == 0:
             print(time.perf_counter() - clock.started)
     else:
         for name in arguments.parts:

@@ -12,17 +12,18 @@ import torch
 from timing import best_of
 
 import lightning_rvsml as rv
+from lightning_rvsml.core.split import Split
 from lightning_rvsml.data import SpokenArabicDigit
-from lightning_rvsml.data.split import Split
 from lightning_rvsml.measures.gallery import smallest
 from lightning_rvsml.modules.base import SequenceModel
-from lightning_rvsml.modules.search import SHORTLIST
+from lightning_rvsml.retrieval.predictor import SHORTLIST
 
 K = 10
 
 
 def throughput(model: SequenceModel, queries: rv.Sequences, truth: torch.Tensor) -> None:
-    encoded, index, labels = model.encode(queries), model._index(), model._stored_gallery().labels
+    predictor, encoded = model.as_predictor(), model.encode(queries)
+    index, labels = predictor.index(), predictor.state.stored_gallery().labels
     gallery, (virtual, classes) = index.training, index.virtual
     searches = {
         "Brute force": lambda: smallest(gallery.distances(encoded), K)[1],
@@ -63,9 +64,8 @@ def tenfold(gallery: Split) -> Split:
     copies = gallery.source[gallery.rows.repeat(10)]
     noise = 0.1 * copies.frames.std(0) * torch.randn(copies.frames.shape)
     rows = torch.arange(len(copies))
-    return Split(
-        copies.with_frames(copies.frames + noise), rows, gallery.labels.repeat(10), rows.tolist()
-    )
+    noisy, labels = copies.with_frames(copies.frames + noise), gallery.labels.repeat(10)
+    return Split(noisy, rows, labels, rows.tolist(), gallery.classes)
 
 
 if __name__ == "__main__":
@@ -81,5 +81,6 @@ if __name__ == "__main__":
     throughput(model, test.sequences(), test.labels)
     print("| Gallery | exact, ms | shortlist, ms | virtual, ms |")
     latency(model, test.sequences())
-    model._remember(replace(model._fitted(), gallery=tenfold(model._stored_gallery())))
+    state = model.as_predictor().state
+    model.fitted_state = replace(state, gallery=tenfold(state.stored_gallery()))
     latency(model, test.sequences())

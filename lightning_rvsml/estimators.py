@@ -3,7 +3,6 @@
 import copy
 import threading
 from collections.abc import Callable
-from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self, get_args
 
@@ -11,15 +10,16 @@ import numpy as np
 from lightning.pytorch import Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
-from lightning_rvsml.columns import by_name, column_names
+from lightning_rvsml.core.columns import by_name, column_names
+from lightning_rvsml.core.errors import InputError, check_choice, check_count, require
+from lightning_rvsml.core.labels import as_labels, label_array
+from lightning_rvsml.core.seeding import seeded
+from lightning_rvsml.core.sequences import Sequences, as_sequences
 from lightning_rvsml.data.arrays import SequenceDataModule
 from lightning_rvsml.encoders.base import Encoder
 from lightning_rvsml.encoders.mlp import MLPEncoder
 from lightning_rvsml.encoders.normalizer import Normalization
 from lightning_rvsml.encoders.temporal import TemporalEncoder
-from lightning_rvsml.errors import InputError, check_choice, check_count, require
-from lightning_rvsml.isolation import lightning_contained, seeded
-from lightning_rvsml.labels import as_labels, label_array
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.measures.exact_ot import ExactOT
@@ -29,13 +29,12 @@ from lightning_rvsml.measures.soft_dtw import SoftDTW
 from lightning_rvsml.metrics.functional import vote
 from lightning_rvsml.modules.base import SequenceModel
 from lightning_rvsml.modules.deep import DeepRVSML
-from lightning_rvsml.modules.epochs import DefaultEpochs
 from lightning_rvsml.modules.linear import LinearRVSML
-from lightning_rvsml.modules.search import Search
 from lightning_rvsml.modules.temporal import TemporalRVSML
-from lightning_rvsml.sequences import Sequences, as_sequences
-from lightning_rvsml.virtual.base import VirtualSequences
+from lightning_rvsml.retrieval.predictor import Search
+from lightning_rvsml.virtual.base import VirtualSequences, with_length
 from lightning_rvsml.virtual.temporal_structure import TemporalStructure
+from lightning_rvsml.workarounds import DefaultEpochs, lightning_contained
 
 require("sklearn", extra="sklearn")
 
@@ -169,13 +168,13 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         The winner of a tie gets one rounding step more, so that the largest is the prediction.
         """
         check_is_fitted(self)
+        predictor = self.model_.as_predictor()
         if self.search == "virtual":
-            labels = self.model_._nearest_virtual(
-                self.model_._checked(_on_cpu(X, self.model_.feature_names))
-            )[0]
+            sequences = predictor.state.checked(_on_cpu(X, self.model_.feature_names))
+            labels = predictor.decide(sequences, 1, "virtual")["labels"]
             return (labels[:, None] == self.classes_).astype(float)
         neighbors = self.kneighbors(X, return_distance=False)
-        voters = self.model_._stored_gallery().labels[neighbors]
+        voters = predictor.state.stored_gallery().labels[neighbors]
         rows, winners = np.arange(len(voters)), vote(voters).numpy()
         shares = np.zeros((len(voters), len(self.classes_)))
         np.add.at(shares, (rows[:, None], voters.numpy()), 1)
@@ -190,7 +189,7 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         """Distances and indices, each (len(X), n_neighbors), of the nearest training sequences."""
         check_is_fitted(self)
         count = self.n_neighbors if n_neighbors is None else n_neighbors
-        _check_neighbors(count, len(self.model_._stored_gallery()))
+        _check_neighbors(count, len(self.model_.as_predictor().state.stored_gallery()))
         search: Search = "exact" if self.search == "virtual" else self.search
         distances, indices = self.model_.nearest(
             _on_cpu(X, self.model_.feature_names), count, search=search
@@ -227,9 +226,7 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         virtual: Any = copy.deepcopy(self.virtual)
         if self.length is None:
             return virtual
-        if virtual is not None and not hasattr(virtual, "length"):
-            raise InputError(f"virtual={virtual!r} has no length to set. Leave length at None.")
-        return replace(virtual or TemporalStructure(), length=self.length)
+        return with_length(virtual or TemporalStructure(), self.length)
 
 
 def _part(name: str, value: Any, named: dict[str, Any], base: type) -> Any:

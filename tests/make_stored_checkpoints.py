@@ -11,8 +11,8 @@ from training import fit, small_deep, small_temporal, toy_data
 
 import lightning_rvsml as rv
 from lightning_rvsml.baselines import RVML, DeepBaseline, LinearBaseline
+from lightning_rvsml.checkpoint.state_dict import FORMAT_VERSION
 from lightning_rvsml.classifiers import TSLSTM, IndRNN, KernelizedCOV
-from lightning_rvsml.modules.memory import FORMAT_VERSION
 
 FOLDER = Path(__file__).parent / "checkpoints"
 MODELS = {

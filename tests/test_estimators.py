@@ -59,7 +59,7 @@ def test_it_learns_from_all_the_data(fitted):
     assert fitted.score(QUERIES, TRUTH) == 1
     assert purity(fitted.kneighbors(QUERIES, 8)[1]) > purity(rv.DTW().nearest(QUERIES, XS, 8)[1])
     assert isinstance(fitted.model_, rv.LinearRVSML) and is_classifier(fitted)
-    assert len(fitted.model_._aligned().train) == len(XS)
+    assert len(fitted.model_._fit.data.split) == len(XS)
     assert (fitted.classes_.tolist(), fitted.n_features_in_) == (["a", "b", "c"], 3)
 
 

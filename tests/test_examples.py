@@ -5,7 +5,7 @@ import pytest
 
 import lightning_rvsml as rv
 from lightning_rvsml.data import JapaneseVowels
-from lightning_rvsml.evaluation import evaluate
+from lightning_rvsml.retrieval.evaluation import evaluate
 
 EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.py"))
 LEARN_A_NETWORK = {"gru_with_loss", "custom_encoder"}

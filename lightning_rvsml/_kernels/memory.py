@@ -1,6 +1,6 @@
 """Refuses alignments that would exhaust the memory."""
 
-from lightning_rvsml.errors import InputError
+from lightning_rvsml.core.errors import InputError
 
 MAX_ALIGNMENT_BYTES = 16 * 2**30
 

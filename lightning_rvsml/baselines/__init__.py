@@ -9,11 +9,13 @@ from lightning_rvsml.baselines.losses import (
     NCA,
     BinomialDeviance,
     Contrastive,
+    FrameLoss,
     HardTriplet,
     LiftedStructure,
     MultiSimilarity,
     SemiHardTriplet,
 )
+from lightning_rvsml.baselines.method import LinearMethod
 from lightning_rvsml.baselines.rvml import RVML
 from lightning_rvsml.baselines.scml import SCML
 from lightning_rvsml.baselines.swmd import SWMD
@@ -29,9 +31,11 @@ __all__ = [
     "BinomialDeviance",
     "Contrastive",
     "DeepBaseline",
+    "FrameLoss",
     "HardTriplet",
     "LiftedStructure",
     "LinearBaseline",
+    "LinearMethod",
     "MultiSimilarity",
     "SemiHardTriplet",
 ]

@@ -1,32 +1,28 @@
 """The model around a deep baseline (section 6.4)."""
 
 import math
-from copy import deepcopy
-from typing import Any
-
-import torch
-from torch import Tensor
 
 from lightning_rvsml.baselines.losses import FrameLoss, MultiSimilarity
+from lightning_rvsml.baselines.objective import FrameObjective
 from lightning_rvsml.baselines.sampling import FramePool
-from lightning_rvsml.data.split import Batch
+from lightning_rvsml.checkpoint.settings import own_encoder, restore
+from lightning_rvsml.core.errors import InputError, check_count
+from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.encoders.base import Encoder
 from lightning_rvsml.encoders.mlp import MLPEncoder
 from lightning_rvsml.encoders.normalizer import Normalization
-from lightning_rvsml.errors import InputError, check_count
-from lightning_rvsml.evaluation import check_encoded
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.modules.base import SequenceModel
-from lightning_rvsml.modules.memory import Memory
-from lightning_rvsml.modules.stepping import FitsByGradient
-from lightning_rvsml.sequences import Sequences
-from lightning_rvsml.settings import restore
+from lightning_rvsml.modules.fit import Fit
+from lightning_rvsml.modules.optimizer import checked_rates
+from lightning_rvsml.modules.source import TrainingSource
+from lightning_rvsml.retrieval.state import FittedState
 
 _DEFAULT_STEPS = 1000
 
 
-class DeepBaseline(SequenceModel, FitsByGradient):
+class DeepBaseline(SequenceModel):
     """Trains a network on single frames, each with the label of its sequence.
 
     Args:
@@ -59,7 +55,7 @@ class DeepBaseline(SequenceModel, FitsByGradient):
     ) -> None:
         super().__init__(measure=measure, normalize=normalize, k=k)
         self.loss = restore(loss, FrameLoss, name="loss", example="NCA()")
-        self.encoder = deepcopy(restore(encoder, Encoder, name="encoder", example="MLPEncoder()"))
+        self.encoder = own_encoder(encoder)
         if not self.encoder.frame_wise:
             raise InputError(
                 f"DeepBaseline learns from single frames, but {type(self.encoder).__name__} sees "
@@ -68,37 +64,24 @@ class DeepBaseline(SequenceModel, FitsByGradient):
         if dimension is not None:
             check_count("dimension", dimension)
         check_count("frames_per_sequence", frames_per_sequence, minimum=2)
-        self._set_rates(lr, weight_decay)
+        self.lr, self.weight_decay = checked_rates(lr, weight_decay)
         self.dimension, self.frames_per_sequence = dimension, frames_per_sequence
         self._record_settings()
 
-    def setup(self, stage: str) -> None:
-        if stage == "fit":
-            memory, train, normalizer = self._survey_to_learn()
-            self._remember(memory)
-            self.normalizer, self._pool, self._labels = normalizer, FramePool(train), train.labels
+    def display_name(self) -> str:
+        return f"{type(self.loss).__name__}, {type(self.measure).__name__}"
 
-    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        indices = batch.indices.repeat_interleave(self.frames_per_sequence)
-        labels = self._labels[indices]
-        encoded = check_encoded(self._encode(self._pool.draw(labels)), indices).frames
-        with torch.autocast(self.device.type, enabled=False):
-            exact = encoded.to(torch.promote_types(encoded.dtype, torch.float32))
-            loss = self.loss(exact, labels.to(self.device))
-        self._log_mean("train/loss", loss, batch)
-        return loss
+    def _start_fit(self, source: TrainingSource) -> Fit:
+        state, data = self._inspect_training_data(source)
+        self._set_state(state, data.normalizer)
+        pool = FramePool(data.split)
+        return Fit(state, data, FrameObjective(self.loss, pool, self.frames_per_sequence))
 
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_pool": None}
+    def _default_epochs(self, source: TrainingSource) -> int:
+        return math.ceil(_DEFAULT_STEPS / source.steps_per_epoch())
 
-    def _default_epochs(self) -> int:
-        return math.ceil(_DEFAULT_STEPS / self._steps_per_epoch())
-
-    def _create_layers(self, memory: Memory) -> None:
-        self.encoder.build(memory.features, self.dimension or max(memory.features, 2))
+    def _create_layers(self, state: FittedState) -> None:
+        self.encoder.build(state.features, self.dimension or max(state.features, 2))
 
     def _embed(self, normalized: Sequences) -> Sequences:
         return self.encoder(normalized.to(next(self.encoder.parameters()).dtype))
-
-    def _title(self) -> str:
-        return f"{type(self.loss).__name__}, {type(self.measure).__name__}"

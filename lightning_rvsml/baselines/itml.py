@@ -8,8 +8,8 @@ from torch import Tensor
 
 from lightning_rvsml.baselines.method import LinearMethod
 from lightning_rvsml.baselines.sampling import ClassMembers
-from lightning_rvsml.errors import check_count, check_number
-from lightning_rvsml.sequences import Sequences, per_frame
+from lightning_rvsml.core.errors import check_count, check_number
+from lightning_rvsml.core.sequences import Sequences, per_frame
 
 _TOL = 1e-3
 _TINY = 1e-12
@@ -36,7 +36,7 @@ class ITML(LinearMethod):
         check_count("pairs", self.pairs, minimum=2)
         check_count("max_iter", self.max_iter)
 
-    def _learn(self, sequences: Sequences, labels: Tensor) -> Tensor:
+    def learn(self, sequences: Sequences, labels: Tensor) -> Tensor:
         frames, labels = sequences.frames, per_frame(labels, sequences.lengths)
         members, first = ClassMembers(labels), torch.randint(len(frames), [self.pairs])
         similar = torch.arange(self.pairs) % 2 == 0

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from lightning_rvsml.baselines.method import LinearMethod
 from lightning_rvsml.baselines.sampling import check_sample_size, mates_and_strangers
-from lightning_rvsml.errors import InputError, check_count, check_number
+from lightning_rvsml.core.errors import InputError, check_count, check_number
+from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.measures.dtw import DTW
-from lightning_rvsml.regression import project
-from lightning_rvsml.sequences import Sequences
+from lightning_rvsml.objectives.regression import project
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +38,7 @@ class LDMLT(LinearMethod):
         check_count("triplets", self.triplets)
         check_sample_size("max_sequences", self.max_sequences)
 
-    def _learn(self, sequences: Sequences, labels: Tensor) -> Tensor:
+    def learn(self, sequences: Sequences, labels: Tensor) -> Tensor:
         weight = torch.eye(sequences.features, dtype=torch.float64)
         for _ in range(self.cycles):
             chosen = torch.randperm(len(sequences))[: self.max_sequences]

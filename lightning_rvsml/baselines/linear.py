@@ -1,29 +1,32 @@
 """The model around a linear baseline (section 6.3)."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from lightning_rvsml.baselines.itml import ITML
 from lightning_rvsml.baselines.method import LinearMethod
-from lightning_rvsml.data.split import Split
+from lightning_rvsml.checkpoint.settings import restore
+from lightning_rvsml.core.errors import InputError, check_count
+from lightning_rvsml.core.sequences import Sequences
+from lightning_rvsml.core.split import Split
 from lightning_rvsml.encoders.normalizer import Normalization, Normalizer
-from lightning_rvsml.errors import InputError, check_count
-from lightning_rvsml.evaluation import Encode, encode_split
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.modules.base import SequenceModel
-from lightning_rvsml.modules.memory import Memory
-from lightning_rvsml.modules.stepping import FitsInSetup
-from lightning_rvsml.regression import compact, project
-from lightning_rvsml.sequences import Sequences
-from lightning_rvsml.settings import restore
+from lightning_rvsml.modules.fit import Fit
+from lightning_rvsml.modules.source import TrainingSource
+from lightning_rvsml.objectives.regression import compact, project
+from lightning_rvsml.retrieval.embedder import Encode, encode_split
+from lightning_rvsml.retrieval.state import FittedState
 
 _MOST_FEATURES = 10_000
 _NEGLIGIBLE = 1e-12  # of the largest variance
 
 
-class LinearBaseline(SequenceModel, FitsInSetup):
+class LinearBaseline(SequenceModel):
     """Learns a projection of the frames by another method than RVSML, in one go.
 
     The projection is scaled to give the training frames a total variance of 1. That changes no
@@ -57,17 +60,19 @@ class LinearBaseline(SequenceModel, FitsInSetup):
             check_count("components", components)
         self.method = restore(method, LinearMethod, name="method", example="ITML()")
         self.components = components
+        self._without_gradients()
         self._record_settings()
 
-    def setup(self, stage: str) -> None:
-        if stage != "fit":
-            return
-        self._memory = None  # nothing carries over from an earlier fit
-        memory, train, normalizer = self._survey_to_learn()
-        weight = self._learned_weight(train, normalizer)
-        self._remember(memory)
-        self.normalizer = normalizer
+    def display_name(self) -> str:
+        return f"{type(self.method).__name__}, {type(self.measure).__name__}"
+
+    def _start_fit(self, source: TrainingSource) -> Fit:
+        self.fitted_state = None  # nothing carries over from an earlier fit
+        state, data = self._inspect_training_data(source)
+        weight = self._learned_weight(data.split, data.normalizer)
+        self._set_state(state, data.normalizer)
         self.weight.copy_(pad(weight, (0, self.weight.shape[1] - weight.shape[1])))
+        return Fit(state, data)
 
     def _learned_weight(self, train: Split, normalizer: Normalizer) -> Tensor:
         mean, covariance = _moments(train, normalizer)
@@ -82,7 +87,7 @@ class LinearBaseline(SequenceModel, FitsInSetup):
             return xs.with_frames(((normalizer(xs).frames - mean) @ axes).float())
 
         with torch.enable_grad():
-            learned = self.method._learn(encode_split(reduce, train), train.labels).detach()
+            learned = self.method.learn(encode_split(reduce, train), train.labels).detach()
         weight = axes @ compact(learned)
         variance = (weight * (covariance @ weight)).sum()
         if not 0 < variance < torch.inf:
@@ -92,19 +97,15 @@ class LinearBaseline(SequenceModel, FitsInSetup):
             )
         return weight / variance.sqrt()
 
-    def _create_layers(self, memory: Memory) -> None:
-        columns = min(memory.features, self.components or memory.features)
-        self.register_buffer("weight", torch.zeros(memory.features, columns, dtype=memory.dtype))
+    def _create_layers(self, state: FittedState) -> None:
+        columns = min(state.features, self.components or state.features)
+        self.register_buffer("weight", torch.zeros(state.features, columns, dtype=state.dtype))
 
     def _embed(self, normalized: Sequences) -> Sequences:
         return project(normalized, self.weight)
 
-    def _searchable(self) -> Encode:
-        used = self.weight[:, self.weight.any(0)]
-        return lambda sequences: project(self._prepare(sequences), used)
-
-    def _title(self) -> str:
-        return f"{type(self.method).__name__}, {type(self.measure).__name__}"
+    def _embed_for_search(self) -> Encode:
+        return partial(project, weight=self.weight[:, self.weight.any(0)])
 
 
 def _moments(split: Split, normalizer: Normalizer) -> tuple[Tensor, Tensor]:

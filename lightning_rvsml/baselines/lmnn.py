@@ -12,8 +12,8 @@ from lightning_rvsml.baselines.sampling import (
     nearest_among,
     sample_frames,
 )
-from lightning_rvsml.errors import check_count
-from lightning_rvsml.sequences import Sequences
+from lightning_rvsml.core.errors import check_count
+from lightning_rvsml.core.sequences import Sequences
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +37,7 @@ class LMNN(LinearMethod):
         check_sample_size("max_frames", self.max_frames)
         check_count("max_iter", self.max_iter)
 
-    def _learn(self, sequences: Sequences, labels: Tensor) -> Tensor:
+    def learn(self, sequences: Sequences, labels: Tensor) -> Tensor:
         frames, labels = sample_frames(sequences, labels, self.max_frames)
         mates, strangers = mates_and_strangers(labels)
         targets, exists = nearest_among(torch.cdist(frames, frames), mates, self.neighbors)

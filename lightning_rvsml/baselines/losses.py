@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import normalize, softplus
 
 from lightning_rvsml.baselines.sampling import mates_and_strangers
-from lightning_rvsml.errors import check_number, require
+from lightning_rvsml.core.errors import check_number, require
 
 
 class FrameLoss(ABC):

@@ -4,14 +4,14 @@ from abc import ABC, abstractmethod
 
 from torch import Tensor
 
-from lightning_rvsml.sequences import Sequences
+from lightning_rvsml.core.sequences import Sequences
 
 
 class LinearMethod(ABC):
     """A way to learn a Mahalanobis distance between frames."""
 
     @abstractmethod
-    def _learn(self, sequences: Sequences, labels: Tensor) -> Tensor:
+    def learn(self, sequences: Sequences, labels: Tensor) -> Tensor:
         """A float64 W with a row for each feature, so that frames @ W are compared.
 
         `LinearBaseline` gives centred frames of total variance 1, and class indices from 0.

@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from lightning_rvsml.baselines.method import LinearMethod
-from lightning_rvsml.errors import check_number
-from lightning_rvsml.sequences import FRAMES_PER_BLOCK, Sequences, per_frame
+from lightning_rvsml.core.errors import check_number
+from lightning_rvsml.core.sequences import FRAMES_PER_BLOCK, Sequences, per_frame
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +24,7 @@ class RVML(LinearMethod):
     def __post_init__(self) -> None:
         check_number("beta", self.beta, allow_zero=True)
 
-    def _learn(self, sequences: Sequences, labels: Tensor) -> Tensor:
+    def learn(self, sequences: Sequences, labels: Tensor) -> Tensor:
         classes, labels = int(labels.max()) + 1, per_frame(labels, sequences.lengths)
         gram = self.beta * len(labels) * torch.eye(sequences.features, dtype=torch.float64)
         correlation = gram.new_zeros(sequences.features, classes)

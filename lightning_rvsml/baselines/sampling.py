@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from lightning_rvsml.data.split import Split
-from lightning_rvsml.errors import InputError, check_count
-from lightning_rvsml.sequences import Sequences, per_frame
+from lightning_rvsml.core.errors import InputError, check_count
+from lightning_rvsml.core.sequences import Sequences, per_frame
+from lightning_rvsml.core.split import Split
 
 _MOST_SAMPLES = 10_000
 

@@ -15,8 +15,8 @@ from lightning_rvsml.baselines.sampling import (
     nearest_among,
     sample_frames,
 )
-from lightning_rvsml.errors import check_count, check_number, require
-from lightning_rvsml.sequences import Sequences
+from lightning_rvsml.core.errors import check_count, check_number, require
+from lightning_rvsml.core.sequences import Sequences
 
 _MATES, _STRANGERS = 3, 10  # each frame's nearest, which form its triplets
 _SCALES = (10, 20, 50)  # frames of each class around a region's centre
@@ -46,7 +46,7 @@ class SCML(LinearMethod):
         check_sample_size("max_frames", self.max_frames)
         check_count("steps", self.steps)
 
-    def _learn(self, sequences: Sequences, labels: Tensor) -> Tensor:
+    def learn(self, sequences: Sequences, labels: Tensor) -> Tensor:
         frames, labels = sample_frames(sequences, labels, self.max_frames)
         bases = self._bases(frames, labels)
         return bases * self._weights(frames @ bases, _triplets(frames, labels)).sqrt()

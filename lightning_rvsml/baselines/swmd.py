@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from lightning_rvsml.baselines.method import LinearMethod
-from lightning_rvsml.errors import check_count, check_number
+from lightning_rvsml.core.errors import check_count, check_number
+from lightning_rvsml.core.sequences import Sequences, sum_frames
 from lightning_rvsml.measures.base import align_batch
 from lightning_rvsml.measures.sinkhorn import Sinkhorn
-from lightning_rvsml.sequences import Sequences, sum_frames
 
 _ANCHORS = 16  # in each step
 
@@ -41,7 +41,7 @@ class SWMD(LinearMethod):
         for name in ("steps", "neighbors", "length"):
             check_count(name, getattr(self, name))
 
-    def _learn(self, sequences: Sequences, labels: Tensor) -> Tensor:
+    def learn(self, sequences: Sequences, labels: Tensor) -> Tensor:
         means = sum_frames(sequences, sequences.frames) / sequences.lengths[:, None]
         spaced = (torch.arange(self.length) + 0.5) / self.length * sequences.lengths[:, None]
         bags = sequences.frames[sequences.offsets[:-1, None] + spaced.long()]

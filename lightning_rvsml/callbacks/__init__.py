@@ -2,7 +2,7 @@
 
 from lightning_rvsml.callbacks.knn import KNNEvaluation
 from lightning_rvsml.callbacks.wandb_report import WandbReport
-from lightning_rvsml.callbacks.word_alignment import WordAlignment
-from lightning_rvsml.callbacks.zero_shot import ZeroShotEvaluation
+from lightning_rvsml.zero_shot.evaluation import ZeroShotEvaluation
+from lightning_rvsml.zero_shot.word_alignment import WordAlignment
 
 __all__ = ["KNNEvaluation", "WandbReport", "WordAlignment", "ZeroShotEvaluation"]

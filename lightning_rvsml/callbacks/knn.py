@@ -6,17 +6,19 @@ from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
 
-from lightning_rvsml.callbacks.scoring import ScoringCallback
+from lightning_rvsml import workarounds
+from lightning_rvsml.checkpoint.settings import restore
+from lightning_rvsml.core.errors import check_count
+from lightning_rvsml.core.labels import Label
+from lightning_rvsml.core.sequences import Sequences
+from lightning_rvsml.core.split import Split
 from lightning_rvsml.data.arrays import SequenceDataModule
 from lightning_rvsml.data.base import BaseDataModule
-from lightning_rvsml.data.split import Split
-from lightning_rvsml.errors import check_count
-from lightning_rvsml.evaluation import Report, evaluate, evaluating
-from lightning_rvsml.labels import Label
+from lightning_rvsml.encoders.base import evaluating
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
-from lightning_rvsml.sequences import Sequences
-from lightning_rvsml.settings import restore
+from lightning_rvsml.modules.scoring_callback import ScoringCallback
+from lightning_rvsml.retrieval.evaluation import Report, evaluate
 
 _GALLERIES = {"val": "val_gallery", "test": "gallery"}
 
@@ -63,7 +65,7 @@ class KNNEvaluation(ScoringCallback):
 
     def _prepare(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         data = self._data(trainer)
-        if stage == "fit" and data is not getattr(trainer, "datamodule", None):
+        if stage == "fit" and data is not workarounds.datamodule_of(trainer):
             _warn_if_validation_may_be_seen(data)
         data.split("gallery")
 
@@ -74,11 +76,12 @@ class KNNEvaluation(ScoringCallback):
             return
         gallery, queries = data.split(_GALLERIES[stage]), data.split(stage)
         with evaluating(module):
-            self.report = evaluate(encode, self.measure, gallery, queries, self.k)
+            self.report = evaluate(
+                encode, self.measure, gallery, queries, self.k, workarounds.ranks_of(trainer)
+            )
         self.gallery, self.queries, self.classes = gallery, queries, data.classes
-        for name, value in self.report.scores().items():
-            # Every rank holds the same value; syncing it only spares Lightning's warning.
-            module.log(f"{stage}/{name}", value, prog_bar=True, batch_size=1, sync_dist=True)
+        scores = self.report.scores().items()
+        workarounds.log_shared(module, {f"{stage}/{name}": value for name, value in scores})
 
 
 def _warn_if_validation_may_be_seen(data: BaseDataModule) -> None:

@@ -13,13 +13,14 @@ from lightning.pytorch.loggers.logger import DummyLogger
 from lightning.pytorch.trainer.states import TrainerFn
 from torch import Tensor
 
-from lightning_rvsml.callbacks.figures import Outcome, latest_outcome, run_figures
-from lightning_rvsml.callbacks.media import log_figure
-from lightning_rvsml.errors import InputError, check_count
+from lightning_rvsml.checkpoint.files import read_checkpoint
+from lightning_rvsml.checkpoint.state_dict import copy_state_entries
+from lightning_rvsml.core.errors import InputError, check_count
 from lightning_rvsml.modules.base import SequenceModel
-from lightning_rvsml.modules.checkpoints import read_checkpoint
-from lightning_rvsml.modules.memory import PREFIX
 from lightning_rvsml.plots.canvas import evenly
+from lightning_rvsml.plots.media import log_figure
+from lightning_rvsml.plots.run import run_figures
+from lightning_rvsml.retrieval.evaluation import Outcome
 
 
 class WandbReport(Callback):
@@ -66,12 +67,12 @@ class WandbReport(Callback):
             self._log_outcome(trainer, pl_module, "val")
         if self.log_model and wandb_loggers(trainer):
             assert isinstance(pl_module, SequenceModel)
-            with pl_module._saving_gallery(True):
+            with pl_module.saving_gallery(True):
                 _log_model(trainer, wandb_loggers(trainer)[0])
 
     def _log_outcome(self, trainer: Trainer, model: LightningModule, stage: str) -> None:
         assert isinstance(model, SequenceModel)
-        loggers, outcome = wandb_loggers(trainer), latest_outcome(model, model._data())
+        loggers, outcome = wandb_loggers(trainer), model.last_outcome
         if not trainer.is_global_zero or not loggers or outcome is None:
             return
         tables = {"classes": _classes(outcome), "neighbors": _neighbors(outcome, self.examples)}
@@ -80,7 +81,7 @@ class WandbReport(Callback):
                 cells = [list(row.values()) for row in rows]
                 key = f"{stage}/{name}"
                 loggers[0].log_table(key, list(rows[0]), cells, step=trainer.global_step)
-        for name, figure in run_figures(model, model._data()).items():
+        for name, figure in run_figures(model, outcome.queries).items():
             log_figure(trainer, f"{stage}/{name}", figure)
 
 
@@ -110,7 +111,7 @@ def _log_model(trainer: Trainer, logger: WandbLogger) -> None:
         if best:
             # Written in mid-fit, it may lack the training sequences.
             checkpoint, state = read_checkpoint(best), trainer.lightning_module.state_dict()
-            checkpoint["state_dict"] |= {k: t for k, t in state.items() if k.startswith(PREFIX)}
+            copy_state_entries(state, checkpoint["state_dict"])
             torch.save(checkpoint, path)
         artifact = wandb.Artifact(f"model-{run.id}", type="model")
         artifact.add_file(path, name="model.ckpt", policy="immutable", skip_cache=True)
@@ -125,12 +126,12 @@ def _classes(outcome: Outcome) -> list[dict[str, Any]]:
         rivals = Counter(report.predicted[members & ~chosen].tolist()).most_common(1)
         rows.append(
             {
-                "class": str(outcome.classes[index]),
+                "class": str(outcome.gallery.classes[index]),
                 "sequences": int(members.sum()),
                 "recall": _mean(chosen[members]),
                 "precision": _mean(members[chosen]),
                 "map": _mean(report.average_precisions[members]),
-                "most_taken_for": str(outcome.classes[rivals[0][0]]) if rivals else None,
+                "most_taken_for": str(outcome.gallery.classes[rivals[0][0]]) if rivals else None,
             }
         )
     return rows
@@ -149,14 +150,14 @@ def _neighbors(outcome: Outcome, most: int) -> list[dict[str, Any]]:
     for query in torch.cat([mistakes, others[evenly(len(others), most - len(mistakes))]]).tolist():
         row: dict[str, Any] = {
             "id": str(outcome.queries.ids[int(report.indices[query])]),
-            "label": str(outcome.classes[int(report.labels[query])]),
-            "predicted": str(outcome.classes[int(report.predicted[query])]),
+            "label": str(outcome.gallery.classes[int(report.labels[query])]),
+            "predicted": str(outcome.gallery.classes[int(report.predicted[query])]),
             "right": bool(right[query]),
         }
         found = zip(report.neighbors[query].tolist(), report.distances[query].tolist(), strict=True)
         for rank, (neighbor, distance) in enumerate(found, 1):
             row[f"id_{rank}"] = str(gallery.ids[neighbor])
-            row[f"label_{rank}"] = str(outcome.gallery_classes[int(gallery.labels[neighbor])])
+            row[f"label_{rank}"] = str(gallery.classes[int(gallery.labels[neighbor])])
             row[f"distance_{rank}"] = distance
         rows.append(row)
     return rows

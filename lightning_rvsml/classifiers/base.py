@@ -10,16 +10,18 @@ from lightning.pytorch import Trainer
 from torch import Tensor
 from torch.nn import functional
 
-from lightning_rvsml.data.split import Split
+from lightning_rvsml import workarounds
+from lightning_rvsml.checkpoint.class_paths import find_class
+from lightning_rvsml.checkpoint.settings import restore
+from lightning_rvsml.core.errors import InputError, check_count
+from lightning_rvsml.core.sequences import Sequences
+from lightning_rvsml.encoders.base import evaluating
 from lightning_rvsml.encoders.normalizer import Normalization
-from lightning_rvsml.errors import InputError, check_count
-from lightning_rvsml.evaluation import evaluating
 from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.modules.base import SequenceModel
-from lightning_rvsml.modules.epochs import DefaultEpochs
-from lightning_rvsml.modules.search import Search
-from lightning_rvsml.sequences import Sequences
-from lightning_rvsml.settings import find_class, restore
+from lightning_rvsml.modules.fit import Fit
+from lightning_rvsml.modules.source import TrainingSource
+from lightning_rvsml.objectives.base import Objective, TrainingData
 from lightning_rvsml.virtual.bank import UnitBank
 
 
@@ -30,7 +32,7 @@ class Classifier(SequenceModel):
     MAP ranks the training sequences by the distance between scores.
     """
 
-    _encodes_scores = True
+    encodes_scores = True
 
     def __init__(
         self,
@@ -51,51 +53,53 @@ class Classifier(SequenceModel):
         self.rvsml, self.rvsml_epochs, self.l2_normalize = rvsml, rvsml_epochs, l2_normalize
         self.keep_gallery = keep_gallery
 
-    def setup(self, stage: str) -> None:
-        if stage != "fit":
-            return
-        if self.rvsml is not None:
-            self._settle(self.rvsml)
-        memory, train, normalizer = self._survey_to_learn()
-        self._remember(replace(memory, bank=UnitBank(len(memory.classes), 1)))
-        self.normalizer = normalizer
-        self._start_learning(train)
-
-    def on_fit_start(self) -> None:
-        super().on_fit_start()
-        # Only to spare Lightning's warning: `_incoming` always runs `rvsml` in eval mode.
-        for part in self.modules():
-            part.training = True
+    def display_name(self) -> str:
+        front = "" if self.rvsml is None else f" on {self.rvsml.display_name()}"
+        return type(self).__name__ + front
 
     @abstractmethod
     def _scores(self, normalized: Sequences) -> Tensor:
         """(sequences, classes)."""
 
-    def _start_learning(self, train: Split) -> None:
-        """Called once the layers exist. The labels are positions in `classes`."""
+    @abstractmethod
+    def _start_learning(self, data: TrainingData) -> Objective | None:
+        """Once the layers exist: learn in one go, or say what gradient steps minimise."""
 
-    def _settle(self, rvsml: SequenceModel) -> None:
-        """Leave it fitted and frozen, without a second copy of the training set."""
-        if rvsml._memory is None:
-            self._fit_alone(rvsml)
-        rvsml._check_split(self._data().split("train"), "train")
-        rvsml._memory, rvsml.keep_gallery = replace(rvsml._fitted(), gallery=None), False
+    def _start_fit(self, source: TrainingSource) -> Fit:
+        if self.rvsml is not None:
+            self._fit_and_freeze(self.rvsml, source)
+        state, data = self._inspect_training_data(source)
+        self._set_state(replace(state, bank=UnitBank(len(state.classes), 1)), data.normalizer)
+        objective = self._start_learning(data)
+        # Only to spare Lightning's warning: `_incoming` always runs `rvsml` in eval mode.
+        for part in self.modules():
+            part.training = True
+        return Fit(state, data, objective)
+
+    def _fit_and_freeze(self, rvsml: SequenceModel, source: TrainingSource) -> None:
+        """It then keeps no second copy of the training set."""
+        if rvsml.fitted_state is None:
+            self._fit_alone(rvsml, source)
+        state = rvsml.as_predictor().state
+        state.check_features(source.train.source, "train", source.data.feature_names)
+        rvsml.fitted_state, rvsml.keep_gallery = replace(state, gallery=None), False
         rvsml.freeze()
         self._record_settings()
 
-    def _fit_alone(self, rvsml: SequenceModel) -> None:
-        trainer, data = self.trainer, copy(self._data())
+    def _fit_alone(self, rvsml: SequenceModel, source: TrainingSource) -> None:
+        trainer, data = self.trainer, copy(source.data)
         if trainer.world_size > 1:
             raise InputError(
                 "An unfitted rvsml model is fitted on one device. Use one (--trainer.devices 1), "
                 "or fit that model first and pass rvsml=lightning_rvsml.load(...)."
             )
         data.batch_size = None  # that one is the classifier's
+        workarounds.hide_validation(data, False)
         Trainer(
             accelerator=trainer.accelerator,  # type: ignore[arg-type]
             devices=1 if trainer.strategy.root_device.type == "cpu" else trainer.device_ids,
             max_epochs=self.rvsml_epochs or 1,
-            callbacks=[] if self.rvsml_epochs else [DefaultEpochs()],
+            callbacks=[] if self.rvsml_epochs else [workarounds.DefaultEpochs()],
             limit_val_batches=0,
             logger=False,
             enable_checkpointing=False,
@@ -107,7 +111,7 @@ class Classifier(SequenceModel):
     def _incoming(self, sequences: Sequences) -> Sequences:
         if self.rvsml is not None:
             with evaluating(self.rvsml):
-                sequences = self.rvsml._encode(sequences).to(sequences.frames)
+                sequences = self.rvsml.as_predictor().embedder(sequences).to(sequences.frames)
         if self.l2_normalize:
             return sequences.with_frames(functional.normalize(sequences.frames))
         return sequences
@@ -115,7 +119,7 @@ class Classifier(SequenceModel):
     def _incoming_features(self, features: int) -> int:
         if self.rvsml is None:
             return features
-        length = self.rvsml._fitted().typical_length
+        length = self.rvsml.as_predictor().state.typical_length
         return self._incoming(
             Sequences.from_frames(torch.zeros(length, features), [length])
         ).features
@@ -123,17 +127,11 @@ class Classifier(SequenceModel):
     def _embed(self, normalized: Sequences) -> Sequences:
         return Sequences.from_frames(self._scores(normalized), [1] * len(normalized))
 
-    def _search_or_default(self, search: Search | None) -> Search:
-        return super()._search_or_default(search or self.search or "virtual")
-
-    def _title(self) -> str:
-        return type(self).__name__ + ("" if self.rvsml is None else f" on {self.rvsml._title()}")
-
-    def _make_room(self, state_dict: dict[str, Any], prefix: str) -> None:
+    def _build_from_state_dict(self, state_dict: dict[str, Any], prefix: str) -> None:
         inner = f"{prefix}rvsml."
         state = {
             key.removeprefix(inner): t for key, t in state_dict.items() if key.startswith(inner)
         }
         if self.rvsml is not None and state:  # first, since our layers take their size from it
             self.rvsml.load_state_dict(state)
-        super()._make_room(state_dict, prefix)
+        super()._build_from_state_dict(state_dict, prefix)

@@ -6,16 +6,26 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import dropout
 
-from lightning_rvsml.classifiers.recurrent import RecurrentClassifier
+from lightning_rvsml.classifiers.base import Classifier
+from lightning_rvsml.classifiers.recurrent import (
+    CrossEntropy,
+    check_settings,
+    default_epochs,
+    resampled,
+)
+from lightning_rvsml.core.errors import check_count
+from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.encoders.normalizer import Normalization
-from lightning_rvsml.errors import check_count
 from lightning_rvsml.modules.base import SequenceModel
-from lightning_rvsml.modules.memory import Memory
+from lightning_rvsml.modules.optimizer import checked_rates
+from lightning_rvsml.modules.source import TrainingSource
+from lightning_rvsml.objectives.base import Objective, TrainingData
+from lightning_rvsml.retrieval.state import FittedState
 
 _LARGEST_GAIN = 5.0  # of a unit's memory over a whole sequence
 
 
-class IndRNN(RecurrentClassifier):
+class IndRNN(Classifier):
     """Stacked layers of h[t] = relu(norm(W x[t]) + u * h[t - 1]), read at the last step.
 
     Args:
@@ -56,12 +66,12 @@ class IndRNN(RecurrentClassifier):
             keep_gallery=keep_gallery,
         )
         self.width, self.depth, self.length, self.dropout = width, depth, length, dropout
-        self._set_rates(lr, weight_decay)
+        self.lr, self.weight_decay = checked_rates(lr, weight_decay)
         check_count("depth", depth)
-        self._check_settings(shortest=2)
+        check_settings(width, length, dropout, shortest=2)
         self._record_settings()
 
-    def _create_layers(self, memory: Memory) -> None:
+    def _create_layers(self, state: FittedState) -> None:
         bound = _LARGEST_GAIN ** (1 / self.length)
         sizes = pairwise([len(self.normalizer.center), *[self.width] * self.depth])
         # The last layer starts with long memories, since only its last step is read.
@@ -69,10 +79,19 @@ class IndRNN(RecurrentClassifier):
             _Layer(*size, bound, shortest=1 / bound if n == self.depth else 0.0)
             for n, size in enumerate(sizes, 1)
         )
-        self.output = nn.Linear(self.width, len(memory.classes))
+        self.output = nn.Linear(self.width, len(state.classes))
 
-    def _logits(self, frames: Tensor) -> Tensor:
-        states = frames.transpose(0, 1)
+    def _start_learning(self, data: TrainingData) -> Objective:
+        return CrossEntropy(self._logits)
+
+    def _default_epochs(self, source: TrainingSource) -> int:
+        return default_epochs(source.steps_per_epoch())
+
+    def _scores(self, normalized: Sequences) -> Tensor:
+        return self._logits(normalized).softmax(1)
+
+    def _logits(self, normalized: Sequences) -> Tensor:
+        states = resampled(normalized, self.length, self.output).transpose(0, 1)
         for layer in self.layers:
             states = layer(states)
             states = states * dropout(torch.ones_like(states[0]), self.dropout, self.training)

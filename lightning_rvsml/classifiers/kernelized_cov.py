@@ -6,20 +6,19 @@ import torch
 from torch import Tensor
 
 from lightning_rvsml.classifiers.base import Classifier
-from lightning_rvsml.data.split import Split
+from lightning_rvsml.core.errors import InputError, check_number, require
+from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.encoders.normalizer import Normalization
-from lightning_rvsml.errors import InputError, check_number, require
 from lightning_rvsml.modules.base import SequenceModel
-from lightning_rvsml.modules.memory import Memory
-from lightning_rvsml.modules.stepping import FitsInSetup
-from lightning_rvsml.sequences import Sequences
+from lightning_rvsml.objectives.base import TrainingData
+from lightning_rvsml.retrieval.state import FittedState
 
 _RIDGE = 1e-6
 _LARGEST_EXPONENT = 100.0  # keeps the covariance finite
 _MOST_VALUES = 2**29  # in the descriptors, and in the kernel matrix
 
 
-class KernelizedCOV(Classifier, FitsInSetup):
+class KernelizedCOV(Classifier):
     """Describes a sequence by the logarithm of the covariance of exp(x / s^2) over time.
 
     One SVM for each class, against the rest, has a Gaussian kernel on those descriptors.
@@ -63,13 +62,15 @@ class KernelizedCOV(Classifier, FitsInSetup):
         for name, value in (("bandwidth", bandwidth), ("gamma", gamma), ("penalty", penalty)):
             check_number(name, value)
         self.bandwidth, self.gamma, self.penalty = bandwidth, gamma, penalty
+        self._without_gradients()
         self._record_settings()
 
-    def _create_layers(self, memory: Memory) -> None:
+    def _create_layers(self, state: FittedState) -> None:
         for name in ("descriptors", "coefficients", "intercepts", "rate"):
-            self.register_buffer(name, torch.zeros((), dtype=memory.dtype))
+            self.register_buffer(name, torch.zeros((), dtype=state.dtype))
 
-    def _start_learning(self, train: Split) -> None:
+    def _start_learning(self, data: TrainingData) -> None:
+        train = data.split
         svm = require("sklearn.svm", extra="sklearn").SVC(C=self.penalty, kernel="precomputed")
         features = len(self.normalizer.center)
         if len(train) * max(len(train), features * (features + 1) // 2) > _MOST_VALUES:
@@ -77,7 +78,7 @@ class KernelizedCOV(Classifier, FitsInSetup):
                 f"KernelizedCOV cannot hold {len(train):,} sequences of {features:,} features: "
                 f"its limit is {_MOST_VALUES:,} values. Use fewer of either, or IndRNN."
             )
-        described = [self._describe(self._prepare(batch.sequences)) for batch in train.batches()]
+        described = [self._describe(self._normalized(batch.sequences)) for batch in train.batches()]
         self.descriptors = torch.cat(described).to(self.rate)
         spread = 2 * self.descriptors.var(0, correction=0).sum()
         self.rate = self.gamma / spread.where(spread > 0, 1.0)
@@ -113,8 +114,8 @@ class KernelizedCOV(Classifier, FitsInSetup):
         # log(C + ridge I), less log(ridge) I, which no distance sees.
         return axes.T * (deviations.square() / _RIDGE).log1p() @ axes
 
-    def _make_room(self, state_dict: dict[str, Any], prefix: str) -> None:
-        super()._make_room(state_dict, prefix)
+    def _build_from_state_dict(self, state_dict: dict[str, Any], prefix: str) -> None:
+        super()._build_from_state_dict(state_dict, prefix)
         for name, buffer in self.named_buffers(recurse=False):  # sized by the training set
             if prefix + name in state_dict:
                 setattr(self, name, buffer.new_empty(state_dict[prefix + name].shape))

@@ -1,66 +1,54 @@
-"""What the recurrent classifiers share: resampling to one length, and training."""
+"""What the recurrent classifiers share: resampling to one length, and their loss."""
 
 import math
-from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from lightning_rvsml.classifiers.base import Classifier
-from lightning_rvsml.data.split import Batch, Split
-from lightning_rvsml.errors import InputError, check_count, check_number
-from lightning_rvsml.evaluation import check_encoded
-from lightning_rvsml.modules.stepping import FitsByGradient
-from lightning_rvsml.sequences import Sequences
+from lightning_rvsml.core.errors import InputError, check_count, check_number
+from lightning_rvsml.core.sequences import Sequences
+from lightning_rvsml.core.split import Batch
+from lightning_rvsml.objectives.base import Progress
+from lightning_rvsml.retrieval.embedder import Embedder, check_encoded
 
 _DEFAULT_STEPS = 600
 _FEWEST_EPOCHS = 10
 
 
-class RecurrentClassifier(Classifier, FitsByGradient):
-    """Reads one frame from each of `length` equal segments: in training a random one."""
+@dataclass(frozen=True)
+class CrossEntropy:
+    logits: Callable[[Sequences], Tensor]  # (sequences, classes), from normalised sequences
 
-    width: int
-    length: int
-    dropout: float
-    output: nn.Module
-
-    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        logits = self._logits(self._resampled(self._prepare(batch.sequences)))
-        loss = cross_entropy(logits, self._labels[batch.indices].to(self.device))
+    def __call__(self, embedder: Embedder, batch: Batch, progress: Progress) -> dict[str, Tensor]:
+        logits = self.logits(embedder.normalize(batch.sequences))
+        loss = cross_entropy(logits, batch.labels.to(logits.device))
         if not loss.isfinite():
             check_encoded(Sequences.from_frames(logits, [1] * len(batch)), batch.indices)
-        self._log_mean("train/loss", loss, batch)
-        return loss
+        return {"loss": loss}
 
-    @abstractmethod
-    def _logits(self, frames: Tensor) -> Tensor:
-        """(sequences, classes) from (sequences, length, features)."""
 
-    def _check_settings(self, *, shortest: int) -> None:
-        check_count("width", self.width)
-        check_count("length", self.length, minimum=shortest)
-        check_number("dropout", self.dropout, allow_zero=True)
-        if self.dropout >= 1:
-            raise InputError(f"dropout must be below 1, not {self.dropout!r}.")
+def check_settings(width: int, length: int, dropout: float, *, shortest: int) -> None:
+    check_count("width", width)
+    check_count("length", length, minimum=shortest)
+    check_number("dropout", dropout, allow_zero=True)
+    if dropout >= 1:
+        raise InputError(f"dropout must be below 1, not {dropout!r}.")
 
-    def _start_learning(self, train: Split) -> None:
-        self._labels = train.labels
 
-    def _default_epochs(self) -> int:
-        return max(math.ceil(_DEFAULT_STEPS / self._steps_per_epoch()), _FEWEST_EPOCHS)
+def default_epochs(steps_per_epoch: int) -> int:
+    return max(math.ceil(_DEFAULT_STEPS / steps_per_epoch), _FEWEST_EPOCHS)
 
-    def _scores(self, normalized: Sequences) -> Tensor:
-        return self._logits(self._resampled(normalized)).softmax(1)
 
-    def _resampled(self, sequences: Sequences) -> Tensor:
-        within = torch.rand(len(sequences), self.length) if self.training else 0.5
-        last = sequences.lengths[:, None] - 1
-        times = (torch.arange(self.length) + within).double() / self.length * last
-        frames = sequences.frames.to(next(self.output.parameters()).dtype)
-        before, after = (
-            frames[sequences.offsets[:-1, None] + rows.long()]
-            for rows in (times.floor(), times.ceil())
-        )
-        return before.lerp(after, times.frac().to(frames)[..., None])
+def resampled(sequences: Sequences, length: int, reader: nn.Module) -> Tensor:
+    """One frame from each of `length` equal segments: while `reader` trains, a random one."""
+    within = torch.rand(len(sequences), length) if reader.training else 0.5
+    last = sequences.lengths[:, None] - 1
+    times = (torch.arange(length) + within).double() / length * last
+    frames = sequences.frames.to(next(reader.parameters()).dtype)
+    before, after = (
+        frames[sequences.offsets[:-1, None] + rows.long()] for rows in (times.floor(), times.ceil())
+    )
+    return before.lerp(after, times.frac().to(frames)[..., None])

@@ -4,17 +4,27 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import dropout
 
-from lightning_rvsml.classifiers.recurrent import RecurrentClassifier
+from lightning_rvsml.classifiers.base import Classifier
+from lightning_rvsml.classifiers.recurrent import (
+    CrossEntropy,
+    check_settings,
+    default_epochs,
+    resampled,
+)
+from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.encoders.normalizer import Normalization
 from lightning_rvsml.modules.base import SequenceModel
-from lightning_rvsml.modules.memory import Memory
+from lightning_rvsml.modules.optimizer import checked_rates
+from lightning_rvsml.modules.source import TrainingSource
+from lightning_rvsml.objectives.base import Objective, TrainingData
+from lightning_rvsml.retrieval.state import FittedState
 
 # The short-, medium- and long-term parts, then the pose. Each network of a part is a number of
 # windows, and how many frames apart those are whose differences it reads; 0 reads the frames.
 _PARTS = [[(5, 1)], [(2, 1), (2, 3)], [(1, 1), (1, 3), (1, 5)], [(2, 0)]]
 
 
-class TSLSTM(RecurrentClassifier):
+class TSLSTM(Classifier):
     """LSTMs on short, medium and long windows of the motion, and on the frames themselves.
 
     Each of those four parts gives class probabilities, and their geometric mean decides.
@@ -55,24 +65,33 @@ class TSLSTM(RecurrentClassifier):
             keep_gallery=keep_gallery,
         )
         self.width, self.length, self.dropout = width, length, dropout
-        self._set_rates(lr, weight_decay)
-        self._check_settings(shortest=6)
+        self.lr, self.weight_decay = checked_rates(lr, weight_decay)
+        check_settings(width, length, dropout, shortest=6)
         self._record_settings()
 
-    def _create_layers(self, memory: Memory) -> None:
+    def _create_layers(self, state: FittedState) -> None:
         features = len(self.normalizer.center)
         self.parts = nn.ModuleList(
             nn.ModuleList(_SlidingLSTM(features, self.width, *network) for network in part)
             for part in _PARTS
         )
         self.output = nn.ModuleList(
-            nn.Linear(self.width * sum(windows for windows, _ in part), len(memory.classes))
+            nn.Linear(self.width * sum(windows for windows, _ in part), len(state.classes))
             for part in _PARTS
         )
 
-    def _logits(self, frames: Tensor) -> Tensor:
+    def _start_learning(self, data: TrainingData) -> Objective:
+        return CrossEntropy(self._logits)
+
+    def _default_epochs(self, source: TrainingSource) -> int:
+        return default_epochs(source.steps_per_epoch())
+
+    def _scores(self, normalized: Sequences) -> Tensor:
+        return self._logits(normalized).softmax(1)
+
+    def _logits(self, normalized: Sequences) -> Tensor:
         """The logarithm of the geometric mean, whose softmax is that mean normalised."""
-        logs = []
+        frames, logs = resampled(normalized, self.length, self.output), []
         for part, output in zip(self.parts, self.output.children(), strict=True):
             pooled = torch.cat([network(frames) for network in part.children()], 1)
             logs.append(output(dropout(pooled, self.dropout, self.training)).log_softmax(1))

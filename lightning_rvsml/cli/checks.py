@@ -5,7 +5,8 @@ from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from lightning_rvsml.errors import InputError
+from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.data.base import BaseDataModule
 
 _NAMES_SHOWN = 12
 
@@ -32,7 +33,7 @@ class DataSummary(Callback):
 
     def setup(self, trainer: Any, pl_module: LightningModule, stage: str) -> None:
         data = trainer.datamodule
-        if stage != "fit" or "gallery" not in data.splits:
+        if stage != "fit" or not isinstance(data, BaseDataModule) or "gallery" not in data.splits:
             return
         _check_monitors(trainer, "val" in data.splits)
         gallery, names = data.splits["gallery"], data.feature_names or []

@@ -3,31 +3,33 @@
 from pathlib import Path
 from typing import Any
 
-from jsonargparse import set_parsing_settings
-from lightning.pytorch import Callback, Trainer
+from jsonargparse import ArgumentError, set_parsing_settings
+from lightning.pytorch import Callback, LightningDataModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import CSVLogger
 
+from lightning_rvsml import workarounds
+from lightning_rvsml.checkpoint.files import read_checkpoint
 from lightning_rvsml.cli.checks import DataSummary, check_front_unchanged, check_not_an_input
-from lightning_rvsml.cli.folder import SaveConfig, create_folder, remove_if_empty, write_metrics
-from lightning_rvsml.cli.options import add_options, expand
+from lightning_rvsml.cli.folder import (
+    ResumePoint,
+    SaveConfig,
+    create_folder,
+    remove_if_empty,
+    write_metrics,
+)
+from lightning_rvsml.cli.mistakes import explain, first_cause
+from lightning_rvsml.cli.optimizer import ChosenOptimizer, chosen, stored_choice
+from lightning_rvsml.cli.options import add_options, expand, with_default_measure
 from lightning_rvsml.cli.predict import PredictionTable
-from lightning_rvsml.cli.saving import AtomicCheckpointIO, ResumePoint
 from lightning_rvsml.cli.table import format_scores
 from lightning_rvsml.cli.tracking import WandbRun
-from lightning_rvsml.cli.zero_shot import (
-    predict_phrases,
-    with_default_measure,
-    zero_shot_callbacks,
-    zero_shot_rows,
-)
-from lightning_rvsml.data.base import DataSource
-from lightning_rvsml.errors import InputError
+from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.data.arrays import SequenceDataModule
+from lightning_rvsml.data.files import FileDataModule
 from lightning_rvsml.modules.base import SequenceModel
-from lightning_rvsml.modules.checkpoints import read_checkpoint
-from lightning_rvsml.modules.epochs import DefaultEpochs
-from lightning_rvsml.modules.stepping import FitsInSetup
+from lightning_rvsml.zero_shot.command import predict_phrases, zero_shot_callbacks, zero_shot_rows
 
 _TRAINER_DEFAULTS = {
     "default_root_dir": "runs",
@@ -51,7 +53,7 @@ class Command(LightningCLI):
         try:
             super().__init__(
                 SequenceModel,
-                DataSource,
+                LightningDataModule,
                 subclass_mode_model=True,
                 subclass_mode_data=True,
                 save_config_callback=None,
@@ -66,7 +68,7 @@ class Command(LightningCLI):
         except BaseException as error:
             self._close()
             if isinstance(error, ValueError):  # so far, only options have been looked at
-                raise InputError(str(_first_cause(error))) from error
+                raise InputError(str(first_cause(error))) from error
             raise
 
     def execute(self) -> None:
@@ -84,7 +86,12 @@ class Command(LightningCLI):
         add_options(parser, self.name)
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        super().parse_arguments(parser, with_default_measure(parser, args))
+        try:
+            args = with_default_measure(parser, args)
+            super().parse_arguments(parser, args)
+        except ArgumentError as error:
+            options = [option for option in args if not option.startswith("--print_config")]
+            raise ArgumentError(None, explain(parser, options, error)) from error
 
     def instantiate_classes(self) -> None:
         self.config_init = self.parser.instantiate_classes(self.config)
@@ -109,14 +116,19 @@ class Command(LightningCLI):
     def predict(self) -> None:
         table = PredictionTable(self.config.output or self._path("predictions.csv"))
         check_not_an_input(table.destination, self.datamodule)
-        if self.config.ckpt_path is not None and getattr(self.datamodule, "predict", None):
-            self.datamodule.train = self.datamodule.val = self.datamodule.test = None
+        data = self.datamodule
+        if (
+            self.config.ckpt_path
+            and isinstance(data, FileDataModule | SequenceDataModule)
+            and data.predict
+        ):
+            data.train = data.val = data.test = None
         if self.config.phrases is None:
             self.model.search = self.config.search
             self.trainer.callbacks.append(table)  # type: ignore[attr-defined]
             self.trainer.predict(self.model, self.datamodule, return_predictions=False)
         else:
-            predict_phrases(self.trainer, self.model, self.datamodule, self.config.phrases, table)
+            predict_phrases(self.model, data, self.config.phrases, table.destination)
         self.trainer.print(f"Wrote {table.destination}")
 
     def logged(self) -> dict[str, float]:
@@ -142,7 +154,7 @@ class Command(LightningCLI):
         own_checkpoints = any(isinstance(callback, Checkpoint) for callback in callbacks)
         if settings["enable_checkpointing"] is not False and not own_checkpoints:
             callbacks.append(ResumePoint(folder / "last.ckpt"))
-        settings["plugins"] = settings["plugins"] or AtomicCheckpointIO()
+        settings["plugins"] = settings["plugins"] or workarounds.AtomicCheckpointIO()
         if settings["logger"] in (None, True):
             settings["logger"] = CSVLogger(folder, name="", version="")
         settings["default_root_dir"] = folder
@@ -152,14 +164,21 @@ class Command(LightningCLI):
         settings = dict(vars(instances["trainer"]))
         callbacks = settings["callbacks"] or []
         settings["callbacks"] = [callbacks] if isinstance(callbacks, Callback) else list(callbacks)
-        settings["callbacks"] += zero_shot_callbacks(instances, settings["callbacks"])
+        settings["callbacks"] += zero_shot_callbacks(
+            instances["model"],
+            instances["data"],
+            settings["callbacks"],
+            figures=self.config.figures,
+        )
+        if choice := chosen(self.config):
+            settings["callbacks"].append(ChosenOptimizer(choice))
         if settings["max_epochs"] == 0:
             raise InputError(
                 "--trainer.max_epochs 0 would train nothing. To score, use rvsml test."
             )
         if settings["max_epochs"] is None and settings["max_steps"] < 0:
             settings["max_epochs"] = 1
-            settings["callbacks"].append(DefaultEpochs())
+            settings["callbacks"].append(workarounds.DefaultEpochs())
         return settings
 
     def _fit(self) -> None:
@@ -176,21 +195,27 @@ class Command(LightningCLI):
             self.model.load_state_dict(read_checkpoint(best)["state_dict"])
         # The optimizer's state belongs to the last weights, not to the best.
         self.trainer.save_checkpoint(self._path("model.ckpt"), weights_only=bool(best))
+        workarounds.remove_callbacks(self.trainer, workarounds.AVERAGING)  # or they swap weights
         if isinstance(chooser, ResumePoint) and self.trainer.is_global_zero:
             self._path("last.ckpt").unlink(missing_ok=True)
 
     def _resumes(self) -> bool:
         """A finished fit goes on only for more epochs; else its weights start a new one."""
         saved = self._checkpoint
-        if saved is None or "optimizer_states" not in saved or isinstance(self.model, FitsInSetup):
+        if saved is None or "optimizer_states" not in saved or "placeholder" in saved["state_dict"]:
+            return False  # a model with a placeholder is fitted in one go
+        if saved["rvsml"]["finished"] and (self.config.trainer.max_epochs or 0) <= saved["epoch"]:
             return False
-        return (
-            not saved["rvsml"]["finished"] or (self.config.trainer.max_epochs or 0) > saved["epoch"]
-        )
+        if chosen(self.config) != stored_choice(saved):
+            raise InputError(
+                "A fit that is resumed keeps its optimizer and scheduler. Leave out --optimizer "
+                "and --lr_scheduler."
+            )
+        return True
 
     def _report_stage(self, stage: str) -> None:
         metrics = self.logged()
-        self._report({self.model._title(): f"{stage}/"}, metrics)
+        self._report({self.model.display_name(): f"{stage}/"}, metrics)
 
     def _report(self, rows: dict[str, str], metrics: dict[str, float]) -> None:
         """Write metrics.json, and print a row for each title and prefix of metric names."""
@@ -209,10 +234,3 @@ class Command(LightningCLI):
     def _close(self) -> None:
         if self.folder is not None:
             remove_if_empty(self.folder)
-
-
-def _first_cause(error: BaseException) -> BaseException:
-    """The parser wraps what a constructor raises."""
-    while not isinstance(error, InputError) and error.__cause__ is not None:
-        error = error.__cause__
-    return error

@@ -5,9 +5,11 @@ import time
 from collections.abc import Mapping
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 import yaml
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.utilities import rank_zero_only
 
 
@@ -48,3 +50,14 @@ class SaveConfig(Callback):
             self._path.write_text(self._text, encoding="utf-8")
             for logger in trainer.loggers:
                 logger.log_hyperparams(yaml.safe_load(self._text))
+
+
+class ResumePoint(Checkpoint):
+    """Rewrites one file after each epoch, without the gallery: resuming reads the data anyway."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
+        with pl_module.saving_gallery(False):
+            trainer.save_checkpoint(self._path, weights_only=False)

@@ -5,15 +5,19 @@ import os
 import re
 from argparse import SUPPRESS
 from collections.abc import Iterator
+from pkgutil import resolve_name
 from typing import Any
 
 from lightning.pytorch.cli import LightningArgumentParser
 
+from lightning_rvsml.checkpoint.files import find_checkpoint, model_config, read_checkpoint
+from lightning_rvsml.checkpoint.settings import describe
+from lightning_rvsml.cli.optimizer import stored_choice
 from lightning_rvsml.cli.recipes import find_config
-from lightning_rvsml.errors import InputError
+from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.measures.base import Measure
-from lightning_rvsml.modules.checkpoints import find_checkpoint, model_config, read_checkpoint
-from lightning_rvsml.modules.search import Search
+from lightning_rvsml.retrieval.predictor import Search
+from lightning_rvsml.virtual.base import DEFAULT_MEASURE
 
 _DEFAULT_CLASSES = ["--model=TemporalRVSML", "--data=FileDataModule"]
 # For each command: name, type, default and help.
@@ -44,6 +48,8 @@ _OWNERS = {f"--{name}": owner for owner, options in _OPTIONS.items() for name, *
 
 def add_options(parser: LightningArgumentParser, command: str) -> None:
     parser.add_argument("--ckpt_path", type=str | None, help="A checkpoint to use, or to resume.")
+    parser.add_optimizer_args()
+    parser.add_lr_scheduler_args()
     # Every command accepts them all, so that one's config.yaml works with the others.
     for owner, options in _OPTIONS.items():
         for name, kind, default, text in options:
@@ -75,19 +81,44 @@ def expand(command: str, options: list[str]) -> tuple[list[str], dict[str, Any] 
         return expanded, None
     checkpoint = read_checkpoint(ckpt_path)
     expanded.insert(after_configs, f"--model={json.dumps(model_config(checkpoint))}")
+    if choice := stored_choice(checkpoint):
+        expanded.insert(after_configs, f"--config={json.dumps(choice)}")
     if "FileDataModule" in checkpoint:
         reading = {"class_path": "FileDataModule", "init_args": checkpoint["FileDataModule"]}
         expanded.insert(len(_DEFAULT_CLASSES), f"--config={json.dumps({'data': reading})}")
     return [*expanded, f"--ckpt_path={find_checkpoint(ckpt_path)}"], checkpoint
 
 
+def with_default_measure(parser: LightningArgumentParser, options: list[str]) -> list[str]:
+    """Start from the measure that suits the virtual sequences which the options settle on."""
+    flags = [option.partition("=")[0].replace(".init_args", "") for option in options]
+    if any(flag in ("-h", "--help") or flag.endswith(".help") for flag in flags):
+        return options
+    later = ("--model.measure.", "--print_config")
+    probe = [one for one, flag in zip(options, flags, strict=True) if not flag.startswith(later)]
+    virtual = parser.parse_args(probe).get("model.init_args.virtual.class_path")
+    if virtual is None or (measure := resolve_name(virtual).default_measure) == DEFAULT_MEASURE:
+        return options
+    return [options[0], f"--model.measure={json.dumps(describe(measure))}", *options[1:]]
+
+
+def as_config(keys: list[str], value: Any) -> str:
+    """An option that sets one nested key."""
+    for key in reversed(keys):
+        value = {key: value}
+    return f"--config={json.dumps(value, default=str)}"
+
+
 def _joined(options: list[str]) -> Iterator[str]:
-    """`--flag value` as `--flag=value`, for the flags and values that are rewritten."""
+    """`--flag value` as `--flag=value`."""
     remaining = options[::-1]
     while remaining:
         option = remaining.pop()
-        rewritten = option in ("-c", "--config", "--ckpt_path") or remaining[-1:] == ["null"]
-        yield f"{option}={remaining.pop()}" if rewritten and remaining else option
+        takes_value = option == "-c" or (option.startswith("--") and "=" not in option)
+        takes_value = takes_value and option not in ("--help", "--print_config")
+        if takes_value and remaining and not remaining[-1].startswith("--"):
+            option = f"{option}={remaining.pop()}"
+        yield option
 
 
 def _parsable(option: str) -> str:
@@ -100,7 +131,4 @@ def _parsable(option: str) -> str:
     if value != "null" or not flag.startswith("--model."):
         return f"{flag}={value}"
     # In a flag, jsonargparse turns null into the text "None" on its way to a part of the model.
-    nested: Any = None
-    for key in reversed(flag[2:].split(".")):
-        nested = {key: nested}
-    return f"--config={json.dumps(nested)}"
+    return as_config(flag[2:].split("."), None)

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from lightning_rvsml.data.predictions import check_destination, write_predictions
-from lightning_rvsml.distributed import gathered
+from lightning_rvsml.io.predictions import check_destination, write_predictions
+from lightning_rvsml.modules.source import own_data
+from lightning_rvsml.workarounds import ranks_of
 
 
 class PredictionTable(Callback):
@@ -22,13 +23,14 @@ class PredictionTable(Callback):
         self._blocks.append({name: np.asarray(values) for name, values in outputs.items()})
 
     def on_predict_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
-        blocks = [block for share in gathered(self._blocks) for block in share]
+        blocks = ranks_of(trainer).gather(self._blocks)
         if not trainer.is_global_zero:
             return
         found = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
         indices, order = np.unique(found["indices"], return_index=True)
         found = {name: values[order] for name, values in found.items()}
-        ids, neighbors = pl_module._data().predict_split().ids, found.get("neighbors")
+        data, neighbors = own_data(trainer, "predict"), found.get("neighbors")
+        ids = range(indices[-1] + 1) if data is None else data.predict_split().ids
         write_predictions(
             self.destination,
             ids=[ids[i] for i in indices],

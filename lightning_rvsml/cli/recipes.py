@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from lightning_rvsml.errors import InputError
+from lightning_rvsml.core.errors import InputError
 
 _PACKAGE = Path(__file__).parents[1]
 # Inside the package in a wheel, beside it in a checkout.

@@ -3,28 +3,33 @@
 import statistics
 import warnings
 from dataclasses import replace
+from typing import Any
 
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.utilities.model_helpers import is_overridden
 from tqdm import tqdm
 
-from lightning_rvsml.callbacks.figures import run_figures
+from lightning_rvsml import workarounds
 from lightning_rvsml.cli.commands import Command
-from lightning_rvsml.cli.zero_shot import scores_unseen
-from lightning_rvsml.data.split import Split
-from lightning_rvsml.errors import check_count
-from lightning_rvsml.evaluation import Evaluator
+from lightning_rvsml.core.errors import InputError, check_count
+from lightning_rvsml.core.split import Split
+from lightning_rvsml.data.base import BaseDataModule
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.measures.opw import OPW
+from lightning_rvsml.modules.base import SequenceModel
 from lightning_rvsml.modules.plain import PlainDistance
+from lightning_rvsml.plots.run import run_figures
+from lightning_rvsml.retrieval.evaluation import Evaluator
+from lightning_rvsml.zero_shot.command import scores_unseen
 
 
 class Run(Command):
     def before_instantiate_classes(self) -> None:
-        options = self.config.data.init_args
-        if self.config.folds is not None and options.val_fraction is None:
-            options.val_fraction = 0.0  # the folds are the held-out data
+        key = "data.init_args.val_fraction"
+        if self.config.folds is not None and self.config.get(key, 0.0) is None:
+            self.config[key] = 0.0  # the folds are the held-out data
 
     def run(self) -> None:
         rows: dict[str, str] = {}
@@ -34,13 +39,17 @@ class Run(Command):
             rows |= self._titles(f"{self.config.folds} folds", "cv/", metrics)
         self._fit()
         metrics |= self.logged()
-        stage = next((name for name in ("test", "val") if name in self.datamodule.splits), None)
+        splits = self.datamodule.splits if isinstance(self.datamodule, BaseDataModule) else {}
+        stages = splits or [
+            s for s in ("test", "val") if is_overridden(f"{s}_dataloader", self.datamodule)
+        ]
+        stage = next((name for name in ("test", "val") if name in stages), None)
         if stage is not None:
             metrics |= self._score(self.trainer, self.model, stage, f"{stage}/")
             rows |= self._titles("test" if stage == "test" else "validation", f"{stage}/", metrics)
-        if stage != "test" and scores_unseen(self.trainer.callbacks):  # type: ignore[attr-defined]
+        if stage != "test" and scores_unseen(workarounds.callbacks_of(self.trainer)):
             metrics |= self.trainer.test(self.model, self.datamodule, verbose=False)[0]
-        if not rows and "unseen" not in self.datamodule.splits:
+        if not rows and "unseen" not in splits:
             warnings.warn(
                 "There is no score, since there is no test data and nothing is held out. That "
                 "takes a val_fraction above 0, and classes with two sequences or, if there are "
@@ -48,18 +57,21 @@ class Run(Command):
                 stacklevel=1,
             )
         if self.config.figures and self.trainer.is_global_zero:
-            for name, figure in run_figures(self.model, self.datamodule).items():
+            trained = splits.get("train") or self.model.as_predictor().state.stored_gallery()
+            for name, figure in run_figures(self.model, trained).items():
                 figure.savefig(self._path(f"{name}.png"))
         self._report(rows, metrics)
 
-    def _score(self, trainer: Trainer, model: object, stage: str, prefix: str) -> dict[str, float]:
+    def _score(
+        self, trainer: Trainer, model: SequenceModel, stage: str, prefix: str
+    ) -> dict[str, float]:
         """What the stage logs, and the plain scores, with `prefix` in place of the stage."""
         loop = trainer.test if stage == "test" else trainer.validate
-        [logged] = loop(model, self.datamodule, verbose=False)  # type: ignore[arg-type]
+        [logged] = loop(model, self.datamodule, verbose=False)
         scores = {name.replace(f"{stage}/", prefix, 1): value for name, value in logged.items()}
         if self.config_init.plain is not False and not isinstance(model, PlainDistance):
-            gallery = self.datamodule.split("gallery" if stage == "test" else "val_gallery")
-            plain = self._plain_scores(gallery, self.datamodule.split(stage), trainer)
+            outcome: Any = model.last_outcome
+            plain = self._plain_scores(outcome.gallery, outcome.queries, trainer)
             scores |= {f"{prefix}plain_{name}": value for name, value in plain.items()}
         return scores
 
@@ -69,7 +81,13 @@ class Run(Command):
             # OPW's parameters presume costs near 1, which raw frames seldom have.
             spread = 2 * float(gallery.sequences().frames.var(0, correction=0).sum())
             measure = replace(measure, cost_scale=1 / (spread or 1.0))
-        evaluator = Evaluator(lambda sequences: sequences, measure, gallery, self.model.k)
+        evaluator = Evaluator(
+            lambda sequences: sequences,
+            measure,
+            gallery,
+            self.model.k,
+            workarounds.ranks_of(trainer),
+        )
         hidden = trainer.progress_bar_callback is None or not trainer.is_global_zero
         with tqdm(total=len(queries), desc="Plain measure", leave=False, disable=hidden) as bar:
             for batch in queries.batches(4096):
@@ -83,7 +101,7 @@ class Run(Command):
         return self.model.measure if isinstance(self.model.measure, DTW | OPW) else DTW()
 
     def _titles(self, scored: str, prefix: str, metrics: dict[str, float]) -> dict[str, str]:
-        titles = {f"{self.model._title()} ({scored})": prefix}
+        titles = {f"{self.model.display_name()} ({scored})": prefix}
         if f"{prefix}plain_map" in metrics:
             plain = f"Plain {type(self._plain_measure()).__name__} ({scored})"
             titles = {plain: f"{prefix}plain_", **titles}
@@ -92,6 +110,8 @@ class Run(Command):
     def _cross_validate(self, folds: int) -> dict[str, float]:
         check_count("folds", folds, minimum=2)
         data, scores = self.datamodule, []
+        if not isinstance(data, BaseDataModule):
+            raise InputError("--folds needs a DataModule of this package. Use --data.train FILE.")
         for fold in range(folds):
             fresh = self.parser.instantiate_classes(self.config)
             settings = self._trainer_settings(fresh)

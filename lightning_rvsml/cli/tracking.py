@@ -6,7 +6,8 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.loggers import CSVLogger
 
 from lightning_rvsml.callbacks.wandb_report import WandbReport, wandb_loggers
-from lightning_rvsml.errors import InputError
+from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.workarounds import move_wandb_logger
 
 
 class WandbRun:
@@ -22,9 +23,7 @@ class WandbRun:
         # The folder did not exist when the logger was made, with "." by default. The path is
         # absolute because wandb's helper process keeps the working folder of its first run.
         home = folder if logger.save_dir in (None, ".") else Path(logger.save_dir or "")
-        logger._save_dir = logger._wandb_init["dir"] = str(home.absolute())
-        if logger._wandb_init.get("anonymous") is None:  # wandb warns of it even when unset
-            logger._wandb_init.pop("anonymous", None)
+        move_wandb_logger(logger, home.absolute())
         if len(trainer.loggers) == 1:
             table = CSVLogger(folder, name="", version="")
             _ = table.experiment  # opened now, since it warns of a folder that is not empty

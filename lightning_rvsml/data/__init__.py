@@ -1,6 +1,8 @@
 """DataModules for arrays, for your own files and for the paper's datasets."""
 
+from lightning_rvsml.core.split import Batch
 from lightning_rvsml.data.arrays import SequenceDataModule
+from lightning_rvsml.data.base import BaseDataModule
 from lightning_rvsml.data.chalearn import ChaLearn
 from lightning_rvsml.data.files import FileDataModule, read
 from lightning_rvsml.data.has import HAS
@@ -12,6 +14,8 @@ from lightning_rvsml.data.sad import SpokenArabicDigit
 __all__ = [
     "HAS",
     "NTU",
+    "BaseDataModule",
+    "Batch",
     "ChaLearn",
     "FileDataModule",
     "JapaneseVowels",

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from lightning_rvsml.columns import by_name, column_names
+from lightning_rvsml.core.columns import by_name, column_names
+from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.data.base import BaseDataModule, Part, Parts
-from lightning_rvsml.errors import InputError
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -13,18 +13,17 @@ import torch
 from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader, RandomSampler, Sampler
 
-from lightning_rvsml.data.descriptions import Descriptions, describe_classes
-from lightning_rvsml.data.sampler import ResumingSampler
-from lightning_rvsml.data.split import Batch, Split
-from lightning_rvsml.data.unseen import set_aside, unseen_indices
-from lightning_rvsml.distributed import follow
-from lightning_rvsml.errors import InputError, check_count
-from lightning_rvsml.holdout import assign_folds, hold_out
-from lightning_rvsml.labels import Label, as_labels, class_indices, sorted_classes
-from lightning_rvsml.sequences import Sequences, as_sequences, check_features
+from lightning_rvsml.core.errors import InputError, check_count
+from lightning_rvsml.core.holdout import assign_folds, hold_out
+from lightning_rvsml.core.labels import Label, as_labels, class_indices, sorted_classes
+from lightning_rvsml.core.sequences import Sequences, as_sequences, check_features
+from lightning_rvsml.core.split import Batch, Split
+from lightning_rvsml.workarounds import ResumingSampler, hide_validation
+from lightning_rvsml.zero_shot.descriptions import Descriptions, describe_classes
+from lightning_rvsml.zero_shot.unseen import set_aside, unseen_indices
 
 _DEFAULT_VAL_FRACTION = 0.1
-_DEFAULT_BATCH_SIZE = 32
+_DEFAULT_BATCHES = 32, True  # their size, and whether they are shuffled
 _QUERIES_PER_BLOCK = 128
 
 
@@ -55,17 +54,9 @@ class Parts:
     feature_names: list[str] | None = None
 
 
-class DataSource(LightningDataModule, ABC):
-    """The type that the CLI's `--data` takes; its parser cannot subclass a dataclass."""
-
-    @abstractmethod
-    def load(self) -> Parts:
-        """Read the data. Called once in each process, after `prepare_data`."""
-
-
 @dataclass(kw_only=True, eq=False, repr=False)
-class BaseDataModule(DataSource):
-    """Turns what `load` returns into splits and loaders.
+class BaseDataModule(LightningDataModule, ABC):
+    """The type of this package's DataModules, which turn what they load into splits and loaders.
 
     After `setup`, `classes` lists the labels by class index, and `splits` holds those of these
     that have members: "train" (to learn from), "val", "val_gallery" (what validation searches),
@@ -108,13 +99,15 @@ class BaseDataModule(DataSource):
         self.feature_names: list[str] | None = None
         self.splits: dict[str, Split] = {}
         self._loaded: dict[str, Split] = {}
-        self._val_limit: float | None = None
+        self._preferred = _DEFAULT_BATCHES
         self._fold: tuple[int, int] | None = None
         self._descriptions: Descriptions | None = None
 
+    @abstractmethod
+    def load(self) -> Parts:
+        """Read the data. Called once in each process, after `prepare_data`."""
+
     def setup(self, stage: str | None = None) -> None:
-        if self.trainer is not None:
-            follow(self.trainer)
         if not self._loaded:
             self._loaded, self._descriptions = self._without_unseen(self._index(self.load())), None
         splits = self._restrict(dict(self._loaded))
@@ -122,16 +115,25 @@ class BaseDataModule(DataSource):
             splits["gallery"] = splits["train"]
             splits |= self._validation_splits(splits["train"], splits.get("val"), stage)
         self.splits = {name: split for name, split in splits.items() if len(split)}
-        if stage == "fit" and self.trainer and "val" not in self.splits:
-            # Lightning warns of an empty list of loaders unless validation is switched off.
-            self._val_limit, self.trainer.limit_val_batches = self.trainer.limit_val_batches, 0
+        hide_validation(self, stage == "fit" and "val" not in self.splits)
 
     def teardown(self, stage: str) -> None:
-        if self.trainer and self._val_limit is not None:
-            self.trainer.limit_val_batches, self._val_limit = self._val_limit, None
+        self._preferred = _DEFAULT_BATCHES
+        hide_validation(self, False)
 
     def on_exception(self, exception: BaseException) -> None:
         self.teardown("fit")
+
+    def match_model(self, feature_names: list[str] | None, classes: list[Label]) -> bool:
+        """A model says what it was fitted on. Returns whether `setup` must then run again."""
+        return False
+
+    def prefer_batches(self, size: int, shuffle: bool) -> None:
+        """A model says how it wants this fit's batches. `batch_size` overrules the size."""
+        self._preferred = size, shuffle
+
+    def training_batch_size(self) -> int:
+        return self.batch_size or self._preferred[0]
 
     def use_fold(self, fold: int | None, folds: int = 5) -> None:
         """Test on one stratified fold of the training set, learn from the rest; None undoes it."""
@@ -145,42 +147,39 @@ class BaseDataModule(DataSource):
 
     def class_descriptions(self) -> dict[Label, str]:
         """The phrase of each of `classes`, in their order. Call `setup` first."""
-        return dict(self._described().phrases)
+        return dict(self.described().phrases)
 
     def train_dataloader(self) -> DataLoader[Batch]:
-        model = self.trainer.lightning_module if self.trainer else None
-        batch_size = self.batch_size or getattr(model, "_batch_size", _DEFAULT_BATCH_SIZE)
-        train = self.split("train")
+        train, batch_size = self.split("train"), self.training_batch_size()
         if self.trainer is None:
             return self._loader(train, batch_size, RandomSampler(train))
         seed = 1_000_003 * (self.seed + int(os.environ.get("PL_GLOBAL_SEED", "0")))
-        sampler = ResumingSampler(
-            train, self.trainer, batch_size, getattr(model, "_shuffles", True), seed
-        )
+        sampler = ResumingSampler(train, self.trainer, batch_size, self._preferred[1], seed)
         return self._loader(train, batch_size, sampler)
 
     def val_dataloader(self) -> DataLoader[Batch] | list[DataLoader[Batch]]:
         return self._loader(self.splits["val"], _QUERIES_PER_BLOCK) if "val" in self.splits else []
 
     def test_dataloader(self) -> DataLoader[Batch]:
-        return self._loader(self.split(self._tested()), _QUERIES_PER_BLOCK)
+        return self._loader(self.split(self.tested()), _QUERIES_PER_BLOCK)
 
     def predict_dataloader(self) -> DataLoader[Batch]:
         return self._loader(self.predict_split(), _QUERIES_PER_BLOCK)
 
     def predict_split(self) -> Split:
         """The unlabelled sequences or, without any, the test set."""
-        only_test = self._tested() in self.splits and "predict" not in self.splits
-        return self.split(self._tested() if only_test else "predict")
+        only_test = self.tested() in self.splits and "predict" not in self.splits
+        return self.split(self.tested() if only_test else "predict")
 
     def default_val_fraction(self) -> float:
         return _DEFAULT_VAL_FRACTION
 
-    def _tested(self) -> str:
-        """Lightning runs no test hook without batches, so unseen ones stand in for a test set."""
+    def tested(self) -> str:
+        """The split that a test reads. Without test data, the unseen classes stand in."""
         return "unseen" if "unseen" in self.splits and "test" not in self.splits else "test"
 
-    def _described(self) -> Descriptions:
+    def described(self) -> Descriptions:
+        """The phrases of the classes, with the source of their word vectors."""
         if self._descriptions is None:
             self._descriptions = describe_classes(
                 self.classes, self.descriptions, self._shipped_descriptions, self.word_vectors
@@ -246,7 +245,7 @@ class BaseDataModule(DataSource):
             groups = None
             if part.groups is not None:
                 groups = np.array(as_labels(part.groups, count, name="groups"))
-            splits[name] = Split(sources[name], rows[name], indices, ids, groups)
+            splits[name] = Split(sources[name], rows[name], indices, ids, self.classes, groups)
         return splits
 
     def _restrict(self, splits: dict[str, Split]) -> dict[str, Split]:

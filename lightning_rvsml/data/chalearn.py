@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from lightning_rvsml.core.errors import InputError, check_choice
 from lightning_rvsml.data.base import Part, Parts
 from lightning_rvsml.data.download import Source
 from lightning_rvsml.data.frame_cache import Parsed, build_frames, map_frames
-from lightning_rvsml.data.readers.chalearn import CLASSES, Labelled, read_features, read_recording
 from lightning_rvsml.data.skeletons import KINECT_V1, Featurizer, SkeletonDataModule
-from lightning_rvsml.errors import InputError, check_choice
+from lightning_rvsml.io.chalearn import CLASSES, Labelled, read_features, read_recording
 
 _RECORDING = "Sample[0-9][0-9][0-9][0-9][0-9]_data.mat"
 _FEATURE_FILE = "trainset.mat"

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from lightning_rvsml.data.cache import cached
-from lightning_rvsml.errors import InputError
+from lightning_rvsml.core.cache import cached
+from lightning_rvsml.core.errors import InputError
 
 _TIMEOUT_SECONDS = 30
 

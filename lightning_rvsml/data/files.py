@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.labels import Label
 from lightning_rvsml.data.base import BaseDataModule, Part, Parts
-from lightning_rvsml.data.readers.formats import read_recordings
-from lightning_rvsml.data.readers.recordings import Options, Recordings, as_integer, as_text, clean
-from lightning_rvsml.errors import InputError
-from lightning_rvsml.labels import Label
+from lightning_rvsml.io.formats import read_recordings
+from lightning_rvsml.io.recordings import Options, Recordings, as_integer, as_text, clean
 
 _VAL_FRACTION_WITHOUT_TEST = 0.2
 
@@ -115,16 +115,15 @@ class FileDataModule(BaseDataModule):
         self._options()
         self._matched_to: tuple[list[str], list[Label]] = ([], [])
 
-    def setup(self, stage: str | None = None) -> None:
-        names, classes = self._fitted()
-        if self._matched_to != (names, classes) and (
-            (names and names != self.feature_names) or not set(classes) <= set(self.classes)
-        ):
-            self._loaded = {}  # The files were read before this model was attached.
-        super().setup(stage)
+    def match_model(self, feature_names: list[str] | None, classes: list[Label]) -> bool:
+        previous, self._matched_to = self._matched_to, (feature_names or [], classes)
+        other_features = feature_names and feature_names != self.feature_names
+        if previous != self._matched_to and (other_features or set(classes) - set(self.classes)):
+            self._loaded = {}  # the files were read for no model, or for another
+        return not self._loaded
 
     def load(self) -> Parts:
-        names, classes = self._matched_to = self._fitted()
+        names, classes = self._matched_to
         options = replace(self._options(), features=names or self.features)
         found: dict[str, Recordings] = {}
         for name in ("train", "val", "test", "predict"):
@@ -170,12 +169,6 @@ class FileDataModule(BaseDataModule):
             time_format=self.time_format,
             header=self.header,
         )
-
-    def _fitted(self) -> tuple[list[str], list[Label]]:
-        """The feature names and classes of the attached model; empty if it has none yet."""
-        model = self.trainer.lightning_module if self.trainer else None
-        names, classes = (getattr(model, name, None) for name in ("feature_names", "classes"))
-        return [] if names is None else list(names), [] if classes is None else list(classes)
 
 
 def _label_values(texts: set[str], classes: list[Label]) -> dict[str, Label]:

@@ -16,9 +16,9 @@ from lightning.pytorch.utilities import rank_zero_info
 from torch.utils.data import DataLoader, Dataset
 from tqdm import tqdm
 
-from lightning_rvsml.data.cache import cached
-from lightning_rvsml.errors import InputError, MissingExtraError
-from lightning_rvsml.sequences import Sequences
+from lightning_rvsml.core.cache import cached
+from lightning_rvsml.core.errors import InputError, MissingExtraError
+from lightning_rvsml.core.sequences import Sequences
 
 _VERSION = 1  # raise it when a reader or a feature gives other numbers
 _PARALLEL_FROM_BYTES = 1 << 24  # below this, starting processes costs more than it saves

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from lightning_rvsml.core.errors import InputError, check_choice
 from lightning_rvsml.data.base import BaseDataModule, Part, Parts
 from lightning_rvsml.data.download import Download
-from lightning_rvsml.data.readers.has import PATTERN, Sign, content_digest, read_has
-from lightning_rvsml.errors import InputError, check_choice
+from lightning_rvsml.io.has import PATTERN, Sign, content_digest, read_has
 
 _FOLDS = 5
 _SOURCE = Download(

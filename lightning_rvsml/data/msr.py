@@ -8,16 +8,16 @@ from typing import ClassVar
 import numpy as np
 from lightning.pytorch.utilities import rank_zero_info
 
+from lightning_rvsml.core.errors import InputError, check_choice
 from lightning_rvsml.data.base import Part, Parts
-from lightning_rvsml.data.descriptions import SHIPPED
 from lightning_rvsml.data.download import Source
-from lightning_rvsml.data.readers.msr import (
+from lightning_rvsml.data.skeletons import ACTION3D, KINECT_V1, SkeletonDataModule
+from lightning_rvsml.io.msr import (
     read_action3d,
     read_daily_activity,
     read_daily_activity_table,
 )
-from lightning_rvsml.data.skeletons import ACTION3D, KINECT_V1, SkeletonDataModule
-from lightning_rvsml.errors import InputError, check_choice
+from lightning_rvsml.zero_shot.descriptions import SHIPPED
 
 _NAME = "a[0-9][0-9]_s[0-9][0-9]_e[0-9][0-9]"
 

@@ -5,13 +5,13 @@ from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
+from lightning_rvsml.core.errors import InputError, check_choice
 from lightning_rvsml.data.base import Part, Parts
-from lightning_rvsml.data.descriptions import SHIPPED
 from lightning_rvsml.data.download import Source
 from lightning_rvsml.data.frame_cache import Parsed, build_frames, map_frames
-from lightning_rvsml.data.readers.ntu import parse_name, read_names, read_skeleton
 from lightning_rvsml.data.skeletons import KINECT_V2, Featurizer, SkeletonDataModule
-from lightning_rvsml.errors import InputError, check_choice
+from lightning_rvsml.io.ntu import parse_name, read_names, read_skeleton
+from lightning_rvsml.zero_shot.descriptions import SHIPPED
 
 CLASSES = (
     "drink water",

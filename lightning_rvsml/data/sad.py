@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.data.base import BaseDataModule, Part, Parts
 from lightning_rvsml.data.download import Download
-from lightning_rvsml.data.readers.sad import DIGITS, FILES, PUBLISHED_SEQUENCES, read_sad
-from lightning_rvsml.sequences import Sequences
+from lightning_rvsml.io.sad import DIGITS, FILES, PUBLISHED_SEQUENCES, read_sad
 
 _REPETITIONS = 10
 _SOURCE = Download(

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from lightning_rvsml.core.errors import InputError, check_choice
 from lightning_rvsml.data.base import BaseDataModule
-from lightning_rvsml.errors import InputError, check_choice
 
 FEATURES = ("joints", "relative_positions", "pair_directions", "velocity", "acceleration")
 

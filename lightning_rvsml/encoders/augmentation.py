@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from lightning_rvsml.errors import InputError, check_number
-from lightning_rvsml.sequences import Sequences, per_frame, positions
+from lightning_rvsml.core.errors import InputError, check_number
+from lightning_rvsml.core.sequences import Sequences, per_frame, positions
 
 
 @dataclass(frozen=True, kw_only=True)

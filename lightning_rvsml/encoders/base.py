@@ -1,11 +1,14 @@
 """The interface of every encoder."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 
+import torch
 from torch import Tensor, nn
 from torch.nn.functional import batch_norm
 
-from lightning_rvsml.sequences import Sequences
+from lightning_rvsml.core.sequences import Sequences
 
 
 class Encoder(nn.Module, ABC):
@@ -39,3 +42,16 @@ class FrameNorm(nn.BatchNorm1d):
         if len(frames) > 1:
             return super().forward(frames)
         return batch_norm(frames, self.running_mean, self.running_var, self.weight, self.bias)
+
+
+@contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
+    """Eval mode without gradients; afterwards each submodule is in the mode it had."""
+    modes = [(part, part.training) for part in module.modules()]
+    module.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        for part, training in modes:
+            part.training = training

@@ -5,9 +5,9 @@ from itertools import pairwise
 from torch import nn
 from torch.nn.functional import normalize
 
+from lightning_rvsml.core.errors import check_count
+from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.encoders.base import Encoder, FrameNorm
-from lightning_rvsml.errors import check_count
-from lightning_rvsml.sequences import Sequences
 
 
 class MLPEncoder(Encoder):

@@ -6,8 +6,8 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from lightning_rvsml.distributed import summed
-from lightning_rvsml.sequences import Sequences
+from lightning_rvsml.core.ranks import Ranks
+from lightning_rvsml.core.sequences import Sequences
 
 Normalization = Literal["none", "center", "rescale", "standardize"]
 
@@ -21,7 +21,9 @@ class Normalizer(nn.Module):
         self.register_buffer("center", torch.zeros(features, dtype=dtype))
         self.register_buffer("scale", torch.ones(features, dtype=dtype))
 
-    def fit(self, kind: Normalization, chunks: Iterable[Tensor], origin: Tensor) -> None:
+    def fit(
+        self, kind: Normalization, chunks: Iterable[Tensor], origin: Tensor, ranks: Ranks
+    ) -> None:
         """Gather the statistics in one pass, each rank over its own chunks of frames.
 
         Summing around `origin`, any one frame, keeps a large offset from cancelling the variance.
@@ -34,7 +36,7 @@ class Normalizer(nn.Module):
             sums[0] += len(frames)
             sums[1] += shifted.sum(0)
             sums[2] += shifted.square_().sum(0)
-        count, total, squares = summed(sums)
+        count, total, squares = ranks.sum(sums)
         mean = origin + total / count
         variance = (squares / count - (total / count).square()).clamp_min(0)
         self.center.copy_(mean)

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize, relu
 
+from lightning_rvsml.core.errors import check_count
+from lightning_rvsml.core.sequences import Sequences, per_frame, positions
 from lightning_rvsml.encoders.base import Encoder, FrameNorm
-from lightning_rvsml.errors import check_count
-from lightning_rvsml.sequences import Sequences, per_frame, positions
 
 _ENCODED_LENGTH = 24  # a typical sequence is halved until it is no longer than this
 _LAGS = (1, -1, 2, -2, 4, -4, 8, -8)

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+from lightning_rvsml.core.errors import check_count
+from lightning_rvsml.core.sequences import Sequences, per_frame, positions
 from lightning_rvsml.encoders.mlp import MLPEncoder
-from lightning_rvsml.errors import check_count
-from lightning_rvsml.sequences import Sequences, per_frame, positions
 
 
 class WindowedEncoder(MLPEncoder):

@@ -5,12 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_rvsml.errors import check_count
+from lightning_rvsml.core.errors import check_count
+from lightning_rvsml.core.sequences import Sequences, as_sequences, holds_tensors
 from lightning_rvsml.measures.base import Measure, align_batch
 from lightning_rvsml.measures.costs import squared_distances
 from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.measures.starts import start_plans
-from lightning_rvsml.sequences import Sequences, as_sequences, holds_tensors
 
 _SETTLED = 1e-4  # the change in the plans, relative to their mass, at which to stop
 

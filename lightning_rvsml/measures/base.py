@@ -1,6 +1,5 @@
 """The interface of every measure."""
 
-import warnings
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
@@ -8,10 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_rvsml.errors import InputError
-from lightning_rvsml.measures.costs import squared_distances
-from lightning_rvsml.measures.gallery import Gallery, Scanner
-from lightning_rvsml.sequences import (
+from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.sequences import (
     Sequences,
     as_sequence,
     as_sequences,
@@ -19,6 +16,8 @@ from lightning_rvsml.sequences import (
     holds_tensors,
     sum_frames,
 )
+from lightning_rvsml.measures.costs import squared_distances
+from lightning_rvsml.measures.gallery import Gallery, Scanner
 
 
 @dataclass(frozen=True)
@@ -69,8 +68,8 @@ class Measure(ABC):
     def align(self, x: Any, y: Any) -> Alignment:
         """The plan between two sequences, with its cost and objective."""
         first, second = _alike(as_sequence(x, name="x"), as_sequence(y, name="y"), "x", "y")
-        cost, plans = self._against(first, second.frames)
-        self._warn_if_unconverged(plans.error)
+        cost, plans = _against(self, first, second.frames)
+        self.warn_if_unconverged(plans.error)
         values = plans.weights, cost[0], cost[0] + plans.regularizers[0]
         return Alignment(*(_like(value, x, y) for value in values))
 
@@ -94,7 +93,7 @@ class Measure(ABC):
         device = queries.frames.device
         return _like(distances.to(device), xs, ys), _like(indices.to(device), xs, ys)
 
-    def _plans(self, costs: Sequences, columns: Tensor) -> Plans:
+    def plan_batch(self, costs: Sequences, columns: Tensor) -> Plans:
         """Align each `costs[n][:, :columns[n]]`. The costs are finite and on the CPU."""
         weights, regularizers = torch.zeros_like(costs.frames), []
         stacked = zip(costs, costs.with_frames(weights), columns.tolist(), strict=True)
@@ -109,42 +108,37 @@ class Measure(ABC):
             regularizers.append(float(self.regularizer(plan)))
         return Plans(weights, weights.new_tensor(regularizers))
 
-    def _scanner(self, gallery: Sequences, labels: Tensor | None = None) -> Scanner:
+    def scanner(self, gallery: Sequences, labels: Tensor | None = None) -> Scanner:
         """Prepare `gallery`, once, for any number of queries."""
         return _PlanScanner(self, gallery)
 
+    def warn_if_unconverged(self, error: float) -> bool:
+        """Warn of plans whose error misses a tolerance, and say whether they do."""
+        return False
+
     def _all_pairs(self, xs: Sequences, ys: Sequences) -> tuple[Tensor, float]:
-        return self._by_plans(xs, ys)
+        return _by_plans(self, xs, ys)
 
     def _pairwise(self, xs: Sequences, ys: Sequences) -> Tensor:
-        distances, error = (self._by_plans if _need_gradients(xs, ys) else self._all_pairs)(xs, ys)
-        self._warn_if_unconverged(error)
+        differentiable = _need_gradients(xs, ys)
+        distances, error = _by_plans(self, xs, ys) if differentiable else self._all_pairs(xs, ys)
+        self.warn_if_unconverged(error)
         return distances.to(xs.frames.device)
 
-    def _by_plans(self, xs: Sequences, ys: Sequences) -> tuple[Tensor, float]:
-        columns, worst = [], 0.0
-        for y in ys:
-            distances, plans = self._against(xs, y)
-            columns.append(distances)
-            worst = max(worst, plans.error)
-        return torch.stack(columns, 1), worst
 
-    def _against(self, xs: Sequences, y: Tensor) -> tuple[Tensor, Plans]:
-        costs = squared_distances(xs.frames, y)
-        plans = align_batch(self, xs.with_frames(costs), torch.full([len(xs)], len(y)))
-        return sum_frames(xs, (plans.weights * costs).sum(1)), plans
+def _by_plans(measure: Measure, xs: Sequences, ys: Sequences) -> tuple[Tensor, float]:
+    columns, worst = [], 0.0
+    for y in ys:
+        distances, plans = _against(measure, xs, y)
+        columns.append(distances)
+        worst = max(worst, plans.error)
+    return torch.stack(columns, 1), worst
 
-    def _warn_if_unconverged(self, error: float) -> bool:
-        tol = getattr(self, "tol", None)
-        if not tol or error <= tol * (1 + 1e-6):  # the kernels round tol to their precision
-            return False
-        warnings.warn(
-            f"{type(self).__name__} did not reach tol={tol:g}: the marginals are still off by "
-            f"{error:.1e}. Raise max_iter, tol or the regularisation; float32 ends near 1e-6.",
-            RuntimeWarning,
-            stacklevel=4,
-        )
-        return True
+
+def _against(measure: Measure, xs: Sequences, y: Tensor) -> tuple[Tensor, Plans]:
+    costs = squared_distances(xs.frames, y)
+    plans = align_batch(measure, xs.with_frames(costs), torch.full([len(xs)], len(y)))
+    return sum_frames(xs, (plans.weights * costs).sum(1)), plans
 
 
 def align_batch(measure: Measure, costs: Sequences, columns: Tensor) -> Plans:
@@ -152,7 +146,7 @@ def align_batch(measure: Measure, costs: Sequences, columns: Tensor) -> Plans:
     frames = costs.frames.detach()
     local = frames.to("cpu", torch.promote_types(frames.dtype, torch.float32)).contiguous()
     check_no_overflow(local)
-    plans = measure._plans(costs.with_frames(local), columns)
+    plans = measure.plan_batch(costs.with_frames(local), columns)
     return Plans(plans.weights.to(frames.device), plans.regularizers.to(frames.device), plans.error)
 
 
@@ -170,15 +164,17 @@ class _PlanScanner(Scanner):
         self._measure, self._gallery = measure, gallery
 
     def all(
-        self, queries: Sequences, first: bool, bounds: Tensor | None = None
+        self, queries: Sequences, gallery_as_rows: bool, bounds: Tensor | None = None
     ) -> tuple[Tensor, float]:
-        rows, columns = (self._gallery, queries) if first else (queries, self._gallery)
-        distances, error = self._measure._by_plans(rows, columns)
-        return distances.T if first else distances, error
+        rows, columns = (self._gallery, queries) if gallery_as_rows else (queries, self._gallery)
+        distances, error = _by_plans(self._measure, rows, columns)
+        return distances.T if gallery_as_rows else distances, error
 
-    def among(self, queries: Sequences, candidates: Tensor, first: bool) -> tuple[Tensor, float]:
+    def among(
+        self, queries: Sequences, candidates: Tensor, gallery_as_rows: bool
+    ) -> tuple[Tensor, float]:
         rows = [
-            _PlanScanner(self._measure, self._gallery[row]).all(queries[i : i + 1], first)
+            _PlanScanner(self._measure, self._gallery[row]).all(queries[i : i + 1], gallery_as_rows)
             for i, row in enumerate(candidates)
         ]
         return torch.cat([row for row, _ in rows]), max(error for _, error in rows)

@@ -1,6 +1,8 @@
 """What the measures that run on the kernels share."""
 
+import warnings
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
@@ -12,12 +14,12 @@ from lightning_rvsml._kernels.candidates import distances_among
 from lightning_rvsml._kernels.gallery import PackedGallery
 from lightning_rvsml._kernels.plans import solve_plans
 from lightning_rvsml._kernels.solver import Kind, Solver
+from lightning_rvsml.core.sequences import Sequences, as_sequence
 from lightning_rvsml.measures.base import Measure, Plans, align_batch, check_no_overflow
 from lightning_rvsml.measures.gallery import Scanner
-from lightning_rvsml.sequences import Sequences, as_sequence
 
 
-class _CompiledMeasure(Measure):
+class CompiledMeasure(Measure):
     @abstractmethod
     def _solver(self) -> Solver: ...
 
@@ -42,7 +44,7 @@ class _CompiledMeasure(Measure):
         unused = plans.frames.new_zeros(1)
         return self._regularizers(plans, plans, torch.tensor([plans.features]), unused)[0]
 
-    def _plans(self, costs: Sequences, columns: Tensor) -> Plans:
+    def plan_batch(self, costs: Sequences, columns: Tensor) -> Plans:
         self._check_feasible(costs.lengths.numpy(), columns.numpy())
         weights, values, error = solve_plans(
             self._solver(), *_arrays(costs), np.ascontiguousarray(columns.numpy())
@@ -52,19 +54,42 @@ class _CompiledMeasure(Measure):
         regularizers = self._regularizers(plans, costs, columns, torch.from_numpy(values))
         return Plans(plans.frames, regularizers, error)
 
-    def _scanner(self, gallery: Sequences, labels: Tensor | None = None) -> Scanner:
-        return _KernelScanner(self, gallery, labels)
+    def scanner(self, gallery: Sequences, labels: Tensor | None = None) -> "_KernelScanner":
+        return _KernelScanner(
+            self._solver(), self._check_feasible, self._check_solved, gallery, labels
+        )
+
+    def warn_if_unconverged(self, error: float) -> bool:
+        tol = self._solver().tol
+        if not tol or error <= tol * (1 + 1e-6):  # the kernels round tol to their precision
+            return False
+        warnings.warn(
+            f"{type(self).__name__} did not reach tol={tol:g}: the marginals are still off by "
+            f"{error:.1e}. Raise max_iter, tol or the regularisation; float32 ends near 1e-6.",
+            RuntimeWarning,
+            stacklevel=4,
+        )
+        return True
 
     def _all_pairs(self, xs: Sequences, ys: Sequences) -> tuple[Tensor, float]:
         mirror = xs is ys and self._solver().kind == Kind.WARP
-        return _KernelScanner(self, ys, None).all(xs, False, mirror=mirror)
+        return self.scanner(ys).all(xs, False, mirror=mirror)
 
 
 class _KernelScanner(Scanner):
     def __init__(
-        self, measure: _CompiledMeasure, gallery: Sequences, labels: Tensor | None
+        self,
+        solver: Solver,
+        check_feasible: Callable[[np.ndarray, np.ndarray], None],
+        check_solved: Callable[[Tensor], None],
+        gallery: Sequences,
+        labels: Tensor | None,
     ) -> None:
-        self._measure, self._solver = measure, measure._solver()
+        self._solver, self._check_feasible, self._check_solved = (
+            solver,
+            check_feasible,
+            check_solved,
+        )
         self._gallery, self._labels = _arrays(gallery), None if labels is None else labels.numpy()
         self._extremes = _length_range(gallery)[::-1]
         self.prunes = self._solver.kind == Kind.WARP and not self._solver.max_run
@@ -74,25 +99,31 @@ class _KernelScanner(Scanner):
         return PackedGallery(*self._gallery, self._solver.kind, self._labels)
 
     def all(
-        self, queries: Sequences, first: bool, bounds: Tensor | None = None, mirror: bool = False
+        self,
+        queries: Sequences,
+        gallery_as_rows: bool,
+        bounds: Tensor | None = None,
+        mirror: bool = False,
     ) -> tuple[Tensor, float]:
         limits = None if bounds is None else bounds.numpy()
-        solver = self._oriented(queries, first)
+        solver = self._oriented(queries, gallery_as_rows)
         return self._solved(*self._packed.distances(solver, *_arrays(queries), limits, mirror))
 
-    def among(self, queries: Sequences, candidates: Tensor, first: bool) -> tuple[Tensor, float]:
-        solver = self._oriented(queries, first)
+    def among(
+        self, queries: Sequences, candidates: Tensor, gallery_as_rows: bool
+    ) -> tuple[Tensor, float]:
+        solver = self._oriented(queries, gallery_as_rows)
         return self._solved(
             *distances_among(solver, _arrays(queries), self._gallery, candidates.numpy())
         )
 
-    def _oriented(self, queries: Sequences, first: bool) -> Solver:
-        self._measure._check_feasible(_length_range(queries), self._extremes)
-        return replace(self._solver, swapped=first)
+    def _oriented(self, queries: Sequences, gallery_as_rows: bool) -> Solver:
+        self._check_feasible(_length_range(queries), self._extremes)
+        return replace(self._solver, swapped=gallery_as_rows)
 
     def _solved(self, values: np.ndarray, error: float) -> tuple[Tensor, float]:
         distances = torch.from_numpy(values)
-        self._measure._check_solved(distances)
+        self._check_solved(distances)
         return distances, error
 
 

@@ -6,13 +6,13 @@ import numpy as np
 from torch import Tensor
 
 from lightning_rvsml._kernels.solver import Kind, Solver
-from lightning_rvsml.errors import InputError, check_count
-from lightning_rvsml.measures.compiled import _CompiledMeasure
-from lightning_rvsml.sequences import MAX_FRAMES
+from lightning_rvsml.core.errors import InputError, check_count
+from lightning_rvsml.core.sequences import MAX_FRAMES
+from lightning_rvsml.measures.compiled import CompiledMeasure
 
 
 @dataclass(frozen=True, kw_only=True)
-class DTW(_CompiledMeasure):
+class DTW(CompiledMeasure):
     """The least sum of squared frame distances along a monotone path; no root, no averaging.
 
     Args:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_rvsml.errors import InputError, require
+from lightning_rvsml.core.errors import InputError, require
 from lightning_rvsml.measures.base import Measure
 
 _MAX_PIVOTS = 1_000_000_000

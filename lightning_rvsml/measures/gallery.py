@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_rvsml.errors import InputError, check_count
+from lightning_rvsml.core.errors import InputError, check_count
+from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.measures.shortlist import Shortlister
-from lightning_rvsml.sequences import Sequences
 
 if TYPE_CHECKING:
     from lightning_rvsml.measures.base import Measure
@@ -23,27 +23,29 @@ _WORTH_PRUNING = 32  # times as many sequences as probes
 class Scanner(ABC):
     """A gallery as a measure has prepared it. Both methods also return the error of the plans.
 
-    With `first`, the gallery's sequences give the rows of the plans.
+    With `gallery_as_rows`, the gallery's sequences give the rows of the plans.
     """
 
     prunes = False
 
     @abstractmethod
     def all(
-        self, queries: Sequences, first: bool, bounds: Tensor | None = None
+        self, queries: Sequences, gallery_as_rows: bool, bounds: Tensor | None = None
     ) -> tuple[Tensor, float]:
         """(queries, gallery) distances. If it `prunes`, one above its query's bound may be huge."""
 
     @abstractmethod
-    def among(self, queries: Sequences, candidates: Tensor, first: bool) -> tuple[Tensor, float]:
+    def among(
+        self, queries: Sequences, candidates: Tensor, gallery_as_rows: bool
+    ) -> tuple[Tensor, float]:
         """The distance from each query to the gallery sequences in its row of `candidates`."""
 
 
 class Gallery:
     """Sequences prepared once for many searches.
 
-    With `first`, they are the measure's first argument, as in the paper's evaluation; that
-    matters for plans that have not converged. `labels` change no result, but alike sequences
+    With `gallery_as_rows`, they are the measure's first argument, as in the paper's evaluation;
+    that matters for plans that have not converged. `labels` change no result, but alike sequences
     that are packed together are pruned together. A missed tolerance is reported once.
     """
 
@@ -52,19 +54,19 @@ class Gallery:
         measure: "Measure",
         sequences: Sequences,
         *,
-        first: bool = False,
+        gallery_as_rows: bool = False,
         labels: Tensor | None = None,
     ) -> None:
-        self._measure, self._first, self._warned = measure, first, False
+        self._measure, self._gallery_as_rows, self._warned = measure, gallery_as_rows, False
         self._sequences = sequences.with_frames(sequences.frames.detach().cpu())
-        self._scanner = measure._scanner(self._sequences, labels)
+        self._scanner = measure.scanner(self._sequences, labels)
 
     def __len__(self) -> int:
         return len(self._sequences)
 
     def distances(self, queries: Sequences) -> Tensor:
         """(queries, gallery), on the CPU."""
-        return self._checked(*self._scanner.all(self._local(queries), self._first))
+        return self._checked(*self._scanner.all(self._local(queries), self._gallery_as_rows))
 
     def nearest(
         self, queries: Sequences, k: int, *, skip_self: bool = False, shortlist: int | None = None
@@ -94,7 +96,7 @@ class Gallery:
     def _shortlisted(self, queries: Sequences, k: int, count: int) -> tuple[Tensor, Tensor]:
         candidates = self._shortlister.candidates(queries, count)
         distances, chosen = smallest(
-            self._checked(*self._scanner.among(queries, candidates, self._first)), k
+            self._checked(*self._scanner.among(queries, candidates, self._gallery_as_rows)), k
         )
         return distances, candidates.gather(1, chosen)
 
@@ -104,7 +106,7 @@ class Gallery:
         if self._scanner.prunes and len(self) >= _WORTH_PRUNING * (k + _PROBES):
             # The margin covers a pair that scalar and vector code round differently.
             bounds = self._shortlisted(queries, k, k + _PROBES)[0][:, -1] * 1.001
-        return self._checked(*self._scanner.all(queries, self._first, bounds))
+        return self._checked(*self._scanner.all(queries, self._gallery_as_rows, bounds))
 
     @cached_property
     def _shortlister(self) -> Shortlister:
@@ -114,7 +116,7 @@ class Gallery:
         return queries.with_frames(queries.frames.detach().to(self._sequences.frames))
 
     def _checked(self, distances: Tensor, error: float) -> Tensor:
-        self._warned = self._warned or self._measure._warn_if_unconverged(error)
+        self._warned = self._warned or self._measure.warn_if_unconverged(error)
         return distances
 
 

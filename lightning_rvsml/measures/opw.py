@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 
 from lightning_rvsml._kernels.solver import Kind, Solver
-from lightning_rvsml.errors import check_number
-from lightning_rvsml.measures.compiled import _CompiledMeasure
+from lightning_rvsml.core.errors import check_number
+from lightning_rvsml.core.sequences import Sequences, per_frame, positions, sum_frames
+from lightning_rvsml.measures.compiled import CompiledMeasure
 from lightning_rvsml.measures.sinkhorn import check_stopping
-from lightning_rvsml.sequences import Sequences, per_frame, positions, sum_frames
 
 
 @dataclass(frozen=True, kw_only=True)
-class OPW(_CompiledMeasure):
+class OPW(CompiledMeasure):
     """Transport that prefers to match frames at similar relative times.
 
     The plan minimises <T, D> + (lambda2 * KL(T || P) - lambda1 * I(T)) / cost_scale.

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_rvsml.sequences import Sequences, blocks, per_frame, positions
+from lightning_rvsml.core.sequences import Sequences, blocks, per_frame, positions
 
 _LANDMARKS = 8
 _SEGMENTS = 4

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from lightning_rvsml._kernels.solver import Kind, Solver
-from lightning_rvsml.errors import check_count, check_number
-from lightning_rvsml.measures.compiled import _CompiledMeasure
-from lightning_rvsml.sequences import Sequences, sum_frames
+from lightning_rvsml.core.errors import check_count, check_number
+from lightning_rvsml.core.sequences import Sequences, sum_frames
+from lightning_rvsml.measures.compiled import CompiledMeasure
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sinkhorn(_CompiledMeasure):
+class Sinkhorn(CompiledMeasure):
     """Transport between the frames as unordered sets, minimising <T, D> + reg * sum(T log T).
 
     Args:

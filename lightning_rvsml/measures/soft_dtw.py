@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from lightning_rvsml._kernels.solver import Kind, Solver
-from lightning_rvsml.errors import InputError, check_number
-from lightning_rvsml.measures.compiled import _CompiledMeasure
-from lightning_rvsml.sequences import Sequences, sum_frames
+from lightning_rvsml.core.errors import InputError, check_number
+from lightning_rvsml.core.sequences import Sequences, sum_frames
+from lightning_rvsml.measures.compiled import CompiledMeasure
 
 
 @dataclass(frozen=True, kw_only=True)
-class SoftDTW(_CompiledMeasure):
+class SoftDTW(CompiledMeasure):
     """DTW over all paths at once, each weighted by exp(-cost / gamma).
 
     The plan is the expected path and the distance its expected cost. The soft-DTW value itself,

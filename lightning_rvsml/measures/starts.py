@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from lightning_rvsml.sequences import Sequences, per_frame, positions
+from lightning_rvsml.core.sequences import Sequences, per_frame, positions
 
 Start = Literal["diagonal", "uniform"]
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from lightning_rvsml.errors import InputError, check_count
+from lightning_rvsml.core.errors import InputError, check_count
 from lightning_rvsml.measures.gallery import smallest
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric
 
-from lightning_rvsml.errors import InputError, check_count
+from lightning_rvsml.core.errors import InputError, check_count
 from lightning_rvsml.metrics.functional import average_precisions, knn_labels
 
 

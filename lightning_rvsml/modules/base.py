@@ -1,217 +1,456 @@
-"""A model's part in a Trainer's validation, test and prediction loops."""
+"""The one base of every model. It joins Lightning's hooks to the parts that do the work."""
 
-import math
 import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self, get_args
 
-from torch import Tensor
+import numpy as np
+import torch
+from lightning.pytorch import LightningModule
+from torch import Tensor, nn
 
-from lightning_rvsml.data.base import BaseDataModule
-from lightning_rvsml.data.split import Batch, Split
+from lightning_rvsml import workarounds
+from lightning_rvsml.checkpoint import state_dict as stored
+from lightning_rvsml.checkpoint.class_paths import class_path
+from lightning_rvsml.checkpoint.moved import migrate_pickled_model
+from lightning_rvsml.checkpoint.settings import arguments, restore
+from lightning_rvsml.core.errors import InputError, check_choice, check_count
+from lightning_rvsml.core.labels import Label, label_array
+from lightning_rvsml.core.sequences import Sequences
+from lightning_rvsml.core.split import Batch
 from lightning_rvsml.encoders.normalizer import Normalization, Normalizer
-from lightning_rvsml.errors import InputError
-from lightning_rvsml.evaluation import NEIGHBORS_REPORTED, Evaluator, Report
-from lightning_rvsml.labels import class_indices
 from lightning_rvsml.measures.base import Measure
-from lightning_rvsml.modules.fitted import FittedModel
-from lightning_rvsml.modules.memory import Memory
+from lightning_rvsml.modules.batches import unlabelled
+from lightning_rvsml.modules.fit import Fit, progress_of, saves_gallery
+from lightning_rvsml.modules.optimizer import AdamW
+from lightning_rvsml.modules.scoring import Positions, Scoring
+from lightning_rvsml.modules.source import TrainingSource, own_data
+from lightning_rvsml.objectives.base import TrainingData
+from lightning_rvsml.retrieval.embedder import Embedder, Encode
+from lightning_rvsml.retrieval.evaluation import NEIGHBORS_REPORTED, Outcome
+from lightning_rvsml.retrieval.predictor import Predictor, Search, like_input
+from lightning_rvsml.retrieval.state import FittedState
+from lightning_rvsml.virtual.base import VirtualSequences
+from lightning_rvsml.zero_shot.phrases import phrase_distances
+
+_NOT_COPIED = ("last_outcome", "_predictor", "_fit", "_scoring", "_solve")
 
 
-class SequenceModel(FittedModel):
-    """The base of every model. Logs `val/` and `test/` `accuracy` and `map`, as fractions."""
+class SequenceModel(LightningModule, ABC):
+    """A map of sequences into a space where `measure` compares them, and its training set.
 
-    _batch_size = 32  # unless the data sets one
-    _encodes_scores = False  # one frame with a score for each class, in place of a sequence
+    This is the type of every model, and of what `load` returns. Validation and tests log
+    `accuracy` and `map`, as fractions.
+    """
+
+    lr: float
+    weight_decay: float
+    keep_gallery = True
+    virtual: VirtualSequences | None = None
+    encodes_scores = False  # one frame with a score for each class, in place of a sequence
+    fitted_state: FittedState | None = None
+    last_outcome: Outcome | None = None  # of the latest validation or test
+    _predictor: Predictor | None = None
+    _fit: Fit | None = None
+    _scoring: Scoring | None = None
+    _frozen = _untrained = _only_tuned = False
+    _gallery_wanted: bool | None = None
 
     def __init__(self, *, measure: Measure, normalize: Normalization, k: int) -> None:
-        super().__init__(measure=measure, normalize=normalize, k=k)
-        self._evaluator: Evaluator | None = None
-        self._report: Report | None = None  # of the latest validation or test
+        super().__init__()
+        check_choice("normalize", normalize, get_args(Normalization))
+        check_count("k", k)
+        self.measure = restore(measure, Measure, name="measure", example="DTW()")
+        self.normalize, self.k = normalize, k
+        self.search: Search | None = None  # how `predict` and `Trainer.predict` search by default
 
-    def on_fit_start(self) -> None:
+    # Using a fitted model
+
+    @property
+    def classes(self) -> list[Label]:
+        """The labels seen in training; empty before it."""
+        return self.fitted_state.classes if self.fitted_state else []
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        """The names of the training features, where they had any."""
+        return self.fitted_state.feature_names if self.fitted_state else None
+
+    @property
+    def train_labels(self) -> np.ndarray:
+        """The label of each training sequence, by the indices that `nearest` returns."""
+        gallery = self.as_predictor().state.stored_gallery()
+        return label_array(gallery.classes)[gallery.labels.numpy()]
+
+    @property
+    def train_ids(self) -> np.ndarray:
+        """The id of each training sequence, by the indices that `nearest` returns."""
+        return label_array(self.as_predictor().state.stored_gallery().ids)
+
+    def forward(self, xs: Any) -> Sequences:
+        """Like `encode`, but differentiable, in the module's current mode and on its device."""
+        predictor = self.as_predictor()
+        return predictor.embedder(predictor.state.checked(xs))
+
+    def encode(self, xs: Any) -> Any:
+        """The sequences in the learned space: a list, or `Sequences` for `Sequences`."""
+        return self.as_predictor().encode(xs)
+
+    def nearest(
+        self, xs: Any, k: int = 1, *, search: Search = "exact", shortlist: int | None = None
+    ) -> tuple[Any, Any]:
+        """Distances and indices, each (len(xs), k), of the nearest training sequences.
+
+        `search="shortlist"` aligns only the candidates whose summaries are nearest, which is
+        much faster and may miss a neighbour. A `shortlist` does that with so many candidates.
+        """
+        sequences = self.as_predictor().state.checked(xs)
+        distances, indices = self.as_predictor().nearest(sequences, k, search, shortlist)
+        return like_input(distances, xs, sequences), like_input(indices, xs, sequences)
+
+    def predict(
+        self,
+        xs: Any,
+        *,
+        k: int | None = None,
+        search: Search | None = None,
+        phrases: Any = None,
+        word_vectors: Any = None,
+    ) -> Any:
+        """The label that most of the k nearest training sequences have; the nearest breaks ties.
+
+        `search` is "exact", "shortlist" (see `nearest`) or "virtual", which takes the class of the
+        nearest virtual sequence at a cost that does not depend on the training set.
+
+        A model trained on `Semantic` targets can instead choose the nearest of `phrases`: a list,
+        a dict by label, or a file. `word_vectors` are by default those that it was trained with.
+
+        The result is an array, or a tensor if the sequences are tensors and the labels numbers.
+        """
+        predictor = self.as_predictor()
+        sequences = predictor.state.checked(xs)
+        if phrases is None:
+            found = predictor.decide(sequences, self.k if k is None else k, self._search(search))
+            return like_input(found["labels"], xs, sequences)
+        choices, distances = phrase_distances(
+            predictor, self.virtual, sequences, phrases, word_vectors
+        )
+        return like_input(label_array(choices)[distances.argmin(1).numpy()], xs, sequences)
+
+    def as_predictor(self) -> Predictor:
+        """The part that encodes and searches. It shares this model's weights."""
+        if (state := self.fitted_state) is None:
+            raise InputError(
+                f"This {type(self).__name__} is not fitted. Fit it first, or load a checkpoint "
+                "(--ckpt_path on the command line)."
+            )
+        known = self._predictor
+        if known is None or known.state is not state or known.measure != self.measure:
+            embedder = Embedder(self, self._normalized, self._embed, self._embed_for_search)
+            known = self._predictor = Predictor(embedder, self.measure, state)
+        return known
+
+    def display_name(self) -> str:
+        """What tables of scores call the model."""
+        return f"{type(self).__name__}, {type(self.measure).__name__}"
+
+    def freeze(self) -> Self:
+        """Stop all learning, also in layers that a checkpoint has yet to bring."""
+        self._frozen = True
+        super().freeze()
+        return self
+
+    def unfreeze(self) -> Self:
+        self._frozen = False
+        super().unfreeze()
+        return self
+
+    def train(self, mode: bool = True) -> Self:
+        # A host's train() must not wake the batch norms of a frozen model.
+        trainable = [parameter.requires_grad for parameter in super().parameters()]
+        return super().train(mode and (any(trainable) or not trainable))
+
+    def parameters(self, recurse: bool = True) -> Iterator[nn.Parameter]:
+        found = super().parameters(recurse)
+        return found if self.fitted_state else workarounds.with_stand_in(found)
+
+    # Fitting
+
+    def configure_callbacks(self) -> Any:
+        self._introduce_to_data()  # the only hook before a DataModule's setup, on every rank
+        return []
+
+    def setup(self, stage: str) -> None:
+        if (data := self._introduce_to_data()) is not None:
+            data.setup(stage)
+        workarounds.check_tuners(self, stage)
+        if stage != "fit":
+            return
         if not self.training:  # as `load` leaves it; Lightning would train it in eval mode
             self.train()
-        self._searched = None
-        if not self.automatic_optimization and getattr(
-            self.trainer.precision_plugin, "scaler", None
-        ):
-            # A gradient scaler refuses a step that follows no backward pass.
-            self.trainer.precision_plugin.scaler = None  # type: ignore[attr-defined]
+        self._untrained, self._only_tuned = self.fitted_state is None or self._only_tuned, False
+        source = TrainingSource.find(self)
+        source.data.prefer_batches(*self._preferred_batches(len(source.train)))
+        if workarounds.searches_batch_size(self.trainer):
+            source.data.batch_size = source.data.training_batch_size()
+        self._fit = self._start_fit(source)
+        if workarounds.callbacks_of(self.trainer, workarounds.DefaultEpochs):
+            self.trainer.fit_loop.max_epochs = self._default_epochs(source)
+        with self.saving_gallery(False):
+            workarounds.restart_averaging(self)
 
-    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
-        self._searched = None
+    def configure_optimizers(self) -> Any:
+        if self.automatic_optimization:
+            return AdamW(self.parameters(), self.lr, weight_decay=self.weight_decay)
+        # It changes nothing, but without an optimizer's steps Lightning saves no checkpoint.
+        return torch.optim.SGD(self.parameters(recurse=False))
+
+    def on_fit_start(self) -> None:
+        workarounds.fill_optimizers(self)
+        if not self.automatic_optimization:
+            workarounds.drop_gradient_scaler(self.trainer)
+
+    def on_train_start(self) -> None:
+        # A checkpoint, restored after setup, may have brought the gallery of other data.
+        fit, restored = self._current_fit(), self.as_predictor().state
+        restored.check_classes(fit.state.classes)
+        self.fitted_state = replace(restored, gallery=fit.state.gallery)
+        fit.begin(self, self.as_predictor())
+
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        for optimizer in self.trainer.optimizers:
+            if isinstance(optimizer, AdamW) and not self.trainer.lr_scheduler_configs:
+                optimizer.follow_schedule(self.lr, progress_of(self.trainer))
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor | None:
+        if self._current_fit().objective is not None:
+            return self._current_fit().loss(self, self.as_predictor(), batch)
+        self.optimizers().step()  # type: ignore[union-attr]
+        self.trainer.should_stop = True  # `setup` did the work
+        return None
+
+    def teardown(self, stage: str) -> None:
+        if stage == "fit":  # a Tuner leaves built layers with their first weights
+            self._only_tuned = self._untrained and self.global_step == 0
+
+    # Validation, tests and prediction
 
     def on_validation_epoch_start(self) -> None:
-        self._start_scoring("val", "val_gallery")
+        self._start_scoring("val")
 
-    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+    def validation_step(self, batch: Any, batch_idx: int) -> None:
         self._score(batch)
 
     def on_validation_epoch_end(self) -> None:
         self._finish_scoring("val")
 
     def on_test_epoch_start(self) -> None:
-        if self._data()._tested() == "test":
-            self._start_scoring("test", "gallery")
-        elif not any(hasattr(c, "_scores_unseen") for c in getattr(self.trainer, "callbacks", [])):
+        data, self._scoring = own_data(self.trainer, "test"), None
+        if data is None or data.tested() == "test":
+            self._start_scoring("test")
+
+    def test_step(self, batch: Any, batch_idx: int) -> None:
+        self._score(batch)
+
+    def on_test_epoch_end(self) -> None:
+        if self._scoring is None and not self.trainer.callback_metrics:
             raise InputError(
                 "There is no test data but that of the unseen classes. To score those, train with "
                 "virtual=Semantic() and give the Trainer the callback ZeroShotEvaluation()."
             )
-
-    def test_step(self, batch: Batch, batch_idx: int) -> None:
-        if self._data()._tested() == "test":
-            self._score(batch)
-
-    def on_test_epoch_end(self) -> None:
-        if self._data()._tested() == "test":
-            self._finish_scoring("test")
+        self._finish_scoring("test")
 
     def on_predict_epoch_start(self) -> None:
-        self._check_split(self._data().predict_split(), "predict")
+        state, self._positions = self.as_predictor().state, Positions(self.trainer)
+        if (data := own_data(self.trainer, "predict")) is not None:
+            state.check_features(data.predict_split().source, "predict", data.feature_names)
 
-    def predict_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
+    def predict_step(self, batch: Any, batch_idx: int) -> dict[str, Any]:
         """Each sequence's position, predicted label, and nearest training sequences."""
-        search = self._search_or_default(None)
-        if search == "virtual":
-            labels, distances = self._nearest_virtual(batch.sequences)
-            return {"indices": batch.indices, "labels": labels, "distances": distances}
-        reported = min(NEIGHBORS_REPORTED, len(self._stored_gallery()))
-        distances, neighbors = self._nearest(batch.sequences, max(self.k, reported), search)
-        return {
-            "indices": batch.indices,
-            "labels": self._vote(neighbors[:, : self.k]),
-            "distances": distances,
-            "neighbors": neighbors,
-        }
+        predictor, sequences = self.as_predictor(), unlabelled(batch)
+        predictor.state.check_features(sequences, "predict")
+        indices = (
+            batch.indices if isinstance(batch, Batch) else self._positions.next(len(sequences))
+        )
+        found = predictor.decide(sequences, self.k, self._search(None), NEIGHBORS_REPORTED)
+        return {"indices": indices, **found}
 
-    def _default_epochs(self) -> int:
-        """How long to train on the Trainer's data, where the user has not said."""
+    # Checkpoints
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["rvsml"] = {
+            "format_version": stored.FORMAT_VERSION,
+            "class_path": class_path(type(self)),
+            "k": arguments(self).get("k"),
+            "finished": self.trainer.state.finished,
+        }
+        if "optimizer_states" in checkpoint and self._fit is not None:
+            checkpoint["rvsml"] |= self._fit.resume_point(self)
+        # With weight averaging, the state dict is that of a copy without the gallery.
+        stored.copy_state_entries(
+            checkpoint.get("current_model_state", {}), checkpoint["state_dict"]
+        )
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        saved = checkpoint.get("rvsml", {})
+        stored.check_format(saved.get("format_version", 1))
+        if self._fit is not None:
+            self._fit.resume(saved)
+
+    @contextmanager
+    def saving_gallery(self, wanted: bool) -> Iterator[None]:
+        """Decide whether state dicts hold the training sequences, whatever their size."""
+        self._gallery_wanted = wanted
+        try:
+            yield
+        finally:
+            self._gallery_wanted = None
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if (state := self.fitted_state) is not None:
+            wanted = self._gallery_wanted
+            if wanted is None:
+                wanted = saves_gallery(state, workarounds.attached_trainer(self))
+            state = state if wanted and self.keep_gallery else replace(state, gallery=None)
+            destination.update(stored.state_entries(state, prefix))
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        self._build_from_state_dict(state_dict, prefix)
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+    def _build_from_state_dict(self, state_dict: dict[str, Any], prefix: str) -> None:
+        """Take the fitted state out of a state dict, and create the layers that the rest fills."""
+        state, previous = stored.pop_state(state_dict, prefix), self.fitted_state
+        if state is None:
+            return
+        if state.gallery is None and previous and previous.classes == state.classes:
+            state = replace(state, gallery=previous.gallery)
+        self._set_state(state)
+        self._only_tuned = False
+        if previous is None or workarounds.attached_trainer(self):  # keep training's precision
+            for name, tensor in [*self.named_parameters(), *self.named_buffers()]:
+                if state_dict.get(prefix + name, tensor).dtype == torch.float64:
+                    tensor.data = tensor.data.double()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {k: v for k, v in super().__getstate__().items() if k not in _NOT_COPIED}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(migrate_pickled_model(state))
+
+    # What each model supplies
+
+    @abstractmethod
+    def _start_fit(self, source: TrainingSource) -> Fit:
+        """Call `_inspect_training_data` and `_set_state`, and say what is minimised."""
+
+    @abstractmethod
+    def _create_layers(self, state: FittedState) -> None:
+        """Make the parameters, now that the sizes are known."""
+
+    @abstractmethod
+    def _embed(self, normalized: Sequences) -> Sequences: ...
+
+    def _embed_for_search(self) -> Encode:
+        """An `_embed` with the same distances, for the current weights."""
+        return self._embed
+
+    def _incoming(self, sequences: Sequences) -> Sequences:
+        """What the normalizer gets."""
+        return sequences
+
+    def _incoming_features(self, features: int) -> int:
+        return features
+
+    def _preferred_batches(self, sequences: int) -> tuple[int, bool]:
+        """The size of training batches unless the data sets one, and whether to shuffle."""
+        return 32, True
+
+    def _default_epochs(self, source: TrainingSource) -> int:
         return 1
 
-    def _title(self) -> str:
-        """What tables of scores call the model."""
-        return f"{type(self).__name__}, {type(self.measure).__name__}"
+    # What they share
 
-    def _steps_per_epoch(self) -> int:
-        data = self._data()
-        return math.ceil(len(data.split("train")) / (data.batch_size or self._batch_size))
+    def _record_settings(self) -> None:
+        """Plain values, so that checkpoints load weights-only.
 
-    def _check_split(self, split: Split, name: str) -> None:
-        self._check_features(split.source, name)
-        given, fitted = self._data().feature_names, self.feature_names
-        if given and fitted and [n.casefold() for n in given] != [n.casefold() for n in fitted]:
-            raise InputError(
-                f"The data has the features {given}, but the model was fitted on {fitted}. Read "
-                "the data with features=model.feature_names."
-            )
-
-    def _data(self) -> BaseDataModule:
-        data = getattr(self.trainer, "datamodule", None)
-        if not isinstance(data, BaseDataModule):
-            raise InputError(
-                f"{type(self).__name__} needs the whole training set, not only loaders. Pass "
-                "SequenceDataModule(train=(sequences, labels)) or another "
-                "DataModule of this package."
-            )
-        return data
-
-    def _survey(self) -> tuple[Memory, Split, Normalizer]:
-        """A memory of the Trainer's data, the split to learn from, and its normalisation.
-
-        A model that is already fitted goes on with the normalisation that its weights expect.
+        `k` stays out: with --ckpt_path, Lightning lets hyperparameters overrule flags.
         """
-        data = self._data()
-        gallery, train = data.split("gallery"), data.split("train")
-        if self.k > len(gallery):
-            raise InputError(f"k is {self.k}, but there are {len(gallery)} sequences. Lower k.")
-        classes = [data.classes[i] for i in gallery.labels.unique().tolist()]
-        relabel = class_indices(data.classes, classes)
-        features, dtype = gallery.source.features, gallery.source.frames.dtype
-        if self._memory is None:
-            normalizer = Normalizer(self._incoming_features(features), dtype)
-            batches, length = train.batches(own_share=True), int(train.lengths.median())
-            chunks = (self._incoming(batch.sequences).frames for batch in batches)
-            normalizer.fit(self.normalize, chunks, self._incoming(train[0].sequences).frames[0])
-        else:
-            self._check_split(gallery, "train")
-            normalizer, dtype, length = (
-                self.normalizer,
-                self._memory.dtype,
-                self._memory.typical_length,
+        settings = arguments(self)
+        settings.pop("k", None)
+        self.save_hyperparameters(settings)
+
+    def _without_gradients(self) -> None:
+        self.automatic_optimization = False
+        self.placeholder = nn.Parameter(torch.zeros(()))  # for DDP and the optimizer
+
+    def _inspect_training_data(
+        self, source: TrainingSource, *, learns: bool = True
+    ) -> tuple[FittedState, TrainingData]:
+        """A model that is already fitted goes on with the normalisation that its weights expect."""
+        state = source.inspect(self.fitted_state, self.k, learns=learns)
+        if self.fitted_state is None:
+            return state, source.training_data(
+                state, source.normalizer(self.normalize, self._incoming)
             )
-        gallery = replace(gallery, labels=relabel[gallery.labels])
-        memory = Memory(classes, features, data.feature_names, dtype, length, gallery, bank=None)
-        return memory, replace(train, labels=relabel[train.labels]), normalizer
+        return state, source.training_data(state, self.normalizer)
 
-    def _survey_to_learn(self) -> tuple[Memory, Split, Normalizer]:
-        """As `_survey`, for a model that learns from the labels."""
-        memory, train, normalizer = self._survey()
-        if self._memory is not None and memory.classes != self.classes:
-            raise InputError(
-                f"This model was fitted on the classes {self.classes}, but the data has "
-                f"{memory.classes}. Create a new model for them."
-            )
-        if len(memory.classes) < 2:
-            raise InputError(
-                f"Every training sequence has the label {memory.classes[0]!r}. Learning takes at "
-                "least two classes."
-            )
-        return memory, train, normalizer
+    def _set_state(self, state: FittedState, normalizer: Normalizer | None = None) -> None:
+        """Layers are kept where they fit, since an optimizer may hold them."""
+        previous, self.fitted_state = self.fitted_state, state
+        if previous is None or previous.layer_sizes() != state.layer_sizes():
+            frozen = not self.training and not any(p.requires_grad for p in self.parameters())
+            existing = set(self.modules())
+            with torch.inference_mode(False):
+                features = self._incoming_features(state.features)
+                self.normalizer = Normalizer(features, state.dtype)
+                self._create_layers(state)
+            for part in set(self.to(self.device).modules()) - existing:
+                part.training = self.training
+            if self._frozen if previous is None else frozen:
+                self.freeze()
+        self.normalizer = normalizer or self.normalizer
 
-    def _searched_split(self, name: str) -> Split:
-        """The data's own training set if it has one, else the stored one in the data's classes."""
-        data = self._data()
-        if name in data.splits:
-            return data.splits[name]
-        gallery = self._stored_gallery()
-        return replace(gallery, labels=self._classes_in_data()[gallery.labels])
+    def _normalized(self, sequences: Sequences) -> Sequences:
+        return self.normalizer(self._incoming(sequences.to(self.device)))
 
-    def _classes_in_data(self) -> Tensor:
-        """The data's index of each of `classes`. Those that it lacks come after its own."""
-        # By spelling, since a file that holds only the labels 1 and 2 reads them as numbers.
-        known = list(map(str, self._data().classes))
-        known += [str(label) for label in self.classes if str(label) not in known]
-        return class_indices(map(str, self.classes), known)
+    def _current_fit(self) -> Fit:
+        assert self._fit is not None, "setup('fit') has not run"
+        return self._fit
 
-    def _start_scoring(self, queries: str, gallery: str) -> None:
-        self._check_split(self._data().split(queries), queries)
-        data, searched = self._data(), self._searched_split(gallery)
-        absent = set(data.split(queries).labels.tolist()) - set(searched.labels.tolist())
-        if absent:
+    def _introduce_to_data(self) -> Any:
+        """Tell our DataModule what to read. Returns it if it must then be set up again."""
+        trainer = workarounds.attached_trainer(self)
+        data = own_data(trainer, trainer.state.fn) if trainer and trainer.state.fn else None
+        return data if data and data.match_model(self.feature_names, self.classes) else None
+
+    def _search(self, search: Search | None) -> Search:
+        search = search or self.search or ("virtual" if self.encodes_scores else None)
+        if self.as_predictor().state.gallery is not None:
+            return search or "exact"
+        if search is None and self.keep_gallery:
             warnings.warn(
-                f"The training set has none of {[data.classes[i] for i in sorted(absent)]}. Those "
-                f"{queries} sequences count as wrong, and are left out of MAP.",
-                stacklevel=1,
+                "This checkpoint was written before its fit ended and lacks the training "
+                "sequences, so predictions use the nearest virtual sequence, which can be far "
+                "less accurate. Load it into the fitted model with load_state_dict, and save that.",
+                stacklevel=3,
             )
-        self._evaluator, self._scored_against = None, searched
+        return search or "virtual"
 
-    def _score(self, batch: Batch) -> None:
-        # Made in the first step, so that the gallery gets the queries' autocast, and the
-        # buffers that DDP broadcasts there.
-        if self._evaluator is None:
-            scored = self._classes_in_data() if self._encodes_scores else None
-            self._evaluator = Evaluator(
-                self._searchable(), self.measure, self._scored_against, self.k, scored
-            )
-        self._evaluator.update(batch)
+    def _start_scoring(self, stage: str) -> None:
+        predictor = self.as_predictor()
+        self._scoring = Scoring(self.trainer, stage, predictor, self.k, self.encodes_scores)
+
+    def _score(self, batch: Any) -> None:
+        if self._scoring is not None:
+            self._scoring.add(batch)
 
     def _finish_scoring(self, stage: str) -> None:
-        assert self._evaluator is not None
-        self._report, self._evaluator = self._evaluator.report(), None
-        del self._scored_against
-        for name, value in self._report.scores().items():
-            self._log_epoch(f"{stage}/{name}", value)
-
-    def _log_epoch(self, name: str, value: float) -> None:
-        """Every rank holds the same value; syncing it only spares Lightning's warning."""
-        self.log(
-            name,
-            value,
-            prog_bar=not name.endswith("_change"),
-            on_step=False,
-            on_epoch=True,
-            batch_size=1,
-            sync_dist=True,
-        )
+        if self._scoring is not None:
+            self.last_outcome, self._scoring = self._scoring.outcome(), None
+            scores = self.last_outcome.report.scores().items()
+            workarounds.log_shared(self, {f"{stage}/{name}": value for name, value in scores})

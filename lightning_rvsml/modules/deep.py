@@ -1,33 +1,30 @@
 """Deep RVSML (section 5)."""
 
-import math
-from copy import deepcopy
-
-import torch
-from torch import Tensor
-
-from lightning_rvsml.data.split import Batch
+from lightning_rvsml import workarounds
+from lightning_rvsml.checkpoint.settings import own_encoder
+from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.encoders.base import Encoder
 from lightning_rvsml.encoders.mlp import MLPEncoder
 from lightning_rvsml.encoders.normalizer import Normalization
-from lightning_rvsml.errors import InputError
-from lightning_rvsml.evaluation import check_encoded
-from lightning_rvsml.losses import bank_costs
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.starts import Start
-from lightning_rvsml.modules.memory import Memory
-from lightning_rvsml.modules.rvsml import AlternatingModel
-from lightning_rvsml.modules.stepping import FitsByGradient
-from lightning_rvsml.sequences import Sequences, per_frame
-from lightning_rvsml.settings import restore
-from lightning_rvsml.virtual.base import VirtualSequences
-from lightning_rvsml.virtual.semantic import DEFAULT_MEASURE
+from lightning_rvsml.modules.alternation import Alternation, checked_virtual, with_targets
+from lightning_rvsml.modules.base import SequenceModel
+from lightning_rvsml.modules.fit import Fit
+from lightning_rvsml.modules.optimizer import checked_rates
+from lightning_rvsml.modules.source import TrainingSource
+from lightning_rvsml.objectives.aligned import BatchPlanLoss, StoredPlanLoss
+from lightning_rvsml.objectives.alignments import Alignments
+from lightning_rvsml.objectives.base import Objective
+from lightning_rvsml.retrieval.state import FittedState
+from lightning_rvsml.virtual.base import DEFAULT_MEASURE, Targets, VirtualSequences, measure_for
 from lightning_rvsml.virtual.temporal_structure import TemporalStructure
 
 _DEFAULT_STEPS = 1000
 
 
-class DeepRVSML(AlternatingModel, FitsByGradient):
+class DeepRVSML(SequenceModel):
     """Learns a network that pulls each frame towards the virtual elements it is aligned with.
 
     Args:
@@ -48,6 +45,8 @@ class DeepRVSML(AlternatingModel, FitsByGradient):
         k: How many neighbours vote on a label.
     """
 
+    virtual: VirtualSequences
+
     def __init__(
         self,
         *,
@@ -63,17 +62,12 @@ class DeepRVSML(AlternatingModel, FitsByGradient):
         keep_gallery: bool = True,
         k: int = 1,
     ) -> None:
-        super().__init__(
-            measure=measure,
-            virtual=virtual,
-            start=start,
-            refresh_every=refresh_every,
-            normalize=normalize,
-            keep_gallery=keep_gallery,
-            k=k,
-        )
-        self.encoder = deepcopy(restore(encoder, Encoder, name="encoder", example="MLPEncoder()"))
-        self._set_rates(lr, weight_decay)
+        super().__init__(measure=measure, normalize=normalize, k=k)
+        self.virtual = checked_virtual(virtual, start, refresh_every)
+        self.measure = measure_for(self.virtual, self.measure)
+        self.start, self.refresh_every, self.keep_gallery = start, refresh_every, keep_gallery
+        self.encoder = own_encoder(encoder)
+        self.lr, self.weight_decay = checked_rates(lr, weight_decay)
         if not 0 < frame_fraction <= 1 or (frame_fraction < 1 and not self.encoder.frame_wise):
             raise InputError(
                 "frame_fraction must be above 0 and at most 1, and exactly 1 for an encoder that "
@@ -82,38 +76,35 @@ class DeepRVSML(AlternatingModel, FitsByGradient):
         self.frame_fraction = frame_fraction
         self._record_settings()
 
-    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        alignments = self._aligned()
-        sequences, indices = self._prepare(batch.sequences), batch.indices
-        plans, which = alignments.of(indices)
-        if self.frame_fraction < 1:
-            kept = torch.randperm(len(plans))[: math.ceil(self.frame_fraction * len(plans))]
-            plans, which = plans[kept], which[kept]
-            indices = per_frame(indices, sequences.lengths)[kept]
-            sequences = Sequences.from_frames(sequences.frames[kept], torch.ones_like(kept))
-        encoded = self._embed(sequences)
-        costs = bank_costs(alignments.bank, encoded.frames, which)
-        if not costs.sum().isfinite():
-            check_encoded(encoded, indices)
-        return self._loss(costs, plans, batch)
+    def on_train_epoch_end(self) -> None:
+        """Align every training sequence anew, by this epoch's network."""
+        if (plans := self._current_fit().plans()).is_due(self.trainer):
+            workarounds.log_shared(self, plans.refresh(self.trainer, self.as_predictor()))
 
-    def _loss(self, costs: Tensor, plans: Tensor, batch: Batch) -> Tensor:
-        """Eq. 22 per unit of the plans' mass, so that the rate suits every measure and start."""
-        plans = plans.to(costs)
-        loss = (plans * costs).sum() / plans.sum().clamp_min(torch.finfo(plans.dtype).tiny)
-        self._log_mean("train/loss", loss, batch)
-        return loss
+    def _start_fit(self, source: TrainingSource) -> Fit:
+        state, data = self._inspect_training_data(source)
+        targets = data.targets(self.virtual, self.measure)
+        self._set_state(with_targets(state, targets), data.normalizer)
+        lengths = self.encoder.output_lengths(data.split.lengths)
+        alignments = Alignments(data, targets, lengths, self.start)
+        plans = Alternation(alignments, self.refresh_every, outdated=not self._untrained)
+        return Fit(state, data, self._objective(targets, alignments), plans)
 
-    def _default_epochs(self) -> int:
-        return min(max(_DEFAULT_STEPS // self._steps_per_epoch(), 5), 100)
+    def _objective(self, targets: Targets, alignments: Alignments) -> Objective:
+        if alignments.data.indexed:
+            return StoredPlanLoss(alignments, self.frame_fraction)
+        # A user's loader does not say which sequences a batch holds, and may have changed them.
+        return BatchPlanLoss(
+            targets, False, self.measure, self.start, lambda _: alignments.refreshed
+        )
 
-    def _create_layers(self, memory: Memory) -> None:
-        assert memory.bank is not None
-        self.encoder.typical_length = memory.typical_length
-        self.encoder.build(memory.features, memory.bank.dimension)
+    def _default_epochs(self, source: TrainingSource) -> int:
+        return min(max(_DEFAULT_STEPS // source.steps_per_epoch(), 5), 100)
+
+    def _create_layers(self, state: FittedState) -> None:
+        assert state.bank is not None
+        self.encoder.typical_length = state.typical_length
+        self.encoder.build(state.features, state.bank.dimension)
 
     def _embed(self, normalized: Sequences) -> Sequences:
         return self.encoder(normalized.to(next(self.encoder.parameters()).dtype))
-
-    def _output_lengths(self, lengths: Tensor) -> Tensor:
-        return self.encoder.output_lengths(lengths)

@@ -1,31 +1,40 @@
 """Linear RVSML (Algorithm 1)."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from lightning_rvsml.data.split import Batch, Split
-from lightning_rvsml.encoders.normalizer import Normalization, Normalizer
-from lightning_rvsml.errors import InputError, check_number
-from lightning_rvsml.evaluation import Encode, evaluate
-from lightning_rvsml.labels import Label
+from lightning_rvsml import workarounds
+from lightning_rvsml.core.errors import InputError, check_number
+from lightning_rvsml.core.sequences import Sequences
+from lightning_rvsml.encoders.normalizer import Normalization
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.starts import Start
-from lightning_rvsml.modules.alignments import Alignments
-from lightning_rvsml.modules.closed_form import Solve, relative_change
-from lightning_rvsml.modules.memory import Memory
-from lightning_rvsml.modules.rvsml import AlternatingModel
-from lightning_rvsml.modules.selection import fit_betas, split_for_selection, with_lengths
-from lightning_rvsml.regression import compact, project
-from lightning_rvsml.sequences import Sequences
-from lightning_rvsml.virtual.base import VirtualSequences
-from lightning_rvsml.virtual.semantic import DEFAULT_MEASURE
+from lightning_rvsml.modules.alternation import Alternation, checked_virtual, with_targets
+from lightning_rvsml.modules.base import SequenceModel
+from lightning_rvsml.modules.fit import Fit
+from lightning_rvsml.modules.source import TrainingSource, training_batch
+from lightning_rvsml.objectives.alignments import Alignments
+from lightning_rvsml.objectives.base import TrainingData
+from lightning_rvsml.objectives.closed_form import Solve, relative_change
+from lightning_rvsml.objectives.regression import compact, project
+from lightning_rvsml.objectives.selection import try_settings
+from lightning_rvsml.retrieval.embedder import Encode
+from lightning_rvsml.retrieval.state import FittedState
+from lightning_rvsml.virtual.base import (
+    DEFAULT_MEASURE,
+    VirtualSequences,
+    length_of,
+    measure_for,
+    with_length,
+)
 from lightning_rvsml.virtual.temporal_structure import TemporalStructure
 
 
-class LinearRVSML(AlternatingModel):
+class LinearRVSML(SequenceModel):
     """Learns a projection W of the frames. An epoch is one closed-form solve, then a refresh.
 
     Args:
@@ -49,9 +58,8 @@ class LinearRVSML(AlternatingModel):
         selection: After a fit with `select`, the length, beta, accuracy and map of every trial.
     """
 
-    # The sums depend on neither the size nor the order of the batches.
-    _batch_size = 256
-    _shuffles = False
+    virtual: VirtualSequences
+    _solve: Solve | None = None
 
     def __init__(
         self,
@@ -69,15 +77,10 @@ class LinearRVSML(AlternatingModel):
         keep_gallery: bool = True,
         k: int = 1,
     ) -> None:
-        super().__init__(
-            measure=measure,
-            virtual=virtual,
-            start=start,
-            refresh_every=refresh_every,
-            normalize=normalize,
-            keep_gallery=keep_gallery,
-            k=k,
-        )
+        super().__init__(measure=measure, normalize=normalize, k=k)
+        self.virtual = checked_virtual(virtual, start, refresh_every)
+        self.measure = measure_for(self.virtual, self.measure)
+        self.start, self.refresh_every, self.keep_gallery = start, refresh_every, keep_gallery
         check_number("beta", beta, allow_zero=True)
         check_number("tol", tol, allow_zero=True)
         if not len(select_lengths) or not len(select_betas):
@@ -88,76 +91,82 @@ class LinearRVSML(AlternatingModel):
         self.select, self.select_lengths, self.select_betas = select, select_lengths, select_betas
         self.selection: list[dict[str, Any]] = []
         self.automatic_optimization = False
-        self._solve: Solve | None = None
         self._record_settings()
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        """Never changes W, which has no gradient; without steps Lightning saves no checkpoint."""
-        return torch.optim.SGD([self.weight])
-
-    def on_train_start(self) -> None:
-        super().on_train_start()
-        self._solve = None
-
-    def training_step(self, batch: Batch, batch_idx: int) -> None:
-        self._solve = self._solve or Solve(self._aligned(), self.normalizer)
-        self._solve.add(batch)
+    def training_step(self, batch: Any, batch_idx: int) -> None:
+        fit = self._current_fit()
+        self._solve = self._solve or Solve(fit.plans().alignments)
+        if fit.data.indexed:  # otherwise the solve reads the training set by itself
+            self._solve.add(training_batch(batch, fit.data))
         # Validation comes before on_train_epoch_end, and must score the W that gets saved.
         if self.trainer.is_last_batch or batch_idx + 1 == self.trainer.num_training_batches:
-            self._update(self._solve.weight(self.beta).to(self.weight))
+            self._update(self._solve)
         self.optimizers().step()  # type: ignore[union-attr]
 
     def on_train_epoch_end(self) -> None:
+        """Align every training sequence anew, by this epoch's W."""
         if self._solve is not None:  # max_steps or max_time cut the epoch short
-            _ = self.trainer.callback_metrics  # for the reason that the base class gives
-            self._update(self._solve.weight(self.beta).to(self.weight))
-        super().on_train_epoch_end()
+            workarounds.sync_logged_values(self.trainer)
+            self._update(self._solve)
+        if (plans := self._current_fit().plans()).is_due(self.trainer):
+            ridge = self.beta * float(self.weight.detach().square().sum())
+            workarounds.log_shared(self, plans.refresh(self.trainer, self.as_predictor(), ridge))
 
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_solve": None}
+    def _start_fit(self, source: TrainingSource) -> Fit:
+        state, data = self._inspect_training_data(source)
+        if self.select and self._untrained:
+            self._select(data, source.data.seed)
+        targets, self._solve = data.targets(self.virtual, self.measure), None
+        self._set_state(with_targets(state, targets), data.normalizer)
+        alignments = Alignments(data, targets, data.split.lengths, self.start)
+        plans = Alternation(alignments, self.refresh_every, outdated=not self._untrained)
+        return Fit(state, data, alternation=plans)
 
-    def _default_epochs(self) -> int:
-        return 20 * max(1, self.refresh_every)
-
-    def _update(self, weight: Tensor) -> None:
-        change, self._solve = relative_change(weight, self.weight.detach()), None
+    def _update(self, solve: Solve) -> None:
+        weight, self._solve = solve.weight(self.beta).to(self.weight), None
+        change = relative_change(weight, self.weight.detach())
         with torch.no_grad():
             self.weight.copy_(weight)
-        self._log_epoch("train/weight_change", change)
+        workarounds.log_shared(self, {"train/weight_change": change})
         # Between refreshes W stands still without having converged.
         refreshed = self.refresh_every and self.current_epoch % self.refresh_every == 0
         if not self.refresh_every or (refreshed and change <= self.tol):
             self.trainer.should_stop = True
 
-    def _tune(self, classes: list[Label], train: Split, normalizer: Normalizer) -> None:
-        if not self.select:
-            return
-        fit, held = split_for_selection(train, self._data().seed)
+    def _select(self, data: TrainingData, seed: int) -> None:
+        virtuals = [self.virtual]
+        if length_of(self.virtual) is not None:
+            virtuals = [with_length(self.virtual, length) for length in self.select_lengths]
         self.selection, best = [], -1.0
-        for virtual in with_lengths(self.virtual, self.select_lengths):
-            targets = self._targets(virtual, classes, fit, normalizer)
-            alignments = Alignments(fit, targets, fit.lengths, self.start)
-            trials = fit_betas(alignments, normalizer, self.measure, self.select_betas, self.tol)
-            for beta, encode in trials:
-                scores = evaluate(encode, self.measure, fit, held, self.k).scores()
-                length = getattr(virtual, "length", None)
-                self.selection.append({"length": length, "beta": beta, **scores})
-                if sum(scores.values()) > best:
-                    self.virtual, self.beta, best = virtual, beta, sum(scores.values())
+        for virtual, beta, scores in try_settings(
+            data,
+            virtuals,
+            self.select_betas,
+            measure=self.measure,
+            start=self.start,
+            tol=self.tol,
+            k=self.k,
+            seed=seed,
+        ):
+            self.selection.append({"length": length_of(virtual), "beta": beta, **scores})
+            if sum(scores.values()) > best:
+                self.virtual, self.beta, best = virtual, beta, sum(scores.values())
         self._record_settings()
 
-    def _create_layers(self, memory: Memory) -> None:
-        assert memory.bank is not None
+    def _create_layers(self, state: FittedState) -> None:
+        assert state.bank is not None
         self.weight = nn.Parameter(
-            torch.zeros(memory.features, memory.bank.dimension, dtype=memory.dtype)
+            torch.zeros(state.features, state.bank.dimension, dtype=state.dtype)
         )
 
     def _embed(self, normalized: Sequences) -> Sequences:
         return project(normalized, self.weight)
 
-    def _searchable(self) -> Encode:
-        factor = compact(self.weight.detach())
-        return lambda sequences: project(self._prepare(sequences), factor)
+    def _embed_for_search(self) -> Encode:
+        return partial(project, weight=compact(self.weight.detach()))
 
-    def _penalty(self) -> float:
-        return self.beta * float(self.weight.detach().square().sum())
+    def _preferred_batches(self, sequences: int) -> tuple[int, bool]:
+        return 256, False  # the sums depend on neither the size nor the order of the batches
+
+    def _default_epochs(self, source: TrainingSource) -> int:
+        return 20 * max(1, self.refresh_every)

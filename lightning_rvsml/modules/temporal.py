@@ -2,21 +2,18 @@
 
 import math
 
-from torch import Tensor
-
-from lightning_rvsml.data.split import Batch
+from lightning_rvsml.checkpoint.settings import restore
 from lightning_rvsml.encoders.augmentation import Augmentation
 from lightning_rvsml.encoders.base import Encoder
 from lightning_rvsml.encoders.normalizer import Normalization
 from lightning_rvsml.encoders.temporal import TemporalEncoder
-from lightning_rvsml.evaluation import check_encoded
-from lightning_rvsml.losses import align_to_bank
 from lightning_rvsml.measures.base import Measure
-from lightning_rvsml.measures.starts import start_plans
 from lightning_rvsml.modules.deep import DeepRVSML
-from lightning_rvsml.settings import restore
-from lightning_rvsml.virtual.base import VirtualSequences
-from lightning_rvsml.virtual.semantic import DEFAULT_MEASURE
+from lightning_rvsml.modules.source import TrainingSource
+from lightning_rvsml.objectives.aligned import BatchPlanLoss
+from lightning_rvsml.objectives.alignments import Alignments
+from lightning_rvsml.objectives.base import Objective, Progress
+from lightning_rvsml.virtual.base import DEFAULT_MEASURE, Targets, VirtualSequences
 from lightning_rvsml.virtual.temporal_structure import TemporalStructure
 
 # An untrained network's alignments give one element nearly every frame, and that sticks.
@@ -76,29 +73,21 @@ class TemporalRVSML(DeepRVSML):
             k=k,
         )
 
-    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        bank, index = self._aligned().bank, self._aligned().index[batch.indices]
-        sequences = self.augmentation.jitter(self._prepare(self.augmentation.move(batch.sequences)))
-        encoded = check_encoded(self._embed(sequences), batch.indices)
-        costs, plans = align_to_bank(self.measure, bank, encoded, index)
-        objective = ((plans.weights * costs.detach()).sum() + plans.regularizers.sum()) / len(batch)
-        self._log_mean("train/objective", objective, batch)
-        if self.global_step >= self._diagonal_steps:
-            return self._loss(costs, plans.weights, batch)
-        diagonal = start_plans("diagonal", encoded.lengths, bank.lengths[index], bank.width)
-        return self._loss(costs, diagonal.frames, batch)
+    def _objective(self, targets: Targets, alignments: Alignments) -> Objective:
+        indexed, change = alignments.data.indexed, self.augmentation
+        return BatchPlanLoss(
+            targets, indexed, self.measure, "diagonal", _aligns, change, logs_objective=True
+        )
 
-    def on_train_start(self) -> None:
-        super().on_train_start()
-        steps = self.trainer.estimated_stepping_batches
-        ends = 0 < steps < math.inf
-        self._diagonal_steps = _DIAGONAL_STEPS * steps if ends else _DIAGONAL_STEPS_WITHOUT_AN_END
+    def _preferred_batches(self, sequences: int) -> tuple[int, bool]:
+        return min(max(sequences // 16, 8), 32), True
 
-    @property
-    def _batch_size(self) -> int:  # type: ignore[override]
-        return min(max(len(self._data().split("train")) // 16, 8), 32)
-
-    def _default_epochs(self) -> int:
-        lengths = self._data().split("train").lengths
+    def _default_epochs(self, source: TrainingSource) -> int:
+        lengths = source.train.lengths
         discount = min(1.0, math.sqrt(_AFFORDABLE_LENGTH / float(lengths.double().mean())))
         return min(math.ceil(_SHOWINGS * discount / math.sqrt(len(lengths))), _MOST_EPOCHS)
+
+
+def _aligns(progress: Progress) -> bool:
+    first = _DIAGONAL_STEPS * progress.steps if progress.has_end else _DIAGONAL_STEPS_WITHOUT_AN_END
+    return progress.step >= first

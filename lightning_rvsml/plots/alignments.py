@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
+from lightning_rvsml.checkpoint.settings import restore
+from lightning_rvsml.core.sequences import as_sequence
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.plots.canvas import (
@@ -18,8 +20,6 @@ from lightning_rvsml.plots.canvas import (
     new_figure,
     to_numpy,
 )
-from lightning_rvsml.sequences import as_sequence
-from lightning_rvsml.settings import restore
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

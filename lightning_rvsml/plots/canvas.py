@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_rvsml.labels import Label
+from lightning_rvsml.core.labels import Label
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lightning_rvsml.errors import InputError
-from lightning_rvsml.labels import Label, as_labels, class_indices, sorted_classes
+from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.labels import Label, as_labels, class_indices, sorted_classes
 from lightning_rvsml.plots.canvas import font_size, label_inches, name_classes, new_figure
 
 if TYPE_CHECKING:

@@ -1,16 +1,14 @@
 """The distances between sequences, class by class, before and after learning."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
-from lightning_rvsml.data.split import Split
-from lightning_rvsml.labels import Label, as_labels, class_indices, sorted_classes
+from lightning_rvsml.core.split import Split
 from lightning_rvsml.measures.base import Measure
-from lightning_rvsml.measures.compiled import _CompiledMeasure
-from lightning_rvsml.modules.fitted import FittedModel
+from lightning_rvsml.measures.compiled import CompiledMeasure
+from lightning_rvsml.modules.base import SequenceModel
 from lightning_rvsml.modules.plain import PlainDistance
 from lightning_rvsml.plots.canvas import evenly, label_inches, name_classes, new_figure, to_numpy
 
@@ -24,7 +22,7 @@ _MOST_FRAMES = 10_000
 _SIDE = 4.4  # inches
 
 
-def class_distances(model: FittedModel, xs: Any, labels: Any) -> "Figure":
+def class_distances(model: SequenceModel, xs: Any, labels: Any) -> "Figure":
     """The distances between sequences sorted by class, before and after the model's encoding.
 
     Each row is divided by its median distance to other classes, so that both matrices share
@@ -37,27 +35,23 @@ def class_distances(model: FittedModel, xs: Any, labels: Any) -> "Figure":
         xs: Sequences, best ones that the model was not fitted on.
         labels: The label of each.
     """
-    sequences = model._checked(xs)
-    labels = as_labels(labels, len(sequences))
-    classes, rows = sorted_classes(labels), torch.arange(len(labels))
-    split = Split(sequences, rows, class_indices(labels, classes), rows.tolist())
-    return split_distances(model, split, classes)
+    return split_distances(model, Split.of(model.as_predictor().state.checked(xs), labels))
 
 
-def split_distances(model: FittedModel, split: Split, classes: Sequence[Label]) -> "Figure":
+def split_distances(model: SequenceModel, split: Split) -> "Figure":
     """`class_distances` for a split, of which only the sample is read."""
     groups = _sample(split, model.measure)
-    batch = split.__getitems__(np.concatenate(groups).tolist())
-    sample = batch.sequences
+    batch = split.take(np.concatenate(groups).tolist())
+    sample, embedder = batch.sequences, model.as_predictor().embedder
     with torch.no_grad():
-        spaces = {"Before learning": model._prepare(sample)}
+        spaces = {"Before learning": embedder.normalize(sample)}
         if isinstance(model, PlainDistance):
             spaces = {"Without learning": spaces["Before learning"]}
         else:
-            spaces["After learning"] = model._encode_all(model._searchable(), sample)
+            spaces["After learning"] = embedder.for_search().encode_all(sample)
         matrices = [to_numpy(model.measure.pairwise(space)) for space in spaces.values()]
 
-    names = [classes[int(split.labels[members[0]])] for members in groups]
+    names = [split.classes[int(split.labels[members[0]])] for members in groups]
     edges = np.cumsum([0, *map(len, groups)]) - 0.5
     margin = label_inches(names, _SIDE)
     figure = new_figure(len(spaces) * _SIDE + margin + 1.4, _SIDE + margin + 0.9)
@@ -85,7 +79,7 @@ def split_distances(model: FittedModel, split: Split, classes: Sequence[Label]) 
 
 def _sample(split: Split, measure: Measure) -> list[np.ndarray]:
     """The members to show of each class that is shown."""
-    most = _MOST_SEQUENCES if isinstance(measure, _CompiledMeasure) else _MOST_WITHOUT_KERNEL
+    most = _MOST_SEQUENCES if isinstance(measure, CompiledMeasure) else _MOST_WITHOUT_KERNEL
     most = max(4, min(most, int(_MOST_FRAMES / split.lengths.double().mean())))
     labels = split.labels.numpy()
     present = np.unique(labels)

@@ -6,11 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_rvsml.errors import InputError
-from lightning_rvsml.labels import as_labels
-from lightning_rvsml.losses import align_to_bank
+from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.labels import as_labels
+from lightning_rvsml.core.sequences import Sequences, as_sequence
 from lightning_rvsml.measures.base import Measure
-from lightning_rvsml.modules.fitted import FittedModel
+from lightning_rvsml.modules.base import SequenceModel
+from lightning_rvsml.objectives.loss import align_to_bank
 from lightning_rvsml.plots.alignments import warp
 from lightning_rvsml.plots.canvas import (
     GREY,
@@ -22,7 +23,6 @@ from lightning_rvsml.plots.canvas import (
     new_figure,
     to_numpy,
 )
-from lightning_rvsml.sequences import Sequences, as_sequence
 from lightning_rvsml.virtual.bank import Bank, UnitBank
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ _MOST_COORDINATES = 4
 _COLORS = ("blue", "orange", "green", "red", "purple", "brown", "pink", "olive", "cyan")
 
 
-def virtual_alignment(model: FittedModel, x: Any, label: Any) -> "Figure":
+def virtual_alignment(model: SequenceModel, x: Any, label: Any) -> "Figure":
     """A sequence, its encoding, and the plan that aligns it with a class's virtual sequence.
 
     Args:
@@ -43,8 +43,9 @@ def virtual_alignment(model: FittedModel, x: Any, label: Any) -> "Figure":
         x: One sequence, (frames, features).
         label: The class. If it has several virtual sequences, the nearest is used.
     """
-    bank, (label,) = model._fitted().bank, as_labels([label], 1, name="label")
-    if bank is None or getattr(model, "_encodes_scores", False):
+    predictor = model.as_predictor()
+    bank, (label,) = predictor.state.bank, as_labels([label], 1, name="label")
+    if bank is None or model.encodes_scores:
         raise InputError(
             f"{type(model).__name__} has no virtual sequences. Use plots.alignment for two "
             "sequences, or fit LinearRVSML or DeepRVSML."
@@ -52,9 +53,12 @@ def virtual_alignment(model: FittedModel, x: Any, label: Any) -> "Figure":
     if label not in model.classes:
         known = ", ".join(map(repr, model.classes[:10])) + ", ..." * (len(model.classes) > 10)
         raise InputError(f"The model has no class {label!r}. Use one of its classes: {known}.")
-    sequence = model._checked(as_sequence(x, name="x"), "x")
+    sequence = predictor.state.checked(as_sequence(x, name="x"), "x")
     with torch.no_grad():
-        inputs, encoded = to_numpy(model._prepare(sequence).frames), model.encode(sequence)
+        inputs, encoded = (
+            to_numpy(predictor.embedder.normalize(sequence).frames),
+            model.encode(sequence),
+        )
         candidates = (bank.classes == model.classes.index(label)).nonzero()[:, 0]
         which, distance, plan = _nearest(model.measure, bank, encoded.to("cpu"), candidates)
 

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from lightning_rvsml.errors import InputError
-from lightning_rvsml.sequences import Sequences
+from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.sequences import Sequences
 
 _MOST_WRITTEN_OUT = 30_000
 

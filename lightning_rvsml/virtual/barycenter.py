@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_rvsml.errors import check_count
+from lightning_rvsml.core.errors import check_count
+from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.measures.barycenter import barycenter
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
-from lightning_rvsml.sequences import Sequences
 from lightning_rvsml.virtual.bank import Bank
 from lightning_rvsml.virtual.base import Targets, TrainingSet, VirtualSequences
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.gallery import Gallery
-from lightning_rvsml.sequences import Sequences
 from lightning_rvsml.virtual.bank import Bank
 from lightning_rvsml.virtual.base import Targets, TrainingSet, VirtualSequences
 
@@ -63,7 +63,7 @@ def _margins(
 
 def _spread_out(candidates: Sequences, measure: Measure, threshold: float) -> list[int]:
     """Take candidates in order, each only if it is beyond `threshold` from all taken before."""
-    gallery = Gallery(measure, candidates, first=True)
+    gallery = Gallery(measure, candidates, gallery_as_rows=True)
     still_open, taken = torch.ones(len(candidates), dtype=torch.bool), []
     while still_open.any():
         best = int(still_open.nonzero()[0])

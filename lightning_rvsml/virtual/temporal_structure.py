@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from lightning_rvsml.errors import InputError, check_count
+from lightning_rvsml.core.errors import InputError, check_count
+from lightning_rvsml.core.sequences import MAX_FEATURES
 from lightning_rvsml.measures.base import Measure
-from lightning_rvsml.sequences import MAX_FEATURES
 from lightning_rvsml.virtual.bank import UnitBank
 from lightning_rvsml.virtual.base import Targets, TrainingSet, VirtualSequences
 

@@ -12,8 +12,8 @@ import tempfile
 from pathlib import Path
 
 import lightning as L
-from interface import interface
 from reference import labelled_sequences
+from releases.interface import interface
 
 from lightning_rvsml import TemporalEncoder
 from lightning_rvsml.cli import main

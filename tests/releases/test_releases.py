@@ -9,10 +9,10 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-from interface import parameters, printed_config
 from numpy.testing import assert_allclose
-from record import FITS, command
 from reference import labelled_sequences
+from releases.interface import parameters, printed_config
+from releases.record import FITS, command
 
 import lightning_rvsml as rv
 from lightning_rvsml.cli.recipes import find_config

@@ -1,0 +1,1 @@
+"""What a model stores, and how files of earlier releases are opened."""

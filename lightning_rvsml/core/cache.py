@@ -1,0 +1,44 @@
+"""The cache folder, whose entries are either complete or absent."""
+
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from lightning_rvsml.core.errors import InputError
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("RVSML_CACHE"):
+        return Path(chosen).expanduser()
+    import pooch
+
+    return Path(pooch.os_cache("lightning_rvsml"))
+
+
+def cached(name: str, build: Callable[[Path], None]) -> Path:
+    """The cache's folder `name`. If it is absent, `build` fills another, which is then renamed."""
+    entry = cache_folder() / name
+    if entry.is_dir():
+        return entry
+    from filelock import FileLock
+
+    partial, lock = entry.with_name(f".{name}.partial"), FileLock(entry.with_name(f".{name}.lock"))
+    try:
+        entry.parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to the cache folder {entry.parent}: {error.strerror}. "
+            "Set the environment variable RVSML_CACHE to a writable folder."
+        ) from None
+    try:
+        if not entry.is_dir():  # another process may have built it while this one waited
+            shutil.rmtree(partial, ignore_errors=True)  # left by a killed process
+            partial.mkdir()
+            build(partial)
+            partial.rename(entry)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+        lock.release()
+    return entry

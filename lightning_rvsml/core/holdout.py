@@ -1,0 +1,64 @@
+"""Seeded, stratified divisions of a labelled set."""
+
+import numpy as np
+
+from lightning_rvsml.core.errors import InputError
+
+
+def hold_out(
+    labels: np.ndarray, fraction: float, seed: int, groups: np.ndarray | None = None
+) -> np.ndarray:
+    """A mask over about `fraction` of each class. Every class keeps at least one member.
+
+    With `groups`, whole groups are held out, as evenly over the classes as they allow.
+    """
+    held = np.zeros(len(labels), dtype=bool)
+    if fraction == 0:
+        return held
+    rng = np.random.default_rng(seed)
+    if groups is None:
+        for members in _shuffled_classes(labels, rng):
+            held[members[: min(max(1, round(fraction * len(members))), len(members) - 1)]] = True
+        return held
+
+    group_of, counts = _class_counts_by_group(labels, groups)
+    totals, taken = counts.sum(0), np.zeros(counts.shape[1])
+    for group in rng.permutation(len(counts)):
+        grown = taken + counts[group]
+        closer = np.abs(grown - fraction * totals).sum() < np.abs(taken - fraction * totals).sum()
+        if (grown < totals).all() and (closer or not taken.any()):
+            held[group_of == group] = True
+            taken = grown
+    return held
+
+
+def assign_folds(
+    labels: np.ndarray, folds: int, seed: int, groups: np.ndarray | None = None
+) -> np.ndarray:
+    """A fold from 0 to `folds - 1` for each sample, balanced by class and keeping groups whole."""
+    units = len(labels) if groups is None else len(np.unique(groups))
+    if not 2 <= folds <= units:
+        kind = "sequences" if groups is None else "groups"
+        raise InputError(f"folds must be from 2 to the number of {kind}, {units}, not {folds}.")
+    rng = np.random.default_rng(seed)
+    if groups is None:
+        return np.argsort(np.concatenate(_shuffled_classes(labels, rng))) % folds
+
+    group_of, counts = _class_counts_by_group(labels, groups)
+    filled, fold_of = np.zeros((folds, counts.shape[1])), np.zeros(len(counts), dtype=np.int64)
+    for group in sorted(rng.permutation(len(counts)), key=lambda group: -counts[group].sum()):
+        fold_of[group] = np.lexsort((filled.sum(1), filled @ counts[group]))[0]
+        filled[fold_of[group]] += counts[group]
+    return fold_of[group_of]
+
+
+def _shuffled_classes(labels: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+    return [rng.permutation(np.flatnonzero(labels == label)) for label in np.unique(labels)]
+
+
+def _class_counts_by_group(labels: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    class_of = np.unique(labels, return_inverse=True)[1]
+    group_of = np.unique(groups, return_inverse=True)[1]
+    counts = np.zeros((group_of.max() + 1, class_of.max() + 1))
+    np.add.at(counts, (group_of, class_of), 1)
+    return group_of, counts

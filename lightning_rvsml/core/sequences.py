@@ -1,0 +1,337 @@
+"""Ragged data, and every check on sequences that come from the user."""
+
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import Any, overload
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence, pad_sequence
+
+from lightning_rvsml.core.errors import InputError
+
+MAX_FRAMES = 10_000_000
+MAX_FEATURES = 100_000
+FRAMES_PER_BLOCK = 8192  # encoded at once
+
+_CHECKED_AT_ONCE = 1 << 24  # values; keeps the check of a memory-mapped set small
+
+
+class Sequences:
+    """Sequences of different lengths, stored end to end without padding.
+
+    Args:
+        data: A list of (frames, features) arrays or tensors, where a 1-D one has one feature;
+            a (sequences, frames, features) array, padded with NaN unless `lengths` is given;
+            a `(padded, lengths)` pair; a `PackedSequence`; or a `Sequences`.
+        lengths: The real length of each sequence of a padded array.
+
+    Attributes:
+        frames: All frames, (total frames, features): float64 if any input was, else float32.
+        offsets: Sequence `i` is `frames[offsets[i]:offsets[i + 1]]`. Always on the CPU.
+
+    Example:
+        >>> sequences = Sequences([[1, 2, 3], [4, 5]])
+        >>> len(sequences), sequences.features, sequences.lengths.tolist()
+        (2, 1, [3, 2])
+    """
+
+    frames: Tensor
+    offsets: Tensor
+
+    def __init__(self, data: Any, *, lengths: Any = None) -> None:
+        checked = as_sequences(data if lengths is None else (data, lengths), name="data")
+        self.frames, self.offsets = checked.frames, checked.offsets
+
+    @classmethod
+    def from_frames(cls, frames: Tensor | np.ndarray, lengths: Any) -> "Sequences":
+        """Cut (total frames, features) into sequences, without copying or checking values.
+
+        The frames may be a memory map, even a read-only one: nothing here writes to them.
+        """
+        if isinstance(frames, np.ndarray):
+            with warnings.catch_warnings(action="ignore", category=UserWarning):
+                frames = torch.from_numpy(frames)
+        counts = torch.as_tensor(lengths, dtype=torch.int64, device="cpu")
+        sequences = cls.__new__(cls)
+        sequences.offsets = torch.cat([counts.new_zeros(1), counts.cumsum(0)])
+        return sequences.with_frames(frames)
+
+    def with_frames(self, frames: Tensor) -> "Sequences":
+        """The same lengths with other frames: what a frame-wise encoder returns."""
+        total = int(self.offsets[-1])
+        if frames.ndim != 2 or len(frames) != total:
+            raise InputError(
+                f"The lengths add up to {total} frames, so the frames must have the shape "
+                f"({total}, features), not {tuple(frames.shape)}."
+            )
+        sequences = Sequences.__new__(Sequences)
+        sequences.frames, sequences.offsets = frames, self.offsets
+        return sequences
+
+    @property
+    def lengths(self) -> Tensor:
+        return self.offsets.diff()
+
+    @property
+    def features(self) -> int:
+        return self.frames.shape[1]
+
+    def to(self, *args: Any, **kwargs: Any) -> "Sequences":
+        """Move or cast the frames, like `Tensor.to`."""
+        return self.with_frames(self.frames.to(*args, **kwargs))
+
+    def padded(self, value: float = 0.0) -> Tensor:
+        """A (sequences, longest, features) tensor, filled up with `value`."""
+        return pad_sequence(list(self), batch_first=True, padding_value=value)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return iter(self.frames.split(self.lengths.tolist()))
+
+    @overload
+    def __getitem__(self, index: int) -> Tensor: ...
+    @overload
+    def __getitem__(self, index: slice | Tensor | np.ndarray | list[int]) -> "Sequences": ...
+    def __getitem__(self, index: Any) -> "Tensor | Sequences":
+        if isinstance(index, slice):
+            start, stop, step = index.indices(len(self))
+            if step != 1:
+                return self[list(range(start, stop, step))]
+            offsets = self.offsets[start : max(start, stop) + 1]
+            return Sequences.from_frames(self.frames[offsets[0] : offsets[-1]], offsets.diff())
+        starts, stops = self.offsets[:-1][index], self.offsets[1:][index]
+        if starts.ndim == 0:
+            return self.frames[starts:stops]
+        rows = frame_rows(self, index).to(self.frames.device)
+        return Sequences.from_frames(self.frames.index_select(0, rows), stops - starts)
+
+    def __repr__(self) -> str:
+        return (
+            f"Sequences({len(self)} sequences, {len(self.frames)} frames, {self.features} features)"
+        )
+
+
+def frame_rows(sequences: Sequences, index: Any) -> Tensor:
+    """The rows of `sequences.frames` that hold the chosen sequences, in that order."""
+    starts, stops = sequences.offsets[:-1][index], sequences.offsets[1:][index]
+    lengths = stops - starts
+    return torch.arange(int(lengths.sum())) + per_frame(stops - lengths.cumsum(0), lengths)
+
+
+def per_frame(values: Tensor, lengths: Tensor) -> Tensor:
+    """Repeat one value per sequence for each of its frames."""
+    # NumPy's repeat is several times quicker than torch's on batches this small.
+    owners = torch.from_numpy(np.repeat(np.arange(len(lengths)), lengths.numpy()))
+    return values[owners.to(values.device)]
+
+
+def sum_frames(sequences: Sequences, values: Tensor) -> Tensor:
+    """Add up one value (or row) per frame into one per sequence, accumulating in float64."""
+    owners = per_frame(torch.arange(len(sequences), device=values.device), sequences.lengths)
+    sums = values.new_zeros(len(sequences), *values.shape[1:], dtype=torch.float64)
+    return sums.index_add(0, owners, values.double()).to(values.dtype)
+
+
+def positions(lengths: Tensor) -> Tensor:
+    """Each frame's position within its own sequence, from 0."""
+    starts = per_frame(lengths.cumsum(0) - lengths, lengths)
+    return torch.arange(len(starts)) - starts
+
+
+def concatenate(parts: Iterable[Sequences]) -> Sequences:
+    parts = list(parts)
+    if len(parts) == 1:
+        return parts[0]
+    frames = torch.cat([part.frames for part in parts])
+    return Sequences.from_frames(frames, torch.cat([part.lengths for part in parts]))
+
+
+def blocks(lengths: Tensor, max_frames: int) -> Iterator[slice]:
+    """Consecutive slices of about `max_frames` frames, and at least one sequence, each."""
+    offsets, start = np.append(0, lengths.cumsum(0).numpy()), 0
+    while start < len(lengths):
+        fitting = int(np.searchsorted(offsets, offsets[start] + max_frames, side="right")) - 1
+        stop = max(fitting, start + 1)
+        yield slice(start, stop)
+        start = stop
+
+
+def holds_tensors(data: Any) -> bool:
+    """Whether results for this sequence or collection should be tensors rather than NumPy."""
+    if isinstance(data, Tensor | PackedSequence | Sequences):
+        return True
+    return isinstance(data, list | tuple) and any(isinstance(item, Tensor) for item in data)
+
+
+def as_sequence(data: Any, *, name: str) -> Sequences:
+    """Check one sequence and wrap it as a collection of one."""
+    frames = _as_frames(data, name)
+    sequences = Sequences.from_frames(frames, [len(frames)])
+    _check_values(sequences, name, single=True)
+    return sequences
+
+
+def as_sequences(data: Any, *, name: str = "xs") -> Sequences:
+    """Check any collection that `Sequences` accepts. Errors call it `name`."""
+    if isinstance(data, Sequences):
+        sequences = data.with_frames(_as_tensor(data.frames, name))
+    elif isinstance(data, PackedSequence):
+        sequences = _unpad(*pad_packed_sequence(data, batch_first=True), name)
+    elif isinstance(data, tuple) and len(data) == 2 and getattr(data[0], "ndim", 0) == 3:
+        sequences = _unpad(data[0], data[1], name)
+    elif isinstance(data, Tensor) or (isinstance(data, np.ndarray) and data.dtype != object):
+        sequences = _unpad(data, None, name)
+    elif hasattr(data, "columns"):
+        raise InputError(
+            f"{name} is one table, but must be a list with a table or array for each sequence. "
+            "Split it with groupby, or read its file with lightning_rvsml.data.read."
+        )
+    elif isinstance(data, Iterable) and not isinstance(data, str | bytes | dict):
+        sequences = _join(list(data), name)
+    else:
+        raise InputError(f"{name} must be a list of sequences, not {type(data).__name__}.")
+    _check_values(sequences, name)
+    return sequences
+
+
+def check_features(
+    sequences: Sequences, expected: int, *, name: str, reference: str, frames: int | None = None
+) -> None:
+    """Refuse another feature count.
+
+    `reference` reads like "y has shape (9, 13)", where 9 is `frames` and 13 is `expected`.
+    """
+    if sequences.features == expected:
+        return
+    transposed = bool(
+        sequences.features == frames
+        or (sequences.lengths == expected).all()
+        or len(sequences[0]) == frames
+    )
+    remedy = (
+        "Sequences are (frames, features): transpose each one."
+        if transposed
+        else "Give both the same features."
+    )
+    raise InputError(
+        f"{name} has shape {tuple(sequences[0].shape)}, that is {sequences.features} features, "
+        f"but {reference}, that is {expected} features. {remedy}"
+    )
+
+
+def _as_tensor(data: Any, name: str) -> Tensor:
+    if isinstance(data, list | tuple) and data and isinstance(data[0], Tensor):
+        data = torch.stack(list(data))
+    if isinstance(data, Tensor):
+        if data.is_complex():
+            raise InputError(f"{name} holds complex numbers. Pass real features.")
+        return data if data.dtype == torch.float64 else data.float()
+    try:
+        array = np.asarray(data)
+        if array.dtype == object:
+            array = array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} is not a (frames, features) array of numbers: {error}") from None
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{name} must hold real numbers, not values of type {array.dtype}.")
+    wide = array.dtype.kind == "f" and array.dtype.itemsize >= 8
+    array = np.require(array, np.float64 if wide else np.float32, ["C", "W", "A"])
+    # An axis of length 1 may be reversed and still count as contiguous; torch refuses that.
+    return torch.from_numpy(array.copy() if min(array.strides, default=0) < 0 else array)
+
+
+def _as_frames(data: Any, name: str) -> Tensor:
+    frames = _as_tensor(data, name)
+    if frames.ndim not in (1, 2):
+        raise InputError(
+            f"{name} has shape {tuple(frames.shape)}, but a sequence is (frames, features) "
+            "or (frames,). A collection is a list of such sequences."
+        )
+    return frames[:, None] if frames.ndim == 1 else frames
+
+
+def _join(items: list[Any], name: str) -> Sequences:
+    if not items:
+        raise InputError(f"{name} holds no sequences.")
+    if _plain_and_alike(items):  # spares thousands of small conversions
+        return Sequences.from_frames(_as_tensor(np.concatenate(items), name), list(map(len, items)))
+    parts = [_as_frames(item, f"{name}[{i}]") for i, item in enumerate(items)]
+    for i, part in enumerate(parts):
+        if not len(part):
+            raise InputError(f"{name}[{i}] is empty. Remove it.")
+        if part.shape[1] != parts[0].shape[1]:
+            transposed = len(part) in parts[0].shape or len(parts[0]) == part.shape[1]
+            raise InputError(
+                f"{name}[{i}] has shape {tuple(part.shape)} but {name}[0] has shape "
+                f"{tuple(parts[0].shape)}. Sequences are (frames, features), with the same "
+                f"features in each{': transpose them' if transposed else ''}."
+            )
+    return Sequences.from_frames(torch.cat(parts), [len(part) for part in parts])
+
+
+def _plain_and_alike(items: list[Any]) -> bool:
+    if not all(type(item) is np.ndarray and item.ndim == 2 and len(item) for item in items):
+        return False
+    kinds = {(item.dtype, item.shape[1]) for item in items}
+    return len(kinds) == 1 and items[0].dtype.kind == "f"
+
+
+def _unpad(data: Any, lengths: Any, name: str) -> Sequences:
+    padded = _as_tensor(data, name)
+    if padded.ndim != 3:
+        raise InputError(
+            f"{name} has shape {tuple(padded.shape)}, but an array of sequences is (sequences, "
+            f"frames, features). Pass [{name}] for one sequence, or {name}[:, :, None] for one "
+            "single-feature sequence per row."
+        )
+    count, longest, _ = padded.shape
+    if lengths is None:
+        after_last_real_frame = (~padded.isnan().all(2)).flip(1).cumsum(1) == 0
+        lengths = longest - after_last_real_frame.sum(1)
+    lengths = lengths.cpu() if isinstance(lengths, Tensor) else torch.tensor(np.array(lengths))
+    if (
+        lengths.shape != (count,)
+        or ((lengths % 1 != 0) | (lengths < 0) | (lengths > longest)).any()
+    ):
+        raise InputError(
+            f"{name} has shape {tuple(padded.shape)}, so its lengths must be {count} whole "
+            f"numbers from 1 to {longest}, not {lengths}."
+        )
+    real = torch.arange(longest) < lengths[:, None]
+    frames = padded.flatten(0, 1) if real.all() else padded[real.to(padded.device)]
+    return Sequences.from_frames(frames, lengths)
+
+
+def _check_values(sequences: Sequences, name: str, *, single: bool = False) -> None:
+    def named(index: Any) -> str:
+        return name if single else f"{name}[{int(index)}]"
+
+    if not len(sequences):
+        raise InputError(f"{name} holds no sequences.")
+    lengths = sequences.lengths
+    if lengths.min() < 1:
+        raise InputError(f"{named(lengths.argmin())} is empty or all NaN. Remove it.")
+    longest = int(lengths.max())
+    if longest > MAX_FRAMES or not 1 <= sequences.features <= MAX_FEATURES:
+        size = longest * sequences.features * sequences.frames.element_size() / 2**30
+        raise InputError(
+            f"{named(lengths.argmax())} has {longest:,} frames of {sequences.features:,} features, "
+            f"which take {size:,.1f} GiB in each copy. The limits are {MAX_FRAMES:,} frames and 1 "
+            f"to {MAX_FEATURES:,} features. Check that it is (frames, features), or downsample it."
+        )
+    step = _CHECKED_AT_ONCE // sequences.features
+    for start in range(0, len(sequences.frames), step):
+        chunk = sequences.frames[start : start + step].detach()
+        if chunk.sum().isfinite() or chunk.isfinite().all():
+            continue
+        row, feature = (~chunk.isfinite()).nonzero()[0].tolist()
+        owner = int(torch.searchsorted(sequences.offsets, start + row, right=True)) - 1
+        value = "NaN" if chunk[row, feature].isnan() else "inf"
+        raise InputError(
+            f"{named(owner)} has {value} at frame {start + row - int(sequences.offsets[owner])}, "
+            f"feature {feature}. Remove or interpolate such values."
+        )

@@ -1,0 +1,88 @@
+"""An encoder made of any network that reads padded batches."""
+
+import inspect
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.sequences import Sequences, concatenate
+from lightning_rvsml.encoders.base import Encoder, evaluating
+
+
+class PaddedEncoder(Encoder):
+    """Your own network, pretrained or not, with a linear layer after it.
+
+    Training batches are padded with zeros. Otherwise only sequences of one length share a batch,
+    so an encoding never depends on padding.
+
+    Args:
+        network: Maps (sequences, frames, features) to (sequences, frames, width), with any number
+            of output frames, or to (sequences, width). Of a tuple, the first item counts. If its
+            `forward` has a parameter `lengths`, that gets the real lengths, on the CPU.
+        channels_first: The network takes and gives (sequences, features, frames), like `Conv1d`.
+        l2_normalize: Scale each output frame to length 1.
+    """
+
+    def __init__(
+        self, network: nn.Module, *, channels_first: bool = False, l2_normalize: bool = True
+    ) -> None:
+        super().__init__()
+        if not isinstance(network, nn.Module):
+            raise InputError(f"network must be an nn.Module such as nn.GRU, not {network!r}.")
+        self.network, self.channels_first, self.l2_normalize = network, channels_first, l2_normalize
+        self._takes_lengths = "lengths" in inspect.signature(network.forward).parameters
+
+    def build(self, features: int, dimension: int) -> None:
+        self._features, self._lengths = features, dict[int, int]()
+        pair = [self._probe(self.typical_length, seeds)[1] for seeds in ((0, 1, 2), (3, 1, 4))]
+        if not torch.allclose(pair[0], pair[1], 1e-3, 1e-4):
+            raise InputError(
+                "The network mixes the sequences of a batch. It must take (sequences, frames, "
+                "features): give its recurrent and attention layers batch_first=True."
+            )
+        self.head = nn.Linear(pair[0].shape[1], dimension).to(pair[0].dtype)
+
+    def forward(self, sequences: Sequences) -> Sequences:
+        lengths = sequences.lengths
+        if self.training:
+            hidden = self._unpadded(sequences)
+        else:
+            groups = [self._unpadded(sequences[lengths == length]) for length in lengths.unique()]
+            hidden = concatenate(groups)[lengths.argsort(stable=True).argsort()]
+        frames = self.head(hidden.frames)
+        return hidden.with_frames(normalize(frames, dim=1) if self.l2_normalize else frames)
+
+    def output_lengths(self, lengths: Tensor) -> Tensor:
+        for length in set(lengths.tolist()) - set(self._lengths):
+            self._lengths[length] = self._probe(length).shape[1]
+        return torch.tensor([self._lengths[length] for length in lengths.tolist()])
+
+    def _unpadded(self, sequences: Sequences) -> Sequences:
+        output = self._run(sequences.padded(), sequences.lengths)
+        lengths = self.output_lengths(sequences.lengths)
+        real = torch.arange(output.shape[1]) < lengths[:, None]
+        return Sequences.from_frames(output[real.to(output.device)], lengths)
+
+    def _run(self, padded: Tensor, lengths: Tensor) -> Tensor:
+        extra = {"lengths": lengths} if self._takes_lengths else {}
+        output = self.network(padded.mT if self.channels_first else padded, **extra)
+        output = output[0] if isinstance(output, tuple | list) else output
+        if output.ndim == 2:
+            return output[:, None]
+        return output.mT if self.channels_first else output
+
+    def _probe(self, length: int, seeds: tuple[int, ...] = (0,)) -> Tensor:
+        """The output for one sequence of noise from each seed."""
+        generators = [torch.Generator().manual_seed(seed) for seed in seeds]
+        noise = torch.stack([torch.randn(length, self._features, generator=g) for g in generators])
+        noise = noise.to(next(self.network.parameters(), noise))
+        try:
+            with evaluating(self.network):
+                return self._run(noise, torch.full([len(seeds)], length))
+        except (RuntimeError, ValueError) as error:
+            raise InputError(
+                f"The network fails on sequences of {length} frames and {self._features} features: "
+                f"{error}. If it reads (sequences, features, frames), set channels_first=True."
+            ) from error

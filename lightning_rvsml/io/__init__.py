@@ -1,0 +1,1 @@
+"""Files to sequences, and tables back out. Nothing here knows Lightning."""

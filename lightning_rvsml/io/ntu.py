@@ -1,0 +1,74 @@
+"""The skeleton files of NTU RGB+D."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.io.numbers import Cursor
+
+_JOINTS = 25
+_BODIES = 2
+_NAME = re.compile(r"S\d{3}C(\d{3})P(\d{3})R\d{3}A(\d{3})", re.IGNORECASE)
+
+
+class Sample(NamedTuple):
+    camera: int
+    performer: int
+    action: int
+
+
+def parse_name(name: str) -> Sample:
+    if not (match := _NAME.fullmatch(name)):
+        raise InputError(
+            f"{name}.skeleton is not named like S001C002P003R002A013.skeleton. Rename or remove it."
+        )
+    return Sample(*map(int, match.groups()))
+
+
+def read_names(path: Path) -> set[str]:
+    """The sample names in a list, whatever text surrounds them."""
+    text = path.read_text(encoding="utf-8", errors="replace")
+    names = {match[0].upper() for match in _NAME.finditer(text)}
+    if not names:
+        raise InputError(f"{path} lists no names like S001C002P003R002A013. Save it as UTF-8 text.")
+    return names
+
+
+def read_skeleton(path: Path) -> np.ndarray:
+    """(frames, 2, 25, 3), with zeros where a body is absent.
+
+    The two bodies tracked longest are kept, and the one that moves more comes first.
+    """
+    frames, tracks, joints = _read_tracks(path)
+    tracked = np.isfinite(joints).all((1, 2)) & joints.any((1, 2))
+    bodies = []
+    for track in tracks.values():
+        when = [frame for frame, row in track.items() if tracked[row]]
+        if when:
+            poses = joints[[track[frame] for frame in when]]
+            motion = len(when) * poses.var(0, dtype=np.float64).sum()
+            bodies.append((len(when), motion, when, poses))
+    kept = sorted(bodies, key=lambda body: body[:2], reverse=True)[:_BODIES]
+    result = np.zeros((frames, _BODIES, _JOINTS, 3), dtype=np.float32)
+    for slot, (_, _, when, poses) in enumerate(sorted(kept, key=lambda body: -body[1])):
+        result[when, slot] = poses
+    return result
+
+
+def _read_tracks(path: Path) -> tuple[int, dict[str, dict[int, int]], np.ndarray]:
+    """The frame count, {body id: {frame: row}} and the (rows, 25, 3) joints."""
+    cursor = Cursor(path)
+    frames = int(cursor.match(r"\d{1,9}", "the frame count")[0])
+    tracks: dict[str, dict[int, int]] = {}
+    lines: list[int] = []
+    for frame in range(frames):
+        for _ in range(int(cursor.match(r"\d{1,9}", "a body count")[0])):
+            # Ids stay text: as floats, neighbouring 17-digit ids are equal.
+            body = cursor.match(r"(\d+)(?:\s+\S+){9}", "a body id and 9 more fields")[1]
+            cursor.match(str(_JOINTS), "the joint count, 25")
+            tracks.setdefault(body, {}).setdefault(frame, len(lines) // _JOINTS)
+            lines += cursor.take(_JOINTS)
+    return frames, tracks, cursor.finish(lines, 12)[:, :3].reshape(-1, _JOINTS, 3)

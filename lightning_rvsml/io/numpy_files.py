@@ -1,0 +1,182 @@
+"""NumPy's .npy and .npz files. Nothing is ever unpickled."""
+
+import warnings
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.io.recordings import (
+    Options,
+    Recordings,
+    as_text,
+    check_size,
+    clean,
+    fill_gaps,
+    find_features,
+    integers_or_texts,
+    listed,
+    name_key,
+    without_padding,
+)
+
+_SEQUENCE_KEYS = ("x", "xs", "sequences", "data")
+_KEYS = {
+    "labels": ("labels", "label", "y"),
+    "ids": ("ids", "id"),
+    "groups": ("groups", "group"),
+    "lengths": ("lengths",),
+    "feature_names": ("feature_names",),
+}
+_LAYOUTS = (
+    "Save either one array x of shape (sequences, frames, features), or x of shape "
+    "(all frames, features) with lengths, or one array per sequence; labels go in y."
+)
+
+
+def read_npy(path: Path, options: Options) -> Recordings:
+    """One sequence or, from a 3-D array, several."""
+    with path.open("rb") as file, _explained(path):
+        array = np.lib.format.read_array(file, allow_pickle=False)
+    if array.ndim == 3:
+        sequences = dict(enumerate(_cut(path, _floats(path, array), None)))
+        return _recordings(path, sequences, {}, options)
+    return _recordings(path, {path.stem: _floats(path, array)}, {}, options)
+
+
+def read_npz(path: Path, options: Options) -> Recordings:
+    arrays = {}
+    with path.open("rb") as stream, _explained(path), zipfile.ZipFile(stream) as archive:
+        check_size(path, sum(member.file_size for member in archive.infolist()))
+        for member in archive.namelist():
+            with archive.open(member) as file:
+                array = np.lib.format.read_array(file, allow_pickle=False)
+            arrays[member.removesuffix(".npy")] = array
+
+    details = {}
+    for detail, keys in _KEYS.items():
+        if option := {"labels": "label", "ids": "id", "groups": "group"}.get(detail):
+            keys = (*keys, name_key(options.column(option) or option))
+        names = [name for name in arrays if name_key(name) in keys]
+        if len(names) > 1:
+            raise InputError(f"{path} has {listed(names)}, which all mean {detail}. Keep one.")
+        if names:
+            details[detail] = arrays.pop(names[0])
+
+    joint = [name for name in arrays if name_key(name) in _SEQUENCE_KEYS]
+    padded = any(array.ndim == 3 for array in arrays.values())
+    if not joint and len(arrays) == 1 and ("lengths" in details or padded):
+        joint = list(arrays)
+    sequences: dict[Any, np.ndarray]
+    if len(joint) == 1:
+        array = _floats(path, arrays[joint[0]])
+        sequences = dict(enumerate(_cut(path, array, details.get("lengths"))))
+    elif arrays and not joint and not padded:
+        sequences = {name: _floats(f"{path}, array {name!r}", a) for name, a in arrays.items()}
+    else:
+        raise InputError(f"{path} has no clear sequences in [{listed(list(arrays))}]. {_LAYOUTS}")
+    return _recordings(path, sequences, details, options)
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except InputError:
+        raise
+    except Exception as error:  # NumPy and zipfile report damage with a dozen types of error.
+        if "allow_pickle" in str(error):
+            raise InputError(
+                f"{path} holds Python objects, which are not loaded because they can run code. "
+                f"{_LAYOUTS} Convert text with .astype(str)."
+            ) from None
+        raise InputError(
+            f"{path} is not a complete {path.suffix} file ({error}). Save it again with NumPy."
+        ) from None
+
+
+def _floats(place: Path | str, array: np.ndarray) -> np.ndarray:
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{place} must hold real numbers, not values of type {array.dtype}.")
+    if not array.size or array.ndim not in (1, 2, 3):
+        raise InputError(f"{place} has shape {array.shape}, but a sequence is (frames, features).")
+    array = array.astype(np.result_type(array.dtype, np.float32), order="C", copy=False)
+    return array[:, None] if array.ndim == 1 else array
+
+
+def _cut(path: Path, array: np.ndarray, lengths: np.ndarray | None) -> list[np.ndarray]:
+    if lengths is None:
+        if array.ndim != 3:
+            raise InputError(
+                f"{path}: an array of shape {array.shape} may be one sequence or many. {_LAYOUTS}"
+            )
+        return [without_padding(frames) for frames in array]
+    longest = array.shape[-2]
+    if lengths.ndim != 1 or lengths.dtype.kind not in "iuf" or not np.isfinite(lengths).all():
+        raise InputError(f"{path}: lengths must be a list of whole numbers.")
+    if ((lengths % 1 != 0) | (lengths < 1) | (lengths > longest)).any():
+        raise InputError(f"{path}: lengths must be whole numbers from 1 to {longest}.")
+    lengths = lengths.astype(np.int64)
+    if array.ndim == 3 and len(lengths) == len(array):
+        return [frames[:length] for frames, length in zip(array, lengths, strict=True)]
+    if array.ndim == 2 and lengths.sum() == len(array):
+        return np.split(array, lengths.cumsum()[:-1])
+    raise InputError(
+        f"{path}: {len(lengths)} lengths that add up to {lengths.sum()} do not fit an array of "
+        f"shape {array.shape}. {_LAYOUTS}"
+    )
+
+
+def _recordings(
+    path: Path, sequences: dict[Any, np.ndarray], details: dict[str, np.ndarray], options: Options
+) -> Recordings:
+    def texts(detail: str, count: int, unit: str) -> list[str] | None:
+        if detail not in details:
+            return None
+        array = details[detail]
+        if array.size != count or count not in (1, *array.shape):
+            raise InputError(
+                f"{path} has {count} {unit}s, but its {detail} have shape {array.shape}. "
+                f"Give one for each {unit}."
+            )
+        values = [clean(as_text(value)) for value in array.ravel().tolist()]
+        if "" in values:
+            raise InputError(f"{path}: {detail}[{values.index('')}] is empty. Fill it in.")
+        return values
+
+    def where(key: Any, frame: int, feature: int) -> str:
+        return f"{path}, sequence {key!r}, frame {frame}, feature {feature}"
+
+    first_key, first = next(iter(sequences.items()))
+    names = texts("feature_names", first.shape[1], "feature")
+    columns: Any = slice(None)
+    if names is not None:
+        columns = find_features(
+            path, names, names if options.features is None else options.features
+        )
+        names = [names[column] for column in columns]
+    chosen = []
+    for key, frames in sequences.items():
+        if not len(frames):
+            raise InputError(f"{path}: sequence {key!r} is all NaN. Remove it.")
+        if frames.shape[1] != first.shape[1]:
+            raise InputError(
+                f"{path}: sequence {key!r} has shape {frames.shape}, but {first_key!r} has "
+                f"{first.shape}. Sequences are (frames, features), with the same features in each."
+            )
+        chosen.append(frames[:, columns])
+        fill_gaps(chosen[-1], partial(where, key), interpolate=options.interpolate)
+    ids = texts("ids", len(chosen), "sequence")
+    return Recordings(
+        sequences=chosen,
+        ids=list(sequences) if ids is None else integers_or_texts(ids),
+        labels=texts("labels", len(chosen), "sequence") if options.wants_labels else None,
+        groups=texts("groups", len(chosen), "sequence") if options.wants_groups else None,
+        feature_names=names,
+    )

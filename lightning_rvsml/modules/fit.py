@@ -1,0 +1,77 @@
+"""The parts of a model that last for one fit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from lightning.pytorch import LightningModule, Trainer
+from torch import Tensor
+
+from lightning_rvsml import workarounds
+from lightning_rvsml.checkpoint.random_state import restore_random_state, save_random_state
+from lightning_rvsml.modules.alternation import Alternation
+from lightning_rvsml.modules.source import training_batch
+from lightning_rvsml.objectives.base import Objective, Progress, TrainingData
+from lightning_rvsml.retrieval.predictor import Predictor
+from lightning_rvsml.retrieval.state import FittedState
+
+_SMALL_GALLERY = 2**22  # values, so 16 MiB in float32
+
+
+@dataclass
+class Fit:
+    """What a model learns from, what it minimises, and what a resume needs beyond its weights."""
+
+    state: FittedState
+    data: TrainingData
+    objective: Objective | None = None  # None without gradient steps
+    alternation: Alternation | None = None
+    random_state: Sequence[list[Tensor]] = ()
+
+    def plans(self) -> Alternation:
+        assert self.alternation is not None
+        return self.alternation
+
+    def begin(self, model: LightningModule, predictor: Predictor) -> None:
+        restore_random_state(self.random_state, model.device, self.data.ranks)
+        self.random_state = ()
+        if self.alternation is not None:
+            self.alternation.catch_up(model.trainer, predictor)
+
+    def loss(self, model: LightningModule, predictor: Predictor, batch: Any) -> Tensor:
+        assert self.objective is not None
+        batch = training_batch(batch, self.data)
+        means = self.objective(predictor.embedder, batch, progress_of(model.trainer))
+        over_epoch: dict[str, Any] = {"on_step": False, "on_epoch": True, "sync_dist": True}
+        for name, mean in means.items():
+            model.log(f"train/{name}", mean, name == "loss", batch_size=len(batch), **over_epoch)
+        return means["loss"]
+
+    def resume_point(self, model: LightningModule) -> dict[str, Any]:
+        """Every rank must call this."""
+        saved = {} if self.alternation is None else self.alternation.state(model.trainer)
+        if self.objective is not None:
+            ranks = workarounds.ranks_of(model.trainer)
+            saved["random_state"] = save_random_state(model.device, ranks)
+        return saved
+
+    def resume(self, saved: dict[str, Any]) -> None:
+        self.random_state = saved.get("random_state", ())
+        if self.alternation is not None:
+            self.alternation.restore(saved)
+
+
+def progress_of(trainer: Trainer) -> Progress:
+    step = 0 if workarounds.searches_rate(trainer) else trainer.global_step
+    return Progress(step, workarounds.planned_steps(trainer))
+
+
+def saves_gallery(state: FittedState, trainer: Trainer | None) -> bool:
+    """A large gallery goes only into the checkpoints of a finished fit."""
+    if state.gallery is None or state.bank is None:  # without a bank, nothing else can predict
+        return True
+    if trainer is None or trainer.state.finished or trainer.state.fn != "fit":
+        return True
+    ending = trainer.should_stop or trainer.current_epoch + 1 == trainer.max_epochs
+    ending = ending or trainer.global_step == trainer.max_steps
+    return ending or int(state.gallery.lengths.sum()) * state.features <= _SMALL_GALLERY

@@ -1,0 +1,31 @@
+"""From a checkpoint to its model."""
+
+import os
+
+import torch
+
+from lightning_rvsml.checkpoint.class_paths import find_class
+from lightning_rvsml.checkpoint.files import model_config, read_checkpoint
+from lightning_rvsml.encoders.base import Encoder
+from lightning_rvsml.modules.base import SequenceModel
+
+
+def load(path: str | os.PathLike[str], *, encoder: Encoder | None = None) -> SequenceModel:
+    """The model in a checkpoint or a run's folder, on the CPU and in eval mode.
+
+    The file is read weights-only, so it cannot run code. If the model uses a measure, an encoder
+    or a layer of your own, import its class first.
+
+    Args:
+        path: The checkpoint or the folder.
+        encoder: The encoder as it was before training, for a network whose structure a
+            checkpoint cannot hold. The weights come from the checkpoint.
+    """
+    checkpoint = read_checkpoint(path)
+    config = model_config(checkpoint)
+    given = config["init_args"] | ({} if encoder is None else {"encoder": encoder})
+    # Building the layers draws random numbers, which opening a file should not use up.
+    with torch.random.fork_rng(devices=[]):
+        model = find_class(config["class_path"], SequenceModel)(**given)
+        model.load_state_dict(checkpoint["state_dict"])
+    return model.eval()

@@ -1,0 +1,40 @@
+"""The optimizer that networks use unless they are given another."""
+
+import math
+from typing import Any
+
+import torch
+
+from lightning_rvsml.core.errors import check_number
+from lightning_rvsml.objectives.base import Progress
+
+_WARM_UP = 0.1  # of all steps
+
+
+class AdamW(torch.optim.AdamW):
+    """With a rate that rises for a tenth of the steps and then falls to 0.
+
+    That is no scheduler, because the number of steps is not known until training runs. Once
+    anything else sets the rate, it is left alone.
+    """
+
+    _scheduled: float | None = None
+
+    def follow_schedule(self, highest: float, progress: Progress) -> None:
+        group, step, steps = self.param_groups[0], progress.step, progress.steps
+        if progress.has_end and group["lr"] in (self._scheduled, self.defaults["lr"], highest):
+            rising = min(1.0, (step + 1) / (_WARM_UP * steps + 1))
+            self._scheduled = highest * rising * (1 + math.cos(math.pi * step / steps)) / 2
+            group["lr"] = self._scheduled
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        following = self.param_groups[0]["lr"] in (self._scheduled, self.defaults["lr"])
+        super().load_state_dict(state_dict)
+        if following:
+            self._scheduled = self.param_groups[0]["lr"]
+
+
+def checked_rates(lr: float, weight_decay: float) -> tuple[float, float]:
+    check_number("lr", lr)
+    check_number("weight_decay", weight_decay, allow_zero=True)
+    return lr, weight_decay

@@ -1,0 +1,110 @@
+"""One validation, test or prediction, from its batches to its outcome."""
+
+import math
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import torch
+from lightning.pytorch import Trainer
+from torch import Tensor
+from torch.utils.data import DataLoader, DistributedSampler
+
+from lightning_rvsml import workarounds
+from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.labels import Label, match_classes
+from lightning_rvsml.core.sequences import Sequences, concatenate
+from lightning_rvsml.core.split import Batch, Split
+from lightning_rvsml.modules.batches import labelled
+from lightning_rvsml.modules.source import own_data
+from lightning_rvsml.retrieval.evaluation import Evaluator, Outcome
+from lightning_rvsml.retrieval.predictor import Predictor
+
+
+class Positions:
+    """Numbers the sequences of a user's loader, of which the ranks take turns to get one."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self._ranks, self._count = workarounds.ranks_of(trainer), 0
+
+    def next(self, count: int) -> Tensor:
+        self._count += count
+        return torch.arange(self._count - count, self._count) * self._ranks.count + self._ranks.own
+
+
+class Scoring:
+    """Searches the training set of our DataModule if there is one, and else the model's own."""
+
+    def __init__(
+        self, trainer: Trainer, stage: str, predictor: Predictor, k: int, by_scores: bool
+    ) -> None:
+        self._trainer, self._stage, self._predictor, self._k = trainer, stage, predictor, k
+        self._ranks, self._positions = workarounds.ranks_of(trainer), Positions(trainer)
+        state, data = predictor.state, own_data(trainer, "validate" if stage == "val" else stage)
+        self._queries = None if data is None else data.split(stage)
+        if data is None:
+            gallery = state.stored_gallery()
+        else:
+            state.check_features(data.split(stage).source, stage, data.feature_names)
+            name = "val_gallery" if stage == "val" else "gallery"
+            gallery = data.splits.get(name) or state.stored_gallery().relabelled(data.classes)
+        scored, classes = match_classes(state.classes, gallery.classes)
+        self._scored = scored if by_scores else None
+        self._gallery = replace(gallery, classes=classes) if by_scores else gallery
+        self._evaluator: Evaluator | None = None
+        self._seen: list[tuple[Tensor, Sequences, list[Label]]] = []
+
+    def add(self, batch: Any) -> None:
+        # Made in the first step, so that the gallery gets the queries' autocast, and the
+        # buffers that DDP broadcasts there.
+        self._evaluator = self._evaluator or Evaluator(
+            self._predictor.embedder.for_search(),
+            self._predictor.measure,
+            self._gallery,
+            self._k,
+            self._ranks,
+            self._scored,
+        )
+        self._evaluator.update(batch if self._queries else self._numbered(batch))
+
+    def outcome(self) -> Outcome:
+        assert self._evaluator is not None
+        report, queries, gallery = self._evaluator.report(), self._queries, self._gallery
+        if queries is None:
+            positions, parts, labels = zip(*self._ranks.gather(self._seen), strict=True)
+            order = torch.cat(positions).argsort()
+            queries = Split.of(concatenate(parts), [one for some in labels for one in some])
+            queries = queries.relabelled(gallery.classes)
+            queries = replace(queries, rows=order, labels=queries.labels[order])
+            report = replace(report, indices=torch.arange(len(order)), labels=queries.labels)
+            gallery = replace(gallery, classes=queries.classes)
+        if absent := sorted(set(queries.labels.tolist()) - set(gallery.labels.tolist())):
+            warnings.warn(
+                f"The training set has none of {[gallery.classes[i] for i in absent]}. Those "
+                f"{self._stage} sequences count as wrong, and are left out of MAP.",
+                stacklevel=1,
+            )
+        return Outcome(report, queries, gallery)
+
+    def _numbered(self, batch: Any) -> Batch:
+        """A batch of a user's loader, less the repeats that give every rank equally many."""
+        if isinstance(batch, Batch) and self._trainer.state.fn == "validate":
+            raise InputError(
+                "A fitted model also searches the sequences that its DataModule held out. Give "
+                "validate that DataModule, not its loader."
+            )
+        sequences, labels = labelled(batch)
+        self._predictor.state.check_features(sequences, self._stage)
+        positions = self._positions.next(len(labels))
+        count = int((positions < self._size()).sum())
+        sequences, labels, positions = sequences[:count], labels[:count], positions[:count]
+        kept = sequences.with_frames(sequences.frames.cpu().clone())
+        self._seen.append((positions, kept, labels))
+        return Batch(sequences, match_classes(labels, self._gallery.classes)[0], positions)
+
+    def _size(self) -> float:
+        trainer = self._trainer
+        loader: Any = trainer.val_dataloaders if self._stage == "val" else trainer.test_dataloaders
+        loader = loader[0] if isinstance(loader, list | tuple) else loader
+        shared = isinstance(loader, DataLoader) and isinstance(loader.sampler, DistributedSampler)
+        return len(loader.sampler.dataset) if shared else math.inf

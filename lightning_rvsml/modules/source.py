@@ -1,0 +1,99 @@
+"""Where a Trainer's data comes from, and what a fit must know of it beforehand."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+from lightning.pytorch import LightningModule, Trainer
+from torch.utils.data import DataLoader
+
+from lightning_rvsml import workarounds
+from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.labels import class_indices
+from lightning_rvsml.core.ranks import Ranks
+from lightning_rvsml.core.split import Batch, Split
+from lightning_rvsml.data.base import BaseDataModule
+from lightning_rvsml.encoders.normalizer import Normalization, Normalizer
+from lightning_rvsml.modules.batches import labelled
+from lightning_rvsml.modules.loaders import collect_training_set
+from lightning_rvsml.objectives.base import TrainingData
+from lightning_rvsml.retrieval.embedder import Encode
+from lightning_rvsml.retrieval.state import FittedState
+
+
+def own_data(trainer: Trainer, stage: str) -> BaseDataModule | None:
+    """The DataModule of this package whose batches a stage gets, if it gets any."""
+    data, source = workarounds.datamodule_of(trainer), workarounds.source_of(trainer, stage)
+    if not isinstance(data, BaseDataModule):
+        return None
+    split = source.dataset if isinstance(source, DataLoader) else None
+    owned = source is data or (isinstance(split, Split) and split.classes is data.classes)
+    return data if owned else None
+
+
+@dataclass(frozen=True)
+class TrainingSource:
+    """The whole training set: a DataModule of ours, or what one pass over a loader gave."""
+
+    data: BaseDataModule
+    indexed: bool  # whether the batches are that DataModule's own
+    ranks: Ranks
+
+    @classmethod
+    def find(cls, model: LightningModule, stage: str = "fit") -> "TrainingSource":
+        data, ranks = own_data(model.trainer, stage), workarounds.ranks_of(model.trainer)
+        return cls(data or collect_training_set(model, ranks), data is not None, ranks)
+
+    @property
+    def train(self) -> Split:
+        return self.data.split("train")
+
+    def steps_per_epoch(self) -> int:
+        return math.ceil(len(self.train) / self.data.training_batch_size())
+
+    def inspect(self, previous: FittedState | None, k: int, *, learns: bool) -> FittedState:
+        """The state for a fit. One that goes on from `previous` keeps the sizes of its layers."""
+        gallery, names = self.data.split("gallery"), self.data.feature_names
+        if k > len(gallery):
+            raise InputError(f"k is {k}, but there are {len(gallery)} sequences. Lower k.")
+        classes, source = gallery.present_classes(), gallery.source
+        gallery = gallery.relabelled(classes)
+        if previous is not None:
+            previous.check_features(source, "train", names)
+            previous.check_classes(classes)
+            return replace(previous, feature_names=names, gallery=gallery)
+        if learns and len(classes) < 2:
+            raise InputError(
+                f"Every training sequence has the label {classes[0]!r}. Learning takes at least "
+                "two classes."
+            )
+        length = int(self.train.lengths.median())
+        return FittedState(classes, source.features, names, source.frames.dtype, length, gallery)
+
+    def normalizer(self, kind: Normalization, incoming: Encode) -> Normalizer:
+        """Fitted on what `incoming` makes of the training sequences."""
+        origin = incoming(self.train[0].sequences).frames[0]
+        normalizer = Normalizer(len(origin), self.train.source.frames.dtype)
+        chunks = (incoming(one.sequences).frames for one in self.train.batches(ranks=self.ranks))
+        normalizer.fit(kind, chunks, origin, self.ranks)
+        return normalizer
+
+    def training_data(self, state: FittedState, normalizer: Normalizer) -> TrainingData:
+        split = self.train.relabelled(state.classes)
+        return TrainingData(split, normalizer, self.ranks, self.indexed, self.data.described)
+
+
+def training_batch(batch: Any, data: TrainingData) -> Batch:
+    """Any loader's batch, with labels on the CPU that count in the model's classes."""
+    if data.indexed and isinstance(batch, Batch):
+        return Batch(batch.sequences, data.split.labels[batch.indices], batch.indices)
+    if data.indexed:
+        raise InputError("A DataModule of this package must give its own kind of Batch.")
+    sequences, labels = labelled(batch)
+    indices = class_indices(labels, data.split.classes)
+    if (indices < 0).any():
+        raise InputError(
+            f"A batch has the label {labels[int(indices.argmin())]!r}, which the first pass over "
+            "the loader did not. Every pass must hold every class."
+        )
+    return Batch(sequences, indices, indices.new_tensor(range(len(labels))))

@@ -1,0 +1,85 @@
+"""The plans between the training sequences and their virtual sequences."""
+
+import zlib
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lightning_rvsml.core.sequences import FRAMES_PER_BLOCK, Sequences, per_frame, sum_frames
+from lightning_rvsml.measures.base import Measure
+from lightning_rvsml.measures.starts import Start, start_plans
+from lightning_rvsml.objectives.base import TrainingData
+from lightning_rvsml.objectives.loss import align_to_bank
+from lightning_rvsml.objectives.plan_store import PlanStore
+from lightning_rvsml.retrieval.embedder import Encode, encode_batch
+from lightning_rvsml.virtual.base import Targets
+
+
+class Alignments:
+    """The current plans, on the CPU. Every rank holds all of them, since samples change ranks.
+
+    They live with the model, because state set on a dataset does not reach loader workers.
+    `lengths` are those of the encoded sequences.
+    """
+
+    def __init__(self, data: TrainingData, targets: Targets, lengths: Tensor, start: Start) -> None:
+        self.data, self.bank, self.index = data, targets.bank, targets.index
+        self._lengths, self._start = lengths, start
+        self._store: PlanStore | None = None  # the starting plans are cheaper to make than to keep
+        self._warned = False
+
+    @property
+    def refreshed(self) -> bool:
+        return self._store is not None
+
+    def of(self, indices: Tensor) -> tuple[Tensor, Tensor]:
+        """The stacked plans of these sequences, and the virtual sequence of each row."""
+        plans = self._plans(indices)
+        return plans.frames, per_frame(self.index[indices], plans.lengths)
+
+    def refresh(self, encode: Encode, measure: Measure) -> tuple[float, float]:
+        """Solve Eq. 16 for every sequence, each rank for its own share.
+
+        Returns the mean of <T, D> + R(T), and the mean share of a plan's mass that moved.
+        """
+        found, totals, error = [], torch.zeros(2, dtype=torch.float64), 0.0
+        for batch in self.data.split.batches(FRAMES_PER_BLOCK, self.data.ranks):
+            encoded = encode_batch(encode, batch)
+            costs, plans = align_to_bank(measure, self.bank, encoded, self.index[batch.indices])
+            new = encoded.with_frames(plans.weights.cpu())
+            found.append((batch.indices, PlanStore.pack(new)))
+            for terms in (plans.weights * costs, plans.regularizers):
+                totals[0] += terms.cpu().sum(dtype=torch.float64)
+            totals[1] += (_shares(new) - _shares(self._plans(batch.indices))).abs().sum() / 2
+            error = max(error, plans.error)
+        self._warned = self._warned or measure.warn_if_unconverged(error)
+        indices, stores = zip(*self.data.ranks.gather(found), strict=True)
+        self._store = PlanStore.join(stores, torch.cat(indices).argsort())
+        objective, change = (self.data.ranks.sum(totals) / len(self.data.split)).tolist()
+        return objective, change
+
+    def state(self) -> dict[str, Any]:
+        return {"layout": self._layout(), "store": self._store and self._store.state()}
+
+    def restore(self, state: dict[str, Any]) -> bool:
+        """Take on saved plans, unless they were made for other sequences."""
+        if state["layout"] != self._layout():
+            return False
+        self._store = state["store"] and PlanStore.from_state(state["store"])
+        return True
+
+    def _layout(self) -> int:
+        parts = [self._lengths, self.data.split.rows, self.index, self.bank.lengths]
+        return zlib.crc32(torch.cat(parts).numpy().tobytes())
+
+    def _plans(self, indices: Tensor) -> Sequences:
+        if self._store is not None:
+            return self._store.unpack(indices, self.bank.width)
+        lengths, columns = self._lengths[indices], self.bank.lengths[self.index[indices]]
+        return start_plans(self._start, lengths, columns, self.bank.width)
+
+
+def _shares(plans: Sequences) -> Tensor:
+    """Each plan divided by its own mass."""
+    return plans.frames / per_frame(sum_frames(plans, plans.frames.sum(1)), plans.lengths)[:, None]

@@ -1,0 +1,50 @@
+"""The closed-form step of linear RVSML (Eqs. 14 and 15), in float64."""
+
+import torch
+from torch import Tensor
+
+from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.ranks import Ranks
+from lightning_rvsml.core.sequences import Sequences
+
+
+class NormalEquations:
+    """The sums over frames that determine W. Each rank adds its own share."""
+
+    def __init__(self, features: int, dimension: int) -> None:
+        needed = 8 * features * (4 * features + dimension)
+        if needed > 16 * 2**30:
+            raise InputError(
+                f"A linear fit of {features:,} features to {dimension:,} outputs would need "
+                f"{needed / 2**30:,.0f} GiB; the limit is 16. Use fewer features, or DeepRVSML."
+            )
+        self._gram = torch.zeros(features, features, dtype=torch.float64)
+        self._correlation = torch.zeros(features, dimension, dtype=torch.float64)
+
+    def add(self, frames: Tensor, weights: Tensor, correlation: Tensor) -> None:
+        """Add frames x_i with their weights sum_j t_ij, and their sum of t_ij x_i v_j^T."""
+        self._gram += (frames * weights[:, None]).T @ frames
+        self._correlation += correlation
+
+    def solve(self, ridge: float, ranks: Ranks) -> Tensor:
+        """W for the ridge beta * N. Directions in which the frames never vary get no weight."""
+        gram, correlation = ranks.sum(self._gram.clone()), ranks.sum(self._correlation.clone())
+        gram.diagonal().add_(ridge)
+        # With a unit diagonal, the features' units do not decide what counts as singular.
+        scale = gram.diagonal().sqrt()
+        scale = scale.where(scale > 0, 1.0)[:, None]
+        inverse = torch.linalg.pinv(gram / scale / scale.T, rtol=1e-13, hermitian=True)
+        return inverse @ (correlation / scale) / scale
+
+
+def compact(weight: Tensor) -> Tensor:
+    """A factor of W W^T with at most as many columns as rows: the same distances for less work."""
+    if weight.shape[1] <= weight.shape[0]:
+        return weight
+    return torch.linalg.qr(weight.detach().cpu().double().T, mode="r").R.T.to(weight)
+
+
+def project(sequences: Sequences, weight: Tensor) -> Sequences:
+    dtype = torch.promote_types(sequences.frames.dtype, weight.dtype)
+    with torch.autocast(weight.device.type, enabled=False):
+        return sequences.with_frames(sequences.frames.to(dtype) @ weight.to(dtype))

@@ -1,0 +1,60 @@
+"""Choosing the virtual length m and the ridge beta on held-out training data (section 6.3)."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from torch import Tensor
+
+from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.holdout import hold_out
+from lightning_rvsml.measures.base import Measure
+from lightning_rvsml.measures.starts import Start
+from lightning_rvsml.objectives.alignments import Alignments
+from lightning_rvsml.objectives.base import TrainingData
+from lightning_rvsml.objectives.closed_form import Solve, relative_change
+from lightning_rvsml.objectives.regression import compact
+from lightning_rvsml.retrieval.embedder import Encode
+from lightning_rvsml.retrieval.evaluation import evaluate
+from lightning_rvsml.virtual.base import VirtualSequences
+
+_HELD_OUT = 0.3
+_MAX_SOLVES = 10
+
+
+def try_settings(
+    data: TrainingData,
+    virtuals: Iterable[VirtualSequences],
+    betas: Sequence[float],
+    *,
+    measure: Measure,
+    start: Start,
+    tol: float,
+    k: int,
+    seed: int,
+) -> Iterator[tuple[VirtualSequences, float, dict[str, float]]]:
+    """Each pair of settings with its scores. A beta starts from the last one's plans and sums."""
+    held = hold_out(data.split.labels.numpy(), _HELD_OUT, seed, data.split.groups)
+    if not held.any():
+        raise InputError("select needs classes with at least two sequences, or two groups.")
+    queries, data = data.split.subset(held), replace(data, split=data.split.subset(~held))
+
+    def projection(weight: Tensor) -> Encode:
+        return lambda xs: xs.with_frames(data.normalizer(xs).frames @ weight.to(xs.frames))
+
+    for virtual in virtuals:
+        alignments = Alignments(data, data.targets(virtual, measure), data.split.lengths, start)
+        solve = Solve(alignments)
+        for beta in sorted(betas):
+            weight = solve.weight(beta)
+            for _ in range(_MAX_SOLVES):
+                alignments.refresh(projection(weight), measure)
+                solve = Solve(alignments)
+                previous, weight = weight, solve.weight(beta)
+                if relative_change(weight, previous) <= tol:
+                    break
+            encode = projection(compact(weight))
+            yield (
+                virtual,
+                beta,
+                evaluate(encode, measure, data.split, queries, k, data.ranks).scores(),
+            )

@@ -1,0 +1,1 @@
+"""Using a fitted model: encoding, searching and deciding. Nothing here knows Lightning."""

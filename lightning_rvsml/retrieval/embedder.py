@@ -1,0 +1,63 @@
+"""From raw sequences to the space in which they are compared."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+
+from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.sequences import FRAMES_PER_BLOCK, Sequences, blocks, concatenate
+from lightning_rvsml.core.split import Batch, Split
+from lightning_rvsml.encoders.base import evaluating
+
+Encode = Callable[[Sequences], Sequences]
+
+
+@dataclass(frozen=True)
+class Embedder:
+    """Normalises sequences and then embeds them, by the current weights of `network`."""
+
+    network: nn.Module
+    normalize: Encode
+    embed: Encode
+    compact: Callable[[], Encode] | None = None  # makes an `embed` that may have fewer outputs
+
+    def __call__(self, sequences: Sequences) -> Sequences:
+        return self.embed(self.normalize(sequences))
+
+    def for_search(self) -> "Embedder":
+        """One that gives the same distances for less work, until a weight changes."""
+        return self if self.compact is None else replace(self, embed=self.compact())
+
+    def encode_all(self, sequences: Sequences, first: int = 0) -> Sequences:
+        """In eval mode, onto the CPU. Errors count the sequences from `first`."""
+        indices, encoded = first + torch.arange(len(sequences)), []
+        with evaluating(self.network):
+            for block in blocks(sequences.lengths, FRAMES_PER_BLOCK):
+                batch = Batch(sequences[block], indices[block], indices[block])
+                encoded.append(encode_batch(self, batch).to("cpu"))
+        return concatenate(encoded)
+
+
+def check_encoded(encoded: Sequences, indices: Tensor) -> Sequences:
+    """Name the first sequence that an encoder turned into NaN or inf."""
+    frames = encoded.frames.detach()
+    if not frames.sum().isfinite() and not frames.isfinite().all():
+        broken = next(i for i, one in enumerate(encoded) if not one.isfinite().all())
+        raise InputError(
+            f"The encoder gave NaN or inf for sequence {int(indices[broken])}. Its training has "
+            "diverged: lower the learning rate, or normalise the input."
+        )
+    return encoded
+
+
+def encode_batch(encode: Encode, batch: Batch) -> Sequences:
+    encoded = check_encoded(encode(batch.sequences), batch.indices)
+    return encoded.to(torch.promote_types(encoded.frames.dtype, torch.float32))
+
+
+def encode_split(encode: Encode, split: Split) -> Sequences:
+    """Every member, encoded a block at a time and collected on the CPU."""
+    batches = split.batches(FRAMES_PER_BLOCK)
+    return concatenate(encode_batch(encode, batch).to("cpu") for batch in batches)

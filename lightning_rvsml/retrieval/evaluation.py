@@ -1,0 +1,99 @@
+"""The one evaluator: scores anything that encodes sequences, by searching a gallery."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from lightning_rvsml.core.ranks import ALONE, Ranks
+from lightning_rvsml.core.sequences import FRAMES_PER_BLOCK
+from lightning_rvsml.core.split import Batch, Split
+from lightning_rvsml.measures.base import Measure
+from lightning_rvsml.measures.gallery import Gallery, smallest
+from lightning_rvsml.metrics.functional import average_precisions, knn_labels
+from lightning_rvsml.retrieval.embedder import Encode, encode_batch, encode_split
+
+NEIGHBORS_REPORTED = 5
+
+
+@dataclass(frozen=True)
+class Report:
+    """The outcome for each query that was scored. Labels are class indices."""
+
+    indices: Tensor  # positions among the queries, ascending
+    labels: Tensor
+    predicted: Tensor
+    average_precisions: Tensor  # NaN where the gallery lacks the query's class
+    neighbors: Tensor  # (queries, up to NEIGHBORS_REPORTED) positions in the gallery
+    distances: Tensor  # to those neighbours
+
+    def scores(self) -> dict[str, float]:
+        return {
+            "accuracy": float((self.predicted == self.labels).double().mean()),
+            "map": float(self.average_precisions.double().nanmean().nan_to_num()),
+        }
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A report, with the data that its indices point into. All count in `gallery.classes`."""
+
+    report: Report
+    queries: Split
+    gallery: Split
+
+
+class Evaluator:
+    """Ranks a gallery for blocks of queries. With several ranks, each scores its own share.
+
+    The k nearest vote on a label, unless `encode` gives one frame of class scores: `scored` then
+    holds the label of each score, and the highest decides.
+    """
+
+    def __init__(
+        self,
+        encode: Encode,
+        measure: Measure,
+        gallery: Split,
+        k: int = 1,
+        ranks: Ranks = ALONE,
+        scored: Tensor | None = None,
+    ) -> None:
+        self._encode, self._labels, self._k, self._scored = encode, gallery.labels, k, scored
+        self._gallery = Gallery(measure, encode_split(encode, gallery), gallery_as_rows=True)
+        self._ranks = ranks
+        self._blocks: list[tuple[Tensor, ...]] = []
+
+    def update(self, batch: Batch) -> None:
+        batch = batch.select(self._ranks.owns(batch.indices))
+        if not len(batch):
+            return
+        encoded, labels = encode_batch(self._encode, batch), batch.labels.cpu()
+        distances = self._gallery.distances(encoded)
+        nearest, neighbors = smallest(distances, min(NEIGHBORS_REPORTED, len(self._gallery)))
+        if self._scored is None:
+            predicted = knn_labels(distances, self._labels, self._k)
+        else:
+            predicted = self._scored[encoded.frames.argmax(1).cpu()]
+        precisions = average_precisions(distances, labels, self._labels)
+        self._blocks.append((batch.indices, labels, predicted, precisions, neighbors, nearest))
+
+    def report(self) -> Report:
+        columns = [
+            torch.cat(column) for column in zip(*self._ranks.gather(self._blocks), strict=True)
+        ]
+        return Report(*(column[columns[0].argsort()] for column in columns))
+
+
+def evaluate(
+    encode: Encode,
+    measure: Measure,
+    gallery: Split,
+    queries: Split,
+    k: int = 1,
+    ranks: Ranks = ALONE,
+) -> Report:
+    evaluator = Evaluator(encode, measure, gallery, k, ranks)
+    for batch in queries.batches(FRAMES_PER_BLOCK):
+        evaluator.update(batch)
+    return evaluator.report()

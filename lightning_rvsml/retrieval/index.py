@@ -1,0 +1,74 @@
+"""What a fitted model searches: its training sequences, or its virtual sequences."""
+
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.sequences import FRAMES_PER_BLOCK, Sequences, blocks
+from lightning_rvsml.encoders.base import evaluating
+from lightning_rvsml.measures.base import Measure
+from lightning_rvsml.measures.gallery import Gallery
+from lightning_rvsml.retrieval.embedder import Embedder, encode_split
+from lightning_rvsml.retrieval.state import FittedState
+
+
+class Index:
+    """Galleries that are encoded and packed on first use, and hold for one set of weights."""
+
+    def __init__(self, embedder: Embedder, measure: Measure, state: FittedState) -> None:
+        self._embedder, self._measure, self._state = embedder, measure, state
+        self._compact = embedder.for_search()
+        # Copies, because a write through `.data`, as in weight averaging, leaves no other trace.
+        self._weights = [tensor.detach().clone() for tensor in self._tensors()]
+        self._formats = self._current_formats()
+
+    def is_current(self) -> bool:
+        alike = self._formats == self._current_formats()
+        return alike and all(map(torch.equal, self._weights, self._tensors()))
+
+    @cached_property
+    def training(self) -> Gallery:
+        split = self._state.stored_gallery()
+        with evaluating(self._embedder.network):
+            encoded = encode_split(self._compact, split)
+        return Gallery(self._measure, encoded, gallery_as_rows=True, labels=split.labels)
+
+    @cached_property
+    def virtual(self) -> tuple[Gallery, Tensor]:
+        """The virtual sequences, and the class index of each."""
+        bank = self._state.bank
+        if bank is None:
+            raise InputError("search='virtual' needs an RVSML model. Use 'exact'.")
+        return Gallery(self._measure, bank.sequences()), bank.classes
+
+    def nearest(self, queries: Sequences, k: int, shortlist: int | None) -> tuple[Tensor, Tensor]:
+        """Distances and positions of the nearest training sequences."""
+        return _search(self.training, self._compact, queries, k, shortlist)
+
+    def nearest_class(self, queries: Sequences) -> tuple[Tensor, Tensor]:
+        """The (queries, 1) distances to the nearest virtual sequence, and its class index."""
+        gallery, classes = self.virtual
+        distances, indices = _search(gallery, self._embedder, queries, 1, None)
+        return distances, classes[indices[:, 0]]
+
+    def _tensors(self) -> list[Tensor]:
+        return [*self._embedder.network.parameters(), *self._embedder.network.buffers()]
+
+    def _current_formats(self) -> list[tuple[object, ...]]:
+        return [
+            (t.dtype, t.device, torch.is_autocast_enabled(t.device.type)) for t in self._tensors()
+        ]
+
+
+def _search(
+    gallery: Gallery, embedder: Embedder, queries: Sequences, k: int, shortlist: int | None
+) -> tuple[Tensor, Tensor]:
+    """A block of queries at a time, so that they are never all held encoded."""
+    found = [
+        gallery.nearest(embedder.encode_all(queries[block], block.start), k, shortlist=shortlist)
+        for block in blocks(queries.lengths, 8 * FRAMES_PER_BLOCK)
+    ]
+    distances, indices = zip(*found, strict=True)
+    return torch.cat(distances), torch.cat(indices)

@@ -1,0 +1,67 @@
+"""What `rvsml run` and `rvsml predict` do for zero-shot recognition."""
+
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import Callback
+
+from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.labels import label_array
+from lightning_rvsml.data.base import BaseDataModule
+from lightning_rvsml.io.predictions import write_predictions
+from lightning_rvsml.modules.base import SequenceModel
+from lightning_rvsml.zero_shot.evaluation import ZeroShotEvaluation
+from lightning_rvsml.zero_shot.phrases import phrase_distances
+from lightning_rvsml.zero_shot.semantic import Semantic
+
+_RUNNERS_UP = 5
+_ROWS = {
+    "zero_shot_": "Unseen classes, among themselves",
+    "generalized_unseen_": "Unseen classes, among all",
+    "generalized_seen_": "Seen classes, among all",
+}
+
+
+def zero_shot_callbacks(
+    model: SequenceModel, data: Any, callbacks: list[Callback], *, figures: bool
+) -> list[Callback]:
+    """The evaluation that a semantic model with unseen classes calls for, unless it is there."""
+    unseen = isinstance(data, BaseDataModule) and data.unseen_classes
+    wanted = unseen and isinstance(model.virtual, Semantic) and not scores_unseen(callbacks)
+    return [ZeroShotEvaluation(figures=figures)] if wanted else []
+
+
+def scores_unseen(callbacks: list[Callback]) -> bool:
+    return any(isinstance(callback, ZeroShotEvaluation) for callback in callbacks)
+
+
+def zero_shot_rows(metrics: dict[str, float]) -> dict[str, str]:
+    """Titles, and the prefixes of their metrics, for the table of scores."""
+    return {
+        t: f"test/{prefix}" for prefix, t in _ROWS.items() if f"test/{prefix}accuracy" in metrics
+    }
+
+
+def predict_phrases(model: SequenceModel, data: Any, phrases: Any, destination: str | Path) -> None:
+    """Write the nearest of the phrases for each sequence, and the runners-up."""
+    if not isinstance(data, BaseDataModule):
+        raise InputError("--phrases needs a DataModule of this package. Use --data.predict FILE.")
+    predictor = model.as_predictor()
+    data.match_model(model.feature_names, model.classes)
+    data.prepare_data()
+    data.setup("predict")
+    split = data.predict_split()
+    predictor.state.check_features(split.source, "predict")
+    labels, distances = phrase_distances(
+        predictor, model.virtual, split.sequences(), phrases, data.word_vectors
+    )
+    distances, order = distances.sort(dim=1, stable=True)
+    ranked = label_array(labels)[order[:, :_RUNNERS_UP].numpy()]
+    write_predictions(
+        destination,
+        ids=split.ids,
+        labels=ranked[:, 0],
+        distances=distances[:, 0],
+        neighbor_labels=ranked,
+        neighbor_distances=distances[:, :_RUNNERS_UP],
+    )

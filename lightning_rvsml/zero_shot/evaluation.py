@@ -1,0 +1,135 @@
+"""Scoring the classes that a module was not trained on."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningModule, Trainer
+from torch import Tensor
+
+from lightning_rvsml import plots, workarounds
+from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.labels import class_indices
+from lightning_rvsml.core.sequences import FRAMES_PER_BLOCK, Sequences
+from lightning_rvsml.core.split import Split
+from lightning_rvsml.data.base import BaseDataModule
+from lightning_rvsml.encoders.base import evaluating
+from lightning_rvsml.measures.base import Measure
+from lightning_rvsml.modules.base import SequenceModel
+from lightning_rvsml.modules.scoring_callback import ScoringCallback
+from lightning_rvsml.plots.media import log_figure
+from lightning_rvsml.retrieval.embedder import encode_batch
+from lightning_rvsml.zero_shot.scoring import (
+    DATA_EXAMPLE,
+    checked_options,
+    class_meanings,
+    measure_of,
+)
+from lightning_rvsml.zero_shot.semantic import Semantic
+
+
+class ZeroShotEvaluation(ScoringCallback):
+    """Gives each sequence of the data's `unseen_classes` the class of the nearest description.
+
+    Under `val/` and `test/` it logs, as fractions, `zero_shot_accuracy` (a choice among the unseen
+    classes) and `zero_shot_accuracy/<class>`. Where the stage has sequences of seen classes too,
+    it logs `generalized_seen_accuracy`, `generalized_unseen_accuracy` (choices among all classes)
+    and `generalized_harmonic_mean`. The `val/` scores go to the loggers alone, so that no
+    checkpoint can be chosen, and no training stopped, by looking at unseen classes.
+
+    Args:
+        data: The sequences and descriptions; by default the Trainer's DataModule.
+        encode: From `Sequences` to sequences in the words' space; by default the module's `encode`.
+        measure: By default the module's `measure`, or else `Sinkhorn()`.
+        virtual: By default the module's `virtual`, or else `Semantic()`.
+        figures: Also log `zero_shot_confusion`, a confusion matrix.
+    """
+
+    _data_example = DATA_EXAMPLE
+
+    def __init__(
+        self,
+        *,
+        data: BaseDataModule | None = None,
+        encode: Callable[[Sequences], Any] | None = None,
+        measure: Measure | None = None,
+        virtual: Semantic | None = None,
+        figures: bool = True,
+    ) -> None:
+        super().__init__(data, encode)
+        self.measure, self.virtual = checked_options(measure, virtual)
+        self.figures = figures
+
+    def _prepare(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+        data = self._data(trainer)
+        if "unseen" not in data.splits:
+            raise InputError(
+                "ZeroShotEvaluation has no sequence of an unseen class to score. List classes of "
+                "the data as --data.unseen_classes (unseen_classes= in Python)."
+            )
+        class_meanings(self, data, module)  # reads the word vectors in one pass
+
+    def _run(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+        data = self._data(trainer)
+        _check_unseen(data, module)
+        meanings, measure = class_meanings(self, data, module), measure_of(self, module)
+        encode, classes = self._encoder(trainer, module), meanings.labels
+        columns, ranks = class_indices(data.classes, classes), workarounds.ranks_of(trainer)
+
+        def scored(split: Split) -> tuple[Tensor, Tensor]:
+            """Each member's own column, and its distance to each; every rank does its share."""
+            with evaluating(module):
+                share = [
+                    (batch.labels, meanings.distances(measure, encode_batch(encode, batch)))
+                    for batch in split.batches(FRAMES_PER_BLOCK, ranks)
+                ]
+            labels, distances = zip(*ranks.gather(share), strict=True)
+            return columns[torch.cat(labels)], torch.cat(distances)
+
+        labels, distances = scored(data.split("unseen"))
+        unseen = labels.unique()
+        predicted = unseen[distances[:, unseen].argmin(1)]
+        scores = {"zero_shot_accuracy": _mean(predicted == labels)}
+        for i in unseen.tolist():
+            scores[f"zero_shot_accuracy/{classes[i]}"] = _mean(predicted[labels == i] == i)
+        if stage in data.splits:
+            seen_labels, seen_distances = scored(data.split(stage))
+            scores |= _generalized(
+                _mean(seen_distances.argmin(1) == seen_labels), _mean(distances.argmin(1) == labels)
+            )
+        _log(trainer, module, stage, scores)
+        if self.figures and trainer.is_global_zero:
+            true, chosen, shown = ([classes[i] for i in t] for t in (labels, predicted, unseen))
+            figure = plots.confusion_matrix(true, chosen, classes=shown)
+            log_figure(trainer, f"{stage}/zero_shot_confusion", figure)
+
+
+def _mean(correct: Tensor) -> float:
+    return float(correct.double().mean())
+
+
+def _check_unseen(data: BaseDataModule, module: LightningModule) -> None:
+    unseen = data.split("unseen").present_classes()
+    trained = module.classes if isinstance(module, SequenceModel) else []
+    if seen := [label for label in unseen if label in trained]:
+        raise InputError(
+            f"The model was trained on {seen}, so these classes are not unseen. Train it with the "
+            "same unseen_classes."
+        )
+
+
+def _generalized(seen: float, unseen: float) -> dict[str, float]:
+    return {
+        "generalized_seen_accuracy": seen,
+        "generalized_unseen_accuracy": unseen,
+        "generalized_harmonic_mean": 2 * seen * unseen / (seen + unseen or 1),
+    }
+
+
+def _log(trainer: Trainer, module: LightningModule, stage: str, scores: dict[str, float]) -> None:
+    named = {f"{stage}/{name}": value for name, value in scores.items()}
+    if stage == "test":
+        workarounds.log_shared(module, named, shown=False)
+    elif trainer.is_global_zero:
+        for logger in trainer.loggers:
+            logger.log_metrics(named | {"epoch": trainer.current_epoch}, step=trainer.global_step)

@@ -1,0 +1,34 @@
+"""Classifying among phrases that are given at prediction time."""
+
+from typing import Any
+
+from torch import Tensor
+
+from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.labels import Label
+from lightning_rvsml.core.sequences import Sequences
+from lightning_rvsml.retrieval.predictor import Predictor
+from lightning_rvsml.zero_shot.descriptions import as_descriptions
+from lightning_rvsml.zero_shot.semantic import Semantic, meanings_of
+
+
+def phrase_distances(
+    predictor: Predictor, semantic: Any, sequences: Sequences, phrases: Any, word_vectors: Any
+) -> tuple[list[Label], Tensor]:
+    """The phrases' labels and the (sequences, phrases) distances, for a model's `virtual`."""
+    if not isinstance(semantic, Semantic):
+        raise InputError(
+            "This model knows no words, so it cannot choose among phrases. Train one with "
+            "virtual=Semantic() (--model.virtual Semantic)."
+        )
+    if word_vectors is None:
+        word_vectors = predictor.state.word_vectors
+        if word_vectors is None and semantic.sentence_vectors in (None, "mean"):
+            raise InputError(
+                "This model was trained on word vectors that were in memory, not in a file. Pass "
+                "them again as word_vectors=."
+            )
+    meanings = meanings_of(semantic, as_descriptions(phrases, word_vectors))
+    meanings = meanings.centered_on(predictor.state.word_center)
+    encoded = predictor.embedder.encode_all(sequences)
+    return meanings.labels, meanings.distances(predictor.measure, encoded)

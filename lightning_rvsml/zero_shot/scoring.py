@@ -1,0 +1,56 @@
+"""What the zero-shot callbacks share: finding a module's measure and words."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from lightning.pytorch import LightningModule
+
+from lightning_rvsml.checkpoint.settings import restore
+from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.labels import Label
+from lightning_rvsml.core.split import Split
+from lightning_rvsml.data.base import BaseDataModule
+from lightning_rvsml.measures.base import Measure
+from lightning_rvsml.modules.base import SequenceModel
+from lightning_rvsml.zero_shot.semantic import Meanings, Semantic, meanings_of
+
+DATA_EXAMPLE = "train=..., unseen_classes=[...]"
+
+
+def checked_options(measure: Any, virtual: Any) -> tuple[Measure | None, Semantic | None]:
+    return (
+        measure and restore(measure, Measure, name="measure", example="Sinkhorn()"),
+        virtual and restore(virtual, Semantic, name="virtual", example="Semantic()"),
+    )
+
+
+def measure_of(callback: Any, module: LightningModule) -> Measure:
+    own = getattr(module, "measure", None)  # a user's module may have one
+    return callback.measure or (own if isinstance(own, Measure) else Semantic.default_measure)
+
+
+def class_meanings(callback: Any, data: BaseDataModule, module: LightningModule) -> Meanings:
+    """Of every class that has sequences in the data."""
+    semantic = callback.virtual or getattr(module, "virtual", None)  # a user's module may have one
+    if not isinstance(semantic, Semantic):
+        if isinstance(module, SequenceModel) and callback.encode is None:
+            raise InputError(
+                f"{type(callback).__name__} needs a model that was trained towards words. Give it "
+                "virtual=Semantic() (--model.virtual Semantic)."
+            )
+        semantic = Semantic()
+    descriptions, state = data.described(), None
+    if isinstance(module, SequenceModel) and callback.virtual is None:
+        state = module.fitted_state
+    if state and data.word_vectors is None:
+        descriptions = descriptions.with_word_vectors(state.word_vectors)
+    meanings = meanings_of(semantic, descriptions.only(_present(data, data.splits.values())))
+    if state or not semantic.center:
+        return meanings.centered_on(state.word_center if state else None)
+    seen = descriptions.only(data.split("train").present_classes())
+    return meanings.centered_on(meanings_of(semantic, seen).mean())
+
+
+def _present(data: BaseDataModule, splits: Iterable[Split]) -> list[Label]:
+    indices = {i for split in splits for i in split.labels.unique().tolist()}
+    return [label for i, label in enumerate(data.classes) if i in indices]

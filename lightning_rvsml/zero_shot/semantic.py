@@ -1,0 +1,144 @@
+"""Semantic virtual sequences, for zero-shot recognition (section 4.4)."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch.nn.functional import normalize
+
+from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.labels import Label
+from lightning_rvsml.core.sequences import Sequences, as_sequences
+from lightning_rvsml.measures.base import Measure
+from lightning_rvsml.measures.gallery import Gallery
+from lightning_rvsml.measures.sinkhorn import Sinkhorn
+from lightning_rvsml.virtual.bank import Bank
+from lightning_rvsml.virtual.base import Targets, TrainingSet, VirtualSequences
+from lightning_rvsml.zero_shot.descriptions import Descriptions, as_descriptions
+from lightning_rvsml.zero_shot.sentence_vectors import sentence_vectors
+
+
+@dataclass(frozen=True)
+class Meanings:
+    """The semantic sequence of each label, and the word that each of its elements stands for."""
+
+    labels: list[Label]
+    words: list[list[str]]
+    sequences: Sequences
+
+    def mean(self) -> torch.Tensor:
+        return self.sequences.frames.mean(0)
+
+    def centered_on(self, center: torch.Tensor | None) -> "Meanings":
+        """The same elements as unit directions from `center`, if there is one."""
+        if center is None:
+            return self
+        self.check_dimension(len(center))
+        frames = self.sequences.frames
+        return replace(
+            self, sequences=self.sequences.with_frames(normalize(frames - center.to(frames)))
+        )
+
+    def distances(self, measure: Measure, encoded: Sequences) -> torch.Tensor:
+        """(sequences, labels), on the CPU. Frames give the plans' rows, as in training."""
+        self.check_dimension(encoded.features)
+        return Gallery(measure, self.sequences.to(encoded.frames.dtype)).distances(encoded)
+
+    def check_dimension(self, dimension: int) -> None:
+        if dimension != self.sequences.features:
+            raise InputError(
+                f"The model encodes frames as {dimension} numbers, but the descriptions' "
+                f"vectors have {self.sequences.features}. Use the vectors that it was trained on."
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Semantic(VirtualSequences):
+    """Each class is the unit vectors of the words that describe it.
+
+    The DataModule's `descriptions` and `word_vectors` supply them. A model with these targets
+    compares by `Sinkhorn` unless it is given a measure, since words and frames differ in order.
+
+    Args:
+        sentence_vectors: Use one vector for each class instead (the paper's "Vec"): "mean" for
+            the mean of its words, a file, or the name of a sentence-transformers model.
+        center: Subtract the mean vector of the training classes and scale to length 1 again.
+            Without it, the phrase most like all the training phrases wins too often.
+    """
+
+    default_measure: ClassVar[Measure] = Sinkhorn()
+
+    sentence_vectors: str | Path | None = None
+    center: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.sentence_vectors, str | Path | None):
+            raise InputError(
+                "sentence_vectors must be 'mean', a path or the name of a model, not "
+                f"{self.sentence_vectors!r}."
+            )
+
+    def generate(self, training: TrainingSet, measure: Measure) -> Targets:
+        assert training.descriptions is not None
+        descriptions = training.descriptions().only(training.classes)
+        meanings = meanings_of(self, descriptions)
+        center = meanings.mean() if self.center else None
+        bank = Bank(meanings.centered_on(center).sequences, torch.arange(len(training.classes)))
+        return Targets(bank, training.labels, center, descriptions.lexicon.name)
+
+    def embed(self, phrases: Any, *, word_vectors: Any = None, seen: Any = None) -> Sequences:
+        """The semantic sequence of each phrase, such as `RVSMLLoss` takes for `virtual`.
+
+        With `center`, `seen` must give the phrases of the training classes.
+
+        Example:
+            >>> vectors = {"wave": [3, 0], "hand": [0, 2]}
+            >>> Semantic().embed(["Wave!", "hand wave"], word_vectors=vectors)[1].tolist()
+            [[0.0, 1.0], [1.0, 0.0]]
+        """
+        if self.center and seen is None:
+            raise InputError(
+                "center needs the phrases of the training classes. Pass them as seen=."
+            )
+
+        def meanings(given: Any) -> Meanings:  # numbered, so that repeated phrases stay
+            numbered = dict(enumerate(given)) if isinstance(given, list | tuple) else given
+            return meanings_of(self, as_descriptions(numbered, word_vectors))
+
+        return (
+            meanings(phrases).centered_on(meanings(seen).mean() if self.center else None).sequences
+        )
+
+
+def meanings_of(semantic: Semantic, descriptions: Descriptions) -> Meanings:
+    """Each meaning depends on its own description alone, so unseen ones cannot shape training."""
+    labels, source = list(descriptions.phrases), semantic.sentence_vectors
+    words = [[phrase or str(label)] for label, phrase in descriptions.phrases.items()]
+    if source is not None and source != "mean":
+        vectors = sentence_vectors(source, descriptions)
+        parts = [_unit([v], f"class {c!r}") for c, v in zip(labels, vectors, strict=True)]
+    else:
+        found = descriptions.words()
+        parts = [_unit([v for _, v in pairs], _named(pairs)) for pairs in found]
+        if source == "mean":
+            parts = [normalize(part.mean(0, keepdim=True)) for part in parts]
+        else:
+            words = [[word for word, _ in pairs] for pairs in found]
+    return Meanings(labels, words, as_sequences(parts, name="the descriptions' vectors"))
+
+
+def _named(pairs: list[tuple[str, np.ndarray]]) -> str:
+    return "words " + ", ".join(repr(word) for word, _ in pairs)
+
+
+def _unit(vectors: list[np.ndarray], owner: str) -> torch.Tensor:
+    problem = f"The vectors of the {owner} must be equally long, finite and not all zero."
+    try:
+        table = torch.from_numpy(np.array(vectors, np.float64))
+    except (TypeError, ValueError):
+        raise InputError(problem) from None
+    if table.ndim != 2 or not (units := table / table.norm(dim=1, keepdim=True)).isfinite().all():
+        raise InputError(problem)
+    return units.float()

@@ -1,0 +1,165 @@
+"""From phrases to words, and from words to the vectors of a file or a Hugging Face repository."""
+
+import hashlib
+import logging
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from lightning.pytorch.utilities import rank_zero_only
+
+from lightning_rvsml.core.cache import cached
+from lightning_rvsml.core.errors import InputError, require
+from lightning_rvsml.io.word2vec import Vectors, read_word_vectors
+
+GOOGLE_NEWS = "fse/word2vec-google-news-300"
+
+_REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+_ENDINGS = (".model", ".kv", ".bin", ".bin.gz", ".vec", ".vec.gz", ".txt", ".txt.gz")  # best first
+_CACHED_FROM_BYTES = 50_000_000
+_REMEDY = "Give --data.word_vectors (word_vectors= in Python)"
+
+
+def tokenize(phrase: str) -> list[str]:
+    """The words of a phrase, without punctuation and possessive endings.
+
+    Example:
+        >>> tokenize("put on a hat/cap"), tokenize("touch other person's pocket")
+        (['put', 'on', 'a', 'hat', 'cap'], ['touch', 'other', 'person', 'pocket'])
+    """
+    text = unicodedata.normalize("NFKC", re.sub("[\u2018\u2019\u02bc\u00b4`]", "'", phrase))
+    spaced = "".join(c if c == "'" or unicodedata.category(c)[0] in "LMN" else " " for c in text)
+    words = (re.sub("'[sS]$", "", word.strip("'")) for word in spaced.split())
+    return [word for word in words if word]
+
+
+class WordVectors:
+    """Reads words from their source when they are first asked for, and keeps only those."""
+
+    def __init__(self, source: Any) -> None:
+        self._source = source
+        self._known: dict[str, np.ndarray | None] = {}
+
+    def find(self, words: Iterable[str]) -> Vectors:
+        """The vectors of those words that have one. The others are reported, once."""
+        words = list(dict.fromkeys(words))
+        if new := [word for word in words if word not in self._known]:
+            found = self._read(sorted({form for word in new for form in _spellings(word)}))
+            for word in new:
+                vectors = (found[form] for form in _spellings(word) if form in found)
+                self._known[word] = next(vectors, None)
+            if dropped := [word for word in new if self._known[word] is None]:
+                _report(dropped)
+        return {word: vector for word in words if (vector := self._known[word]) is not None}
+
+    def _read(self, words: list[str]) -> Vectors:
+        if not isinstance(self._source, Path):
+            return {word: np.asarray(self._source[word]) for word in words if word in self._source}
+        path, stamp = self._source, _stamp(self._source)
+        if stamp[0] < _CACHED_FROM_BYTES:
+            return read_word_vectors(path, set(words))
+
+        def build(folder: Path) -> None:
+            found = read_word_vectors(path, set(words))
+            np.savez(folder / "kept.npz", words=list(found), vectors=list(found.values()))
+
+        key = hashlib.sha256(repr((str(path), stamp, words)).encode()).hexdigest()[:16]
+        with np.load(cached(f"words-{key}", build) / "kept.npz") as kept:
+            return dict(zip(kept["words"].tolist(), kept["vectors"], strict=True))
+
+
+def open_word_vectors(source: Any) -> WordVectors:
+    """`source` is a file, a folder, a repository, a mapping, or None for the GoogleNews model."""
+    source = GOOGLE_NEWS if source is None else source
+    if isinstance(source, Mapping) or hasattr(source, "key_to_index"):
+        return WordVectors(source)
+    if not isinstance(source, str | Path):
+        raise InputError(f"word_vectors must be a path, a repository or a dict, not {source!r}.")
+    path = Path(source).expanduser().absolute()
+    if path.is_dir():
+        path /= _choose([entry.name for entry in path.iterdir()], source)
+    elif not path.exists():
+        if not is_repository(source):
+            raise FileNotFoundError(f"There is no file {source}. {_REMEDY} the right path.")
+        path = _download(str(source))
+    return _opened(path, _stamp(path))
+
+
+def source_name(source: Any) -> str | None:
+    """What finds the same vectors again from any folder; None for vectors in memory."""
+    if not isinstance(source, str | Path):
+        return GOOGLE_NEWS if source is None else None
+    path = Path(source).expanduser()
+    return str(path.absolute() if path.exists() else source)
+
+
+def is_repository(source: str | Path) -> bool:
+    """Whether a name that is no file may be a repository, rather than a mistyped path."""
+    named = isinstance(source, str) and _REPOSITORY.fullmatch(source)
+    return bool(named) and not str(source).lower().endswith((*_ENDINGS, ".csv", ".tsv", ".npy"))
+
+
+@rank_zero_only
+def _report(dropped: list[str]) -> None:
+    # Not a Python warning: GoogleNews lacks "a" and "of", so a sound run drops words too.
+    logging.getLogger(__name__).warning("Dropped words without a vector: %s.", ", ".join(dropped))
+
+
+def _spellings(word: str) -> tuple[str, ...]:
+    return word.lower(), word, word.capitalize(), word.upper()
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    return path.stat().st_size, path.stat().st_mtime_ns
+
+
+@lru_cache(maxsize=8)
+def _opened(path: Path, stamp: tuple[int, int]) -> WordVectors:
+    return WordVectors(path)
+
+
+def _choose(names: list[str], place: object) -> str:
+    for ending in _ENDINGS:
+        matches = sorted(name for name in names if name.lower().endswith(ending))
+        if len(matches) > 1:
+            raise InputError(f"{place} holds {', '.join(matches[:5])}. {_REMEDY} one such file.")
+        if matches:
+            return matches[0]
+    raise InputError(f"{place} has no file that ends in {', '.join(_ENDINGS)}. {_REMEDY} the file.")
+
+
+@lru_cache(maxsize=8)
+def _download(repository: str) -> Path:
+    """Fetch only the files of one format. What is already in Hugging Face's cache is used as is."""
+    hub = require("huggingface_hub", extra="hub")
+    if local := _downloaded(hub, repository):
+        return local
+    try:
+        names = hub.HfApi().list_repo_files(repository)
+        name = _choose(names, repository)
+        # The model comes last, so that its presence means that the download is complete.
+        for part in names:
+            if part.startswith(name) and part.endswith((".vectors.npy", ".syn0.npy")):
+                hub.hf_hub_download(repository, part)
+        return Path(hub.hf_hub_download(repository, name))
+    except InputError:
+        raise
+    except Exception as error:  # the kinds depend on the HTTP client that the hub's version uses
+        raise InputError(
+            f"{repository} is not a file, and Hugging Face did not deliver a repository of that "
+            f"name ({type(error).__name__}). Check the name and the connection. Or: {_REMEDY} "
+            "a Word2Vec file, such as GoogleNews-vectors-negative300.bin.gz."
+        ) from error
+
+
+def _downloaded(hub: Any, repository: str) -> Path | None:
+    try:
+        folder = Path(hub.snapshot_download(repository, local_files_only=True))
+        names = [str(path.relative_to(folder)) for path in folder.rglob("*")]
+        return folder / _choose(names, repository)
+    except (OSError, ValueError):
+        return None

@@ -1,0 +1,63 @@
+"""Rules of the design that neither ruff nor the import check can see."""
+
+import inspect
+import typing
+
+import pytest
+import torch
+from numpy.testing import assert_allclose
+from reference import labelled_sequences
+from releases.interface import exports
+from training import fit, toy_data
+
+import lightning_rvsml as rv
+from lightning_rvsml.core.split import Split
+from lightning_rvsml.retrieval.embedder import Embedder
+from lightning_rvsml.retrieval.predictor import Predictor
+from lightning_rvsml.retrieval.state import FittedState
+
+CLASSES = [value for _, value in exports() if inspect.isclass(value)]
+
+
+def is_ours(kind):
+    return inspect.isclass(kind) and kind.__module__.startswith("lightning_rvsml")
+
+
+def test_no_model_is_more_than_three_of_ours_deep():
+    models = [kind for kind in CLASSES if issubclass(kind, rv.SequenceModel)]
+    depths = {kind.__name__: sum(map(is_ours, kind.__mro__)) for kind in models}
+    assert max(depths.values()) == depths["TemporalRVSML"] == 3
+
+
+def test_the_types_that_constructors_name_are_exported():
+    def named(hint):
+        return {hint} if is_ours(hint) else set().union(*map(named, typing.get_args(hint)))
+
+    signatures = [inspect.signature(kind) for kind in CLASSES if kind is not rv.InputError]
+    found = set().union(*(named(p.annotation) for s in signatures for p in s.parameters.values()))
+    assert rv.VirtualSequences in found and found <= set(CLASSES)
+
+
+def test_a_predictor_works_without_a_lightning_module():
+    (xs, labels), queries = labelled_sequences(0), labelled_sequences(1)[0]
+    gallery, network = Split.of(rv.Sequences(xs), labels), torch.nn.Linear(3, 2)
+    embedder = Embedder(network, lambda s: s, lambda s: s.with_frames(network(s.frames)))
+    state = FittedState(["other"], 3, None, torch.float32, 1, gallery)
+    predictor = Predictor(embedder, rv.DTW(), state)
+    distances = rv.DTW().pairwise(predictor.encode(queries), predictor.encode(xs))
+    found = predictor.decide(rv.Sequences(queries), 1, "exact")
+    assert_allclose(found["distances"][:, 0], distances.min(1), rtol=1e-5)
+    assert found["labels"].tolist() == [labels[i] for i in distances.argmin(1)]
+
+
+@pytest.mark.filterwarnings("error:.*(Total length|val_dataloader)")
+def test_data_without_validation_leaves_the_trainer_as_it_is():
+    class Watch(rv.LinearRVSML):
+        def on_train_epoch_start(self):
+            limits.add(self.trainer.limit_val_batches)
+
+    limits = set()
+    model = fit(Watch(), limit_val_batches=0.5)
+    model.trainer.limit_val_batches = 1.0
+    assert limits == {0.5}
+    assert "val/map" in model.trainer.validate(model, toy_data(val_fraction=0.2), verbose=False)[0]
