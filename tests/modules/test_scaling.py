@@ -31,6 +31,7 @@ def two_ranks(tmp_path_factory):
         env=os.environ
         | {
             "OMP_NUM_THREADS": "1",
+            "PYTHONPATH": str(Path(__file__).parents[1]),
             "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
         },
         capture_output=True,
