@@ -28,6 +28,7 @@ from torch.utils.data import Dataset, DistributedSampler
 
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.ranks import ALONE, Ranks
+from lightning_rvsml.encoders.base import is_frozen
 
 # What Lightning says of setups that are right for data in memory, or about its own internals.
 _NOISE = [
@@ -75,9 +76,14 @@ def training_loader(trainer: Trainer) -> Any:
 
 
 def after_batch_hooks(model: LightningModule, batch: Any) -> Any:
-    """A batch as a step would get it, but on the CPU. No public method applies those hooks."""
-    batch = model._on_before_batch_transfer(batch)  # noqa: SLF001
-    return model._apply_batch_transfer_handler(batch, torch.device("cpu"))  # noqa: SLF001
+    """A batch as validation would get it, but on the CPU. No public method applies those hooks."""
+    stage = model.trainer.state.stage
+    model.trainer.validating = True
+    try:
+        batch = model._on_before_batch_transfer(batch)  # noqa: SLF001
+        return model._apply_batch_transfer_handler(batch, torch.device("cpu"))  # noqa: SLF001
+    finally:
+        model.trainer.state.stage = stage
 
 
 def hide_validation(data: LightningDataModule, hidden: bool) -> None:
@@ -142,6 +148,14 @@ def restart_averaging(model: LightningModule) -> None:
             stacklevel=1,
         )
         remove_callbacks(model.trainer, AVERAGING)
+    norms = (m for m in model.modules() if isinstance(m, nn.BatchNorm1d | nn.BatchNorm2d))
+    if callbacks_of(model.trainer, StochasticWeightAveraging) and any(
+        not norm.training or is_frozen(norm) for norm in norms
+    ):
+        raise InputError(
+            "StochasticWeightAveraging would erase the statistics of this model's frozen batch "
+            "norms. Use WeightAveraging."
+        )
     for callback in callbacks_of(model.trainer, AVERAGING):
         callback.setup(model.trainer, model, "fit")
 
@@ -160,9 +174,12 @@ def check_tuners(model: LightningModule, stage: str) -> None:
     raise InputError(reason)
 
 
-def searches_batch_size(trainer: Trainer) -> bool:
-    """That search fails on a `batch_size` of None."""
-    return bool(callbacks_of(trainer, BatchSizeFinder))
+def prepare_batch_size_search(trainer: Trainer, data: Any) -> None:
+    """That search fails on a `batch_size` of None, and on a DataModule without validation."""
+    if callbacks_of(trainer, BatchSizeFinder):
+        data.batch_size = data.training_batch_size()
+        source = trainer.fit_loop.epoch_loop.val_loop._data_source  # noqa: SLF001
+        source.instance = source.instance if source.is_defined() else []
 
 
 def searches_rate(trainer: Trainer) -> bool:

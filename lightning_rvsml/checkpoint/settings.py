@@ -12,7 +12,7 @@ from torch import nn
 from lightning_rvsml.checkpoint.class_paths import Part, class_path, find_class
 from lightning_rvsml.checkpoint.layers import is_whole, layout_of, rebuild
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.encoders.base import Encoder
+from lightning_rvsml.encoders.base import Encoder, wake
 
 _REBUILD = f"{rebuild.__module__}.{rebuild.__name__}"
 
@@ -99,4 +99,5 @@ def own_encoder(encoder: Any) -> Encoder:
     copy = deepcopy(
         restore(encoder, Encoder, name="encoder", example="MLPEncoder() or PaddedEncoder(network)")
     )
-    return copy if copy.training else copy.train()
+    wake(copy)
+    return copy

@@ -1,5 +1,7 @@
 """`--optimizer` and `--lr_scheduler`, for models whose layers are built after the options."""
 
+import inspect
+import warnings
 from functools import partial
 from typing import Any
 
@@ -23,6 +25,14 @@ class ChosenOptimizer(Callback):
                 f"{type(pl_module).__name__} is solved without gradient steps. Leave out "
                 f"--{next(iter(self._choice))}, or use a network such as TemporalRVSML."
             )
+        default = inspect.signature(type(pl_module)).parameters.get("lr")
+        if (
+            stage == "fit"
+            and "optimizer" in self._choice
+            and default
+            and default.default != pl_module.lr
+        ):
+            warnings.warn("--optimizer ignores --model.lr. Set --optimizer.lr.", stacklevel=1)
         vars(pl_module)["configure_optimizers"] = partial(_configure, pl_module, **self._choice)
 
     def state_dict(self) -> dict[str, Any]:

@@ -116,7 +116,7 @@ def _joined(options: list[str]) -> Iterator[str]:
         option = remaining.pop()
         takes_value = option == "-c" or (option.startswith("--") and "=" not in option)
         takes_value = takes_value and option not in ("--help", "--print_config")
-        if takes_value and remaining and not remaining[-1].startswith("--"):
+        if takes_value and remaining and not remaining[-1].startswith(("--", "-h")):
             option = f"{option}={remaining.pop()}"
         yield option
 

@@ -55,3 +55,15 @@ def evaluating(module: nn.Module) -> Iterator[None]:
     finally:
         for part, training in modes:
             part.training = training
+
+
+def is_frozen(module: nn.Module) -> bool:
+    return {parameter.requires_grad for _, parameter in module.named_parameters()} == {False}
+
+
+def wake(module: nn.Module) -> None:
+    """From eval mode to training, except in parts that are frozen, such as a backbone."""
+    if not module.training:
+        module.train()
+        for part in filter(is_frozen, module.modules()):
+            part.eval()

@@ -19,8 +19,8 @@ class PaddedEncoder(Encoder):
 
     Args:
         network: Maps (sequences, frames, features) to (sequences, frames, width), with any number
-            of output frames, or to (sequences, width). Of a tuple, the first item counts. If its
-            `forward` has a parameter `lengths`, that gets the real lengths, on the CPU.
+            of output frames, or to (sequences, width). Of a tuple or dict, the first item counts.
+            If its `forward` has a parameter `lengths`, that gets the real lengths, on the CPU.
         channels_first: The network takes and gives (sequences, features, frames), like `Conv1d`.
         l2_normalize: Scale each output frame to length 1.
     """
@@ -68,6 +68,7 @@ class PaddedEncoder(Encoder):
     def _run(self, padded: Tensor, lengths: Tensor) -> Tensor:
         extra = {"lengths": lengths} if self._takes_lengths else {}
         output = self.network(padded.mT if self.channels_first else padded, **extra)
+        output = list(output.values()) if isinstance(output, dict) else output
         output = output[0] if isinstance(output, tuple | list) else output
         if output.ndim == 2:
             return output[:, None]

@@ -21,6 +21,7 @@ from lightning_rvsml.core.errors import InputError, check_choice, check_count
 from lightning_rvsml.core.labels import Label, label_array
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.core.split import Batch
+from lightning_rvsml.encoders.base import is_frozen, wake
 from lightning_rvsml.encoders.normalizer import Normalization, Normalizer
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.modules.batches import unlabelled
@@ -170,8 +171,7 @@ class SequenceModel(LightningModule, ABC):
 
     def train(self, mode: bool = True) -> Self:
         # A host's train() must not wake the batch norms of a frozen model.
-        trainable = [parameter.requires_grad for parameter in super().parameters()]
-        return super().train(mode and (any(trainable) or not trainable))
+        return super().train(mode and not is_frozen(self))
 
     def parameters(self, recurse: bool = True) -> Iterator[nn.Parameter]:
         found = super().parameters(recurse)
@@ -189,13 +189,11 @@ class SequenceModel(LightningModule, ABC):
         workarounds.check_tuners(self, stage)
         if stage != "fit":
             return
-        if not self.training:  # as `load` leaves it; Lightning would train it in eval mode
-            self.train()
+        wake(self)  # `load` leaves it in eval mode, and Lightning would train it so
         self._untrained, self._only_tuned = self.fitted_state is None or self._only_tuned, False
         source = TrainingSource.find(self)
         source.data.prefer_batches(*self._preferred_batches(len(source.train)))
-        if workarounds.searches_batch_size(self.trainer):
-            source.data.batch_size = source.data.training_batch_size()
+        workarounds.prepare_batch_size_search(self.trainer, source.data)
         self._fit = self._start_fit(source)
         if workarounds.callbacks_of(self.trainer, workarounds.DefaultEpochs):
             self.trainer.fit_loop.max_epochs = self._default_epochs(source)
@@ -392,12 +390,12 @@ class SequenceModel(LightningModule, ABC):
         self, source: TrainingSource, *, learns: bool = True
     ) -> tuple[FittedState, TrainingData]:
         """A model that is already fitted goes on with the normalisation that its weights expect."""
-        state = source.inspect(self.fitted_state, self.k, learns=learns)
-        if self.fitted_state is None:
-            return state, source.training_data(
-                state, source.normalizer(self.normalize, self._incoming)
-            )
-        return state, source.training_data(state, self.normalizer)
+        previous = None if self._untrained else self.fitted_state
+        state = source.inspect(previous, self.k, learns=learns)
+        normalizer = (
+            self.normalizer if previous else source.normalizer(self.normalize, self._incoming)
+        )
+        return state, source.training_data(state, normalizer)
 
     def _set_state(self, state: FittedState, normalizer: Normalizer | None = None) -> None:
         """Layers are kept where they fit, since an optimizer may hold them."""

@@ -28,13 +28,14 @@ def labelled(batch: Any) -> tuple[Sequences, list[Label]]:
             "collate_fn, or convert the batch in on_before_batch_transfer."
         )
     inputs, labels, *lengths = batch
-    if _rank(inputs) == 3 and _rank(labels) and len(inputs) != len(labels) == inputs.shape[1]:
+    labels, lengths = _per_sequence(labels), [_per_sequence(one) for one in lengths]
+    if _is_array(inputs) and len(inputs) != len(labels) == inputs.shape[1]:
         raise InputError("A padded batch is (sequences, frames, features). Use batch_first=True.")
-    if lengths and _rank(inputs) == 3:
-        _check_order(torch.as_tensor(inputs), labels, lengths[0])
+    if lengths and _is_record(inputs):
+        inputs = [x[: int(length)] for x, length in zip(inputs, lengths[0], strict=True)]
+    elif lengths and _is_array(inputs) and len(inputs) == len(lengths[0]):
+        _check_lengths(inputs, labels, lengths[0])
     sequences = _unpadded(inputs, *lengths)
-    if _rank(labels) == 2 and np.shape(labels[0]) == (1,):
-        labels = [label[0] for label in labels]
     return sequences, as_labels(labels, len(sequences))
 
 
@@ -45,7 +46,28 @@ def unlabelled(batch: Any) -> Sequences:
     batch = _by_field(batch)
     if not _is_record(batch) or not (_rank(batch[0]) == 3 or _holds_arrays(batch[0])):
         return _unpadded(batch)
+    if len(batch) == 2 and _is_array(batch[0]) and _cut_only_padding(batch[0], batch[1]):
+        return _unpadded(*batch)
     return _unpadded(batch[0]) if len(batch) == 1 else labelled(batch)[0]
+
+
+def warn_of_zero_padding(last_frames: Any) -> None:
+    """For sequences of one length."""
+    ends_in_zeros = (last_frames == 0).all(1)
+    if ends_in_zeros.any() and not ends_in_zeros.all():
+        warnings.warn(
+            "Some sequences end in zeros, which count as frames. If that is padding, let the "
+            "loader give (padded, labels, lengths), or pad with NaN.",
+            stacklevel=1,
+        )
+
+
+def _per_sequence(values: Any) -> Any:
+    """As a list, also from a column or from what `squeeze` leaves of a batch of one."""
+    if isinstance(values, Tensor | np.ndarray):
+        values = values.tolist()
+    values = values if isinstance(values, list | tuple) else [values]
+    return [one[0] if _rank(one) == 1 and len(one) == 1 else one for one in values]
 
 
 def _by_field(batch: Any) -> Any:
@@ -59,32 +81,40 @@ def _by_field(batch: Any) -> Any:
 
 
 def _unpadded(inputs: Any, lengths: Any = None) -> Sequences:
-    if _rank(inputs) != 3 or _is_record(inputs):
-        return as_sequences(inputs, name="batch")
-    if lengths is not None:
-        return as_sequences((inputs, lengths), name="batch")
-    ends_in_zeros = (inputs[:, -1] == 0).all(1)
-    if ends_in_zeros.any() and not ends_in_zeros.all():
-        warnings.warn(
-            "Some sequences of a batch end in zeros, which count as frames. If that is padding, "
-            "let the loader give (padded, labels, lengths), or pad with NaN.",
-            stacklevel=1,
-        )
+    if _is_array(inputs) and lengths is not None:
+        return as_sequences((inputs, [int(length) for length in lengths]), name="batch")
+    if _is_array(inputs):
+        warn_of_zero_padding(inputs[:, -1])
     return as_sequences(inputs, name="batch")
 
 
-def _check_order(padded: Tensor, labels: Any, lengths: Any) -> None:
-    """Refuse lengths that would cut a sequence short, if the labels fit in their place."""
-    if not isinstance(labels, Tensor) or not isinstance(lengths, Tensor):
+def _check_lengths(padded: Any, labels: Any, lengths: Any) -> None:
+    if _cut_only_padding(padded, lengths):
         return
-    if labels.shape != lengths.shape or labels.shape != padded.shape[:1]:
-        return
-    values, longest = padded.nan_to_num(), padded.shape[1]
-    unlike_last = (values != values[:, -1:]).any(2)
-    needed = (unlike_last * torch.arange(1, longest + 1, device=padded.device)).amax(1).cpu()
-    fits = (labels.cpu() >= needed) & (labels.cpu() <= longest)
-    if (lengths.cpu() < needed).any() and fits.all():
+    if _cut_only_padding(padded, labels):
         raise InputError("A batch is (padded, labels, lengths). Swap its last two items.")
+    warnings.warn(
+        "The third item of a batch is taken as the lengths, but it cuts off frames that do not "
+        "look like padding. If it is something else, leave it out.",
+        stacklevel=1,
+    )
+
+
+def _cut_only_padding(padded: Any, lengths: Any) -> bool:
+    """Whether these are lengths beyond which each sequence only repeats one filler."""
+    lengths = np.array(
+        [one.item() if isinstance(one, Tensor) else one for one in _per_sequence(lengths)]
+    )
+    if lengths.dtype.kind not in "iu" or lengths.shape != padded.shape[:1]:
+        return False
+    values, longest = torch.as_tensor(padded).nan_to_num(), padded.shape[1]
+    unlike_last = (values != values[:, -1:]).any(2).cpu().numpy()
+    needed = (unlike_last * np.arange(1, longest + 1)).max(1)
+    return bool(((lengths >= needed.clip(1)) & (lengths <= longest)).all())
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, Tensor | np.ndarray) and value.ndim == 3
 
 
 def _is_record(value: Any) -> bool:

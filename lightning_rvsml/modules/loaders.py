@@ -2,12 +2,14 @@
 
 import pickle
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
+from numbers import Integral
 from typing import Any
 
 from lightning.pytorch import LightningModule
+from torch import Tensor
 from torch.utils import data as torch_data
 
 from lightning_rvsml import workarounds
@@ -17,10 +19,12 @@ from lightning_rvsml.core.ranks import Ranks
 from lightning_rvsml.core.seeding import seeded
 from lightning_rvsml.core.sequences import Sequences, check_features, concatenate
 from lightning_rvsml.data.base import BaseDataModule, Part, Parts
-from lightning_rvsml.modules.batches import labelled
+from lightning_rvsml.encoders.base import evaluating
+from lightning_rvsml.modules.batches import labelled, warn_of_zero_padding
 
 _MOST_SEQUENCES = 1_000_000
 _MOST_VALUES = 2**30
+_PASSES = 30  # in a row that bring nothing new
 _TOO_LARGE = (
     f"A model keeps its training set in memory, up to {_MOST_SEQUENCES:,} sequences and "
     f"{_MOST_VALUES:,} values from a loader. End an endless loader with limit_train_batches, or "
@@ -44,12 +48,14 @@ def collect_training_set(model: LightningModule, ranks: Ranks) -> BaseDataModule
             f"The training data must be one loader that can be read repeatedly, not a "
             f"{type(loader).__name__}. Pass a DataLoader or a DataModule."
         )
-    with seeded(0, gpu=False):
+    with seeded(0, gpu=False), evaluating(model):
         if (ids := _drawn_indices(loader)) is not None:
             size, loader = loader.batch_size, _one_by_one(loader, ids)
         elif type(model.trainer.limit_train_batches) is int:
             loader = islice(loader, model.trainer.limit_train_batches)
         sequences, labels = _read(workarounds.after_batch_hooks(model, one) for one in loader)
+    if len(sequences.lengths.unique()) == 1:
+        warn_of_zero_padding(sequences.frames[sequences.offsets[1:] - 1])
     if ids is None or len(ids) != len(labels):
         ids = list(range(len(labels)))
     if ranks.count > 1:  # each may have read the whole set, or a share of its own
@@ -64,33 +70,48 @@ def collect_training_set(model: LightningModule, ranks: Ranks) -> BaseDataModule
 
 def _drawn_indices(loader: Any) -> list[int] | None:
     """The members of its dataset that a loader may draw: a sampler can keep some for validation."""
-    if not isinstance(loader, torch_data.DataLoader) or loader.batch_sampler is None:
+    if not isinstance(loader, torch_data.DataLoader):
         return None
-    if isinstance(loader.dataset, torch_data.IterableDataset):
+    sampler: Any = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
+    batched = loader.batch_sampler is not None or isinstance(sampler, torch_data.BatchSampler)
+    if not batched or isinstance(loader.dataset, torch_data.IterableDataset):
         return None
-    plain = type(loader.batch_sampler) is torch_data.BatchSampler
-    sampler: Any = loader.batch_sampler.sampler if plain else None  # type: ignore[attr-defined]
-    drawn: Iterable[Any] = chain.from_iterable(loader.batch_sampler) if sampler is None else sampler
-    if type(sampler) in (torch_data.RandomSampler, torch_data.SequentialSampler):
-        drawn = range(len(sampler.data_source))
-    elif type(sampler) is torch_data.DistributedSampler:
-        drawn = range(len(sampler.dataset))  # type: ignore[arg-type]
-    elif type(sampler) is torch_data.WeightedRandomSampler:
-        drawn = sampler.weights.nonzero()[:, 0].tolist()
-    try:
-        indices = sorted({index.__index__() for index in islice(drawn, _MOST_SEQUENCES + 1)})
-    except AttributeError:  # a dataset with keys of another kind
-        return None
-    if len(indices) > _MOST_SEQUENCES:
+    inner: Any = sampler.sampler if type(sampler) is torch_data.BatchSampler else None
+    if type(inner) in (torch_data.RandomSampler, torch_data.SequentialSampler):
+        drawn: Collection[Any] = range(len(inner.data_source))
+    elif type(inner) is torch_data.DistributedSampler:
+        drawn = range(len(inner.dataset))  # type: ignore[arg-type]
+    elif type(inner) is torch_data.WeightedRandomSampler:
+        drawn = inner.weights.nonzero()[:, 0].tolist()
+    else:
+        drawn = _ever_drawn(lambda: chain.from_iterable(sampler) if inner is None else inner)
+    if len(drawn) > _MOST_SEQUENCES:
         raise InputError(_TOO_LARGE)
-    return indices
+    return sorted(map(int, drawn)) if all(isinstance(i, Integral) for i in drawn) else None
+
+
+def _ever_drawn(one_pass: Callable[[], Iterable[Any]]) -> set[Any]:
+    """A sampler that balances classes, say, leaves out other members in each pass."""
+    drawn: set[Any] = set()
+    fruitless = draws = 0
+    while fruitless < _PASSES and draws < 5 * _MOST_SEQUENCES:
+        indices = [
+            i.item() if isinstance(i, Tensor) else i
+            for i in islice(one_pass(), _MOST_SEQUENCES + 1)
+        ]
+        fruitless = fruitless + 1 if drawn.issuperset(indices) else 0
+        drawn.update(indices)
+        draws += len(indices)
+    return drawn
 
 
 def _one_by_one(loader: Any, indices: list[int]) -> Iterable[Any]:
     """So that no sequence is dropped, padded for another's sake, or moved by a sorting collate."""
+    collates = loader.batch_sampler is not None  # else the dataset takes lists of indices
     return torch_data.DataLoader(
         loader.dataset,
-        sampler=indices,
+        batch_size=1 if collates else None,
+        sampler=indices if collates else [[index] for index in indices],
         collate_fn=loader.collate_fn,
         num_workers=loader.num_workers,
         worker_init_fn=loader.worker_init_fn,

@@ -21,11 +21,17 @@ class AdamW(torch.optim.AdamW):
     _scheduled: float | None = None
 
     def follow_schedule(self, highest: float, progress: Progress) -> None:
-        group, step, steps = self.param_groups[0], progress.step, progress.steps
-        if progress.has_end and group["lr"] in (self._scheduled, self.defaults["lr"], highest):
-            rising = min(1.0, (step + 1) / (_WARM_UP * steps + 1))
-            self._scheduled = highest * rising * (1 + math.cos(math.pi * step / steps)) / 2
-            group["lr"] = self._scheduled
+        if not progress.has_end:
+            return
+        following, step, steps = (
+            (self._scheduled, self.defaults["lr"], highest),
+            progress.step,
+            progress.steps,
+        )
+        rising = min(1.0, (step + 1) / (_WARM_UP * steps + 1))
+        self._scheduled = highest * rising * (1 + math.cos(math.pi * step / steps)) / 2
+        for group in self.param_groups:
+            group["lr"] = self._scheduled if group["lr"] in following else group["lr"]
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         following = self.param_groups[0]["lr"] in (self._scheduled, self.defaults["lr"])

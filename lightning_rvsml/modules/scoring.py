@@ -65,6 +65,8 @@ class Scoring:
             self._ranks,
             self._scored,
         )
+        if self._queries and not isinstance(batch, Batch):
+            raise InputError("A DataModule of this package must give its own kind of Batch.")
         self._evaluator.update(batch if self._queries else self._numbered(batch))
 
     def outcome(self) -> Outcome:

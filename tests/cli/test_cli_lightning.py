@@ -60,6 +60,11 @@ def test_a_resume_goes_on_with_the_chosen_optimizer(capsys):
     assert "keeps its optimizer" in capsys.readouterr().err
 
 
+def test_a_rate_that_the_optimizer_ignores_is_pointed_out(capsys):
+    command("fit", *FILES, *SGD, "--model.lr=0.5")
+    assert "ignores --model.lr" in capsys.readouterr().err
+
+
 def test_folds_use_the_chosen_optimizer(monkeypatch):
     made, step = set(), torch.optim.SGD.step
     monkeypatch.setattr(torch.optim.SGD, "step", lambda *a, **k: made.add(a[0]) or step(*a, **k))

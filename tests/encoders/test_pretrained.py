@@ -4,6 +4,7 @@ from copy import deepcopy
 
 import pytest
 import torch
+from lightning.pytorch.callbacks import StochasticWeightAveraging
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import labelled_sequences
 from torch import nn
@@ -67,7 +68,11 @@ def test_a_frozen_backbone_keeps_its_weights_and_comes_back(make):
     with pytest.warns(UserWarning, match="eval mode"):
         model = fit(make(encoder=OnBackbone(backbone)), toy_data(val_fraction=0.2))
     loaded = reloaded(model)
-    for one in (model, loaded):
+    with pytest.warns(UserWarning, match="eval mode"):
+        refitted = fit(reloaded(model))
+    with pytest.raises(rv.InputError, match="Use WeightAveraging"):
+        fit(reloaded(model), callbacks=[StochasticWeightAveraging(0.01)])
+    for one in (model, loaded, refitted):
         torch.testing.assert_close(one.encoder.backbone.state_dict(), before, rtol=0, atol=0)
         assert not one.encoder.backbone[0].weight.requires_grad
     assert_array_equal(loaded.nearest(QUERIES)[0], model.nearest(QUERIES)[0])

@@ -7,13 +7,16 @@ import lightning as L
 import numpy as np
 import pytest
 import torch
+from lightning.pytorch.tuner import Tuner
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import labelled_sequences
 from sklearn.metrics import average_precision_score
 from torch.nn.utils.rnn import pack_sequence, pad_sequence
 from torch.utils.data import (
+    BatchSampler,
     DataLoader,
     IterableDataset,
+    RandomSampler,
     SubsetRandomSampler,
     TensorDataset,
     WeightedRandomSampler,
@@ -61,6 +64,8 @@ COLLATES = {
     "tuples": lambda items: tuple(zip(*items, strict=True)),
     "arrays": lambda items: ([x.numpy() for x, _ in items], np.array(as_lists(items)[1])),
     "pairs": list,
+    "padded_items": lambda items: (tuple(padded(items)[0]), *padded(items)[1:]),
+    "squeezed": lambda items: (*padded(items)[:2], padded(items)[2].squeeze()),
     "padded": partial(padded, value=99.0),
     "nan": lambda items: padded(items, torch.nan)[:2],
     "packed": lambda items: (pack_sequence(as_lists(items)[0], False), as_lists(items)[1]),
@@ -261,6 +266,10 @@ def swapped(items):
         (loader(pairs(0), swapped), "Swap its last two"),
         (loader(pairs(0), lambda items: dict(enumerate(items))), "not a dict.*collate_fn"),
         (loader(pairs(0), lambda b: (padded(b)[0].transpose(0, 1), padded(b)[1])), "batch_first"),
+        (
+            loader(pairs(0), lambda b: (swapped(b)[0], *(t.tolist() for t in swapped(b)[1:]))),
+            "Swap",
+        ),
         (iter(loader(pairs(0))), "read repeatedly"),
         ([loader(pairs(0))] * 2, "one loader"),
         (loader([]), "no batch"),
@@ -270,3 +279,55 @@ def swapped(items):
 def test_mistakes_in_a_loader_are_named(data, message):
     with pytest.raises(rv.InputError, match=message):
         fit_on(small_deep(), data)
+
+
+def as_tensors(seed, value=0.0):
+    frames, labels, lengths = padded(pairs(seed), value)
+    return frames, torch.tensor([ord(label) for label in labels]), lengths
+
+
+def test_prediction_tells_lengths_from_labels():
+    model, (frames, _, lengths) = fit(rv.LinearRVSML()), as_tensors(1, -9.0)
+    [found] = trainer().predict(model, DataLoader(TensorDataset(frames, lengths), 24))
+    torch.testing.assert_close(found["distances"], model.nearest((frames, lengths), 5)[0])
+
+
+def test_doubtful_padding_and_lengths_are_pointed_out_to_a_solved_model():
+    frames, labels, _ = as_tensors(0)
+    with pytest.warns(UserWarning, match="end in zeros"):
+        fit_on(rv.LinearRVSML(), DataLoader(TensorDataset(frames, labels), 4))
+    with pytest.warns(UserWarning, match="third item"):
+        fit_on(rv.LinearRVSML(), DataLoader(TensorDataset(frames, labels, labels - 96), 4))
+
+
+class Half:
+    def __iter__(self):
+        return iter(torch.randperm(24)[:12])
+
+
+def test_the_gallery_has_all_that_a_sampler_ever_draws():
+    data = TensorDataset(*as_tensors(0))
+    whole_batches = DataLoader(data, None, sampler=BatchSampler(RandomSampler(data), 5, True))
+    for one in (whole_batches, DataLoader(data, 4, sampler=Half())):
+        model = fit_on(rv.LinearRVSML(), one)
+        assert model.train_labels.tolist() == data.tensors[1].tolist()
+
+
+def test_augmentation_in_a_batch_hook_stays_out_of_the_gallery():
+    class Shifting(Theirs):
+        def on_after_batch_transfer(self, batch, dataloader_idx):
+            return batch[0] + 100 * self.trainer.training, *batch[1:]
+
+    assert fit_on(small_deep(), Shifting()).normalizer.center.abs().max() < 1
+
+
+@pytest.mark.filterwarnings("ignore:Total length")
+def test_scale_batch_size_with_a_foreign_datamodule_without_validation():
+    class Sized(L.LightningDataModule):
+        batch_size = 2
+
+        def train_dataloader(self):
+            return loader(pairs(0), batch_size=self.batch_size)
+
+    data = Sized()
+    assert Tuner(trainer()).scale_batch_size(small_deep(), datamodule=data) == data.batch_size > 2

@@ -74,6 +74,23 @@ def test_an_overridden_optimizer_keeps_its_rates(kind):
     assert_array_equal(rates(configure), [[0.03, 0.005]] * 20)
 
 
+def test_an_added_group_follows_the_schedule_unless_it_has_a_rate():
+    def configure(model):
+        optimizer = rv.DeepRVSML.configure_optimizers(model)
+        for rate in ({}, {"lr": 0.5}):
+            optimizer.add_param_group({"params": [torch.nn.Parameter(torch.ones(1))], **rate})
+        return optimizer
+
+    first, second, third = rates(configure).T
+    assert first.tolist() == second.tolist() and first[-1] < 0.001 and set(third) == {0.5}
+
+
+def test_a_tuned_model_is_still_free_to_learn_other_data():
+    model, data = small_deep(), toy_data(train=labelled_sequences(0, classes="xy"), test=None)
+    Tuner(trainer()).lr_find(model, toy_data(batch_size=6), num_training=20)
+    assert fit(model, data).classes == ["x", "y"]
+
+
 def test_the_default_optimizer_keeps_a_rate_or_a_scheduler_that_it_is_given():
     def changed(model):
         optimizer = rv.DeepRVSML.configure_optimizers(model)
