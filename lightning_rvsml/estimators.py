@@ -10,16 +10,18 @@ import numpy as np
 from lightning.pytorch import Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
-from lightning_rvsml.core.columns import by_name, column_names
+from lightning_rvsml.core.axes import in_our_layout
 from lightning_rvsml.core.errors import InputError, check_choice, check_count, require
 from lightning_rvsml.core.labels import as_labels, label_array
 from lightning_rvsml.core.seeding import seeded
-from lightning_rvsml.core.sequences import Sequences, as_sequences
+from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.data.arrays import SequenceDataModule
 from lightning_rvsml.encoders.base import Encoder
 from lightning_rvsml.encoders.mlp import MLPEncoder
 from lightning_rvsml.encoders.normalizer import Normalization
 from lightning_rvsml.encoders.temporal import TemporalEncoder
+from lightning_rvsml.io.dataframes import has_names, labelled_frames, unpacked
+from lightning_rvsml.io.options import Options
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.measures.exact_ot import ExactOT
@@ -64,6 +66,7 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
     """Learns a distance between sequences, and classifies by the nearest training sequences.
 
     `X` is a list or object array of (frames, features) arrays, or a 3-D array padded with NaN.
+    DataFrames are read as files are: one for each sequence, or one in all with an `id` column.
     Results are NumPy arrays. An option left at None takes the model's own default.
 
     Args:
@@ -83,6 +86,8 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         accelerator: Where to train, as in `Trainer`. The fitted model is on the CPU.
         verbose: Show a progress bar.
         random_state: An integer or a `RandomState` gives the same model every time.
+        channels_first: Whether arrays are (features, frames), as in aeon. By default not, with a
+            warning if they look so.
 
     Attributes:
         model_: The fitted LightningModule.
@@ -91,10 +96,13 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         n_iter_: Epochs that the fit took.
 
     Example:
-        >>> xs, labels = [[0, 1, 2], [0, 2], [5, 4], [5, 5, 3]], ["up", "up", "down", "down"]
-        >>> RVSMLClassifier().fit(xs, labels).predict([[0, 1, 1, 2], [5, 3]]).tolist()
+        >>> up, down = [[0, 0], [1, 1], [2, 0]], [[5, 1], [4, 0]]
+        >>> classifier = RVSMLClassifier().fit([up, down, up[1:]], ["up", "down", "up"])
+        >>> classifier.predict([[[0, 0], [2, 0]], [[5, 1], [4, 1], [4, 0]]]).tolist()
         ['up', 'down']
     """
+
+    channels_first: bool | None = None  # for pickles of version 0.1.0
 
     def __init__(
         self,
@@ -113,17 +121,22 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         accelerator: str = "cpu",
         verbose: bool = False,
         random_state: int | np.random.RandomState | None = None,
+        channels_first: bool | None = None,
     ) -> None:
         self.encoder, self.measure, self.n_neighbors = encoder, measure, n_neighbors
         self.search = search
         self.virtual, self.length, self.beta, self.lr = virtual, length, beta, lr
         self.normalize, self.max_epochs, self.batch_size = normalize, max_epochs, batch_size
         self.accelerator, self.verbose, self.random_state = accelerator, verbose, random_state
+        self.channels_first = channels_first
 
     def fit(self, X: Any, y: Any) -> Self:
         """Learn from all of `X`; nothing is held out."""
-        names = column_names(X)
-        sequences = _on_cpu(X, names)
+        X, names, layout = unpacked(X), None, self.channels_first
+        if has_names(X):
+            found = labelled_frames(X, y, Options(wants_groups=False), "X")
+            X, y, names, layout = found.sequences, found.labels, found.feature_names, False
+        sequences = _on_cpu(in_our_layout(X, layout, "X"))
         check_choice("search", self.search, get_args(Search))
         labels = as_labels(y, len(sequences), name="labels")
         _check_neighbors(self.n_neighbors, len(sequences))
@@ -170,7 +183,7 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         predictor = self.model_.as_predictor()
         if self.search == "virtual":
-            sequences = predictor.state.checked(_on_cpu(X, self.model_.feature_names))
+            sequences = self._queries(X)
             labels = predictor.decide(sequences, 1, "virtual")["labels"]
             return (labels[:, None] == self.classes_).astype(float)
         neighbors = self.kneighbors(X, return_distance=False)
@@ -191,22 +204,23 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         count = self.n_neighbors if n_neighbors is None else n_neighbors
         _check_neighbors(count, len(self.model_.as_predictor().state.stored_gallery()))
         search: Search = "exact" if self.search == "virtual" else self.search
-        distances, indices = self.model_.nearest(
-            _on_cpu(X, self.model_.feature_names), count, search=search
-        )
+        distances, indices = self.model_.nearest(self._queries(X), count, search=search)
         return (distances.numpy(), indices.numpy()) if return_distance else indices.numpy()
 
     def transform(self, X: Any) -> list[np.ndarray]:
         """Each sequence in the learned space, as (frames, dimension)."""
         check_is_fitted(self)
-        return [
-            encoded.numpy() for encoded in self.model_.encode(_on_cpu(X, self.model_.feature_names))
-        ]
+        return [encoded.numpy() for encoded in self.model_.encode(self._queries(X))]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.two_d_array, tags.input_tags.three_d_array = False, True
         return tags
+
+    def _queries(self, X: Any) -> Sequences:
+        if self.channels_first and not has_names(X := unpacked(X)):
+            X = in_our_layout(X, True, "X")
+        return _on_cpu(self.model_.as_predictor().state.checked(X, "X"))
 
     def _new_model(self) -> SequenceModel:
         encoder = _part("encoder", self.encoder, _ENCODERS, Encoder)
@@ -241,8 +255,7 @@ def _part(name: str, value: Any, named: dict[str, Any], base: type) -> Any:
     return named[value.lower()]()
 
 
-def _on_cpu(X: Any, names: list[str] | None) -> Sequences:
-    sequences = as_sequences(by_name(X, names), name="X")
+def _on_cpu(sequences: Sequences) -> Sequences:
     return sequences.with_frames(sequences.frames.detach().cpu())
 
 

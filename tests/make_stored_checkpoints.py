@@ -7,6 +7,7 @@ import json
 from pathlib import Path
 
 from reference import labelled_sequences
+from torch import nn
 from training import fit, small_deep, small_temporal, toy_data
 
 import lightning_rvsml as rv
@@ -27,6 +28,12 @@ MODELS = {
     "ts_lstm": lambda: TSLSTM(width=1, length=6, lr=0.05),
     "indrnn": lambda: IndRNN(width=4, depth=2, length=4, lr=0.05),
 }
+# The format that first had each later kind.
+SINCE = {"padded": 2, "outlier": 2}
+MODELS |= {
+    "padded": lambda: small_deep(encoder=rv.PaddedEncoder(nn.GRU(3, 2, batch_first=True))),
+    "outlier": rv.LinearRVSML,
+}
 
 if __name__ == "__main__":
     FOLDER.mkdir(exist_ok=True)
@@ -34,10 +41,11 @@ if __name__ == "__main__":
     queries = [x.astype(float).round(2).tolist() for x in labelled_sequences(1, 1)[0]]
     expected = json.loads(index.read_text()) if index.exists() else {"queries": queries}
     xs, labels = labelled_sequences(0, 2)
-    data = toy_data(train=([x.repeat(3, 0) for x in xs], labels), test=None)
     for kind, make in MODELS.items():
         if (name := f"{kind}-v{FORMAT_VERSION}") not in expected:
-            model = fit(make(), data, 10)
+            train = [x.repeat(3, 0) for x in xs]
+            train[0][0, 0] = -9999 if kind == "outlier" else train[0][0, 0]
+            model = fit(make(), toy_data(train=(train, labels), test=None), 10)
             model.trainer.save_checkpoint(FOLDER / f"{name}.ckpt", weights_only=False)
             expected[name] = {
                 "labels": model.predict(expected["queries"]).tolist(),

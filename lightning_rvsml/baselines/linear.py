@@ -1,5 +1,6 @@
 """The model around a linear baseline (section 6.3)."""
 
+import warnings
 from functools import partial
 
 import torch
@@ -78,6 +79,8 @@ class LinearBaseline(SequenceModel):
         mean, covariance = _moments(train, normalizer)
         variances, axes = (part.flip(-1) for part in torch.linalg.eigh(covariance))
         varying = int((variances > _NEGLIGIBLE * variances[0]).sum())
+        if len(mean) == 1:
+            warnings.warn("One feature can only be rescaled. Use TemporalRVSML.", stacklevel=1)
         count = min(varying, self.components or varying)
         if not count:
             raise InputError("All training frames are equal, so there is nothing to learn.")

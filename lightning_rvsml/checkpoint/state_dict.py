@@ -1,4 +1,4 @@
-"""A `FittedState` as entries of a state dict: format 1."""
+"""A `FittedState` as entries of a state dict; formats 1 and 2."""
 
 import json
 from typing import Any
@@ -13,7 +13,8 @@ from lightning_rvsml.core.split import Split
 from lightning_rvsml.retrieval.state import FittedState
 from lightning_rvsml.virtual.bank import Bank, UnitBank
 
-FORMAT_VERSION = 1
+# Format 2 adds optional entries: how files were read, the usual range, and a network's layout.
+FORMAT_VERSION = 2
 PREFIX = "memory."
 
 
@@ -35,8 +36,10 @@ def state_entries(state: FittedState, prefix: str) -> dict[str, Tensor]:
         "float64": state.dtype == torch.float64,
         "typical_length": state.typical_length,
         "word_vectors": state.word_vectors,
+        "reading": state.reading,
     }
-    entries = {} if state.word_center is None else {"word_center": state.word_center}
+    optional = {"word_center": state.word_center, "usual_range": state.usual_range}
+    entries = {name: tensor for name, tensor in optional.items() if tensor is not None}
     if state.gallery is not None:
         facts["ids"] = state.gallery.ids
         entries |= _store("gallery", state.gallery.sequences(), state.gallery.labels)
@@ -74,6 +77,8 @@ def pop_state(state_dict: dict[str, Any], prefix: str) -> FittedState | None:
         bank=Bank(*_fetch("bank", entries)) if "bank_frames" in entries else bank,
         word_vectors=facts.get("word_vectors"),
         word_center=entries.get("word_center"),
+        usual_range=entries.get("usual_range"),
+        reading=facts.get("reading"),
     )
 
 

@@ -5,10 +5,9 @@ from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
+from lightning_rvsml.cli.inspection import summary
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.data.base import BaseDataModule
-
-_NAMES_SHOWN = 12
 
 
 def check_not_an_input(destination: str | Path, data: Any) -> None:
@@ -36,12 +35,11 @@ class DataSummary(Callback):
         if stage != "fit" or not isinstance(data, BaseDataModule) or "gallery" not in data.splits:
             return
         _check_monitors(trainer, "val" in data.splits)
-        gallery, names = data.splits["gallery"], data.feature_names or []
-        shown = ", ".join(names[:_NAMES_SHOWN]) + (", ..." if len(names) > _NAMES_SHOWN else "")
         if trainer.is_global_zero:
             print(
-                f"{len(gallery):,} training sequences, {len(gallery.labels.unique())} classes, "
-                f"{gallery.source.features} features" + (f": {shown}" if names else "")
+                summary(
+                    data.splits["gallery"], data.feature_names, data.columns, "training sequences"
+                )
             )
 
 

@@ -1,5 +1,6 @@
 """`fit`, `validate`, `test` and `predict`, on LightningCLI."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -145,6 +146,14 @@ class Command(LightningCLI):
                 f"The weights in {self.config.ckpt_path} do not fit the model that the options "
                 "describe. Leave out the --model options that change its layers."
             ) from error
+        # Those options have become the command's defaults, so that a flag can also unset one.
+        state, stated = self.model.fitted_state, self._checkpoint.get("FileDataModule", {})
+        if isinstance(self.datamodule, FileDataModule) and state.reading:
+            changed = {
+                name for name, value in stated.items() if vars(self.datamodule)[name] != value
+            }
+            reading = {name: value for name, value in state.reading.items() if name not in changed}
+            self.model.fitted_state = replace(state, reading=reading)
 
     def _main_trainer(self, folder: Path) -> Trainer:
         settings = self._trainer_settings(self.config_init)

@@ -12,6 +12,7 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 
 from lightning_rvsml.cli.commands import Command
 from lightning_rvsml.cli.demo import demo
+from lightning_rvsml.cli.inspection import inspect
 from lightning_rvsml.cli.recipes import recipe_names
 from lightning_rvsml.cli.run import Run
 from lightning_rvsml.core.errors import InputError, MissingExtraError
@@ -23,6 +24,7 @@ usage: rvsml COMMAND [options]
 Learn a distance between labelled sequences of different lengths.
 
   demo      Compare plain and learned distances on bundled speech data
+  inspect   Show how a file or folder will be read: rvsml inspect train.csv
   run       Fit, test and write a folder: rvsml run --data.train train.csv --data.test test.csv
   predict   Label new sequences: rvsml predict --ckpt_path model.ckpt --data.predict new.csv
   fit       Only fit
@@ -54,6 +56,8 @@ def _dispatch(name: str, options: list[str]) -> None:
         print(version("lightning-rvsml"))
     elif name == "demo":
         demo(options)
+    elif name == "inspect":
+        inspect(options)
     elif name == "run":
         Run(name, options).execute()
     elif name in Command.subcommands():

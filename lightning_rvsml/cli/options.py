@@ -63,7 +63,7 @@ def expand(command: str, options: list[str]) -> tuple[list[str], dict[str, Any] 
     Recipe names become paths, and the checkpoint's model goes in after the last config.
     """
     expanded, after_configs, ckpt_path = list(_DEFAULT_CLASSES), len(_DEFAULT_CLASSES), "null"
-    for option in _joined(options):
+    for option in joined(options):
         flag, _, value = option.partition("=")
         owner = _OWNERS.get(flag.split(".")[0], command)
         if owner != command:
@@ -109,7 +109,7 @@ def as_config(keys: list[str], value: Any) -> str:
     return f"--config={json.dumps(value, default=str)}"
 
 
-def _joined(options: list[str]) -> Iterator[str]:
+def joined(options: list[str]) -> Iterator[str]:
     """`--flag value` as `--flag=value`."""
     remaining = options[::-1]
     while remaining:

@@ -13,6 +13,7 @@ from tqdm import tqdm
 from lightning_rvsml import workarounds
 from lightning_rvsml.cli.commands import Command
 from lightning_rvsml.core.errors import InputError, check_count
+from lightning_rvsml.core.outliers import check_scale, sample_frames, usual_range
 from lightning_rvsml.core.split import Split
 from lightning_rvsml.data.base import BaseDataModule
 from lightning_rvsml.measures.base import Measure
@@ -71,7 +72,12 @@ class Run(Command):
         scores = {name.replace(f"{stage}/", prefix, 1): value for name, value in logged.items()}
         if self.config_init.plain is not False and not isinstance(model, PlainDistance):
             outcome: Any = model.last_outcome
-            plain = self._plain_scores(outcome.gallery, outcome.queries, trainer)
+            try:
+                check_scale(usual_range(sample_frames(outcome.gallery).frames))
+                plain = self._plain_scores(outcome.gallery, outcome.queries, trainer)
+            except InputError as error:  # not worth the run
+                warnings.warn(f"The plain measure is left out. {error}", stacklevel=1)
+                plain = {}
             scores |= {f"{prefix}plain_{name}": value for name, value in plain.items()}
         return scores
 

@@ -1,6 +1,9 @@
 """The user's labels, and the class indices that stand for them."""
 
 import math
+import re
+import unicodedata
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -17,9 +20,16 @@ def as_labels(labels: Any, count: int, *, name: str = "labels") -> list[Label]:
     """One plain Python value per sequence, which a weights-only checkpoint can hold."""
     if isinstance(labels, str) or not isinstance(labels, Iterable):
         raise InputError(f"{name} must hold one value per sequence, not {labels!r}.")
+    labels = np.asarray(labels, object) if hasattr(labels, "columns") else labels
     values = labels.tolist() if hasattr(labels, "tolist") else list(labels)
-    values = [value.item() if isinstance(value, np.generic) else value for value in values]
-    values = [value.tolist() if isinstance(value, Tensor) else value for value in values]
+    values = [v.tolist() if isinstance(v, np.generic | np.ndarray | Tensor) else v for v in values]
+    if values and all(isinstance(value, list) for value in values):
+        if any(len(row) != 1 for row in values):
+            raise InputError(
+                f"{name} has several values for each sequence, but takes one. If they are one-hot, "
+                "pass numpy.argmax(labels, axis=1)."
+            )
+        return as_labels([row[0] for row in values], count, name=name)
     if len(values) != count:
         raise InputError(f"There are {count} sequences but {len(values)} {name}. Give one each.")
     for i, value in enumerate(values):
@@ -43,19 +53,50 @@ def class_indices(labels: Iterable[Label], classes: Sequence[Label]) -> Tensor:
 def match_classes(labels: Iterable[Label], classes: Sequence[Label]) -> tuple[Tensor, list[Label]]:
     """Each label's position in `classes`, and `classes` with those that it lacked at its end.
 
-    Spelling counts too, since a file that holds only the labels 1 and 2 reads them as numbers.
+    A label that is not there as it stands may be there in another spelling, as 1 is in "1.0".
     """
     known, indices = list(classes), []
-    position = {key: i for spell in (str, lambda c: c) for i, key in enumerate(map(spell, known))}
+    spelled = {_spelling(label): i for i, label in reversed(list(enumerate(known)))}
+    position = {label: i for i, label in enumerate(known)}
     for label in labels:
-        if label not in position and str(label) not in position:
-            position[label] = len(known)
-            known.append(label)
-        indices.append(position[label if label in position else str(label)])
+        if label not in position:
+            position[label] = spelled.get(_spelling(label), len(known))
+            known += [label] * (position[label] == len(known))
+        indices.append(position[label])
     return torch.tensor(indices, dtype=torch.int64), known
 
 
 def label_array(classes: Sequence[Label]) -> np.ndarray:
-    """Classes as an array that class indices can index; numbers among strings stay numbers."""
-    mixed = len({isinstance(label, str) for label in classes}) > 1
-    return np.array(classes, dtype=object if mixed else None)
+    """Classes as an array that class indices can index. No value changes on the way."""
+    array = np.array(classes)
+    return array if array.tolist() == list(classes) else np.array(classes, dtype=object)
+
+
+def warn_of_lookalikes(classes: Iterable[Label]) -> None:
+    """Of classes that differ only in case, spacing or the way a number is written."""
+    seen: dict[object, Label] = {}
+    for label in classes:
+        text = re.sub(r"[\s_-]+(?=\D)", " ", _spelling(label).casefold())
+        key = float(text) if re.fullmatch(r"[-+]?\d{1,15}(\.\d{0,15})?", text) else text
+        if (other := seen.setdefault(key, label)) is not label:
+            warnings.warn(
+                f"The labels {other!r} and {label!r} are taken as two classes. If they are one, "
+                "spell them alike.",
+                stacklevel=1,
+            )
+            return
+
+
+def check_discrete(classes: Sequence[Label], sequences: int) -> None:
+    fractions = sum(bool(re.fullmatch(r"-?\d+\.\d+(e-?\d+)?", _spelling(one))) for one in classes)
+    if fractions >= 6 and fractions > 0.75 * sequences:
+        raise InputError(
+            f"The labels look like measurements: {len(classes):,} values, such as {classes[0]!r}, "
+            f"for {sequences:,} sequences. A model learns classes: bin them with numpy.digitize."
+        )
+
+
+def _spelling(label: Label) -> str:
+    """The same for 1, 1.0 and "1.0". Zeros in front, as in "007", may matter and so stay."""
+    text = unicodedata.normalize("NFC", str(label).strip())
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", text)

@@ -223,15 +223,40 @@ def check_features(
     )
 
 
+def check_axes(shape: tuple[int, ...], name: str, most: int) -> None:
+    """Refuse frames that are matrices, such as joints by coordinates."""
+    if len(shape) > most:
+        kept = ", ".join(map(str, shape[: most - 1]))
+        raise InputError(
+            f"{name} has shape {tuple(shape)}, but a sequence is (frames, features). Give each "
+            f"frame one axis with .reshape({kept}, -1)."
+            + " A collection is a list of sequences."
+            * (most == 2)
+        )
+
+
+def warn_if_rounded(integers: np.ndarray, name: str) -> None:
+    if integers.size and max(-int(integers.min()), int(integers.max())) > 2**53:
+        warnings.warn(
+            f"{name} holds integers above 2**53, which even float64 rounds. Subtract an offset.",
+            stacklevel=1,
+        )
+
+
 def _as_tensor(data: Any, name: str) -> Tensor:
     if isinstance(data, list | tuple) and data and isinstance(data[0], Tensor):
         data = torch.stack(list(data))
     if isinstance(data, Tensor):
         if data.is_complex():
             raise InputError(f"{name} holds complex numbers. Pass real features.")
-        return data if data.dtype == torch.float64 else data.float()
+        if data.is_floating_point():
+            return data if data.dtype == torch.float64 else data.float()
+        return _as_tensor(data.cpu().numpy(), name).to(data.device)
     try:
-        array = np.asarray(data)
+        rows = data if isinstance(data, list | tuple) else [data]
+        masked = any(isinstance(row, np.ma.MaskedArray) and np.ma.is_masked(row) for row in rows)
+        array = np.ma.asarray(data) * np.float32(1) if masked else np.asarray(data)
+        array = np.ma.filled(array, np.nan)
         if array.dtype == object:
             array = array.astype(np.float64)
     except (TypeError, ValueError) as error:
@@ -239,6 +264,9 @@ def _as_tensor(data: Any, name: str) -> Tensor:
     if array.dtype.kind not in "biuf":
         raise InputError(f"{name} must hold real numbers, not values of type {array.dtype}.")
     wide = array.dtype.kind == "f" and array.dtype.itemsize >= 8
+    if array.dtype.kind in "iu" and array.size and max(-int(array.min()), int(array.max())) > 2**24:
+        wide = True  # float32 would round them
+        warn_if_rounded(array, name)
     array = np.require(array, np.float64 if wide else np.float32, ["C", "W", "A"])
     # An axis of length 1 may be reversed and still count as contiguous; torch refuses that.
     return torch.from_numpy(array.copy() if min(array.strides, default=0) < 0 else array)
@@ -246,6 +274,7 @@ def _as_tensor(data: Any, name: str) -> Tensor:
 
 def _as_frames(data: Any, name: str) -> Tensor:
     frames = _as_tensor(data, name)
+    check_axes(frames.shape, name, 2)
     if frames.ndim not in (1, 2):
         raise InputError(
             f"{name} has shape {tuple(frames.shape)}, but a sequence is (frames, features) "
@@ -264,11 +293,12 @@ def _join(items: list[Any], name: str) -> Sequences:
         if not len(part):
             raise InputError(f"{name}[{i}] is empty. Remove it.")
         if part.shape[1] != parts[0].shape[1]:
+            remedy = ": transpose them, or set channels_first=True"
             transposed = len(part) in parts[0].shape or len(parts[0]) == part.shape[1]
             raise InputError(
                 f"{name}[{i}] has shape {tuple(part.shape)} but {name}[0] has shape "
                 f"{tuple(parts[0].shape)}. Sequences are (frames, features), with the same "
-                f"features in each{': transpose them' if transposed else ''}."
+                f"features in each{remedy if transposed else ''}."
             )
     return Sequences.from_frames(torch.cat(parts), [len(part) for part in parts])
 
@@ -282,6 +312,7 @@ def _plain_and_alike(items: list[Any]) -> bool:
 
 def _unpad(data: Any, lengths: Any, name: str) -> Sequences:
     padded = _as_tensor(data, name)
+    check_axes(padded.shape, name, 3)
     if padded.ndim != 3:
         raise InputError(
             f"{name} has shape {tuple(padded.shape)}, but an array of sequences is (sequences, "

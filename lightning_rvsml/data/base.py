@@ -4,7 +4,7 @@ import os
 import sys
 import warnings
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -15,9 +15,18 @@ from torch.utils.data import DataLoader, RandomSampler, Sampler
 
 from lightning_rvsml.core.errors import InputError, check_count
 from lightning_rvsml.core.holdout import assign_folds, hold_out
-from lightning_rvsml.core.labels import Label, as_labels, class_indices, sorted_classes
+from lightning_rvsml.core.labels import (
+    Label,
+    as_labels,
+    class_indices,
+    label_array,
+    match_classes,
+    sorted_classes,
+    warn_of_lookalikes,
+)
 from lightning_rvsml.core.sequences import Sequences, as_sequences, check_features
 from lightning_rvsml.core.split import Batch, Split
+from lightning_rvsml.retrieval.state import FittedState
 from lightning_rvsml.workarounds import ResumingSampler, hide_validation
 from lightning_rvsml.zero_shot.descriptions import Descriptions, describe_classes
 from lightning_rvsml.zero_shot.unseen import set_aside, unseen_indices
@@ -52,6 +61,8 @@ class Parts:
     predict: Part | None = None
     classes: list[Label] | None = None
     feature_names: list[str] | None = None
+    columns: dict[str, str] = field(default_factory=dict)  # the role of each, in a table
+    reading: dict[str, Any] | None = None  # options for a model to remember
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -97,6 +108,8 @@ class BaseDataModule(LightningDataModule, ABC):
             raise InputError(f"val_fraction must be from 0 to below 1, not {self.val_fraction}.")
         self.classes: list[Label] = []
         self.feature_names: list[str] | None = None
+        self.columns: dict[str, str] = {}
+        self.reading: dict[str, Any] | None = None
         self.splits: dict[str, Split] = {}
         self._loaded: dict[str, Split] = {}
         self._preferred = _DEFAULT_BATCHES
@@ -124,7 +137,7 @@ class BaseDataModule(LightningDataModule, ABC):
     def on_exception(self, exception: BaseException) -> None:
         self.teardown("fit")
 
-    def match_model(self, feature_names: list[str] | None, classes: list[Label]) -> bool:
+    def match_model(self, state: FittedState | None) -> bool:
         """A model says what it was fitted on. Returns whether `setup` must then run again."""
         return False
 
@@ -230,21 +243,33 @@ class BaseDataModule(LightningDataModule, ABC):
             if name != "predict":
                 labels[name] = as_labels(part.labels, len(chosen), name=f"{name} labels")
 
-        self.feature_names = parts.feature_names
+        self.feature_names, self.columns, self.reading = (
+            parts.feature_names,
+            parts.columns,
+            parts.reading,
+        )
+        if parts.classes is None:  # later parts take the spelling of earlier ones
+            known: list[Label] = []
+            for name, values in labels.items():
+                positions, known = match_classes(values, known)
+                labels[name] = [known[i] for i in positions.tolist()]
+            warn_of_lookalikes(known)
         self.classes = parts.classes or sorted_classes(
             label for values in labels.values() for label in values
         )
         splits = {}
         for name, part in given.items():
             count = len(rows[name])
-            known = name in labels
             indices = (
-                class_indices(labels[name], self.classes) if known else torch.full([count], -1)
+                class_indices(labels[name], self.classes)
+                if name in labels
+                else torch.full([count], -1)
             )
             ids = as_labels(range(count) if part.ids is None else part.ids, count, name="ids")
             groups = None
             if part.groups is not None:
-                groups = np.array(as_labels(part.groups, count, name="groups"))
+                groups = label_array(as_labels(part.groups, count, name="groups"))
+                groups = groups.astype(str) if groups.dtype == object else groups
             splits[name] = Split(sources[name], rows[name], indices, ids, self.classes, groups)
         return splits
 

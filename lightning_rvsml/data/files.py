@@ -1,25 +1,31 @@
 """Users' own files, as arrays or as a DataModule."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.core.labels import Label
+from lightning_rvsml.core.labels import Label, label_array, match_classes
 from lightning_rvsml.data.base import BaseDataModule, Part, Parts
+from lightning_rvsml.io.dataframes import has_names, read_frames
+from lightning_rvsml.io.folder import pattern_advice
 from lightning_rvsml.io.formats import read_recordings
-from lightning_rvsml.io.recordings import Options, Recordings, as_integer, as_text, clean
+from lightning_rvsml.io.options import Layout, Options, as_remembered
+from lightning_rvsml.io.recordings import Recordings, as_integer
+from lightning_rvsml.retrieval.state import FittedState
 
 _VAL_FRACTION_WITHOUT_TEST = 0.2
+_SOFT = ("id_column", "path_pattern")
 
 
 def read(
-    path: str | Path,
+    path: Any,
     *,
-    id_column: str = "id",
+    id_column: list[str] | str = "id",
     label_column: str = "label",
     time_column: str | None = "time",
     group_column: str | None = "group",
@@ -28,22 +34,33 @@ def read(
     decimal: str | None = None,
     time_format: str | None = None,
     header: bool | None = None,
+    layout: Layout | None = None,
+    path_pattern: str | None = None,
+    ignore_columns: list[str] | None = None,
+    ignore_files: list[str] | None = None,
+    channels_first: bool | None = None,
 ) -> tuple[list[np.ndarray], np.ndarray | None]:
     """Read the sequences of a table, a folder, or a .npy, .npz or .ts file.
 
     Args:
-        path: A CSV, TSV, text or Parquet table with one frame per row; a folder per class with a
-            file per sequence; a flat folder of such files, or one of them; or a .npz or .ts file.
-        id_column: The column that tells sequences apart. All column names are case-blind.
+        path: A CSV, TSV, text, Excel or Parquet table, or a DataFrame; a folder with a file for
+            each sequence, or one of them; or a .npz or .ts file. Files may be .gz.
+        id_column: The column that tells sequences apart, or several. Names are case-blind.
         label_column: The column with the class.
         time_column: The column that orders the frames, if there is one. None keeps the row order.
         group_column: The column with the speaker or subject, which is not a feature.
-        features: The feature columns, in the order wanted; by default all the other columns.
+        features: The feature columns, in the order wanted; by default the other columns,
+            less clocks and counters.
             Pass `model.feature_names` to get what a fitted model expects.
         interpolate: Fill missing values linearly instead of refusing them.
         decimal: "." or ",", for a file whose decimal mark is ambiguous.
         time_format: A `strptime` format, for timestamps that are ambiguous or unusual.
         header: Whether a file of one sequence starts with column names, where that is ambiguous.
+        layout: "long" for a frame in each row, or "wide" for a whole sequence in each.
+        path_pattern: What the paths in a folder mean, such as "{group}/{label}/*".
+        ignore_columns: Columns to leave out, by name or with *.
+        ignore_files: Files and subfolders to leave out, by name or with *.
+        channels_first: Whether NumPy files hold (features, frames).
 
     Returns:
         A list of (frames, features) arrays in order of first appearance, and their labels:
@@ -58,21 +75,15 @@ def read(
         >>> [x.tolist() for x in xs], labels.tolist()
         ([[[1.0], [2.0]], [[5.0]]], ['up', 'down'])
     """
-    options = Options(
-        id_column=id_column,
-        label_column=label_column,
-        time_column=time_column,
-        group_column=group_column,
-        features=features,
-        interpolate=interpolate,
-        decimal=decimal,
-        time_format=time_format,
-        header=header,
-    )
-    found = read_recordings(path, replace(options, wants_groups=options.insists_on("group")))
+    options = Options.among(locals())
+    options = replace(options, wants_groups=options.insists_on("group"))
+    if has_names(path):
+        found = read_frames(path, options, "the DataFrame")
+        return found.sequences, None if found.labels is None else label_array(found.labels)
+    found = read_recordings(path, options)
     if found.labels is None:
         return found.sequences, None
-    values = _label_values(set(found.labels), [])
+    values = label_values(found.labels, [])
     return found.sequences, np.array([values[text] for text in found.labels])
 
 
@@ -81,6 +92,7 @@ class FileDataModule(BaseDataModule):
     """Sequences from files or folders, in any format that `read` takes.
 
     Features are matched by name to those of the fitted model or, without one, of the first file.
+    Options left at their defaults are those with which that model's own files were read.
     """
 
     train: str | Path | None = None
@@ -91,8 +103,8 @@ class FileDataModule(BaseDataModule):
     """Labelled sequences to score. Without them, a fifth of the training file is held out."""
     predict: str | Path | None = None
     """Sequences to label. Any labels that they have are ignored."""
-    id_column: str = "id"
-    """The column that tells sequences apart. All column names are case-blind."""
+    id_column: list[str] | str = "id"
+    """The column that tells sequences apart, or several: [subject,trial]. Names are case-blind."""
     label_column: str = "label"
     """The column with the class."""
     time_column: str | None = "time"
@@ -100,7 +112,7 @@ class FileDataModule(BaseDataModule):
     group_column: str | None = "group"
     """The column with the speaker or subject, if there is one; validation keeps groups apart."""
     features: list[str] | None = None
-    """The feature columns, as in [x,y,z]. By default all the other columns."""
+    """The feature columns, as in [x,y,z]. By default the others, less clocks and counters."""
     interpolate: bool = False
     """Fill missing values linearly instead of refusing them."""
     decimal: str | None = None
@@ -109,45 +121,64 @@ class FileDataModule(BaseDataModule):
     """A strptime format, for timestamps that are ambiguous or unusual."""
     header: bool | None = None
     """Whether files of one sequence start with column names, where that is ambiguous."""
+    layout: Layout | None = None
+    """long for a frame in each row, or wide for a whole sequence in each, as in the UCR archive."""
+    path_pattern: str | None = None
+    """What the paths in a folder mean: '{group}/{label}/*', '{label}_#' or '{label}/*/{frame}'."""
+    ignore_columns: list[str] | None = None
+    """Columns to leave out, by name or with *."""
+    ignore_files: list[str] | None = None
+    """Files and subfolders to leave out, by name or with *."""
+    channels_first: bool | None = None
+    """Whether NumPy files hold (features, frames), as in aeon."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._options()
-        self._matched_to: tuple[list[str], list[Label]] = ([], [])
+        Options.among(vars(self))
+        self._matched_to: tuple[list[str], list[Label], dict[str, Any]] = ([], [], {})
 
-    def match_model(self, feature_names: list[str] | None, classes: list[Label]) -> bool:
-        previous, self._matched_to = self._matched_to, (feature_names or [], classes)
-        other_features = feature_names and feature_names != self.feature_names
-        if previous != self._matched_to and (other_features or set(classes) - set(self.classes)):
-            self._loaded = {}  # the files were read for no model, or for another
+    def match_model(self, state: FittedState | None) -> bool:
+        previous, self._matched_to = self._matched_to, ([], [], {})
+        if state is not None:
+            names, classes, reading = self._matched_to = (
+                state.feature_names or [],
+                state.classes,
+                state.reading or {},
+            )
+            differs = (names and names != self.feature_names) or set(classes) - set(self.classes)
+            if previous != self._matched_to and (differs or reading != (self.reading or {})):
+                self._loaded = {}  # the files were read for no model, or for another
         return not self._loaded
 
     def load(self) -> Parts:
-        names, classes = self._matched_to
-        options = replace(self._options(), features=names or self.features)
+        names, classes, remembered = self._matched_to
+        options = Options.among(vars(self) | {"features": names or self.features})
         found: dict[str, Recordings] = {}
         for name in ("train", "val", "test", "predict"):
-            if (path := getattr(self, name)) is None:
+            if (path := vars(self)[name]) is None:
                 continue
             wants = replace(options, wants_labels=name != "predict", wants_groups=name == "train")
-            recordings = read_recordings(path, wants)
+            if name == "predict":  # a single recording needs no id, and new files no labelled paths
+                remembered = remembered | {k: v for k, v in options.changed().items() if k in _SOFT}
+                wants = replace(wants, id_column="id", path_pattern=None)
+            recordings = as_remembered(partial(read_recordings, path), wants, remembered)
             if recordings.labels is None and name != "predict":
-                raise InputError(
-                    f"{path} has no labels, which {name} data needs. A table has them in the "
-                    f"column {self.label_column!r} (--data.label_column names another), a folder "
-                    "as one subfolder per class, and a .npz file in the array y."
-                )
+                raise InputError(unlabelled_advice(path, options))
             if not found:
                 options = replace(options, features=recordings.feature_names)
+                remembered = remembered | ({"layout": "wide"} if recordings.layout else {})
+                columns, reading = recordings.columns, remembered | options.changed()
             found[name] = recordings
+        if not found:
+            return Parts()
 
-        values = _label_values({text for r in found.values() for text in r.labels or ()}, classes)
+        values = label_values((text for r in found.values() for text in r.labels or ()), classes)
         parts: dict[str, Any] = {
             name: Part(r.sequences, r.labels and [values[t] for t in r.labels], r.ids, r.groups)
             for name, r in found.items()
         }
         features = None if options.features is None else list(options.features)
-        return Parts(**parts, feature_names=features)
+        return Parts(**parts, feature_names=features, columns=columns, reading=reading)
 
     def state_dict(self) -> dict[str, Any]:
         """For the command line, which reads new files as the checkpoint's were read."""
@@ -157,26 +188,36 @@ class FileDataModule(BaseDataModule):
     def default_val_fraction(self) -> float:
         return _VAL_FRACTION_WITHOUT_TEST if self.test is None else 0.0
 
-    def _options(self) -> Options:
-        return Options(
-            id_column=self.id_column,
-            label_column=self.label_column,
-            time_column=self.time_column,
-            group_column=self.group_column,
-            features=self.features,
-            interpolate=self.interpolate,
-            decimal=self.decimal,
-            time_format=self.time_format,
-            header=self.header,
-        )
+
+def unlabelled_advice(path: str | Path, options: Options) -> str:
+    folder = Path(path).expanduser()
+    return (
+        f"{path} has no labels, which training and scoring need. A table has them in the column "
+        f"{options.label_column!r} (--data.label_column names another), a folder as one subfolder "
+        "per class, and a .npz file in the array y. "
+    ) + (
+        pattern_advice(folder)
+        if folder.is_dir()
+        else "If each row is a label and then a sequence, set layout='wide' (--data.layout)."
+    )
 
 
-def _label_values(texts: set[str], classes: list[Label]) -> dict[str, Label]:
+def label_values(texts: Iterable[str], classes: list[Label]) -> dict[str, Label]:
     """The label that each text stands for: one of a model's `classes` wherever it spells one."""
-    known = {clean(as_text(label)): label for label in classes}
+    texts = sorted(set(texts), key=lambda text: (len(text), text))
     integers = {text: value for text in texts if (value := as_integer(text)) is not None}
-    if classes:
-        numeric = not any(isinstance(label, str) for label in classes)
-    else:
-        numeric = len(integers) == len(texts)
-    return {text: known.get(text, integers.get(text, text) if numeric else text) for text in texts}
+    numeric = (
+        not any(isinstance(c, str) for c in classes) if classes else len(integers) == len(texts)
+    )
+    values: dict[str, Label] = {}
+    spelled: dict[int, str] = {}  # "1.0" is "1" also among labels that are text
+    for text in texts:
+        values[text] = (
+            text
+            if text not in integers
+            else integers[text]
+            if numeric
+            else spelled.setdefault(integers[text], text)
+        )
+    positions, known = match_classes(values.values(), classes)
+    return {text: known[i] for text, i in zip(values, positions.tolist(), strict=True)}

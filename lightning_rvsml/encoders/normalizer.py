@@ -1,11 +1,12 @@
 """Centring and scaling of the input, fitted on the training set and stored in the model."""
 
 from collections.abc import Iterable
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
+from lightning_rvsml.core.outliers import check_scale, may_hold_outliers, outliers, tamed
 from lightning_rvsml.core.ranks import Ranks
 from lightning_rvsml.core.sequences import Sequences
 
@@ -15,39 +16,66 @@ Normalization = Literal["none", "center", "rescale", "standardize"]
 class Normalizer(nn.Module):
     center: Tensor
     scale: Tensor
+    usual: Tensor | None  # the range into which outliers are moved, if training had any
 
     def __init__(self, features: int, dtype: torch.dtype) -> None:
         super().__init__()
         self.register_buffer("center", torch.zeros(features, dtype=dtype))
         self.register_buffer("scale", torch.ones(features, dtype=dtype))
+        self.register_buffer("usual", None)
 
     def fit(
-        self, kind: Normalization, chunks: Iterable[Tensor], origin: Tensor, ranks: Ranks
+        self,
+        kind: Normalization,
+        chunks: Iterable[Tensor],
+        usual: Tensor,
+        origin: Tensor,
+        ranks: Ranks,
     ) -> None:
         """Gather the statistics in one pass, each rank over its own chunks of frames.
 
         Summing around `origin`, any one frame, keeps a large offset from cancelling the variance.
+        Counting in powers of two near the `usual` range keeps squares finite, and rounds nothing.
         """
+        if kind in ("none", "center"):
+            check_scale(usual)
         if kind == "none":
             return
-        sums = torch.zeros(3, len(origin), dtype=torch.float64)
+        width = (usual[1] - usual[0]).double()
+        width = width if kind == "standardize" else width.max()
+        origin, unit = tamed(origin, usual), width.where(width > 0, 1.0).log2().floor().exp2()
+        sums = torch.zeros(4, len(origin), dtype=torch.float64)
         for frames in chunks:
-            shifted = frames.double() - origin
+            if may_hold_outliers(frames, usual):
+                sums[3] += outliers(frames, usual).sum(0)
+                frames = tamed(frames, usual)
+            shifted = (frames.double() - origin).div_(unit)
             sums[0] += len(frames)
             sums[1] += shifted.sum(0)
             sums[2] += shifted.square_().sum(0)
-        count, total, squares = ranks.sum(sums)
-        mean = origin + total / count
+        count, total, squares, wild = ranks.sum(sums)
+        mean = origin + total / count * unit
         variance = (squares / count - (total / count).square()).clamp_min(0)
         self.center.copy_(mean)
+        self.usual = usual.to(self.center) if wild.any() else None
         if kind != "center":
-            deviation = (variance if kind == "standardize" else variance.mean()).sqrt()
+            deviation = (variance if kind == "standardize" else variance.mean()).sqrt() * unit
             rounding = torch.finfo(origin.dtype).eps * mean.abs()
             varies = deviation > (rounding if kind == "standardize" else 0)
             self.scale.copy_(deviation.where(varies, 1.0))
 
     def forward(self, sequences: Sequences) -> Sequences:
-        frames = sequences.frames
+        frames = sequences.frames if self.usual is None else tamed(sequences.frames, self.usual)
         return sequences.with_frames(
             (frames - self.center.to(frames.device)).div_(self.scale.to(frames.device))
         )
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        if prefix + "center" in state_dict:
+            stored = state_dict.get(prefix + "usual")
+            self.usual = None if stored is None else stored.to(self.center.device, copy=True)
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state["_buffers"].setdefault("usual", None)  # pickles of version 0.1.0 lack it
+        super().__setstate__(state)

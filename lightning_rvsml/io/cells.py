@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.io.options import UnsuitedOption
 from lightning_rvsml.io.recordings import shown
 
 MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"})
@@ -54,12 +55,26 @@ class NumberParser:
                         re.fullmatch(r"[-+\d ]*[.,][-+\d ]*", text) and text[-1].isdigit()
                     ):
                         remedy = _SET_DECIMAL
-                    raise InputError(
-                        f"{where(i)}: {shown(text)} is not a number. {remedy}"
+                    raise UnsuitedOption(
+                        f"{where(i)}: {shown(text)} is not a number. {remedy}", "decimal"
                     ) from None
         if self._decimal is None:
             self._note(marks, cells, where)
         return values
+
+    def note_parsed(
+        self, values: np.ndarray, mark: str | None, where: Callable[[int], str]
+    ) -> None:
+        """Count in a column that pandas has parsed with this decimal mark."""
+        if mark and mark not in self._examples and self._decimal is None:
+            fractional = np.isfinite(values) & (values != values.round())
+            if fractional.any():
+                cell = str(values[fractional.argmax()]).replace(".", mark)
+                self._note(
+                    [mark],
+                    [cell + mark * (mark not in cell)],
+                    lambda _: where(int(fractional.argmax())),
+                )
 
     def finish(self) -> None:
         """Refuse a file whose commas may all group thousands."""

@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.io.recordings import clean, name_key, shown
+from lightning_rvsml.io.delimited import find_separator
+from lightning_rvsml.io.recordings import clean, name_key, open_file, shown, unpacked_size
 
 MAX_BYTES = 50_000_000
 _SEPARATORS = "\t;|,:="
@@ -33,18 +34,12 @@ def read_descriptions(path: Path, classes: Collection[object] = ()) -> list[tupl
     if path.suffix.lower() in (".json", ".yaml", ".yml"):
         return _structured(path, text)
     keys = set(map(class_key, classes))
-    options = {separator: _rows(path, text, separator) for separator in _SEPARATORS}
-
-    def fit(separator: str) -> tuple[int, int]:
-        pairs = [row for row in options[separator] if len(row) > 1]
-        known = sum(bool(keys.intersection(map(class_key, row[:-1]))) for row in pairs)
-        return known + sum(_columns(row) is not None for row in pairs), len(pairs)
-
-    separator = max(_SEPARATORS, key=fit)
-    rows, (known, pairs) = options[separator], fit(separator)
-    if not known and 2 * pairs <= len(rows):
-        phrases = [" ".join(row) for row in options["\t"]]
+    known = keys | _PHRASE_COLUMNS
+    separator = find_separator(text.splitlines()[:1000], known, _SEPARATORS)
+    if separator is None:
+        phrases = [" ".join(row) for row in _rows(path, text, "\t")]
         return [("", phrase) for phrase in phrases if class_key(phrase) not in _PHRASE_COLUMNS]
+    rows = _rows(path, text, separator)
     if text.count('"') % 2 and any("\n" in cell for row in rows for cell in row):
         raise InputError(f"{path} has a quote that is never closed. Close or delete it.")
     header = next((row for row in rows if _columns(row)), None)
@@ -63,8 +58,7 @@ def read_descriptions(path: Path, classes: Collection[object] = ()) -> list[tupl
 def read_sentence_vectors(path: Path) -> dict[str, np.ndarray]:
     """The vectors of a table of names and numbers, by `class_key`."""
     text = _text(path)
-    last = [line for line in text.splitlines() if re.search(r"\d", line)][-1:]
-    separator = next((s for s in "\t;|," if any(s in line for line in last)), " ")
+    separator = find_separator(text.splitlines(), (), "\t;|,") or " "
     rows = _rows(path, text, separator)
     if separator == " ":  # names may hold spaces, and end in a number
         width = min((n for row in rows if (n := _trailing_numbers(row[1:])) > 1), default=1)
@@ -105,12 +99,10 @@ def _columns(row: list[str]) -> tuple[int, int] | None:
 def _text(path: Path) -> str:
     if not path.is_file():
         raise FileNotFoundError(f"There is no file {path}. Correct the path.")
-    if path.stat().st_size > MAX_BYTES:
+    if unpacked_size(path) > MAX_BYTES:
         raise InputError(f"{path} is over the limit of {MAX_BYTES:,} bytes. Keep a row per class.")
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
+    with open_file(path, "rt") as file:
+        return file.read(MAX_BYTES)
 
 
 def _rows(path: Path, text: str, separator: str) -> list[list[str]]:

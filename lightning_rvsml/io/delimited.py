@@ -1,59 +1,176 @@
-"""Delimited text: finding the separator and the header, and cutting rows into cells."""
+"""Delimited text, and spreadsheets, as tables."""
 
 import csv
+import io
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import warnings
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
+from operator import methodcaller
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
-from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.io.cells import MISSING
-from lightning_rvsml.io.recordings import ROLES, Options, clean, listed, name_key
+from lightning_rvsml.core.errors import InputError, require
+from lightning_rvsml.io.headers import Rows, expected_names, find_header
+from lightning_rvsml.io.options import Options
+from lightning_rvsml.io.recordings import (
+    Table,
+    check_archive,
+    clean,
+    explained,
+    name_key,
+    open_file,
+    shown,
+    suffix_of,
+)
 
 _SEARCHED_LINES = 100
-_CELLS_PER_BLOCK = 20_000
-_SEPARATORS = "\t;,| "
-_NUMBER_OR_TIME = re.compile(r"[-+\u2212]?[.,]?\d[-+\d.,:/\seETZ]*|[-+]?inf")
-
-Block = tuple[np.ndarray, list[Any]]
+_BLOCK = 1 << 22  # characters
+_ONLY_NUMBERS = re.compile(r"[-\d.,;\s]*")
+_CELL, _ROW = "\x1f", "\x1e"  # ASCII's own separators
+# As in WISDM: cells between commas, and a semicolon after each row.
+_CLOSED_ROW = re.compile(r"[^;]*(,[^;]*,|\.[^;]*,|,[^;]*\.)[^;]*;\s*")
 
 
 @dataclass(frozen=True)
-class Table:
-    """A table on its way in, a few rows at a time so that its text never fills the memory.
+class Text:
+    """A file's rows, checked and evenly separated, so that pandas can take many files at once."""
 
-    Attributes:
-        blocks: Pairs of row numbers and columns. A column is an array, or a sequence of texts.
-        named: Whether the file has a header; without one, columns are called "1", "2" and so on.
-    """
+    name: str
+    names: tuple[str, ...]
+    named: bool
+    separator: str
+    row_numbers: np.ndarray  # as an editor counts
+    body: bytes
 
-    path: Path
-    names: list[str]
-    blocks: Iterator[Block]
-    named: bool = True
-    separator: str | None = None
+    def kind(self) -> tuple[Any, ...]:
+        return self.names, self.named, self.separator, b"," in self.body
 
 
-@contextmanager
-def open_delimited(path: Path, options: Options) -> Iterator[Table]:
-    with path.open(encoding="utf-8-sig") as file:
-        top = list(islice(file, _SEARCHED_LINES))
-        separator, rows, header = _layout(path, top, options)
-        if header is None:
-            first = next(number for number, row in rows.items() if _is_data(row))
-            width = max(len(row) for number, row in rows.items() if number >= first)
-            names = [str(position + 1) for position in range(width)]
-        else:
-            first, names = header + 1, rows[header]
-        lines = chain(top[first - 1 :], file)
-        reader = _reader(lines, separator, strict=True)
-        blocks = _blocks(path, reader, first, names, named=header is not None)
-        yield Table(path, names, blocks, header is not None, separator)
+def scan(path: Path, options: Options) -> Text:
+    with _open_sheet(path) if suffix_of(path) == ".xlsx" else open_file(path, "rt") as file:
+        blocks = _blocks(path, file)
+        top = (block := next(blocks, []))[:_SEARCHED_LINES]
+        if not any(map(str.strip, top)):
+            raise InputError(f"{path} is empty, or starts with {_SEARCHED_LINES} empty rows.")
+        blocks, last = chain([block], blocks), [line[-500:] for line in top[1:][-5:] if line]
+        if last and all(";" in line and _CLOSED_ROW.fullmatch(line) for line in last):
+            blocks = ([line.rstrip().removesuffix(";") for line in lines] for lines in blocks)
+            top = [line.rstrip().removesuffix(";") for line in top]
+        # Commas among decimal commas separate only if the numbers are quoted.
+        decimal = None if any('"' in line for line in top) else options.decimal
+        separator = find_separator(top, expected_names(options), "\t;,| ", 2, decimal) or "\t"
+        rows = _split_lines(top, separator)
+        names, first, headers = find_header(path, rows, separator, options)
+        width = len(names) or max(len(row) for number, row in rows.items() if number >= first)
+        required = 0 if options.layout == "wide" and not names else width
+        numbers, body, number = [np.empty(0, int)], io.BytesIO(), 1
+        for lines in blocks:
+            skipped = max(first - number, 0)
+            kept, text = _checked_rows(
+                path, lines[skipped:], number + skipped, separator, required, headers
+            )
+            width = required or max(width, *(row.count(_CELL) + 1 for row in text.split(_ROW)))
+            numbers.append(np.array(kept, int))
+            body.write((text.replace("\0", " ") + _ROW * bool(kept)).encode())
+            number += len(lines)
+    columns = tuple(names or map(str, range(1, width + 1)))
+    return Text(
+        str(path), columns, bool(names), separator, np.concatenate(numbers), body.getvalue()
+    )
+
+
+def parse(texts: Sequence[Text], options: Options) -> Table:
+    """One table of files of one kind. Columns that are not plain numbers stay text."""
+    import pandas as pd
+
+    first, body = texts[0], b"".join(text.body for text in texts)
+    if not all(text.body for text in texts):
+        raise InputError(f"{first.name} has a header but no rows. Check that it is complete.")
+    roles = ["id", "label", "group", *["time"] * bool(options.time_format)]
+    verbatim = {name_key(name) for role in roles for name in options.columns(role)}
+    decimal = options.decimal or ("," if first.separator == ";" and b"," in body else ".")
+    with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+        cells = pd.read_csv(
+            io.BytesIO(body),
+            sep=_CELL,
+            lineterminator=_ROW,
+            quoting=csv.QUOTE_NONE,
+            names=range(len(first.names)),
+            dtype={i: object for i, name in enumerate(first.names) if name_key(name) in verbatim},
+            decimal=decimal,
+            na_filter=False,
+            skipinitialspace=True,
+            skip_blank_lines=False,
+            float_precision="round_trip",
+        )
+    cells.columns, cells.index = first.names, np.concatenate([t.row_numbers for t in texts])
+    return Table(first.name, cells, first.named, first.separator, decimal)
+
+
+def find_separator(
+    lines: Sequence[str],
+    names: Collection[str],
+    separators: str,
+    least: int = 1,
+    decimal: str | None = None,
+) -> str | None:
+    """The one that sets `least` of the known `names` apart in most lines, else the usual one."""
+    if declared := re.fullmatch(r'"?sep=([^\w"])"?\W*', "".join(lines[:1]), re.IGNORECASE):
+        return declared[1]
+    keys = name_key("\n".join(line[:10_000] for line in lines)).split("\n")
+    keys = [key for key in keys if not _ONLY_NUMBERS.fullmatch(key) or least == 1]
+
+    def naming(separator: str) -> int:
+        rows = ([cell.strip('" ') for cell in key.split(separator)] for key in keys)
+        return sum(len(row) > 1 and len({*row}.intersection(names)) >= least for row in rows)
+
+    if naming(best := max(separators.strip(" "), key=naming)):
+        return best
+    # Titles may hold anything, so the last lines decide.
+    last = [re.sub('"[^"]*"', "_", line).strip(" \n") for line in [*filter(str.strip, lines)][-9:]]
+    last = last[len(last) // 2 :]
+    possible = (s for s in separators if s != decimal)
+    return next((s for s in possible if 2 * sum(s in line for line in last) > len(last)), None)
+
+
+def _split_lines(lines: Iterable[str], separator: str) -> Rows:
+    """The cells of each line that has any, by its number, without the empty ones at its end."""
+    rows = {}
+    for number, line in enumerate(lines, 1):
+        try:
+            cells = line.removeprefix("#").split(separator)
+            if separator == " " or '"' in line:
+                cells = next(_reader([line.removeprefix("#")], separator, strict=False), [])
+        except csv.Error:  # An overlong cell: this is not the separator, or not a table.
+            continue
+        while cells and not cells[-1].strip():
+            cells.pop()
+        if cells and (number > 1 or not cells[0].lower().startswith("sep=")):
+            rows[number] = list(map(str.strip, cells))
+    return rows
+
+
+def _blocks(path: Path, file: IO[str]) -> Iterator[list[str]]:
+    """Lines without their ends, so many at a time that a large file's never fill the memory."""
+    lines = list(islice(file, _SEARCHED_LINES))
+    while lines := lines + file.readlines(_BLOCK):
+        text, lines = "".join(lines), []
+        if text.count('"') % 2:  # a quoted cell goes on
+            text += "".join(_until_a_quote(file))
+        if _CELL in text or _ROW in text:
+            raise InputError(f"{path} holds control characters. Check that it is a table of text.")
+        yield text.removesuffix("\n").split("\n")
+
+
+def _until_a_quote(file: IO[str]) -> Iterator[str]:
+    for line in file:
+        yield line
+        if line.count('"') % 2:
+            return
 
 
 def _reader(lines: Iterable[str], separator: str, *, strict: bool) -> Any:
@@ -62,177 +179,47 @@ def _reader(lines: Iterable[str], separator: str, *, strict: bool) -> Any:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
-def _split(lines: dict[int, str], separator: str) -> dict[int, list[str]]:
-    """The cells of each line that has any, without the empty ones at its end."""
-    rows = {}
-    for number, line in lines.items():
-        try:
-            cells: list[str] = next(_reader([line.removeprefix("#")], separator, strict=False), [])
-        except csv.Error:  # An overlong cell: this is not the separator, or not a table.
-            continue
-        while cells and not cells[-1].strip():
-            cells.pop()
-        if cells:
-            rows[number] = [cell.strip() for cell in cells]
-    return rows
+def _checked_rows(
+    path: Path, lines: list[str], first: int, separator: str, width: int, headers: list[list[str]]
+) -> tuple[Sequence[int], str]:
+    """pandas would fill up a short row without a word, and it numbers rows in its own way.
 
-
-def _layout(
-    path: Path, top: list[str], options: Options
-) -> tuple[str, dict[int, list[str]], int | None]:
-    """The separator, the first rows by number, and the number of the header row."""
-    lines = {number: line for number, line in enumerate(top, 1) if line.strip()}
-    if not lines:
-        raise InputError(f"{path} is empty, or starts with {_SEARCHED_LINES} empty rows.")
-    if declared := re.fullmatch(r'"?sep=([^\w"])"?\W*', top[0], re.IGNORECASE):
-        separator = declared[1]
-        del lines[1]
-    else:
-        separator = _separator(lines, options)
-    rows = _split(lines, separator)
-    if options.header is not False and (header := _header_by_name(rows, options)):
-        return separator, rows, header
-    return separator, rows, _header_above_data(path, rows, separator, options)
-
-
-def _separator(lines: dict[int, str], options: Options) -> str:
-    keys = _expected_names(options)
-    for separator in _SEPARATORS[:-1]:
-        for line in lines.values():
-            if len(keys.intersection(c.strip('" ') for c in name_key(line).split(separator))) > 1:
-                return separator
-    # Titles may hold anything, so the last lines decide.
-    last = [re.sub('"[^"]*"', "_", line).strip(" \n") for line in [*lines.values()][-9:]]
-    last = last[len(last) // 2 :]
-    for separator in _SEPARATORS:
-        # Commas among decimal commas separate only if the numbers are quoted.
-        quoted = any('"' in line for line in lines.values())
-        possible = separator != options.decimal or quoted
-        if possible and 2 * sum(separator in line for line in last) > len(last):
-            return separator
-    return "\t"  # A single column.
-
-
-def _expected_names(options: Options) -> set[str]:
-    names = [options.column(role) or role for role in ROLES] + list(options.features or ())
-    return {name_key(str(name)) for name in names if not str(name).isdigit()}
-
-
-def _header_by_name(rows: dict[int, list[str]], options: Options) -> int | None:
-    """The row with the most of the names that we expect."""
-    keys = _expected_names(options)
-    best, best_score = None, (0, 0)
-    for number, row in rows.items():
-        if _is_data(row) and (best or all(map(_NUMBER_OR_TIME.fullmatch, row))):
-            break
-        matches = len(keys.intersection(map(name_key, row)))
-        # "Time, 12:30" above a table is a note about the export.
-        is_note = len(row) == 2 and _has_number(row[1:])
-        if matches and not is_note and (matches, len(row)) > best_score:
-            best, best_score = number, (matches, len(row))
-    # So is "Group, left hand", if a row below it has more cells and none of them is a number.
-    for number, row in rows.items():
-        if best is None or best_score[0] > 1 or _is_data(row):
-            break
-        if number > best and len(row) > best_score[1] and not _has_number(row):
-            return None
-    return best
-
-
-def _header_above_data(
-    path: Path, rows: dict[int, list[str]], separator: str, options: Options
-) -> int | None:
-    """The header of a table with no name that we expect, if it has one."""
-    first = next((number for number, row in rows.items() if _is_data(row)), None)
-    if first is None:
-        if len(rows) > 1 and options.header is not False:
-            return max(rows, key=lambda number: len(rows[number]))
-        raise InputError(f"{path} has no rows of numbers. Check that the export is complete.")
-    cells = rows[first]
-    above = [number for number in rows if number < first]
-    counting = [str(position) for position in range(len(cells))]
-    if separator == "," and not options.decimal and _may_be_one_column(rows, first):
-        raise InputError(
-            f"{path}, row {first}: {','.join(cells)!r} may be two numbers, or one with a decimal "
-            "comma. Set decimal='.' or ',' (--data.decimal)."
-        )
-    if options.header is False:
-        if above and _has_number(rows[above[-1]]) and len(rows[above[-1]]) == len(cells):
-            raise InputError(f"{path}, row {above[-1]} mixes text and numbers. Correct it.")
-        return None
-    if not above:
-        if options.header or cells == ["", *counting[:-1]]:
-            return first
-        if len(cells) > 1 and cells == counting:
-            raise InputError(
-                f"{path}, row {first}: {listed(cells)} may be column names, as pandas writes them, "
-                "or a frame. Set header=True or False (--data.header)."
-            )
-        return None
-    header = above[-1]
-    if len(rows[header]) == 1 and len(cells) > 1:
-        return first if options.header else None
-    if _has_number(rows[header]) and not options.header:
-        raise InputError(
-            f"{path}, row {header} mixes text and numbers ({listed(rows[header])}). If it is the "
-            "header, set header=True (--data.header true); else correct or delete it."
-        )
-    higher = rows.get(header - 1, [])
-    if len(higher) == len(rows[header]) > 1 and not _has_number(higher):
-        raise InputError(
-            f"{path}, rows {header - 1} and {header} both look like the header. Keep the one "
-            "with the column names."
-        )
-    return header
-
-
-def _may_be_one_column(rows: dict[int, list[str]], first: int) -> bool:
-    """Whether pairs of integers have one name above them, or a spelling such as "1,05"."""
-    pairs = [",".join(row) for number, row in rows.items() if number >= first]
-    if not any("," in pair for pair in pairs):
-        return False
-    if not all(re.fullmatch(r"-?\d+(,\d+([eE][-+]?\d+)?)?", pair) for pair in pairs):
-        return False
-    above = [row for number, row in rows.items() if number < first]
-    return len(above[-1]) == 1 if above else any(re.search(r"^-0,|,0\d", pair) for pair in pairs)
-
-
-def _has_number(row: list[str]) -> bool:
-    return any(map(_NUMBER_OR_TIME.fullmatch, row))
-
-
-def _is_data(row: list[str]) -> bool:
-    cells = [cell for cell in row if cell.lower() not in MISSING]
-    return not cells or 2 * sum(bool(_NUMBER_OR_TIME.fullmatch(c)) for c in cells) > len(cells)
-
-
-def _blocks(
-    path: Path, reader: Any, first: int, names: list[str], *, named: bool
-) -> Iterator[Block]:
-    width, number = len(names), first
-    block_size = max(_CELLS_PER_BLOCK, 16 * width)
-    repeated_header = names if named else None  # Files joined end to end have these.
-    numbers: list[int] = []
-    cells: list[str] = []  # Flat, because a list per row keeps the garbage collector busy.
+    Empty rows go, and so do headers, as in files joined end to end. A `width` of 0 allows any.
+    """
+    text, header = _ROW.join(lines), [max(row, key=len) for row in headers]
+    if '"' in text and separator != " ":
+        text = _unquoted(text, separator)
+    if separator != " " and '"' not in text and not any(cell in text for cell in header):
+        even = {line.count(separator) for line in lines} == {width - 1}
+        if even and all(map(methodcaller("strip", f'{separator} \t"'), lines)):
+            return range(first, first + len(lines)), text.replace(separator, _CELL)
+    numbers, body, number = [], [], first
+    skipped = {_CELL.join(row) for row in headers} | {""}
+    reader = _reader((line + "\n" for line in lines), separator, strict=True)
     try:
         for row in reader:
-            if "".join(row).strip() and row != repeated_header:
-                if len(row) != width:
+            line = _CELL.join(row)
+            if line.rstrip() not in skipped:  # Python counts the separator as white space
+                if width and len(row) != width:
                     if len(row) < width or clean("".join(row[width:])):
-                        raise _ragged(path, number, len(row), width, named=named)
-                    del row[width:]
-                cells += row
+                        raise _ragged(path, number, len(row), width, named=bool(headers))
+                    line = _CELL.join(row[:width])
+                body.append(line)
                 numbers.append(number)
-                if len(cells) >= block_size:
-                    yield np.array(numbers), [cells[i::width] for i in range(width)]
-                    numbers, cells = [], []
             number = first + reader.line_num
     except csv.Error as error:
         raise InputError(
             f"{path}, row {number} cannot be cut into cells ({error}). Look for a stray quote."
         ) from None
-    if cells:
-        yield np.array(numbers), [cells[i::width] for i in range(width)]
+    return numbers, _ROW.join(body)
+
+
+def _unquoted(text: str, separator: str) -> str:
+    """Without its quotes, if they only enclose whole cells that need none."""
+    pieces, cells = text.split('"'), text.replace(_ROW, separator).join([separator] * 2)
+    inside, pairs = "".join(pieces[1::2]), len(pieces) / 2 - 0.5
+    whole = cells.count(f'{separator}"') == pairs == cells.count(f'"{separator}')
+    return "".join(pieces) if whole and separator not in inside and _ROW not in inside else text
 
 
 def _ragged(path: Path, number: int, cells: int, width: int, *, named: bool) -> InputError:
@@ -241,6 +228,22 @@ def _ragged(path: Path, number: int, cells: int, width: int, *, named: bool) -> 
         if cells < width
         else "Name every column, and quote cells that contain the separator."
     )
+    remedy += "" if named else " If each row is a sequence, set layout='wide' (--data.layout)."
     reference = "the header has" if named else "other rows have"
     count = "1 cell" if cells == 1 else f"{cells} cells"
     return InputError(f"{path}, row {number} has {count}, but {reference} {width}. {remedy}")
+
+
+def _open_sheet(path: Path) -> io.StringIO:
+    """The first sheet as tab-separated text, whose header is then found as in any other."""
+    import pandas as pd
+
+    require("openpyxl", extra="xlsx")
+    with explained(path, "Save it again as .xlsx."):
+        check_archive(path)
+        with pd.ExcelFile(path, engine="openpyxl") as book:
+            name, *others = book.sheet_names
+            sheet = book.parse(name, header=None, dtype=object, keep_default_na=False)
+    if others:
+        warnings.warn(f"{path} has several sheets; only {shown(name)} is read.", stacklevel=1)
+    return io.StringIO(sheet.to_csv(sep="\t", header=False, index=False), newline=None)

@@ -1,100 +1,107 @@
-"""A folder per class with a file per sequence, or one flat folder of such files."""
+"""Folders with a file for each sequence or each frame, whose paths may give labels and groups."""
 
 import re
+import warnings
 from collections.abc import Callable
+from dataclasses import replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 
+import numpy as np
+
 from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.io.options import Options, UnsuitedOption
 from lightning_rvsml.io.recordings import (
-    Options,
+    TABLE_SUFFIXES,
     Recordings,
-    check_size,
+    advice_for,
     clean,
+    joined,
     listed,
     name_key,
+    suffix_of,
 )
-from lightning_rvsml.io.table import TABLE_SUFFIXES
 
 SEQUENCE_SUFFIXES = (*TABLE_SUFFIXES, ".npy")
 
 # Hidden files, what archivers and spreadsheets leave behind, and notes for people.
 _IGNORED = re.compile(r"\..*|~\$.*|__macosx|__pycache__|(readme|licen[cs]e)(\.\w+)?")
+_DEEPEST = 8
+_FIELDS = {"{label}": "(?P<label>[^/]+?)", "{group}": "(?P<group>[^/]+?)", "*": "[^/]*?"}
+_FIELDS |= {"{frame}": r"(?P<frame>\d+)", "#": r"\d+"}
+
+Fields = dict[str, str]
 
 
 def read_folder(
-    root: Path, options: Options, read_file: Callable[[Path], Recordings]
+    root: Path, options: Options, read_files: Callable[[list[Path]], list[Recordings]]
 ) -> Recordings:
-    entries = _entries(root)
-    folders = [entry for entry in entries if entry.is_dir()]
-    files = [entry for entry in entries if not entry.is_dir()]
-    if folders and files:
-        raise InputError(
-            f"{files[0]} lies beside the class folders, so it has no label. Move it into one of "
-            "them, or out of the way."
-        )
-    for folder in folders:
-        inside = _entries(folder)
-        if nested := [entry for entry in inside if entry.is_dir()]:
-            raise InputError(
-                f"{nested[0]} is a folder within the class folder {folder.name!r}. Give the "
-                "folder whose subfolders are the classes, with a file per sequence in each."
-            )
-        files += inside
-    check_size(root, sum(file.stat().st_size for file in files))
-
-    parts = {file: read_file(file) for file in files}
-    model_file = next((file for file in files if parts[file].feature_names), files[0])
-    model = parts[model_file]
-    sequences = []
-    for file, part in parts.items():
-        if len(part.sequences) > 1:
-            raise InputError(f"{file} holds {len(part.sequences)} sequences. Save one per file.")
-        frames = part.sequences[0]
-        if part.feature_names and model.feature_names:
-            keys = [name_key(name) for name in part.feature_names]
-            model_keys = [name_key(name) for name in model.feature_names]
-            if set(keys) != set(model_keys):
-                raise InputError(
-                    f"{file} has the features {listed(part.feature_names)}, but {model_file} has "
-                    f"{listed(model.feature_names)}. Give all files the same columns, or list "
-                    "those to use as features (--data.features)."
-                )
-            if keys != model_keys:
-                frames = frames[:, [keys.index(key) for key in model_keys]]
-        if frames.shape[1] != model.sequences[0].shape[1]:
-            raise InputError(
-                f"{file} has shape {frames.shape}, but {model_file} has "
-                f"{model.sequences[0].shape}. Each file is (frames, features), with the same "
-                "features in all."
-            )
-        sequences.append(frames)
-
-    labels = None
-    if options.wants_labels:
-        labels = [clean(f.parent.name) for f in files] if folders else _from_each(parts, "label")
-    return Recordings(
-        sequences=sequences,
-        ids=[clean(file.relative_to(root).as_posix()) for file in files],
-        labels=labels,
-        groups=_from_each(parts, "group"),
-        feature_names=model.feature_names,
-    )
-
-
-def _entries(folder: Path) -> list[Path]:
-    """Subfolders and sequence files, with "take2" before "take10"."""
-    entries = [
-        entry
-        for entry in folder.iterdir()
-        if not _IGNORED.fullmatch(entry.name.lower())
-        and (entry.is_dir() or entry.suffix.lower() in SEQUENCE_SUFFIXES)
+    files = _files(root, root, options)
+    paths = {str(file): clean(file.relative_to(root).as_posix()) for file in files}
+    if options.path_pattern is None:
+        fields = _class_folders(root, paths)
+    else:
+        fields = {file: _match(file, path, options) for file, path in paths.items()}
+    found = joined(read_files(files))
+    origins = found.origins or []
+    ids = [
+        paths[file] + str(one).removeprefix(file)
+        for file, one in zip(origins, found.ids, strict=True)
     ]
-    if not entries:
-        raise InputError(
-            f"{folder} holds no sequence files ({', '.join(SEQUENCE_SUFFIXES)}). Add some, or "
-            "remove the folder."
+    given = {
+        role: [fields[f][role] for f in origins]
+        for role in fields[origins[0]]
+        if all(role in fields[f] for f in origins)
+    }
+    labels = given.get("label", found.labels) if options.wants_labels else None
+    if (
+        labels
+        and found.labels
+        and options.path_pattern is None
+        and len({*zip(labels, found.labels, strict=True)}) > len({*labels})
+    ):
+        warnings.warn(
+            f"{root}: the subfolders are taken as the classes, though the files' label column "
+            "disagrees. If they are subjects, set path_pattern='{group}/*' (--data.path_pattern).",
+            stacklevel=1,
         )
-    return sorted(entries, key=_natural_order)
+    groups = given.get("group", found.groups) if options.wants_groups else None
+    found = replace(found, ids=ids, labels=labels, groups=groups)
+    return _stacked(found, given["rest"], given["frame"]) if "frame" in given else found
+
+
+def pattern_advice(root: Path) -> str:
+    """A pattern that takes the labels from the names of a flat folder's files."""
+    names = (re.fullmatch(r"\D*[^\W\d_]([\W_]*)\d+\.\D+", file.name) for file in root.glob("*.*"))
+    between = next((match[1] for match in names if match), "_")
+    return f"If the files' names hold them, set path_pattern='{{label}}{between}#'."
+
+
+def _files(folder: Path, root: Path, options: Options) -> list[Path]:
+    """The sequence files at any depth, with "take2" before "take10"."""
+    patterns = [name_key(str(pattern)).rstrip("/") for pattern in options.ignore_files or ()]
+    entries = [entry for entry in folder.iterdir() if not _IGNORED.fullmatch(entry.name.lower())]
+    files = []
+    for entry in sorted(entries, key=_natural_order):
+        names = (
+            [name_key(entry.name), name_key(entry.relative_to(root).as_posix())] if patterns else []
+        )
+        if any(name == p or fnmatchcase(name, p) for name in names for p in patterns):
+            continue
+        if not entry.is_dir():
+            files += [entry] * (suffix_of(entry) in SEQUENCE_SUFFIXES)
+        elif len(entry.relative_to(root).parts) > _DEEPEST:
+            raise InputError(f"{entry} lies over {_DEEPEST} folders deep. Give a folder within.")
+        else:
+            files += _files(entry, root, options)
+    if not files:
+        advice = next(
+            filter(None, map(advice_for, entries)), "Add some, or list the folder in ignore_files."
+        )
+        raise InputError(
+            f"{folder} holds no sequence files ({', '.join(SEQUENCE_SUFFIXES)}). {advice}"
+        )
+    return files
 
 
 def _natural_order(path: Path) -> tuple[list[int | str], str]:
@@ -102,12 +109,80 @@ def _natural_order(path: Path) -> tuple[list[int | str], str]:
     return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], path.name
 
 
-def _from_each(parts: dict[Path, Recordings], role: str) -> list[str] | None:
-    """The label or group that the files themselves give, if they do."""
-    values = {file: getattr(part, f"{role}s") for file, part in parts.items()}
-    lacking = [file for file, value in values.items() if value is None]
-    if len(lacking) == len(values):
-        return None
-    if lacking:
-        raise InputError(f"{lacking[0]} has no {role} column, but other files have one. Add it.")
-    return [value[0] for value in values.values()]
+def _class_folders(root: Path, paths: dict[str, str]) -> dict[str, Fields]:
+    depths = {file: path.count("/") for file, path in paths.items()}
+    lowest, deepest = min(depths, key=depths.__getitem__), max(depths, key=depths.__getitem__)
+    if depths[lowest] == 0 < depths[deepest]:
+        raise InputError(
+            f"{lowest} lies beside the class folders, so it has no label. Move it into one of "
+            f"them, or set ignore_files={[paths[lowest]]} (--data.ignore_files)."
+        )
+    if depths[deepest] > 1:
+        raise InputError(
+            f"{Path(deepest).parent} is a folder within the class folder "
+            f"{paths[deepest].split('/')[0]!r}. Say what the paths mean with path_pattern "
+            "(--data.path_pattern): '{group}/{label}/*' for a folder per subject, or "
+            "'{label}/*/{frame}' for a file per frame."
+        )
+    return {f: {"label": clean(p.split("/")[0])} if "/" in p else {} for f, p in paths.items()}
+
+
+def _match(file: str, path: str, options: Options) -> Fields:
+    pattern = clean(str(options.path_pattern))
+    pieces = re.split(r"(\{\w*\}|[*#])", pattern)
+    if any(p not in _FIELDS or (p[0] == "{" and pieces.count(p) > 1) for p in pieces[1::2]):
+        raise InputError(
+            f"path_pattern takes * and #, and each of {{label}}, {{group}} and {{frame}} once, "
+            f"not {pattern!r}."
+        )
+    if not options.wants_labels and pieces[-2:-1] == ["{frame}"]:  # in any folder, then
+        pieces = (
+            ["", "any", pieces[-3].rpartition("/")[2], *pieces[-2:]]
+            if "/" in pieces[-3]
+            else pieces
+        )
+    lazy = "".join(
+        _FIELDS.get(p, "(?:.*/)?") if i % 2 else re.escape(p) for i, p in enumerate(pieces)
+    )
+    stem = re.sub(r"\.\w+(\.gz)?$", "", path, flags=re.IGNORECASE)
+    for text in (stem, path):
+        if match := re.fullmatch(lazy, text, re.IGNORECASE):
+            other = re.fullmatch(lazy.replace("+?", "+").replace("*?", "*"), text, re.IGNORECASE)
+            if other and other.groupdict() != match.groupdict():
+                raise InputError(
+                    f"{file} fits path_pattern {pattern!r} as {match.groupdict()} and as "
+                    f"{other.groupdict()}. Spell out more of the name; # stands for a number."
+                )
+            start, stop = match.span("frame") if "frame" in match.groupdict() else (0, 0)
+            rest = (text[:start] + text[stop:]).strip("/_-. ")
+            return {k: clean(v) for k, v in match.groupdict().items()} | {
+                "rest": rest or "sequence"
+            }
+    raise UnsuitedOption(
+        f"{file} does not fit path_pattern {pattern!r}, which describes {path!r}. Correct the "
+        "pattern, or list the file in ignore_files (--data.ignore_files).",
+        "path_pattern",
+    )
+
+
+def _stacked(found: Recordings, owners: list[str], numbers: list[str]) -> Recordings:
+    """Each file is one frame, and those whose paths differ in the number alone are a sequence."""
+    members: dict[str, list[int]] = {owner: [] for owner in owners}
+    for i in sorted(range(len(owners)), key=lambda i: int(numbers[i])):
+        members[owners[i]].append(i)
+        if found.sequences[i].size != found.sequences[0].size:
+            raise InputError(
+                f"{listed([found.ids[0], found.ids[i]])} are frames of different sizes. "
+                "Make them alike."
+            )
+    firsts = [rows[0] for rows in members.values()]
+    return Recordings(
+        sequences=[
+            np.stack([found.sequences[i].ravel() for i in rows]) for rows in members.values()
+        ],
+        ids=list(members),
+        labels=found.labels and [found.labels[i] for i in firsts],
+        groups=found.groups and [found.groups[i] for i in firsts],
+        feature_names=found.feature_names if len(found.sequences[0]) == 1 else None,
+        columns=found.columns,
+    )

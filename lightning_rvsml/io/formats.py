@@ -1,14 +1,32 @@
 """Chooses the reader for a path."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 
-from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.errors import InputError, require
+from lightning_rvsml.io import delimited
+from lightning_rvsml.io.clocks import without_clocks
 from lightning_rvsml.io.folder import SEQUENCE_SUFFIXES, read_folder
 from lightning_rvsml.io.numpy_files import read_npy, read_npz
-from lightning_rvsml.io.recordings import Options, Recordings, check_size, listed
-from lightning_rvsml.io.table import TABLE_SUFFIXES, read_table
+from lightning_rvsml.io.options import Options
+from lightning_rvsml.io.recordings import (
+    PARQUET_SUFFIXES,
+    TABLE_SUFFIXES,
+    Recordings,
+    Table,
+    advice_for,
+    check_size,
+    explained,
+    listed,
+    open_file,
+    suffix_of,
+    together_or_apart,
+    unpacked_size,
+)
+from lightning_rvsml.io.table import cut
 from lightning_rvsml.io.ts import read_ts
 
 _READERS = {".npy": read_npy, ".npz": read_npz, ".ts": read_ts}
@@ -22,16 +40,17 @@ def read_recordings(source: str | Path, options: Options) -> Recordings:
         raise FileNotFoundError(f"{path} does not exist (looked for {path.absolute()}).")
     try:
         if path.is_dir():
-            found = read_folder(path, options, partial(_read_file, options=options, in_folder=True))
+            found = read_folder(path, options, partial(_read_files, path, options))
         else:
-            found = _read_file(path, options)
+            _check_files(path, [path])
+            found = _read([_opened(path, options)], options, in_folder=False)
     except PermissionError as error:
         raise InputError(f"{error.filename} cannot be opened: permission denied.") from None
 
     if options.wants_groups and options.insists_on("group") and found.groups is None:
         raise InputError(f"{path} has no group column {options.group_column!r}. Add it.")
     if options.features is None:
-        return found
+        return without_clocks(found, str(path))
     names, shape = [str(name) for name in options.features], found.sequences[0].shape
     if shape[1] != len(names):
         raise InputError(
@@ -42,21 +61,55 @@ def read_recordings(source: str | Path, options: Options) -> Recordings:
     return replace(found, feature_names=names)
 
 
-def _read_file(path: Path, options: Options, *, in_folder: bool = False) -> Recordings:
-    suffix = path.suffix.lower()
-    if suffix not in TABLE_SUFFIXES and suffix not in _READERS:
-        raise InputError(
-            f"{path} is not of a supported type ({', '.join(SEQUENCE_SUFFIXES)}, .npz, .ts). "
-            "Unpack it, or export it as CSV."
-        )
-    if not path.is_file():
-        raise InputError(f"{path} is not a regular file. Save the data to one.")
-    check_size(path, path.stat().st_size)
-    try:
-        if suffix in _READERS:
-            return _READERS[suffix](path, options)
-        return read_table(path, options, in_folder=in_folder)
-    except UnicodeDecodeError:
-        raise InputError(
-            f'{path} holds text that is not UTF-8. Save it as UTF-8 ("CSV UTF-8" in Excel).'
-        ) from None
+def _check_files(root: Path, files: list[Path]) -> None:
+    size = 0
+    for path in files:
+        if suffix_of(path) not in (*TABLE_SUFFIXES, *_READERS):
+            kinds = ", ".join([*SEQUENCE_SUFFIXES, ".npz", ".ts"])
+            advice = (
+                advice_for(path) or "Export it as CSV, or load it yourself for SequenceDataModule."
+            )
+            raise InputError(f"{path} is not of a supported type ({kinds}). {advice}")
+        if not path.is_file():
+            raise InputError(f"{path} is not a regular file. Save the data to one.")
+        check_size(root, size := size + unpacked_size(path))
+
+
+def _read_files(root: Path, options: Options, files: list[Path]) -> list[Recordings]:
+    def kind(one: Path | delimited.Text) -> object:
+        return one if isinstance(one, Path) else one.kind()
+
+    _check_files(root, files)
+    read = partial(_read, options=options, in_folder=True)
+    runs = groupby((_opened(file, options) for file in files), kind)
+    return [found for _, run in runs for found in together_or_apart(read, list(run))]
+
+
+def _opened(path: Path, options: Options) -> Path | delimited.Text:
+    is_text = suffix_of(path) not in (*_READERS, *PARQUET_SUFFIXES)
+    return delimited.scan(path, options) if is_text else path
+
+
+def _read(run: Sequence[Path | delimited.Text], options: Options, *, in_folder: bool) -> Recordings:
+    """One file, or text files of one kind."""
+    path, texts = run[0], [one for one in run if isinstance(one, delimited.Text)]
+    if not isinstance(path, Path):
+        table, parts = delimited.parse(texts, options), {t.name: len(t.row_numbers) for t in texts}
+    elif suffix_of(path) in PARQUET_SUFFIXES:
+        table = _read_parquet(path)
+        parts = {table.name: len(table.cells)}
+    else:
+        found = _READERS[suffix_of(path)](path, options)
+        if in_folder and len(found.sequences) > 1:
+            raise InputError(f"{path} holds {len(found.sequences)} sequences. Save one per file.")
+        return replace(found, ids=[str(path)], origins=[str(path)]) if in_folder else found
+    return cut(table.of_parts(parts) if in_folder else table, options)
+
+
+def _read_parquet(path: Path) -> Table:
+    parquet = require("pyarrow.parquet", extra="parquet")
+    with open_file(path, "rb") as stream, explained(path, "Export it again."):
+        file = parquet.ParquetFile(stream)
+        check_size(path, 8 * file.metadata.num_rows * len(file.schema_arrow.names))
+        cells = file.read().to_pandas(ignore_metadata=True, date_as_object=False)
+    return Table(str(path), cells.set_axis(range(1, len(cells) + 1)))

@@ -1,12 +1,15 @@
 """Models that gensim saved, which are pickles.
 
 gensim's own loader would run any code in the file and hold every word in memory. This one
-imports and calls nothing that the file names, and forgets each unwanted word as it passes.
+imports and calls nothing that the file names, and blanks each unwanted word before it is unpickled.
 """
 
+import io
 import pickle
+import pickletools
 from collections.abc import Collection
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -21,7 +24,8 @@ _LONGEST_WORD = 100  # longer text is an array's bytes, which old pickles store 
 def read_gensim(path: Path, file: Any, words: Collection[str]) -> dict[str, np.ndarray]:
     """Those of `words` that a saved `KeyedVectors` or `Word2Vec` has."""
     try:
-        state, stem = _Unpickler(file, {*words, *_WORDS, *_VECTORS, "wv"}).load().state, path.name
+        thinned = _thinned(file, {*words, *_WORDS, *_VECTORS, "wv"})
+        state, stem = _Unpickler(thinned, encoding="latin-1").load().state, path.name
         if "wv" in state:
             state, stem = state["wv"].state, f"{stem}.wv"
         vocabulary = next(state[name] for name in _WORDS if name in state)
@@ -81,32 +85,33 @@ class _Inert:
         pass
 
 
-class _Unpickler(pickle._Unpickler):  # noqa: SLF001 (the C one has no way to replace the memo)
-    def __init__(self, file: Any, kept: set[str]) -> None:
-        super().__init__(file, encoding="latin-1")
-        self.memo = _Memo(self, kept)
-
+class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> type:
         return _Inert
 
 
-class _Memo:
-    """Pickle notes every object here just after making it: the moment to blank a word."""
+def _thinned(file: Any, kept: set[str]) -> io.BytesIO:
+    """The pickle with other words left blank. Only classes and kept text are memoised."""
+    taken, thinned, blank = [], io.BytesIO(), pickle.SHORT_BINUNICODE + b"\0"
 
-    def __init__(self, unpickler: Any, kept: set[str]) -> None:
-        self._unpickler, self._kept, self._count = unpickler, kept, 0
-        self._entries: dict[int, Any] = {}
+    def read(size: int | None = None) -> bytes:
+        taken.append(file.readline() if size is None else file.read(size))
+        return taken[-1]
 
-    def __setitem__(self, index: int, value: Any) -> None:
-        self._count += 1
-        if type(value) is str and value not in self._kept:
-            if len(value) <= _LONGEST_WORD:
-                self._unpickler.stack[-1] = ""
-        elif type(value) is str or value is _Inert:
-            self._entries[index] = value
-
-    def __getitem__(self, index: int) -> Any:
-        return self._entries.get(index, "")
-
-    def __len__(self) -> int:
-        return self._count
+    slots: dict[int, bytes] = {}
+    count, wanted, source = 0, False, SimpleNamespace(read=read, readline=read)
+    for operation, value, _ in pickletools.genops(source):  # type: ignore[arg-type]
+        if (name := operation.name).endswith(("MEMOIZE", "PUT")):
+            if wanted:
+                slot = slots[count if value is None else value] = len(slots).to_bytes(4, "little")
+                thinned.write(pickle.LONG_BINPUT + slot)
+            count += 1
+        elif name.endswith("GET"):
+            thinned.write(pickle.LONG_BINGET + slots[value] if value in slots else blank)
+        elif name != "FRAME":
+            word = type(value) is str and name != "GLOBAL" and len(value) <= _LONGEST_WORD
+            wanted = name.endswith("GLOBAL") or (word and value in kept)
+            thinned.write(blank if word and not wanted else b"".join(taken))
+        taken.clear()
+    thinned.seek(0)
+    return thinned

@@ -1,27 +1,28 @@
 """NumPy's .npy and .npz files. Nothing is ever unpickled."""
 
-import warnings
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from lightning_rvsml.core.axes import warn_if_channels_first
 from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.sequences import check_axes, warn_if_rounded
+from lightning_rvsml.io.options import Options
 from lightning_rvsml.io.recordings import (
-    Options,
     Recordings,
     as_text,
     check_size,
     clean,
+    explained,
     fill_gaps,
     find_features,
     integers_or_texts,
     listed,
     name_key,
+    open_file,
     without_padding,
 )
 
@@ -33,6 +34,7 @@ _KEYS = {
     "lengths": ("lengths",),
     "feature_names": ("feature_names",),
 }
+_SAVE_AGAIN = "Save it again with NumPy."
 _LAYOUTS = (
     "Save either one array x of shape (sequences, frames, features), or x of shape "
     "(all frames, features) with lengths, or one array per sequence; labels go in y."
@@ -41,17 +43,21 @@ _LAYOUTS = (
 
 def read_npy(path: Path, options: Options) -> Recordings:
     """One sequence or, from a 3-D array, several."""
-    with path.open("rb") as file, _explained(path):
+    with open_file(path, "rb") as file, explained(path, _SAVE_AGAIN):
         array = np.lib.format.read_array(file, allow_pickle=False)
     if array.ndim == 3:
-        sequences = dict(enumerate(_cut(path, _floats(path, array), None)))
+        sequences = dict(enumerate(_cut(path, _floats(path, array, options), None)))
         return _recordings(path, sequences, {}, options)
-    return _recordings(path, {path.stem: _floats(path, array)}, {}, options)
+    return _recordings(path, {path.stem: _floats(path, array, options)}, {}, options)
 
 
 def read_npz(path: Path, options: Options) -> Recordings:
     arrays = {}
-    with path.open("rb") as stream, _explained(path), zipfile.ZipFile(stream) as archive:
+    with (
+        open_file(path, "rb") as stream,
+        explained(path, _SAVE_AGAIN),
+        zipfile.ZipFile(stream) as archive,
+    ):
         check_size(path, sum(member.file_size for member in archive.infolist()))
         for member in archive.namelist():
             with archive.open(member) as file:
@@ -61,7 +67,7 @@ def read_npz(path: Path, options: Options) -> Recordings:
     details = {}
     for detail, keys in _KEYS.items():
         if option := {"labels": "label", "ids": "id", "groups": "group"}.get(detail):
-            keys = (*keys, name_key(options.column(option) or option))
+            keys = (*keys, *map(name_key, options.columns(option)))
         names = [name for name in arrays if name_key(name) in keys]
         if len(names) > 1:
             raise InputError(f"{path} has {listed(names)}, which all mean {detail}. Keep one.")
@@ -74,40 +80,35 @@ def read_npz(path: Path, options: Options) -> Recordings:
         joint = list(arrays)
     sequences: dict[Any, np.ndarray]
     if len(joint) == 1:
-        array = _floats(path, arrays[joint[0]])
+        array = _floats(path, arrays[joint[0]], options)
         sequences = dict(enumerate(_cut(path, array, details.get("lengths"))))
     elif arrays and not joint and not padded:
-        sequences = {name: _floats(f"{path}, array {name!r}", a) for name, a in arrays.items()}
+        sequences = {
+            name: _floats(f"{path}, array {name!r}", a, options) for name, a in arrays.items()
+        }
     else:
         raise InputError(f"{path} has no clear sequences in [{listed(list(arrays))}]. {_LAYOUTS}")
     return _recordings(path, sequences, details, options)
 
 
-@contextmanager
-def _explained(path: Path) -> Iterator[None]:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    except InputError:
-        raise
-    except Exception as error:  # NumPy and zipfile report damage with a dozen types of error.
-        if "allow_pickle" in str(error):
-            raise InputError(
-                f"{path} holds Python objects, which are not loaded because they can run code. "
-                f"{_LAYOUTS} Convert text with .astype(str)."
-            ) from None
-        raise InputError(
-            f"{path} is not a complete {path.suffix} file ({error}). Save it again with NumPy."
-        ) from None
-
-
-def _floats(place: Path | str, array: np.ndarray) -> np.ndarray:
+def _floats(place: Path | str, array: np.ndarray, options: Options) -> np.ndarray:
+    check_axes(array.shape, str(place), 3)
     if array.dtype.kind not in "biuf":
         raise InputError(f"{place} must hold real numbers, not values of type {array.dtype}.")
     if not array.size or array.ndim not in (1, 2, 3):
         raise InputError(f"{place} has shape {array.shape}, but a sequence is (frames, features).")
-    array = array.astype(np.result_type(array.dtype, np.float32), order="C", copy=False)
-    return array[:, None] if array.ndim == 1 else array
+    if array.dtype.kind in "iu":
+        warn_if_rounded(array, str(place))
+    array = (
+        array[:, None]
+        if array.ndim == 1
+        else array.swapaxes(-1, -2)
+        if options.channels_first
+        else array
+    )
+    if array.ndim == 3 and options.channels_first is None and options.features is None:
+        warn_if_channels_first(array, str(place))
+    return array.astype(np.result_type(array.dtype, np.float32), order="C", copy=False)
 
 
 def _cut(path: Path, array: np.ndarray, lengths: np.ndarray | None) -> list[np.ndarray]:
@@ -140,6 +141,11 @@ def _recordings(
         if detail not in details:
             return None
         array = details[detail]
+        if detail == "labels" and array.ndim == 2 and len(array) == count and array.shape[1] > 1:
+            raise InputError(
+                f"{path} has several labels for each sequence. If they are one-hot, "
+                "save y.argmax(1)."
+            )
         if array.size != count or count not in (1, *array.shape):
             raise InputError(
                 f"{path} has {count} {unit}s, but its {detail} have shape {array.shape}. "
@@ -157,9 +163,9 @@ def _recordings(
     names = texts("feature_names", first.shape[1], "feature")
     columns: Any = slice(None)
     if names is not None:
-        columns = find_features(
-            path, names, names if options.features is None else options.features
-        )
+        ignored = {name_key(str(name)) for name in options.ignore_columns or ()}
+        kept = [name for name in names if name_key(name) not in ignored]
+        columns = find_features(path, names, options.features or kept)
         names = [names[column] for column in columns]
     chosen = []
     for key, frames in sequences.items():

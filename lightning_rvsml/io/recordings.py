@@ -1,70 +1,186 @@
 """What every reader of users' files takes and returns."""
 
+import gzip
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import warnings
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, Literal
 
 import numpy as np
 
-from lightning_rvsml.core.errors import InputError, check_choice
+from lightning_rvsml.core.errors import InputError
 
 MAX_BYTES = 2_000_000_000
-ROLES = ("id", "label", "time", "group")
+PARQUET_SUFFIXES = (".parquet", ".pq")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".xlsx", *PARQUET_SUFFIXES)
 
 _INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,17})(\.0+)?")
+_SAVE = "and save each (frames, features) array with numpy.save"
+_ADVICE = {
+    ".wav .flac .mp3 .ogg .m4a": f"For audio, compute features such as librosa's MFCCs, {_SAVE}.",
+    ".arff": "Use the archive's .ts or .tsv file of the same name.",
+    ".mat": f"Open it with scipy.io.loadmat, {_SAVE}.",
+    ".pkl .pickle .pt": f"Opening it could run code. If you trust it, load it in Python, {_SAVE}.",
+    ".h5 .hdf5": f"Open it with h5py, {_SAVE}.",
+    ".xls .ods .numbers": "Save it as .xlsx or CSV.",
+    ".zip .tar .tgz .7z .rar .bz2 .xz": "Unpack it, and give the file or folder inside.",
+}
 
 
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    """The arguments of `read`, and whether the caller has any use for labels and groups."""
+@dataclass(frozen=True)
+class Table:
+    """A DataFrame whose index numbers the rows as messages should, and where it came from."""
 
-    id_column: str = "id"
-    label_column: str = "label"
-    time_column: str | None = "time"
-    group_column: str | None = "group"
-    features: Sequence[str] | None = None
-    interpolate: bool = False
-    decimal: str | None = None
-    time_format: str | None = None
-    header: bool | None = None
-    wants_labels: bool = True
-    wants_groups: bool = True
+    name: str
+    cells: Any
+    named: bool = True  # without a header, columns are called "1", "2" and so on
+    separator: str | None = None
+    decimal: str | None = None  # the mark with which its numbers were parsed from text
+    in_memory: bool = False
+    parts: tuple[str, ...] = ()  # the files or DataFrames that it joins, each one sequence
+    part_sizes: tuple[int, ...] = ()
 
-    def __post_init__(self) -> None:
-        check_choice("decimal", self.decimal, (None, ".", ","))
-        check_choice("header", self.header, (None, True, False))
-        for role in ROLES:
-            name = self.column(role)
-            optional = name is None and role in ("time", "group")
-            if not optional and not (isinstance(name, str) and name.strip()):
-                raise InputError(f"{role}_column must be the name of a column, not {name!r}.")
-        if self.features is not None:
-            keys = [name_key(str(name)) for name in self.features]
-            if isinstance(self.features, str) or not keys or len(set(keys)) < len(keys):
-                raise InputError(
-                    f"features must be a list of different column names, not {self.features!r}."
-                )
+    @cached_property
+    def names(self) -> list[str]:
+        return list(self.cells.columns)
 
-    def column(self, role: str) -> str | None:
-        return getattr(self, f"{role}_column")
+    def of_parts(self, sizes: dict[str, int]) -> "Table":
+        return replace(self, parts=tuple(sizes), part_sizes=tuple(sizes.values()))
 
-    def insists_on(self, role: str) -> bool:
-        """Whether the user named this column, so that its absence is a mistake."""
-        return self.column(role) not in (None, role)
+    def owners(self) -> np.ndarray:
+        """The part of each row."""
+        return np.repeat(np.arange(len(self.parts) or 1), self.part_sizes or len(self.cells))
+
+    def column(self, position: int) -> Any:
+        return self.cells.iloc[:, position]
+
+    def texts(self, position: int) -> list[str]:
+        values = self.column(position).to_numpy(object, na_value="").tolist()
+        if set(map(type, values)) == {str}:
+            return values
+        mark = self.decimal or "."  # pandas may have parsed some stretches of a long column
+        return [as_text(v).replace(".", mark) if type(v) is float else as_text(v) for v in values]
+
+    def place(self, position: int, i: int) -> str:
+        return f"{self.name}, row {self.cells.index[i]}, column {shown(self.names[position])}"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recordings:
-    """The sequences of a file or folder. Labels stay text until all files have been seen."""
+    """What was read. The labels of files stay text until all files have been seen."""
 
     sequences: list[np.ndarray]
     ids: list[Any]
-    labels: list[str] | None = None
-    groups: list[str] | None = None
+    labels: list[Any] | None = None
+    groups: list[Any] | None = None
     feature_names: list[str] | None = None
+    columns: dict[str, str] = field(default_factory=dict)  # the role of each
+    origins: list[str] | None = None  # the file or DataFrame of each sequence, among several
+    layout: Literal["wide"] | None = None
+
+
+def together_or_apart(read: Callable[[list[Any]], Recordings], run: list[Any]) -> list[Recordings]:
+    """Many small tables are read far faster as one. A mistake is then sought in each alone."""
+    try:
+        return [read(run)]
+    except InputError:
+        if len(run) == 1:
+            raise
+    halves = run[: len(run) // 2], run[len(run) // 2 :]
+    return [found for half in halves for found in together_or_apart(read, half)]
+
+
+def joined(parts: list[Recordings]) -> Recordings:
+    """The sequences of several files or DataFrames, with their features matched by name."""
+    model = next((part for part in parts if part.feature_names), parts[0])
+    first, names = (model.origins or [])[0], model.feature_names or []
+    key_of = name_key if len(set(map(name_key, names))) == len(names) else str
+    wanted = list(map(key_of, names))
+    sequences = []
+    for part in parts:
+        name, keys = (part.origins or [])[0], list(map(key_of, part.feature_names or ()))
+        if keys and set(keys) != set(wanted):
+            raise InputError(
+                f"{name} has the features {listed(part.feature_names or ())}, but {first} has "
+                f"{listed(model.feature_names or ())}. Give all the same columns, list those to "
+                "use as features (--data.features), or list the file in ignore_files."
+            )
+        if part.sequences[0].shape[1:] != model.sequences[0].shape[1:]:
+            raise InputError(
+                f"{name} has shape {part.sequences[0].shape}, but {first} has "
+                f"{model.sequences[0].shape}. Each is (frames, features), with the same features."
+            )
+        order = [keys.index(key) for key in wanted] if keys and keys != wanted else slice(None)
+        sequences += [frames[:, order] for frames in part.sequences]
+    lists: dict[str, Any] = {}
+    for key in ("ids", "origins", "labels", "groups"):
+        lacking = [(part.origins or [])[0] for part in parts if vars(part)[key] is None]
+        if 0 < len(lacking) < len(parts):
+            raise InputError(f"{lacking[0]} has no {key[:-1]} column, but others have one. Add it.")
+        lists[key] = None if lacking else [value for part in parts for value in vars(part)[key]]
+    columns = {name: role for part in parts for name, role in part.columns.items()}
+    return replace(model, sequences=sequences, columns=columns, **lists)
+
+
+def suffix_of(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def advice_for(path: Path) -> str | None:
+    """What to do with a format that is not read."""
+    return next((text for kinds, text in _ADVICE.items() if suffix_of(path) in kinds.split()), None)
+
+
+@contextmanager
+def open_file(path: Path, mode: str) -> Iterator[IO[Any]]:
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, mode, encoding="utf-8-sig" if mode == "rt" else None) as file:
+            yield file
+    except UnicodeDecodeError:
+        raise InputError(
+            f'{path} holds text that is not UTF-8. Save it as UTF-8 ("CSV UTF-8" in Excel).'
+        ) from None
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{path} is not a complete .gz file ({error}). Pack it again.") from None
+
+
+@contextmanager
+def explained(path: Path, remedy: str) -> Iterator[None]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except (InputError, PermissionError):
+        raise
+    except Exception as error:  # libraries report damage with a dozen types of error
+        if "allow_pickle" in str(error):
+            raise InputError(
+                f"{path} holds Python objects, which are not loaded because they can run code. "
+                "Save an array of numbers for each sequence, and convert text with .astype(str)."
+            ) from None
+        raise InputError(
+            f"{path} is not a complete {path.suffix} file ({error}). {remedy}"
+        ) from None
+
+
+def unpacked_size(path: Path) -> int:
+    """Counted no further than just past the limit."""
+    if path.suffix.lower() != ".gz":
+        return path.stat().st_size
+    with open_file(path, "rb") as file:
+        return file.seek(MAX_BYTES + 1)
+
+
+def check_archive(path: Path) -> None:
+    with zipfile.ZipFile(path) as archive:
+        check_size(path, sum(member.file_size for member in archive.infolist()))
 
 
 def clean(text: str) -> str:
@@ -79,10 +195,10 @@ def name_key(name: str) -> str:
 def as_text(value: Any) -> str:
     """A stored value as a text export would spell it; a missing one is empty."""
     if isinstance(value, bytes):
-        return value.decode("utf-8")
+        return value.decode("utf-8", "backslashreplace")
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
-    return "" if value is None or value != value else str(value)
+    return "" if value is None or (isinstance(value, float) and value != value) else str(value)
 
 
 def as_integer(text: str) -> int | None:
@@ -116,12 +232,16 @@ def check_size(path: Path, size: int) -> None:
         )
 
 
-def find_features(path: Path, names: Sequence[str], wanted: Sequence[str]) -> list[int]:
-    """The position among `names` of each wanted feature."""
+def find_features(
+    path: Path | str, names: Sequence[str], wanted: Sequence[str], *, minds_case: bool = False
+) -> list[int]:
+    """The position among `names` of each wanted feature. `minds_case` tells "v" from "V"."""
     positions: dict[str, list[int]] = {}
     for position, name in enumerate(names):
         positions.setdefault(name_key(name), []).append(position)
     found = {str(name): positions.get(name_key(str(name)), []) for name in wanted}
+    if minds_case:
+        found = {k: [i for i in v if names[i] == k] or v for k, v in found.items()}
     if missing := [name for name, matches in found.items() if not matches]:
         raise InputError(
             f"{path} has no column for the feature {listed(missing)}. Its columns are "
@@ -129,7 +249,9 @@ def find_features(path: Path, names: Sequence[str], wanted: Sequence[str]) -> li
         )
     if repeated := [name for name, matches in found.items() if len(matches) > 1]:
         raise InputError(f"{path} has more than one column {listed(repeated)}. Rename one.")
-    return [matches[0] for matches in found.values()]
+    if len(set(chosen := [matches[0] for matches in found.values()])) < len(chosen):
+        raise InputError(f"features names a column of {path} twice. List each once.")
+    return chosen
 
 
 def without_padding(frames: np.ndarray) -> np.ndarray:

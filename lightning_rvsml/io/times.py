@@ -10,7 +10,8 @@ import numpy as np
 
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.io.cells import MISSING, NumberParser
-from lightning_rvsml.io.recordings import Options, shown
+from lightning_rvsml.io.options import Options, UnsuitedOption
+from lightning_rvsml.io.recordings import shown
 
 _MAX_SPELLINGS = 8
 _HALF_A_DAY = 12 * 3600
@@ -39,6 +40,36 @@ def parse_times(
         if _CLOCK.fullmatch(texts[0]):
             return _clock_times(texts, owners, where)
     return _timestamps(texts, owners, where, options)
+
+
+def frame_order(
+    times: np.ndarray | None, owners: np.ndarray, ids: list[str], where: Where, rows: Any
+) -> np.ndarray:
+    """The rows by sequence and time. Neighbours with the same time keep their order."""
+    order = np.argsort(owners, kind="stable")
+    if times is None:
+        return order
+    times, owners = times[order], owners[order]
+    within = np.diff(owners) == 0
+    if not (falls := within & (times[1:] < times[:-1])).any():
+        return order
+    timed = np.lexsort((times, owners))
+    jumps = within & (np.diff(timed) != 1)
+    again = jumps & (times[timed][1:] == times[timed][:-1])
+    earlier, later = order[timed[again.argmax() :][:2]]
+    problem = f"has the same time in row {rows[earlier]}"
+    if not again.any():
+        # Long rising runs that sorting would weave together are separate recordings.
+        sizes, fallen, woven = (np.bincount(owners[1:], mask) for mask in (within, falls, jumps))
+        again = falls & ((5 * fallen <= sizes) & (2 * woven > sizes))[owners[1:]]
+        if not again.any() or 5 * falls.sum() > within.sum() or sizes.max() < 9:
+            return order[timed]
+        later, problem = order[again.argmax() + 1], "starts its clock again"
+    raise InputError(
+        f"{where(later)}: sequence {shown(ids[owners[order == later][0]])} {problem}. Give each "
+        "sequence its own id (id_column can list several columns), or keep the order of the rows "
+        "with time_column=None (--data.time_column null)."
+    )
 
 
 def _clock_times(texts: list[str], owners: np.ndarray, where: Where) -> np.ndarray:
@@ -81,9 +112,10 @@ def _timestamps(texts: list[str], owners: np.ndarray, where: Where, options: Opt
     whole = [reading.view(np.int64) for reading in readings if not np.isnat(reading).any()]
     if not whole:
         i = max(int(np.isnat(reading).argmax()) for reading in readings)
-        raise InputError(
+        raise UnsuitedOption(
             f"{where(i)}: {shown(texts[i])} cannot be read as a time. Correct it if it is "
-            f"wrong. {_SET_FORMAT}"
+            f"wrong. {_SET_FORMAT}",
+            "time_format",
         )
     zoned = np.fromiter(map(bool, map(_ZONE.search, texts)), bool, len(texts))
     if not zoned.all() and len(mixed := np.intersect1d(owners[zoned], owners[~zoned])):

@@ -8,13 +8,14 @@ import numpy as np
 
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.io.cells import NumberParser
+from lightning_rvsml.io.options import Options
 from lightning_rvsml.io.recordings import (
-    Options,
     Recordings,
     clean,
     fill_gaps,
     listed,
     name_key,
+    open_file,
     shown,
     without_padding,
 )
@@ -25,7 +26,7 @@ _AFTER_POINTS = re.compile(r"(?<=\))\s*:")
 
 
 def read_ts(path: Path, options: Options) -> Recordings:
-    with path.open(encoding="utf-8-sig") as file:
+    with open_file(path, "rt") as file:
         stripped = ((number, line.strip()) for number, line in enumerate(file, 1))
         lines = ((number, line) for number, line in stripped if line and line[0] not in "#%")
         tags = _read_tags(path, lines)

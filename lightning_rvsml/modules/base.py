@@ -264,12 +264,13 @@ class SequenceModel(LightningModule, ABC):
     def on_predict_epoch_start(self) -> None:
         state, self._positions = self.as_predictor().state, Positions(self.trainer)
         if (data := own_data(self.trainer, "predict")) is not None:
-            state.check_features(data.predict_split().source, "predict", data.feature_names)
+            state.check_split(data.predict_split(), "predict", data.feature_names)
 
     def predict_step(self, batch: Any, batch_idx: int) -> dict[str, Any]:
         """Each sequence's position, predicted label, and nearest training sequences."""
         predictor, sequences = self.as_predictor(), unlabelled(batch)
-        predictor.state.check_features(sequences, "predict")
+        if not isinstance(batch, Batch) or own_data(self.trainer, "predict") is None:
+            predictor.state.checked(sequences, "batch")
         indices = (
             batch.indices if isinstance(batch, Batch) else self._positions.next(len(sequences))
         )
@@ -393,7 +394,9 @@ class SequenceModel(LightningModule, ABC):
         previous = None if self._untrained else self.fitted_state
         state = source.inspect(previous, self.k, learns=learns)
         normalizer = (
-            self.normalizer if previous else source.normalizer(self.normalize, self._incoming)
+            self.normalizer
+            if previous
+            else source.normalizer(self.normalize, self._incoming, state.usual_range)
         )
         return state, source.training_data(state, normalizer)
 
@@ -424,7 +427,7 @@ class SequenceModel(LightningModule, ABC):
         """Tell our DataModule what to read. Returns it if it must then be set up again."""
         trainer = workarounds.attached_trainer(self)
         data = own_data(trainer, trainer.state.fn) if trainer and trainer.state.fn else None
-        return data if data and data.match_model(self.feature_names, self.classes) else None
+        return data if data and data.match_model(self.fitted_state) else None
 
     def _search(self, search: Search | None) -> Search:
         search = search or self.search or ("virtual" if self.encodes_scores else None)

@@ -1,5 +1,6 @@
 """Linear RVSML (Algorithm 1)."""
 
+import warnings
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -114,6 +115,12 @@ class LinearRVSML(SequenceModel):
 
     def _start_fit(self, source: TrainingSource) -> Fit:
         state, data = self._inspect_training_data(source)
+        if state.features == 1:
+            warnings.warn(
+                "With one feature, LinearRVSML can only rescale it, so it learns nothing that "
+                "changes a neighbour. Use TemporalRVSML, or encoder='temporal' in the classifier.",
+                stacklevel=1,
+            )
         if self.select and self._untrained:
             self._select(data, source.data.seed)
         targets, self._solve = data.targets(self.virtual, self.measure), None

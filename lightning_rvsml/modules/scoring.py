@@ -19,6 +19,7 @@ from lightning_rvsml.modules.batches import labelled
 from lightning_rvsml.modules.source import own_data
 from lightning_rvsml.retrieval.evaluation import Evaluator, Outcome
 from lightning_rvsml.retrieval.predictor import Predictor
+from lightning_rvsml.retrieval.state import FittedState
 
 
 class Positions:
@@ -45,9 +46,11 @@ class Scoring:
         if data is None:
             gallery = state.stored_gallery()
         else:
-            state.check_features(data.split(stage).source, stage, data.feature_names)
+            state.check_split(data.split(stage), stage, data.feature_names)
             name = "val_gallery" if stage == "val" else "gallery"
             gallery = data.splits.get(name) or state.stored_gallery().relabelled(data.classes)
+            if trainer.state.fn != "fit" and "gallery" in data.splits:
+                _say_if_another_gallery(data.splits["gallery"], state)
         scored, classes = match_classes(state.classes, gallery.classes)
         self._scored = scored if by_scores else None
         self._gallery = replace(gallery, classes=classes) if by_scores else gallery
@@ -96,7 +99,7 @@ class Scoring:
                 "validate that DataModule, not its loader."
             )
         sequences, labels = labelled(batch)
-        self._predictor.state.check_features(sequences, self._stage)
+        self._predictor.state.checked(sequences, self._stage)
         positions = self._positions.next(len(labels))
         count = int((positions < self._size()).sum())
         sequences, labels, positions = sequences[:count], labels[:count], positions[:count]
@@ -110,3 +113,20 @@ class Scoring:
         loader = loader[0] if isinstance(loader, list | tuple) else loader
         shared = isinstance(loader, DataLoader) and isinstance(loader.sampler, DistributedSampler)
         return len(loader.sampler.dataset) if shared else math.inf
+
+
+def _say_if_another_gallery(searched: Split, state: FittedState) -> None:
+    own, classes = state.gallery, searched.present_classes()
+    more = match_classes(classes, state.classes)[1][len(state.classes) :]
+    if (
+        more
+        or len(classes) < len(state.classes)
+        or (own and not own.lengths.equal(searched.lengths))
+    ):
+        warnings.warn(
+            f"This searches the DataModule's training set as the gallery: {len(searched):,} "
+            f"sequences of {len(classes)} classes. The model was fitted on other data, of "
+            f"{len(state.classes)} classes, and predict searches that. To score what predict "
+            "does, give a DataModule without train.",
+            stacklevel=1,
+        )

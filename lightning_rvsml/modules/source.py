@@ -4,12 +4,15 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
+import torch
 from lightning.pytorch import LightningModule, Trainer
+from torch import Tensor
 from torch.utils.data import DataLoader
 
 from lightning_rvsml import workarounds
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.core.labels import class_indices
+from lightning_rvsml.core.labels import check_discrete, class_indices
+from lightning_rvsml.core.outliers import sample_frames, usual_range, warn_of_outliers_in
 from lightning_rvsml.core.ranks import Ranks
 from lightning_rvsml.core.split import Batch, Split
 from lightning_rvsml.data.base import BaseDataModule
@@ -19,6 +22,8 @@ from lightning_rvsml.modules.loaders import collect_training_set
 from lightning_rvsml.objectives.base import TrainingData
 from lightning_rvsml.retrieval.embedder import Encode
 from lightning_rvsml.retrieval.state import FittedState
+
+_SAMPLED = 64  # sequences
 
 
 def own_data(trainer: Trainer, stage: str) -> BaseDataModule | None:
@@ -59,23 +64,34 @@ class TrainingSource:
         classes, source = gallery.present_classes(), gallery.source
         gallery = gallery.relabelled(classes)
         if previous is not None:
-            previous.check_features(source, "train", names)
             previous.check_classes(classes)
-            return replace(previous, feature_names=names, gallery=gallery)
+            previous.check_split(gallery, "train", names)
+            return replace(
+                previous, feature_names=names, gallery=gallery, reading=self.data.reading
+            )
         if learns and len(classes) < 2:
             raise InputError(
                 f"Every training sequence has the label {classes[0]!r}. Learning takes at least "
                 "two classes."
             )
+        if learns:
+            check_discrete(classes, len(gallery))
         length = int(self.train.lengths.median())
-        return FittedState(classes, source.features, names, source.frames.dtype, length, gallery)
+        usual = usual_range(sample_frames(self.train).frames)
+        warn_of_outliers_in(gallery, usual, "train", names)
+        facts = classes, source.features, names, source.frames.dtype, length, gallery
+        return FittedState(*facts, usual_range=usual, reading=self.data.reading)
 
-    def normalizer(self, kind: Normalization, incoming: Encode) -> Normalizer:
+    def normalizer(self, kind: Normalization, incoming: Encode, usual: Tensor | None) -> Normalizer:
         """Fitted on what `incoming` makes of the training sequences."""
-        origin = incoming(self.train[0].sequences).frames[0]
+        first = self.train[0].sequences
+        origin = (brought := incoming(first)).frames[0]
+        if brought is not first or usual is None:  # other features, which may depend on neighbours
+            members = torch.arange(len(self.train))[:: 1 + len(self.train) // _SAMPLED]
+            usual = usual_range(incoming(self.train.take(members).sequences).frames)
         normalizer = Normalizer(len(origin), self.train.source.frames.dtype)
         chunks = (incoming(one.sequences).frames for one in self.train.batches(ranks=self.ranks))
-        normalizer.fit(kind, chunks, origin, self.ranks)
+        normalizer.fit(kind, chunks, usual, origin, self.ranks)
         return normalizer
 
     def training_data(self, state: FittedState, normalizer: Normalizer) -> TrainingData:

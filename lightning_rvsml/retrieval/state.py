@@ -6,11 +6,13 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from lightning_rvsml.core.columns import by_name
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.labels import Label
+from lightning_rvsml.core.outliers import warn_of_outliers, warn_of_outliers_in
 from lightning_rvsml.core.sequences import Sequences, as_sequences, check_features
 from lightning_rvsml.core.split import Split
+from lightning_rvsml.io.dataframes import has_names, read_frames, unpacked
+from lightning_rvsml.io.options import Options
 from lightning_rvsml.virtual.bank import Bank
 
 
@@ -30,6 +32,8 @@ class FittedState:
     bank: Bank | None = None  # the virtual sequences
     word_vectors: str | None = None  # where a semantic bank's words came from
     word_center: Tensor | None = None
+    usual_range: Tensor | None = None  # of each feature in training
+    reading: dict[str, Any] | None = None  # the options with which its files were read
 
     def stored_gallery(self) -> Split:
         if self.gallery is None:
@@ -41,9 +45,20 @@ class FittedState:
 
     def checked(self, xs: Any, name: str = "xs") -> Sequences:
         """A user's sequences, with the features of training."""
-        sequences = as_sequences(by_name(xs, self.feature_names), name=name)
+        if has_names(xs := unpacked(xs), None if self.feature_names else self.features):
+            options = Options(features=self.feature_names, wants_labels=False, wants_groups=False)
+            xs = read_frames(xs, options, name, self.reading).sequences
+        sequences = as_sequences(xs, name=name)
         self.check_features(sequences, name)
+        if self.usual_range is not None:
+            ids = range(len(sequences))
+            warn_of_outliers(sequences, self.usual_range, name, ids, self.feature_names)
         return sequences
+
+    def check_split(self, split: Split, name: str, feature_names: list[str] | None = None) -> None:
+        self.check_features(split.source, name, feature_names)
+        if self.usual_range is not None:
+            warn_of_outliers_in(split, self.usual_range, name, self.feature_names)
 
     def check_features(
         self, sequences: Sequences, name: str, feature_names: list[str] | None = None

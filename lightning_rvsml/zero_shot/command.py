@@ -47,11 +47,11 @@ def predict_phrases(model: SequenceModel, data: Any, phrases: Any, destination: 
     if not isinstance(data, BaseDataModule):
         raise InputError("--phrases needs a DataModule of this package. Use --data.predict FILE.")
     predictor = model.as_predictor()
-    data.match_model(model.feature_names, model.classes)
+    data.match_model(predictor.state)
     data.prepare_data()
     data.setup("predict")
     split = data.predict_split()
-    predictor.state.check_features(split.source, "predict")
+    predictor.state.check_split(split, "predict")
     labels, distances = phrase_distances(
         predictor, model.virtual, split.sequences(), phrases, data.word_vectors
     )

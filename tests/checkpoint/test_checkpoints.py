@@ -12,6 +12,7 @@ import pytest
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 from make_stored_checkpoints import MODELS as STORED_KINDS
+from make_stored_checkpoints import SINCE
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import labelled_sequences
 from training import fit, small_deep, small_temporal, toy_data, trainer
@@ -65,7 +66,12 @@ def test_a_checkpoint_loads_weights_only_and_whole(kind):
 
 
 @pytest.mark.parametrize(
-    "name", [f"{kind}-v{version + 1}" for version in range(FORMAT_VERSION) for kind in STORED_KINDS]
+    "name",
+    [
+        f"{kind}-v{v}"
+        for kind in STORED_KINDS
+        for v in range(SINCE.get(kind, 1), FORMAT_VERSION + 1)
+    ],
 )
 def test_stored_checkpoints_still_give_their_results(name):
     expected = json.loads((STORED / "expected.json").read_text())
@@ -91,7 +97,7 @@ def test_a_newer_format_is_refused():
     checkpoint["rvsml"]["format_version"] += 1
     torch.save(checkpoint, "newer.ckpt")
     for load in (rv.load, rv.LinearRVSML.load_from_checkpoint):
-        with pytest.raises(ValueError, match=r"format version 2, which is newer.*Upgrade"):
+        with pytest.raises(ValueError, match=r"format version 3, which is newer.*Upgrade"):
             load("newer.ckpt")
 
 

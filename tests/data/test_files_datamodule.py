@@ -2,9 +2,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.data.files import FileDataModule
+from lightning_rvsml.retrieval.state import FittedState
 
 
 def table(name, header, rows):
@@ -13,7 +15,7 @@ def table(name, header, rows):
 
 
 def attach(data, feature_names, classes=()):
-    data.match_model(feature_names, list(classes))
+    data.match_model(FittedState(list(classes), 2, feature_names, torch.float32, 1, None))
 
 
 def frames(data, split):

@@ -229,7 +229,7 @@ def damaged(content, rng):
     return content
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::UserWarning:lightning_rvsml")
 @pytest.mark.parametrize("name", SAMPLES)
 def test_damage_gives_finite_sequences_or_a_message(name):
     rng, refused = random.Random(0), 0

@@ -6,7 +6,7 @@ import pytest
 
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.data.files import read
-from lightning_rvsml.io import recordings
+from lightning_rvsml.io import delimited, recordings
 
 CLEAN = """id,label,time,x,y
 b,café,1,0.75,1300.5
@@ -115,7 +115,7 @@ def test_parquet_errors(column, values, message):
         (CLEAN.replace("a,run,1", "a,,1"), {}, "row 5.*label is empty"),
         (CLEAN.replace("a,run,1", ",run,1"), {}, "row 5.*id is empty"),
         (CLEAN.replace("a,run,1", "a,run,"), {}, "row 5.*time is empty"),
-        (CLEAN.replace("a,run,1", "a,run,0"), {}, "row 5.*same time in row 3"),
+        (CLEAN.replace("b,café,2", "b,café,1"), {}, "row 6.*same time in row 2"),
         (CLEAN[:-8], {}, "row 6 has 4 cells.*cut short"),
         (CLEAN.replace(",3", ",3,5"), {}, "row 3 has 6 cells"),
         (CLEAN.replace("a,run,1", 'a,"run,1'), {}, "row 5.*quote"),
@@ -136,7 +136,6 @@ def test_parquet_errors(column, values, message):
         ("x\n0,5\n1,25\n", {}, "row 2.*decimal comma"),
         ("0,5\n1,05\n", {}, "row 1.*decimal comma"),
         ("0,1\n0.5,0.7\n", {}, "row 1.*header="),
-        ("x,y\nm,s\n0.5,0.7\n", {}, "rows 1 and 2"),
         ("oops,1\n0.5,0.7\n", {}, "row 1 mixes"),
         ("id,label,x\n", {}, "no rows"),
         ("id,label\n1,a\n", {}, "no feature columns"),
@@ -253,6 +252,24 @@ def test_time_format_settles_the_doubt(load):
     assert load(text, time_format="%m/%d/%Y")[0] == [[[0], [1]]]
 
 
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_the_size_of_blocks_changes_nothing(load, variant, monkeypatch):
+    monkeypatch.setattr(delimited, "_BLOCK", 1)
+    header, rows = VARIANTS[variant], "\n" * 97
+    head, _, last = header.rstrip().rpartition("\n")
+    assert load(f"{head}\n{rows}{last}".lstrip("\n") if head else header)[0] == EXPECTED
+
+
+def test_a_late_gap_or_mistake_in_a_long_column_is_found_in_its_row(load):
+    rows = [f'1;"a\nb";{i},5\n' if i % 100_000 == 7 else f"1;c;{i},5\n" for i in range(400_000)]
+    rows[-2] = "1;c;\n"
+    text, options = "id;note;x\n" + "".join(rows), {"ignore_columns": ["note"]}
+    with pytest.raises(InputError, match="row 400004, column 'x'"):
+        load(text, **options)
+    [x], _ = load(text, interpolate=True, **options)
+    np.testing.assert_array_equal(np.ravel(x), np.arange(400_000) + 0.5)
+
+
 def test_a_file_past_the_limit_is_refused_unread(tmp_path):
     with (tmp_path / "big.csv").open("wb") as file:
         file.truncate(recordings.MAX_BYTES + 1)
@@ -263,8 +280,8 @@ def test_a_file_past_the_limit_is_refused_unread(tmp_path):
 def test_bad_paths_and_options(load):
     with pytest.raises(FileNotFoundError, match="absent"):
         read("absent.csv")
-    with pytest.raises(InputError, match="export it as CSV"):
-        load(CLEAN, name="data.xlsx")
+    with pytest.raises(InputError, match="Export it as CSV"):
+        load(CLEAN, name="data.json")
     for options in ({"features": "x"}, {"decimal": ";"}, {"id_column": ""}, {"time_format": "%Q"}):
         with pytest.raises(InputError, match=next(iter(options))):
             load(CLEAN, **options)

@@ -213,7 +213,7 @@ def test_data_frames_are_matched_by_name():
     model = fit(rv.LinearRVSML(), toy_data(train=(frames, labels), test=(shuffled, labels)))
     assert_array_equal(model.nearest(shuffled)[0], model.nearest(xs)[0])
     assert RVSMLClassifier().fit(frames, labels).score(shuffled, labels) == 1
-    with pytest.raises(ValueError, match=r"lacks the columns \['y'\]"):
+    with pytest.raises(ValueError, match=r"xs\[0\] has no column for the feature 'y'"):
         model.predict([frames[0][["x", "noise"]]])
     with pytest.raises(ValueError, match="groupby"):
         model.predict(frames[0])

@@ -1,0 +1,95 @@
+"""`rvsml inspect`, and the summary of the data that it shares with a fit."""
+
+import warnings
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from jsonargparse import ArgumentError, ArgumentParser
+
+from lightning_rvsml.cli.folder import create_folder
+from lightning_rvsml.cli.mistakes import explain
+from lightning_rvsml.cli.options import joined
+from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.labels import label_array, warn_of_lookalikes
+from lightning_rvsml.core.outliers import sample_frames, usual_range, warn_of_outliers_in
+from lightning_rvsml.core.sequences import as_sequences
+from lightning_rvsml.core.split import Split
+from lightning_rvsml.data.files import label_values, read, unlabelled_advice
+from lightning_rvsml.io.formats import read_recordings
+from lightning_rvsml.io.options import Options
+from lightning_rvsml.plots.examples import examples
+
+_NAMES_SHOWN = 12
+
+
+def inspect(options: list[str]) -> None:
+    parser = ArgumentParser(
+        prog="rvsml inspect", description="Show how data will be read.", exit_on_error=False
+    )
+    parser.add_argument("path", type=str, help="A file or a folder.")
+    parser.add_argument("--output", type=str | None, help="A .png file; else in a new folder.")
+    parser.add_function_arguments(read, "data", skip={"path"})
+    try:
+        given = parser.parse_args(options := list(joined(options)))
+    except ArgumentError as error:
+        raise ArgumentError(None, explain(parser, options, error)) from error
+    if given.output and Path(given.output).suffix.lower() != ".png":
+        raise InputError(f"The picture goes to a .png file, not to {given.output}.")
+
+    reading = Options.among(given.data.as_dict())
+    found = read_recordings(given.path, reading)
+    values = label_values(found.labels or (), [])
+    if found.labels is None:
+        warnings.warn(unlabelled_advice(given.path, reading), stacklevel=1)
+    labels = [values[text] for text in found.labels or ()] or ["no label"] * len(found.ids)
+    split = Split.of(as_sequences(found.sequences, name=given.path), labels)
+    split = replace(
+        split, ids=found.ids, groups=label_array(found.groups) if found.groups else None
+    )
+    warn_of_lookalikes(split.classes)
+    usual = usual_range(sample_frames(split).frames)
+    warn_of_outliers_in(split, usual, given.path, found.feature_names)
+
+    print(summary(split, found.feature_names, found.columns, "sequences", most=100))
+    picture = Path(
+        given.output or create_folder(Path("runs"), "inspect") / "sequences.png"
+    ).expanduser()
+    picture.parent.mkdir(parents=True, exist_ok=True)
+    examples(split, found.feature_names).savefig(picture)
+    print(f"Saved {picture}")
+
+
+def summary(
+    split: Split,
+    features: list[str] | None,
+    columns: dict[str, str],
+    noun: str,
+    most: int = _NAMES_SHOWN,
+) -> str:
+    """A few lines, each of which lists at most `most` names."""
+
+    def some(names: Iterable[object]) -> str:
+        names = [" ".join(str(name).split()) for name in names]
+        return ", ".join(names[:most]) + (
+            f", and {len(names) - most:,} more" if names[most:] else ""
+        )
+
+    sizes, lengths = Counter(split.labels.tolist()), split.lengths
+    lines = [
+        f"{len(split):,} {noun}, {len(sizes)} classes, {split.source.features} features"
+        + (f": {some(features)}" if features else ""),
+        f"Classes: {some(f'{split.classes[i]} ({sizes[i]:,})' for i in sorted(sizes))}",
+        f"Lengths: {lengths.min():,} to {lengths.max():,} frames, median {lengths.median():,}",
+    ]
+    if split.groups is not None:
+        groups = Counter(split.groups.tolist())
+        lines.append(f"{len(groups)} groups: {some(f'{g} ({n:,})' for g, n in groups.items())}")
+    roles = [role for role in dict.fromkeys(columns.values()) if role != "feature"]
+    if roles:
+        named = (some(name for name in columns if columns[name] == role) for role in roles)
+        lines.append(
+            "Columns: " + "; ".join(f"{n}: {r}" for n, r in zip(named, roles, strict=True))
+        )
+    return "\n".join(lines)

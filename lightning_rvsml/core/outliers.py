@@ -1,0 +1,113 @@
+"""Values far from all others of their feature, such as -9999 for a missing reading."""
+
+import warnings
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.sequences import Sequences
+from lightning_rvsml.core.split import Split
+
+_GAP = 10  # times the range of the other values
+_FILL_GAP = 2  # is enough for these:
+_FILL_VALUES = (999.0, 9999.0, 99999.0, 999999.0, 32767.0, 32768.0, 65535.0)
+_TAIL = 0.05  # of the distinct values, at each end; a repeated fill value counts once
+_FEWEST_DISTINCT = 8
+_MOST_FRAMES, _MOST_VALUES = 2**14, 2**20  # that a range is judged by
+
+
+def sample_frames(split: Split) -> Sequences:
+    """Evenly spaced frames, as one sequence, by which to judge the usual range."""
+    stops = split.lengths.cumsum(0)
+    count = min(int(stops[-1]), _MOST_FRAMES, max(_MOST_VALUES // split.source.features, 64))
+    chosen = torch.arange(count) * stops[-1] // count
+    members = torch.searchsorted(stops, chosen, right=True)
+    rows = split.source.offsets[split.rows[members] + 1] - stops[members] + chosen
+    return Sequences.from_frames(split.source.frames[rows], [count])
+
+
+def usual_range(frames: Tensor) -> Tensor:
+    """(2, features): each one's lowest and highest value, short of any wide gap in its tails."""
+    ascending = frames.T.contiguous().sort().values
+    return torch.stack([-_highest(-ascending.flip(1)), _highest(ascending)])
+
+
+def may_hold_outliers(frames: Tensor, usual: Tensor) -> bool:
+    """A quick look at the extremes."""
+    low, high = usual.to(frames)
+    beyond = torch.maximum(low - frames.amin(0), frames.amax(0) - high)
+    return bool(((beyond > _FILL_GAP * (high - low)) & (high > low)).any())
+
+
+def outliers(frames: Tensor, usual: Tensor) -> Tensor:
+    low, high = usual.to(frames)
+    return _is_gap(torch.maximum(low - frames, frames - high), high - low, frames)
+
+
+def tamed(frames: Tensor, usual: Tensor) -> Tensor:
+    """With each outlier at the nearest end of the usual range."""
+    return torch.where(outliers(frames, usual), frames.clamp(*usual.to(frames)), frames)
+
+
+def warn_of_outliers(
+    sequences: Sequences,
+    usual: Tensor,
+    name: str,
+    ids: Sequence[object],
+    features: list[str] | None,
+) -> bool:
+    """Name the first outlier, if there is one."""
+    frames = sequences.frames.detach()
+    if not may_hold_outliers(frames, usual) or not len(found := outliers(frames, usual).nonzero()):
+        return False
+    low, high = usual
+    row, column = found[0].tolist()
+    owner = int(torch.searchsorted(sequences.offsets, row, right=True)) - 1
+    warnings.warn(
+        f"{name}, sequence {ids[owner]!r}, frame {row - int(sequences.offsets[owner])}, feature "
+        f"{features[column] if features else column!r} is {frames[row, column]:.6g}, far from this "
+        f"feature's usual {low[column]:.3g} to {high[column]:.3g}; there may be more such values. "
+        "If they stand for missing readings, leave them empty and set interpolate=True. A model "
+        "that normalises by training data with such values takes them as the nearest usual one.",
+        stacklevel=1,
+    )
+    return True
+
+
+def warn_of_outliers_in(split: Split, usual: Tensor, name: str, features: list[str] | None) -> None:
+    for batch in split.batches():
+        ids = [split.ids[i] for i in batch.indices.tolist()]
+        if warn_of_outliers(batch.sequences, usual, name, ids, features):
+            return
+
+
+def check_scale(usual: Tensor) -> None:
+    """Refuse values that are used unscaled, if their squares would vanish or overflow."""
+    widest, limit = (
+        float((usual[1] - usual[0]).max()),
+        1e140 if usual.dtype == torch.float64 else 1e19,
+    )
+    if widest > limit or 0 < widest < 1 / limit:
+        raise InputError(
+            f"The values vary by about {widest:.0e}, whose square {usual.dtype} cannot hold. "
+            "Rescale them, or set normalize='standardize'."
+        )
+
+
+def _highest(ascending: Tensor) -> Tensor:
+    rank = (ascending.diff(prepend=ascending[:, :1]) > 0).cumsum(1)
+    distinct = rank[:, -1:] + 1
+    tail = (_TAIL * distinct).ceil().long()
+    low = ascending.gather(1, torch.searchsorted(rank, tail).clamp_max(rank.shape[1] - 1))
+    following = ascending.roll(-1, 1)
+    breaks = _is_gap(following - ascending, ascending - low, following)
+    breaks &= (rank >= distinct - 1 - tail) & (distinct >= _FEWEST_DISTINCT)
+    breaks[:, -1] = True
+    return ascending.gather(1, breaks.byte().argmax(1, keepdim=True))[:, 0]
+
+
+def _is_gap(gap: Tensor, width: Tensor, beyond: Tensor) -> Tensor:
+    fills = torch.isin(beyond.abs(), beyond.new_tensor(_FILL_VALUES))
+    return (width > 0) & (gap > torch.where(fills, _FILL_GAP, _GAP) * width)

@@ -1,0 +1,126 @@
+"""Which column of a table is what."""
+
+import re
+import warnings
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.io.clocks import LEFT_OUT, ORDERS, names_a_clock, names_the_time
+from lightning_rvsml.io.options import ROLES, Options, UnsuitedOption
+from lightning_rvsml.io.recordings import Table, find_features, listed, name_key, shown
+
+_PANDAS_INDEX = re.compile(r"unnamed: \d+(\.\d+)?|__index_level_\d+__")
+_LIKE_AN_ID = re.compile(
+    r"(.*[\W_])?id|(seq|sequence|series|recording|trial|sample)_?id|seq|sequence|series|recording|trial"
+)
+_NUMBER = re.compile(r"[-+\u2212]?[\d\s]*([.,]\d*)?([eE][-+]?\d+)?")
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Positions of columns. `others` have no role yet; `described` says what the rest are."""
+
+    used: dict[str, list[int]]
+    others: list[int]
+    described: dict[int, str]
+
+
+def named_roles(table: Table, options: Options) -> Roles:
+    """The id, label, time and group that the options name, where the caller has a use for them."""
+    keys = [name_key(name) for name in table.names]
+    wanted = {
+        "id": True,
+        "label": options.wants_labels,
+        "time": True,
+        "group": options.wants_groups,
+    }
+    patterns = [name_key(str(name)) for name in options.ignore_columns or ()]
+    ignored = {i: p for p in patterns for i, k in enumerate(keys) if k == p or fnmatchcase(k, p)}
+    if options.features is None and (absent := sorted(set(patterns) - set(ignored.values()))):
+        warnings.warn(f"ignore_columns lists {listed(absent)}, which is no column.", stacklevel=1)
+    used, described = dict[str, list[int]](), dict.fromkeys(ignored, "ignored")
+    features = {name_key(str(name)) for name in options.features or ()}
+    single = {role: names[0] for role in ROLES if len(names := options.columns(role)) == 1}
+    for role in ROLES:
+        taken = {name_key(name) for other, name in single.items() if other != role}
+        insists = options.insists_on(role)
+        if not insists and (role in taken or (table.in_memory and role in features)):
+            continue  # label_column="group" leaves no group column.
+        for name in options.columns(role) or [role]:
+            if name_key(name) in keys:
+                [position] = find_features(table.name, table.names, [name])
+                in_use = wanted[role] and options.columns(role) and position not in ignored
+                used |= {role: [*used.get(role, []), position]} if in_use else {}
+                described[position] = role if in_use else described.get(position, "not used")
+            elif (
+                wanted[role]
+                and insists
+                and table.named
+                and not (table.parts and role in ("id", "label"))
+            ):
+                raise no_column(table, role, name)
+    others = [i for i, key in enumerate(keys) if i not in described and (key or i)]
+    return Roles(used, [i for i in others if not _PANDAS_INDEX.fullmatch(keys[i])], described)
+
+
+def long_roles(table: Table, roles: Roles, options: Options) -> Roles:
+    """With a frame in each row: clocks get their roles, and `others` are the features."""
+    names, used, described = table.names, dict(roles.used), dict(roles.described)
+    chosen = None
+    if options.features is not None and table.named:
+        chosen = find_features(table.name, names, options.features, minds_case=table.in_memory)
+    spare = [i for i in roles.others if i not in (chosen or ())]
+    for i in spare:
+        if names_the_time(names[i]) and "time" not in used and options.time_column is not None:
+            used["time"], described[i] = [i], ORDERS
+        elif names_the_time(names[i]) or (names_a_clock(names[i]) and _is_no_number(table, i)):
+            described[i] = LEFT_OUT
+    spare = [i for i in spare if i not in described]
+    if "id" not in used and not table.parts:
+        _check_one_sequence(table, used, spare, options)
+    if chosen is None:
+        if not spare:
+            raise InputError(f"{table.name} has no feature columns, only {listed(names)}. Add one.")
+        if unnamed := [position + 1 for position in spare if not names[position].strip()]:
+            raise InputError(f"{table.name}: column {unnamed[0]} has no name. Name or delete it.")
+        chosen = find_features(
+            table.name, names, [names[position] for position in spare], minds_case=table.in_memory
+        )
+    return Roles(used, chosen, described | dict.fromkeys(chosen, "feature"))
+
+
+def no_column(table: Table, role: str, name: str, advice: str = "") -> InputError:
+    return UnsuitedOption(
+        f"{table.name} has no {role} column {shown(name)}. Its columns are {listed(table.names)}. "
+        f"Add it, or name another as {role}_column (--data.{role}_column).{advice}",
+        f"{role}_column",
+    )
+
+
+def _check_one_sequence(
+    table: Table, used: dict[str, list[int]], spare: list[int], options: Options
+) -> None:
+    """Sequences run together would give a plausible, wrong result."""
+    keys = [name_key(name) for name in table.names]
+    ids = [i for i in spare if _LIKE_AN_ID.fullmatch(keys[i])]
+    label = [i for i, key in enumerate(keys) if key == name_key(options.label_column)]
+    unused = spare + label if options.features is not None and table.named else []
+    counts = {i: len(set(table.texts(i))) for i in {*ids, *used.get("label", ()), *unused}}
+    if any(counts[i] > 1 for i in [*ids, *used.get("label", ())]):
+        advice = (
+            " A list, as in [subject,trial], makes an id of several columns. If each row is a "
+            "whole sequence, set layout='wide' (--data.layout)."
+        )
+        raise no_column(table, "id", options.columns("id")[0], advice)
+    if runs := [table.names[i] for i in unused if 1 < counts[i] <= len(table.cells) // 2]:
+        warnings.warn(
+            f"{table.name} has no id column, so it is read as one sequence. If {listed(runs)} "
+            "tells sequences apart, name it as id_column (--data.id_column).",
+            stacklevel=1,
+        )
+
+
+def _is_no_number(table: Table, position: int) -> bool:
+    column = table.column(position)
+    return column.dtype.kind not in "biuf" and not _NUMBER.fullmatch(str(column.iloc[0]).strip())

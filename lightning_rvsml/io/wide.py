@@ -1,0 +1,97 @@
+"""Tables with a whole sequence in each row, as in the UCR archive."""
+
+import re
+
+import numpy as np
+
+from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.io.options import Options
+from lightning_rvsml.io.recordings import Table, find_features, name_key
+from lightning_rvsml.io.roles import Roles
+
+_NUMBERED = re.compile(r"(.*?)[\W_]*(\d+)[\W_]*(\D*)")
+_STEP_NAMES = ("t", "time", "step", "timestep", "frame", "sample", "att")
+_ARCHIVE_NAME = re.compile(r"_(TRAIN|TEST)\.\w+(\.gz)?$")
+
+
+def wide_columns(
+    table: Table, roles: Roles, options: Options
+) -> tuple[Roles, list[str] | None] | None:
+    """The values' columns, frame by frame, and the features' names; None for a frame per row."""
+    keys = set(map(name_key, table.names))
+    by_name = options.features and all(name_key(str(name)) in keys for name in options.features)
+    if options.layout == "long" or len(roles.others) < 2 or (by_name and table.named):
+        return None
+    series = _series(table, roles.others) if table.named else {}
+    if options.layout is None and not _looks_wide(table, roles, series, options):
+        return None
+    used, values, names = dict(roles.used), roles.others, None
+    described = dict(roles.described)
+    if (
+        not table.named
+        and 0 in values
+        and not table.parts
+        and "label" not in used
+        and _is_discrete(table)
+    ):
+        used |= {"label": [0]} if options.wants_labels else {}
+        values, described[0] = values[1:], "label"
+    if len(series) > 1:
+        names = list(series)
+        names = [names[i] for i in find_features(table.name, names, options.features or names)]
+    if series:
+        columns = [series[name] for name in names or series]
+        values = [column[step] for step in sorted(columns[0]) for column in columns]
+    return Roles(used, values, described | dict.fromkeys(values, "value")), names
+
+
+def _series(table: Table, positions: list[int]) -> dict[str, dict[int, int]]:
+    """For columns such as x0, x1, y0, y1: each feature's position at each step."""
+    series: dict[str, dict[int, int]] = {}
+    for position in positions:
+        if not (match := _NUMBERED.fullmatch(table.names[position].strip()[:100])):
+            return {}
+        stem = "" if match[3] and match[1].lower() in _STEP_NAMES else match[1]
+        series.setdefault(stem + match[3], {})[int(match[2])] = position
+    steps = {frozenset(columns) for columns in series.values()}
+    complete = len(steps) == 1 and sum(map(len, series.values())) == len(positions)
+    return series if complete else {}
+
+
+def _looks_wide(
+    table: Table, roles: Roles, series: dict[str, dict[int, int]], options: Options
+) -> bool:
+    rows = len(table.cells)
+    if table.parts or "time" in roles.used or len(roles.others) < 3:
+        return False
+    if table.named:
+        if len(series) != 1:
+            return False
+        if "id" in roles.used:
+            return len(set(zip(*map(table.texts, roles.used["id"]), strict=True))) == rows > 1
+        labelled = any(name_key(name) == name_key(options.label_column) for name in table.names)
+        return labelled and next(iter(series)).lower() in _STEP_NAMES and options.features is None
+    if roles.used or options.features is not None or not _is_discrete(table):
+        return False
+    if _ARCHIVE_NAME.search(table.name):
+        return True
+    first, second = (table.column(position).to_numpy() for position in (0, 1))
+    few = (
+        first.dtype.kind in "if"
+        and 1 < len(set(first)) <= (rows + 1) // 2
+        and abs(first).max() < 1000
+    )
+    if few and second.dtype.kind == "f" and len(roles.others) > min(rows, 15):
+        raise InputError(
+            f"{table.name} may hold one sequence, or a label and then a sequence in each row, as "
+            "in the UCR archive. Set layout='long' or 'wide' (--data.layout)."
+        )
+    return False
+
+
+def _is_discrete(table: Table) -> bool:
+    """Whether the first column can hold labels: whole numbers, or text."""
+    first = table.column(0).to_numpy()
+    if first.dtype.kind in "iuf":
+        return bool(np.isfinite(first).all() and (first % 1 == 0).all())
+    return not any(re.fullmatch(r"-?\d+[.,]\d*[1-9]\d*", text.strip()) for text in table.texts(0))
