@@ -34,7 +34,7 @@ _SAMPLED = 2000  # sequences
 
 def names_the_time(name: str) -> bool:
     """Whether a name can mean nothing but the time of a frame, such as "Timestamp (ms)"."""
-    return _made_of(name, _TIME)
+    return _made_of(name, _TIME) and not re.search(r"\d\W*$", re.sub(r"[(\[].*", "", name))
 
 
 def names_a_clock(name: str) -> bool:
@@ -96,6 +96,9 @@ def _warn_of_bookkeeping(found: Recordings, source: str) -> None:
         "rises like a clock or a counter": counts
         | ((steps >= 0).all(0) & (starts >= 1e9).all(0))
         | (clock_name & ((steps > 0).mean(0) > 0.6)),
+        "is named like a clock, which time_column would let order the frames": np.array(
+            [names_the_time(name) for name in names]
+        ),
         "may tell sequences apart, and so belong in id_column": whole
         & np.array([any(re.fullmatch(_IDENTIFIER, w) for w in _words(name)) for name in names]),
     }

@@ -17,6 +17,7 @@ from lightning_rvsml.core.errors import InputError, require
 from lightning_rvsml.io.headers import Rows, expected_names, find_header
 from lightning_rvsml.io.options import Options
 from lightning_rvsml.io.recordings import (
+    NUL,
     Table,
     check_archive,
     clean,
@@ -75,7 +76,7 @@ def scan(path: Path, options: Options) -> Text:
             )
             width = required or max(width, *(row.count(_CELL) + 1 for row in text.split(_ROW)))
             numbers.append(np.array(kept, int))
-            body.write((text.replace("\0", " ") + _ROW * bool(kept)).encode())
+            body.write((text.replace("\0", NUL) + _ROW * bool(kept)).encode())
             number += len(lines)
     columns = tuple(names or map(str, range(1, width + 1)))
     return Text(

@@ -18,6 +18,7 @@ import numpy as np
 from lightning_rvsml.core.errors import InputError
 
 MAX_BYTES = 2_000_000_000
+NUL = "\u2400"  # stands for that byte, at which pandas would end a cell
 PARQUET_SUFFIXES = (".parquet", ".pq")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".xlsx", *PARQUET_SUFFIXES)
 
@@ -185,7 +186,7 @@ def check_archive(path: Path) -> None:
 
 def clean(text: str) -> str:
     """Text without the differences that cannot be seen: outer spaces, the form of accents."""
-    return unicodedata.normalize("NFC", text.strip().strip("\0"))
+    return unicodedata.normalize("NFC", text.strip().strip("\0" + NUL))
 
 
 def name_key(name: str) -> str:

@@ -72,9 +72,10 @@ def long_roles(table: Table, roles: Roles, options: Options) -> Roles:
         chosen = find_features(table.name, names, options.features, minds_case=table.in_memory)
     spare = [i for i in roles.others if i not in (chosen or ())]
     for i in spare:
-        if names_the_time(names[i]) and "time" not in used and options.time_column is not None:
+        timed = names_the_time(names[i]) and not _wanders(table, i, used.get("id", []))
+        if timed and "time" not in used and options.time_column is not None:
             used["time"], described[i] = [i], ORDERS
-        elif names_the_time(names[i]) or (names_a_clock(names[i]) and _is_no_number(table, i)):
+        elif timed or (names_a_clock(names[i]) and _is_no_number(table, i)):
             described[i] = LEFT_OUT
     spare = [i for i in spare if i not in described]
     if "id" not in used and not table.parts:
@@ -119,6 +120,16 @@ def _check_one_sequence(
             "tells sequences apart, name it as id_column (--data.id_column).",
             stacklevel=1,
         )
+
+
+def _wanders(table: Table, position: int, ids: list[int]) -> bool:
+    """Whether numbers go up and down within sequences, as durations do. Stamps are always times."""
+    column = table.column(position)
+    if column.dtype.kind not in "iuf" or "stamp" in name_key(table.names[position]):
+        return False
+    owners = [table.owners(), *(table.column(i).to_numpy() for i in ids)]
+    steps = column.astype(float).groupby(owners, sort=False).diff()
+    return 5 * min((steps > 0).sum(), (steps < 0).sum()) > steps.count()
 
 
 def _is_no_number(table: Table, position: int) -> bool:

@@ -133,6 +133,14 @@ def test_repeated_stamps_keep_their_order_but_a_restart_is_refused(name):
         assert_array_equal(xs, values(joined))
 
 
+def test_durations_do_not_order_the_frames():
+    table = noise(0, 4, **{"frame time": lambda i, step: np.sin(2.0 * step) + 2})
+    with pytest.warns(UserWarning, match=r"'frame time' is named like a clock.*time_column"):
+        assert_array_equal(np.array(read(saved(table))[0])[:, :, 1:], values(table))
+    ordered = table.sort_values(["id", "frame time"])
+    assert_array_equal(read("a.csv", time_column="frame time")[0], values(ordered))
+
+
 def test_a_counter_that_wraps_round_is_left_out():
     table = noise(0, 4, PacketCounter=lambda i, step: (65_500 + 12 * i + step + 1) % 65_536)
     with pytest.warns(UserWarning, match=r"left out|starts again"):

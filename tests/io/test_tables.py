@@ -110,6 +110,7 @@ def test_parquet_errors(column, values, message):
         ("Title\n\n" + CLEAN.replace("-2.25", ""), {}, "row 7, column 'x'.*interpolate"),
         (CLEAN.replace("-2.25", "inf"), {"interpolate": True}, "row 5, column 'x'.*infinite"),
         (CLEAN.replace("-2.25", "high"), {}, "row 5, column 'x': 'high' is not a number"),
+        (CLEAN.replace("-2.25", "-2.\0\0"), {}, "row 5, column 'x'.*is not a number"),
         (CLEAN.replace("-2.25", "1_0"), {}, "row 5, column 'x': '1_0' is not a number"),
         (CLEAN.replace("a,run,1", "a,hop,1"), {}, "row 5.*two labels.*in row 3"),
         (CLEAN.replace("a,run,1", "a,,1"), {}, "row 5.*label is empty"),
