@@ -61,7 +61,7 @@ def _joined(levels: list[list[str]], keys: set[str]) -> list[str]:
     """One name for each column. In upper rows, a name also stands for the blanks after it."""
     if len(levels) == 1:
         return levels[0]
-    levels = [row for row in levels if row[0] != "scorer"]  # DeepLabCut's network
+    levels = [row for row in levels if "scorer" not in map(name_key, row)]  # DeepLabCut's network
     *upper, last = zip(*zip_longest(*levels, fillvalue=""), strict=True)
     columns = zip(*(accumulate(row, lambda a, b: b or a) for row in upper), last, strict=True)
     return [

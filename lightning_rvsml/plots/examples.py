@@ -32,8 +32,9 @@ def examples(split: Split, feature_names: list[str] | None) -> "Figure":
     )
     for axes, name in zip(panels[:, 0], names, strict=True):
         axes.set_ylabel(name, rotation=0, ha="right", va="center", fontsize=9, **style)
-    figure.suptitle(
-        f"Up to {_EXAMPLES} sequences each of {len(classes)} of {len(present):,} classes, "
-        f"in {len(features)} of {count:,} features"
+    parts = (len(classes), len(present), "classes"), (len(features), count, "features")
+    some = "".join(
+        f"; {shown} of {total:,} {noun}" for shown, total, noun in parts if shown < total
     )
+    figure.suptitle(f"Up to {_EXAMPLES} sequences of each class{some}")
     return figure
