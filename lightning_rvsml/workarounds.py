@@ -22,6 +22,7 @@ from lightning.pytorch.callbacks import (
 )
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 from lightning.pytorch.tuner.lr_finder import _LRCallback
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 from torch import nn
 from torch.utils.data import Dataset, DistributedSampler
@@ -201,6 +202,14 @@ def attached_trainer(model: LightningModule) -> Trainer | None:
     return model._trainer  # noqa: SLF001
 
 
+def fitted_elsewhere(model: LightningModule) -> bool:
+    """Forked and spawned processes send back only a state dict, not the attributes they set."""
+    trainer = attached_trainer(model)
+    return (
+        trainer is not None and trainer.state.fn == "fit" and trainer.strategy.launcher is not None
+    )
+
+
 def drop_gradient_scaler(trainer: Any) -> None:
     """Under 16-bit precision, a scaler refuses a step that follows no backward pass."""
     if getattr(trainer.precision_plugin, "scaler", None):
@@ -225,6 +234,28 @@ def log_shared(model: LightningModule, values: dict[str, float], *, shown: bool 
 # Files and the process
 
 
+def fail_if_terminated(exception: BaseException) -> None:
+    """Lightning answers SIGTERM by leaving with the status 0, as if the fit had finished."""
+    if isinstance(exception, SIGTERMException):
+        exception.code = 128 + signal.SIGTERM
+
+
+def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
+    """Whole or not at all. torch reports a full disk as a RuntimeError of its zip writer."""
+    unfinished = Path(f"{path}.unfinished")
+    unfinished.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        torch.save(checkpoint, unfinished)
+        unfinished.replace(path)
+    except (OSError, RuntimeError) as error:
+        raise OSError(
+            f"{path} could not be written; the disk may be full. An earlier file of that name is "
+            "unchanged. Free some space, or choose another --trainer.default_root_dir."
+        ) from error
+    finally:
+        unfinished.unlink(missing_ok=True)
+
+
 class AtomicCheckpointIO(TorchCheckpointIO):
     """Lightning's own goes through the system's temporary folder, so a kill may cut a copy."""
 
@@ -233,10 +264,7 @@ class AtomicCheckpointIO(TorchCheckpointIO):
     ) -> None:
         if "://" in str(path):
             return super().save_checkpoint(checkpoint, path, storage_options)
-        unfinished = Path(f"{path}.unfinished")
-        unfinished.parent.mkdir(parents=True, exist_ok=True)
-        torch.save(checkpoint, unfinished)
-        unfinished.replace(path)
+        write_checkpoint(checkpoint, Path(path))
 
 
 def move_wandb_logger(logger: Any, folder: Path) -> None:

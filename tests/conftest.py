@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", HF_HUB_OFFLINE="1")
+os.environ["WANDB_BASE_URL"] = "http://127.0.0.1:9"
 # The peer libraries only see tiny inputs here, and compiling them would take a minute.
 os.environ["NUMBA_DISABLE_JIT"] = "1"
 # A shell starts background jobs with Ctrl-C ignored, and the tests of it would then never end.

@@ -1,6 +1,7 @@
 """The model around a deep baseline (section 6.4)."""
 
 import math
+from functools import partial
 
 from lightning_rvsml.baselines.losses import FrameLoss, MultiSimilarity
 from lightning_rvsml.baselines.objective import FrameObjective
@@ -8,7 +9,8 @@ from lightning_rvsml.baselines.sampling import FramePool
 from lightning_rvsml.checkpoint.settings import own_encoder, restore
 from lightning_rvsml.core.errors import InputError, check_count
 from lightning_rvsml.core.sequences import Sequences
-from lightning_rvsml.encoders.base import Encoder
+from lightning_rvsml.encoders.base import Encoder, run_encoder
+from lightning_rvsml.encoders.compact import compact_encoder
 from lightning_rvsml.encoders.mlp import MLPEncoder
 from lightning_rvsml.encoders.normalizer import Normalization
 from lightning_rvsml.measures.base import Measure
@@ -17,6 +19,7 @@ from lightning_rvsml.modules.base import SequenceModel
 from lightning_rvsml.modules.fit import Fit
 from lightning_rvsml.modules.optimizer import checked_rates
 from lightning_rvsml.modules.source import TrainingSource
+from lightning_rvsml.retrieval.embedder import Encode
 from lightning_rvsml.retrieval.state import FittedState
 
 _DEFAULT_STEPS = 1000
@@ -84,4 +87,7 @@ class DeepBaseline(SequenceModel):
         self.encoder.build(state.features, self.dimension or max(state.features, 2))
 
     def _embed(self, normalized: Sequences) -> Sequences:
-        return self.encoder(normalized.to(next(self.encoder.parameters()).dtype))
+        return run_encoder(self.encoder, normalized)
+
+    def _embed_for_search(self) -> Encode:
+        return partial(run_encoder, compact_encoder(self.encoder))

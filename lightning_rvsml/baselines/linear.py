@@ -13,13 +13,14 @@ from lightning_rvsml.checkpoint.settings import restore
 from lightning_rvsml.core.errors import InputError, check_count
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.core.split import Split
+from lightning_rvsml.encoders.compact import compact
 from lightning_rvsml.encoders.normalizer import Normalization, Normalizer
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.modules.base import SequenceModel
 from lightning_rvsml.modules.fit import Fit
 from lightning_rvsml.modules.source import TrainingSource
-from lightning_rvsml.objectives.regression import compact, project
+from lightning_rvsml.objectives.regression import project
 from lightning_rvsml.retrieval.embedder import Encode, encode_split
 from lightning_rvsml.retrieval.state import FittedState
 
@@ -72,7 +73,7 @@ class LinearBaseline(SequenceModel):
         state, data = self._inspect_training_data(source)
         weight = self._learned_weight(data.split, data.normalizer)
         self._set_state(state, data.normalizer)
-        self.weight.copy_(pad(weight, (0, self.weight.shape[1] - weight.shape[1])))
+        self.weight.copy_(pad(weight, (0, self.weight.shape[1] - weight.shape[1])).to(self.weight))
         return Fit(state, data)
 
     def _learned_weight(self, train: Split, normalizer: Normalizer) -> Tensor:

@@ -1,5 +1,6 @@
 """Tables, pictures and the model, for a Trainer that logs to Weights & Biases."""
 
+import re
 import uuid
 from collections import Counter
 from pathlib import Path
@@ -7,16 +8,14 @@ from typing import Any
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import WandbLogger
 from lightning.pytorch.loggers.logger import DummyLogger
 from lightning.pytorch.trainer.states import TrainerFn
 from torch import Tensor
 
-from lightning_rvsml.checkpoint.files import read_checkpoint
-from lightning_rvsml.checkpoint.state_dict import copy_state_entries
 from lightning_rvsml.core.errors import InputError, check_count
 from lightning_rvsml.modules.base import SequenceModel
+from lightning_rvsml.modules.loading import save_chosen_model
 from lightning_rvsml.plots.canvas import evenly
 from lightning_rvsml.plots.media import log_figure
 from lightning_rvsml.plots.run import run_figures
@@ -67,8 +66,7 @@ class WandbReport(Callback):
             self._log_outcome(trainer, pl_module, "val")
         if self.log_model and wandb_loggers(trainer):
             assert isinstance(pl_module, SequenceModel)
-            with pl_module.saving_gallery(True):
-                _log_model(trainer, wandb_loggers(trainer)[0])
+            _log_model(trainer, pl_module, wandb_loggers(trainer)[0])
 
     def _log_outcome(self, trainer: Trainer, model: LightningModule, stage: str) -> None:
         assert isinstance(model, SequenceModel)
@@ -89,7 +87,7 @@ def wandb_loggers(trainer: Trainer) -> list[WandbLogger]:
     return [logger for logger in trainer.loggers if isinstance(logger, WandbLogger)]
 
 
-def _log_model(trainer: Trainer, logger: WandbLogger) -> None:
+def _log_model(trainer: Trainer, model: SequenceModel, logger: WandbLogger) -> None:
     """The best checkpoint if a metric chooses one, else the model as it is. All ranks take part.
 
     `WandbLogger(log_model=True)` would refuse to do this offline.
@@ -100,20 +98,10 @@ def _log_model(trainer: Trainer, logger: WandbLogger) -> None:
     if trainer.is_global_zero:
         # Among wandb's own files and never overwritten, since an offline run uploads it later.
         path = str(Path(run.dir).parent / f"model-{uuid.uuid4().hex[:8]}.ckpt")
-    path = trainer.strategy.broadcast(path)
-    chooser = trainer.checkpoint_callback
-    best = (
-        chooser.best_model_path if isinstance(chooser, ModelCheckpoint) and chooser.monitor else ""
-    )
-    if not best:
-        trainer.save_checkpoint(path, weights_only=True)
+    save_chosen_model(trainer, model, Path(trainer.strategy.broadcast(path)))
     if trainer.is_global_zero:
-        if best:
-            # Written in mid-fit, it may lack the training sequences.
-            checkpoint, state = read_checkpoint(best), trainer.lightning_module.state_dict()
-            copy_state_entries(state, checkpoint["state_dict"])
-            torch.save(checkpoint, path)
-        artifact = wandb.Artifact(f"model-{run.id}", type="model")
+        name = re.sub(r"[^A-Za-z0-9_.-]", "-", f"model-{run.id}")[:128]  # as wandb demands
+        artifact = wandb.Artifact(name, type="model")
         artifact.add_file(path, name="model.ckpt", policy="immutable", skip_cache=True)
         run.log_artifact(artifact)
 

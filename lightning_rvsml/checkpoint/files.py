@@ -1,6 +1,7 @@
 """Opening any checkpoint of this package."""
 
 import os
+import shlex
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
@@ -10,24 +11,53 @@ import torch
 from lightning_rvsml.checkpoint.state_dict import check_format
 from lightning_rvsml.core.errors import InputError
 
+_FREE_BYTES = 64 * 2**20  # above this, a checkpoint may hold no more than so many times its size:
+_MOST_GROWTH = 4
 
-def find_checkpoint(path: str | os.PathLike[str]) -> Path:
-    """The file itself, or the model in a run's folder."""
+
+def find_checkpoint(path: str | os.PathLike[str], *, resuming: bool = False) -> Path:
+    """The file itself, or the model in a run's folder; to resume, its last checkpoint will do."""
     path = Path(path).expanduser()
-    path = path / "model.ckpt" if path.is_dir() else path
+    if path.is_dir():
+        path, last = path / "model.ckpt", path / "last.ckpt"
+        if last.is_file() and not path.is_file():
+            if resuming:
+                return last
+            raise FileNotFoundError(
+                f"The fit in {path.parent} did not finish. {how_to_resume(path.parent)}"
+            )
     if not path.is_file():
         raise FileNotFoundError(f"There is no checkpoint file {path}. A run writes model.ckpt.")
     return path
 
 
+def how_to_resume(folder: Path) -> str:
+    config = shlex.quote(str(folder / "config.yaml"))
+    return f"Resume it with: rvsml fit --config {config} --ckpt_path {shlex.quote(str(folder))}"
+
+
 def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
     path = find_checkpoint(path)
     try:
-        with ZipFile(path) as archive:  # torch.load does not check the checksums
-            if (member := archive.testzip()) is not None:
+        with ZipFile(path) as archive:
+            _check_growth(path, sum(member.file_size for member in archive.infolist()))
+            if (member := archive.testzip()) is not None:  # torch.load checks no checksum
                 raise BadZipFile(f"{member} fails its checksum")
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+        if isinstance(checkpoint, dict) and "rvsml" in checkpoint:
+            _check_growth(
+                path,
+                sum(
+                    tensor.nbytes
+                    for tensor in checkpoint["state_dict"].values()
+                    if isinstance(tensor, torch.Tensor)
+                ),
+            )
+    except (InputError, MemoryError):
+        raise
     except Exception as error:  # torch raises a dozen kinds, depending on where the damage is
+        if "allocate memory" in str(error):
+            raise MemoryError(f"{path} does not fit in the memory that is free.") from error
         raise InputError(
             f"{path} is damaged, or is not a checkpoint that loads weights-only. Copy it again, "
             "or use an earlier checkpoint."
@@ -39,6 +69,15 @@ def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
         )
     check_format(checkpoint["rvsml"]["format_version"])
     return checkpoint
+
+
+def _check_growth(path: Path, held: int) -> None:
+    """torch stores tensors as they are, so a real checkpoint is as large as what it holds."""
+    if held > (limit := max(_FREE_BYTES, _MOST_GROWTH * path.stat().st_size)):
+        raise InputError(
+            f"{path} would take {held:,} bytes of memory; the limit for a file of its size is "
+            f"{limit:,}. If you compressed its archive, use the file that the fit wrote."
+        )
 
 
 def model_config(checkpoint: dict[str, Any]) -> dict[str, Any]:

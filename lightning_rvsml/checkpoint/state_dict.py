@@ -13,7 +13,7 @@ from lightning_rvsml.core.split import Split
 from lightning_rvsml.retrieval.state import FittedState
 from lightning_rvsml.virtual.bank import Bank, UnitBank
 
-# Format 2 adds optional entries: how files were read, the usual range, and a network's layout.
+# Format 2 adds optional entries: reading options, usual ranges, trials, and networks' layouts.
 FORMAT_VERSION = 2
 PREFIX = "memory."
 
@@ -37,6 +37,7 @@ def state_entries(state: FittedState, prefix: str) -> dict[str, Tensor]:
         "typical_length": state.typical_length,
         "word_vectors": state.word_vectors,
         "reading": state.reading,
+        "selection": state.selection,
     }
     optional = {"word_center": state.word_center, "usual_range": state.usual_range}
     entries = {name: tensor for name, tensor in optional.items() if tensor is not None}
@@ -77,8 +78,9 @@ def pop_state(state_dict: dict[str, Any], prefix: str) -> FittedState | None:
         bank=Bank(*_fetch("bank", entries)) if "bank_frames" in entries else bank,
         word_vectors=facts.get("word_vectors"),
         word_center=entries.get("word_center"),
-        usual_range=entries.get("usual_range"),
+        usual_range=entries["usual_range"].cpu() if "usual_range" in entries else None,
         reading=facts.get("reading"),
+        selection=facts.get("selection"),
     )
 
 

@@ -111,7 +111,12 @@ class Classifier(SequenceModel):
     def _incoming(self, sequences: Sequences) -> Sequences:
         if self.rvsml is not None:
             with evaluating(self.rvsml):
-                sequences = self.rvsml.as_predictor().embedder(sequences).to(sequences.frames)
+                sequences = (
+                    self.rvsml.as_predictor()
+                    .embedder(sequences)
+                    .to(sequences.frames.device)
+                    .to(sequences.frames.dtype)
+                )
         if self.l2_normalize:
             return sequences.with_frames(functional.normalize(sequences.frames))
         return sequences

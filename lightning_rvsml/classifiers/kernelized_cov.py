@@ -82,28 +82,30 @@ class KernelizedCOV(Classifier):
         self.descriptors = torch.cat(described).to(self.rate)
         spread = 2 * self.descriptors.var(0, correction=0).sum()
         self.rate = self.gamma / spread.where(spread > 0, 1.0)
-        kernel = self._kernel(self.descriptors).cpu().numpy()
+        kernel = self._kernel(self.descriptors).numpy()
         coefficients, intercepts = torch.zeros(len(train), len(self.classes)).double(), []
         for label, column in enumerate(coefficients.T):
             svm.fit(kernel, (train.labels == label).numpy())
             column[svm.support_] = torch.from_numpy(svm.dual_coef_[0])
             intercepts.append(svm.intercept_[0])
         self.coefficients = coefficients.to(self.rate)
-        self.intercepts = self.rate.new_tensor(intercepts)
+        self.intercepts = torch.tensor(intercepts, dtype=torch.float64).to(self.rate)
 
     def _scores(self, normalized: Sequences) -> Tensor:
         kernel = self._kernel(self._describe(normalized))
-        return (kernel @ self.coefficients.double() + self.intercepts).to(self.rate)
+        return (kernel @ self.coefficients.cpu().double() + self.intercepts.cpu()).to(self.rate)
 
     def _kernel(self, descriptors: Tensor) -> Tensor:
-        return (
-            -self.rate * torch.cdist(descriptors.double(), self.descriptors.double()) ** 2
-        ).exp()
+        """On the CPU, since it needs float64."""
+        distances = torch.cdist(descriptors.cpu().double(), self.descriptors.cpu().double())
+        return (-self.rate.cpu() * distances**2).exp()
 
     def _describe(self, sequences: Sequences) -> Tensor:
         """Upper triangles, weighted so that their distance is the Frobenius distance."""
-        rows, columns = torch.triu_indices(*[sequences.features] * 2, device=self.device)
-        triangles = [self._log_covariance(one.double())[rows, columns] for one in sequences]
+        rows, columns = torch.triu_indices(*[sequences.features] * 2)
+        triangles = [
+            self._log_covariance(one.double())[rows, columns] for one in sequences.to("cpu")
+        ]
         return torch.stack(triangles) * torch.where(rows == columns, 1.0, 2**0.5)
 
     def _log_covariance(self, frames: Tensor) -> Tensor:

@@ -47,7 +47,7 @@ def resampled(sequences: Sequences, length: int, reader: nn.Module) -> Tensor:
     within = torch.rand(len(sequences), length) if reader.training else 0.5
     last = sequences.lengths[:, None] - 1
     times = (torch.arange(length) + within).double() / length * last
-    frames = sequences.frames.to(next(reader.parameters()).dtype)
+    frames = sequences.frames.to(next(reader.parameters()))
     before, after = (
         frames[sequences.offsets[:-1, None] + rows.long()] for rows in (times.floor(), times.ceil())
     )

@@ -6,15 +6,16 @@ from typing import Any
 
 from jsonargparse import ArgumentError, set_parsing_settings
 from lightning.pytorch import Callback, LightningDataModule, Trainer
-from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint
+from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import CSVLogger
 
 from lightning_rvsml import workarounds
-from lightning_rvsml.checkpoint.files import read_checkpoint
+from lightning_rvsml.checkpoint.files import how_to_resume, read_checkpoint
 from lightning_rvsml.cli.checks import DataSummary, check_front_unchanged, check_not_an_input
 from lightning_rvsml.cli.folder import (
     ResumePoint,
+    SaveBeforeReports,
     SaveConfig,
     create_folder,
     remove_if_empty,
@@ -30,6 +31,7 @@ from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.data.arrays import SequenceDataModule
 from lightning_rvsml.data.files import FileDataModule
 from lightning_rvsml.modules.base import SequenceModel
+from lightning_rvsml.modules.loading import best_checkpoint
 from lightning_rvsml.zero_shot.command import predict_phrases, zero_shot_callbacks, zero_shot_rows
 
 _TRAINER_DEFAULTS = {
@@ -78,6 +80,12 @@ class Command(LightningCLI):
             self._wandb = WandbRun(self.trainer)
             getattr(self, self.name)()
             failed = False
+        except BaseException as error:
+            if self._path("model.ckpt").is_file():
+                error.add_note(f"The fit finished, and its model is {self._path('model.ckpt')}.")
+            elif self._path("last.ckpt").is_file():
+                error.add_note(how_to_resume(self._path("")))
+            raise
         finally:
             if self._wandb is not None:
                 self._wandb.finish(failed=failed)
@@ -166,6 +174,9 @@ class Command(LightningCLI):
         settings["plugins"] = settings["plugins"] or workarounds.AtomicCheckpointIO()
         if settings["logger"] in (None, True):
             settings["logger"] = CSVLogger(folder, name="", version="")
+        else:
+            callbacks.insert(0, SaveBeforeReports(folder / "model.ckpt"))
+            callbacks.sort(key=lambda callback: not isinstance(callback, workarounds.AVERAGING))
         settings["default_root_dir"] = folder
         return Trainer(**settings)
 
@@ -198,14 +209,16 @@ class Command(LightningCLI):
             ckpt_path=self.config.ckpt_path if self._resumes() else None,
             weights_only=True,
         )
-        chooser = self.trainer.checkpoint_callback
-        best = isinstance(chooser, ModelCheckpoint) and chooser.monitor and chooser.best_model_path
-        if best:
+        if best := best_checkpoint(self.trainer):
             self.model.load_state_dict(read_checkpoint(best)["state_dict"])
-        # The optimizer's state belongs to the last weights, not to the best.
-        self.trainer.save_checkpoint(self._path("model.ckpt"), weights_only=bool(best))
+        # The optimizer's state belongs to the last weights, and stays in spawned processes.
+        weights_only = bool(best) or not self.trainer.optimizers
+        self.trainer.save_checkpoint(self._path("model.ckpt"), weights_only=weights_only)
         workarounds.remove_callbacks(self.trainer, workarounds.AVERAGING)  # or they swap weights
-        if isinstance(chooser, ResumePoint) and self.trainer.is_global_zero:
+        if (
+            isinstance(self.trainer.checkpoint_callback, ResumePoint)
+            and self.trainer.is_global_zero
+        ):
             self._path("last.ckpt").unlink(missing_ok=True)
 
     def _resumes(self) -> bool:

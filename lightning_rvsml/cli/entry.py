@@ -1,6 +1,8 @@
 """Chooses the command, and turns a user's mistake into one message."""
 
 import logging
+import os
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -9,6 +11,7 @@ from typing import Any
 
 from jsonargparse import ArgumentError
 from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from lightning_rvsml.cli.commands import Command
 from lightning_rvsml.cli.demo import demo
@@ -46,7 +49,17 @@ def main(args: Sequence[str] | None = None) -> None:
     except ArgumentError as error:
         _fail(f"{error}\nSee rvsml {name} --help.", 2)
     except (InputError, MissingExtraError, MisconfigurationException, OSError) as error:
-        _fail(str(error), 1)
+        _fail(str(error), 1, error)
+    except SystemExit as stop:
+        if isinstance(stop, SIGTERMException):
+            _fail("Stopped by SIGTERM.", 128 + signal.SIGTERM, stop)
+        if isinstance(stop.__context__, KeyboardInterrupt):
+            _fail("Stopped by Ctrl-C.", 1, stop)
+        raise
+    except Exception as error:
+        if os.environ.get("RVSML_TRACEBACK"):
+            raise
+        _fail(f"{type(error).__name__}: {error} (RVSML_TRACEBACK=1 shows where.)", 1, error)
 
 
 def _dispatch(name: str, options: list[str]) -> None:
@@ -66,8 +79,9 @@ def _dispatch(name: str, options: list[str]) -> None:
         raise InputError(f"There is no command {name!r}. See rvsml --help.")
 
 
-def _fail(message: str, status: int) -> None:
-    print(f"error: {message}", file=sys.stderr)
+def _fail(message: str, status: int, cause: BaseException | None = None) -> None:
+    notes = vars(cause).get("__notes__", ()) if cause else ()
+    print(f"error: {message}", *notes, sep="\n", file=sys.stderr)
     raise SystemExit(status)
 
 

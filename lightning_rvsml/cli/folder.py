@@ -12,6 +12,8 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.utilities import rank_zero_only
 
+from lightning_rvsml.modules.loading import save_chosen_model
+
 
 def create_folder(root: Path, name: str) -> Path:
     """A new folder under `root`, never one that another run has. Only rank 0 writes to it."""
@@ -61,3 +63,17 @@ class ResumePoint(Checkpoint):
     def on_train_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
         with pl_module.saving_gallery(False):
             trainer.save_checkpoint(self._path, weights_only=False)
+
+    def on_exception(self, trainer: Trainer, pl_module: Any, exception: BaseException) -> None:
+        if trainer.received_sigterm and trainer.state.fn == "fit":  # it comes between two steps
+            self.on_train_epoch_end(trainer, pl_module)
+
+
+class SaveBeforeReports(Callback):
+    """Writes the model as training ends, since a report to a logger may still fail or hang."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
+        save_chosen_model(trainer, pl_module, self._path)

@@ -79,14 +79,15 @@ def expand(command: str, options: list[str]) -> tuple[list[str], dict[str, Any] 
         expanded.insert(after_configs, overlay)  # again: a later config may unset the logger
     if ckpt_path == "null":
         return expanded, None
-    checkpoint = read_checkpoint(ckpt_path)
+    found = find_checkpoint(ckpt_path, resuming=command in ("fit", "run"))
+    checkpoint = read_checkpoint(found)
     expanded.insert(after_configs, f"--model={json.dumps(model_config(checkpoint))}")
     if choice := stored_choice(checkpoint):
         expanded.insert(after_configs, f"--config={json.dumps(choice)}")
     if "FileDataModule" in checkpoint:
         reading = {"class_path": "FileDataModule", "init_args": checkpoint["FileDataModule"]}
         expanded.insert(len(_DEFAULT_CLASSES), f"--config={json.dumps({'data': reading})}")
-    return [*expanded, f"--ckpt_path={find_checkpoint(ckpt_path)}"], checkpoint
+    return [*expanded, f"--ckpt_path={found}"], checkpoint
 
 
 def with_default_measure(parser: LightningArgumentParser, options: list[str]) -> list[str]:

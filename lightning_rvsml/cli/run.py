@@ -3,7 +3,6 @@
 import statistics
 import warnings
 from dataclasses import replace
-from typing import Any
 
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint
@@ -40,6 +39,8 @@ class Run(Command):
             rows |= self._titles(f"{self.config.folds} folds", "cv/", metrics)
         self._fit()
         metrics |= self.logged()
+        if isinstance(self.datamodule, BaseDataModule) and not self.datamodule.splits:
+            self.datamodule.setup("fit")  # spawned processes read it for themselves
         splits = self.datamodule.splits if isinstance(self.datamodule, BaseDataModule) else {}
         stages = splits or [
             s for s in ("test", "val") if is_overridden(f"{s}_dataloader", self.datamodule)
@@ -71,15 +72,23 @@ class Run(Command):
         [logged] = loop(model, self.datamodule, verbose=False)
         scores = {name.replace(f"{stage}/", prefix, 1): value for name, value in logged.items()}
         if self.config_init.plain is not False and not isinstance(model, PlainDistance):
-            outcome: Any = model.last_outcome
             try:
-                check_scale(usual_range(sample_frames(outcome.gallery).frames))
-                plain = self._plain_scores(outcome.gallery, outcome.queries, trainer)
+                gallery, queries = self._searched(model, stage)
+                check_scale(usual_range(sample_frames(gallery).frames))
+                plain = self._plain_scores(gallery, queries, trainer)
             except InputError as error:  # not worth the run
                 warnings.warn(f"The plain measure is left out. {error}", stacklevel=1)
                 plain = {}
             scores |= {f"{prefix}plain_{name}": value for name, value in plain.items()}
         return scores
+
+    def _searched(self, model: SequenceModel, stage: str) -> tuple[Split, Split]:
+        if (outcome := model.last_outcome) is not None:
+            return outcome.gallery, outcome.queries
+        if not isinstance(data := self.datamodule, BaseDataModule):
+            raise InputError("Spawned processes keep the sequences of your DataModule. Use ddp.")
+        data.setup("test" if stage == "test" else "validate")
+        return data.split("gallery" if stage == "test" else "val_gallery"), data.split(stage)
 
     def _plain_scores(self, gallery: Split, queries: Split, trainer: Trainer) -> dict[str, float]:
         measure = self._plain_measure()

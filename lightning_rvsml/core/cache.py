@@ -1,5 +1,6 @@
 """The cache folder, whose entries are either complete or absent."""
 
+import multiprocessing
 import os
 import shutil
 from collections.abc import Callable
@@ -21,6 +22,12 @@ def cached(name: str, build: Callable[[Path], None]) -> Path:
     entry = cache_folder() / name
     if entry.is_dir():
         return entry
+    if (
+        multiprocessing.current_process().name != "MainProcess"
+        and not multiprocessing.parent_process()
+    ):
+        # A new worker is still importing the script, and would wait for its own parent's lock.
+        raise SystemExit(1)
     from filelock import FileLock
 
     partial, lock = entry.with_name(f".{name}.partial"), FileLock(entry.with_name(f".{name}.lock"))

@@ -9,12 +9,14 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence, pad_sequence
 
+from lightning_rvsml.core.devices import widest
 from lightning_rvsml.core.errors import InputError
 
 MAX_FRAMES = 10_000_000
 MAX_FEATURES = 100_000
 FRAMES_PER_BLOCK = 8192  # encoded at once
 
+_VALUES_PER_BLOCK = 1 << 24
 _CHECKED_AT_ONCE = 1 << 24  # values; keeps the check of a memory-mapped set small
 
 
@@ -131,9 +133,21 @@ def per_frame(values: Tensor, lengths: Tensor) -> Tensor:
 
 def sum_frames(sequences: Sequences, values: Tensor) -> Tensor:
     """Add up one value (or row) per frame into one per sequence, accumulating in float64."""
+    if widest(torch.float64, values.device) != torch.float64:
+        return sum_frames(sequences, values.cpu()).to(values.device)
     owners = per_frame(torch.arange(len(sequences), device=values.device), sequences.lengths)
     sums = values.new_zeros(len(sequences), *values.shape[1:], dtype=torch.float64)
     return sums.index_add(0, owners, values.double()).to(values.dtype)
+
+
+def moved(sequences: Sequences, device: torch.device | str, **options: Any) -> Sequences:
+    """On a device, as float32 if it lacks float64."""
+    return sequences.to(device, widest(sequences.frames.dtype, device), **options)
+
+
+def frames_per_block(features: int) -> int:
+    """Fewer where each frame is encoded to very many values."""
+    return max(1, min(FRAMES_PER_BLOCK, _VALUES_PER_BLOCK // features))
 
 
 def positions(lengths: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from lightning_rvsml.core.labels import (
     sorted_classes,
 )
 from lightning_rvsml.core.ranks import ALONE, Ranks
-from lightning_rvsml.core.sequences import Sequences, blocks
+from lightning_rvsml.core.sequences import Sequences, blocks, moved
 
 
 class Batch:
@@ -28,6 +28,7 @@ class Batch:
         labels: Positions in `classes`; -1 for unlabelled sequences.
         indices: Positions in the split, on the CPU.
         classes: The DataModule's `classes`.
+        unrounded: The batch as it was on the CPU, if its device lacks float64; else None.
     """
 
     def __init__(
@@ -35,10 +36,18 @@ class Batch:
     ) -> None:
         self.sequences, self.labels, self.indices = sequences, labels, indices
         self.classes = classes
+        self.unrounded: Batch | None = None
 
     def to(self, device: Any, **kwargs: Any) -> "Batch":
-        moved = self.sequences.to(device, **kwargs), self.labels.to(device, **kwargs)
-        return Batch(*moved, self.indices, self.classes)
+        if isinstance(device, torch.dtype):
+            return Batch(self.sequences.to(device), self.labels, self.indices, self.classes)
+        sequences, labels = (
+            moved(self.sequences, device, **kwargs),
+            self.labels.to(device, **kwargs),
+        )
+        batch = Batch(sequences, labels, self.indices, self.classes)
+        batch.unrounded = self if sequences.frames.dtype != self.sequences.frames.dtype else None
+        return batch
 
     def select(self, mask: Tensor) -> "Batch":
         if mask.all():

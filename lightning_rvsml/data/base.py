@@ -27,7 +27,7 @@ from lightning_rvsml.core.labels import (
 from lightning_rvsml.core.sequences import Sequences, as_sequences, check_features
 from lightning_rvsml.core.split import Batch, Split
 from lightning_rvsml.retrieval.state import FittedState
-from lightning_rvsml.workarounds import ResumingSampler, hide_validation
+from lightning_rvsml.workarounds import ResumingSampler, fail_if_terminated, hide_validation
 from lightning_rvsml.zero_shot.descriptions import Descriptions, describe_classes
 from lightning_rvsml.zero_shot.unseen import set_aside, unseen_indices
 
@@ -135,6 +135,7 @@ class BaseDataModule(LightningDataModule, ABC):
         hide_validation(self, False)
 
     def on_exception(self, exception: BaseException) -> None:
+        fail_if_terminated(exception)
         self.teardown("fit")
 
     def match_model(self, state: FittedState | None) -> bool:

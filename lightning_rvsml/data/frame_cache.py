@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import multiprocessing
 import os
 import shutil
 import sys
@@ -69,15 +70,14 @@ def _digest(value: object) -> str:
 
 
 class _Files(Dataset[Any]):
-    def __init__(self, paths: list[Path], parse: Callable[[Path], Parsed]) -> None:
-        self.paths, self.parse = paths, parse
+    """Its keys are the paths, so that starting a worker sends it little."""
 
-    def __len__(self) -> int:
-        return len(self.paths)
+    def __init__(self, parse: Callable[[Path], Parsed]) -> None:
+        self.parse = parse
 
-    def __getitem__(self, index: int) -> Parsed | Exception:
+    def __getitem__(self, path: Any) -> Parsed | Exception:
         try:
-            return self.parse(self.paths[index])
+            return self.parse(path)
         except (InputError, MissingExtraError, OSError) as error:
             return error  # raising here would bury the message in a worker's traceback
 
@@ -88,7 +88,8 @@ def _parse_all(
     # A DataLoader keeps the order, bounds what waits in memory, and its workers end with us.
     threads = torch.get_num_threads()
     loader = DataLoader(
-        _Files(paths, parse),
+        _Files(parse),
+        sampler=paths,
         batch_size=8,
         collate_fn=list,
         num_workers=threads if parallel and threads > 1 else 0,
@@ -96,12 +97,24 @@ def _parse_all(
     )
     shown = parallel and sys.stderr.isatty()
     with tqdm(total=len(paths), desc="Parsing", unit="file", disable=not shown) as progress:
-        for batch in loader:
+        for batch in _explained(loader):
             for parsed in batch:
                 if isinstance(parsed, Exception):
                     raise parsed
                 yield parsed
             progress.update(len(batch))
+
+
+def _explained(loader: DataLoader[Any]) -> Iterator[Any]:
+    try:
+        yield from loader
+    except RuntimeError as error:
+        if not loader.num_workers or multiprocessing.get_start_method() == "fork":
+            raise
+        raise InputError(
+            "The processes that parse the files could not start. On this system each runs your "
+            'script again, so put its work under `if __name__ == "__main__":`.'
+        ) from error
 
 
 def _write(folder: Path, files: Iterator[Parsed], source: Path) -> None:

@@ -57,6 +57,11 @@ def evaluating(module: nn.Module) -> Iterator[None]:
             part.training = training
 
 
+def run_encoder(encoder: Encoder, sequences: Sequences) -> Sequences:
+    """On its device and in its precision."""
+    return encoder(sequences.to(next(encoder.parameters())))
+
+
 def is_frozen(module: nn.Module) -> bool:
     return {parameter.requires_grad for _, parameter in module.named_parameters()} == {False}
 

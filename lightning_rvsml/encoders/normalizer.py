@@ -1,11 +1,12 @@
 """Centring and scaling of the input, fitted on the training set and stored in the model."""
 
-from collections.abc import Iterable
-from typing import Any, Literal
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor, nn
 
+from lightning_rvsml.core.devices import widest
 from lightning_rvsml.core.outliers import check_scale, may_hold_outliers, outliers, tamed
 from lightning_rvsml.core.ranks import Ranks
 from lightning_rvsml.core.sequences import Sequences
@@ -68,6 +69,16 @@ class Normalizer(nn.Module):
         frames = sequences.frames if self.usual is None else tamed(sequences.frames, self.usual)
         return sequences.with_frames(
             (frames - self.center.to(frames.device)).div_(self.scale.to(frames.device))
+        )
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Rather than lose float64 on the way to a device, stay: large offsets need it."""
+        probe = fn(self.center[:0])
+        rounds = probe.device != self.center.device and probe.dtype != self.center.dtype
+        return (
+            self
+            if rounds and widest(torch.float64, probe.device) != torch.float64
+            else super()._apply(fn, recurse)
         )
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:

@@ -77,10 +77,9 @@ class _Timeline:
 
     def means(self, frames: Tensor) -> Tensor:
         """One row per sequence."""
-        sums = frames.new_zeros(len(self.lengths), frames.shape[1]).index_add(
-            0, self._owners, frames
-        )
-        return sums / self.lengths.to(frames)[:, None]
+        exact = frames.to(torch.promote_types(frames.dtype, torch.float32))  # bf16 sums stall
+        sums = exact.new_zeros(len(self.lengths), frames.shape[1]).index_add(0, self._owners, exact)
+        return (sums / self.lengths.to(exact)[:, None]).to(frames.dtype)
 
     def spread(self, rows: Tensor) -> Tensor:
         return rows.index_select(0, self._owners)

@@ -20,6 +20,7 @@ from lightning_rvsml.io.recordings import (
     NUL,
     Table,
     check_archive,
+    check_size,
     clean,
     explained,
     name_key,
@@ -78,6 +79,7 @@ def scan(path: Path, options: Options) -> Text:
             numbers.append(np.array(kept, int))
             body.write((text.replace("\0", NUL) + _ROW * bool(kept)).encode())
             number += len(lines)
+            check_size(path, 8 * width * sum(map(len, numbers)))
     columns = tuple(names or map(str, range(1, width + 1)))
     return Text(
         str(path), columns, bool(names), separator, np.concatenate(numbers), body.getvalue()

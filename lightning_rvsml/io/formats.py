@@ -109,7 +109,20 @@ def _read(run: Sequence[Path | delimited.Text], options: Options, *, in_folder: 
 def _read_parquet(path: Path) -> Table:
     parquet = require("pyarrow.parquet", extra="parquet")
     with open_file(path, "rb") as stream, explained(path, "Export it again."):
-        file = parquet.ParquetFile(stream)
-        check_size(path, 8 * file.metadata.num_rows * len(file.schema_arrow.names))
-        cells = file.read().to_pandas(ignore_metadata=True, date_as_object=False)
+        facts = parquet.read_metadata(stream)
+        groups = map(facts.row_group, range(facts.num_row_groups))
+        chunks = [(i, group.column(i)) for group in groups for i in range(facts.num_columns)]
+        widths = [max(facts.schema.column(i).length, 8) for i in range(facts.num_columns)]
+        check_size(
+            path, sum(max(widths[i] * c.num_values, c.total_uncompressed_size) for i, c in chunks)
+        )
+        # Text stays a dictionary, since one long value may fill a million rows.
+        coded = {
+            c.path_in_schema
+            for _, c in chunks
+            if c.has_dictionary_page and c.physical_type == "BYTE_ARRAY"
+        }
+        coded -= {c.path_in_schema for _, c in chunks if "DELTA_BYTE_ARRAY" in c.encodings}
+        table = parquet.ParquetFile(stream, read_dictionary=sorted(coded)).read()
+        cells = table.to_pandas(ignore_metadata=True, date_as_object=False)
     return Table(str(path), cells.set_axis(range(1, len(cells) + 1)))

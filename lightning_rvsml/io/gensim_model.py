@@ -24,7 +24,7 @@ _LONGEST_WORD = 100  # longer text is an array's bytes, which old pickles store 
 def read_gensim(path: Path, file: Any, words: Collection[str]) -> dict[str, np.ndarray]:
     """Those of `words` that a saved `KeyedVectors` or `Word2Vec` has."""
     try:
-        thinned = _thinned(file, {*words, *_WORDS, *_VECTORS, "wv"})
+        thinned = _thinned(file, {*words, *_WORDS, *_VECTORS, "wv", "bucket"})
         state, stem = _Unpickler(thinned, encoding="latin-1").load().state, path.name
         if "wv" in state:
             state, stem = state["wv"].state, f"{stem}.wv"
@@ -36,6 +36,11 @@ def read_gensim(path: Path, file: Any, words: Collection[str]) -> dict[str, np.n
             f"{path} is damaged, or is not a KeyedVectors or Word2Vec that gensim saved. Fetch it "
             "again, or export it with gensim's save_word2vec_format."
         ) from error
+    if "bucket" in state and not inside:
+        raise InputError(
+            f"{path} is a FastText model, which keeps no finished word vectors. Export them with "
+            "model.wv.save_word2vec_format."
+        )
     table = inside[0] if inside else _beside(path, stem)
     if table.ndim != 2 or len(table) != len(vocabulary) or table.dtype.kind != "f":
         raise InputError(
@@ -47,6 +52,11 @@ def read_gensim(path: Path, file: Any, words: Collection[str]) -> dict[str, np.n
 
 def _beside(path: Path, stem: str) -> np.ndarray:
     candidates = [path.with_name(f"{stem}.{name}.npy") for name in _VECTORS]
+    if any(candidate.with_suffix(".npz").is_file() for candidate in candidates):
+        raise InputError(
+            f"{path} keeps its vectors packed in a .npz file, from which single words cannot be "
+            "read. Save the model under a name without .gz, or with save_word2vec_format."
+        )
     vectors = next(filter(Path.is_file, candidates), candidates[0])
     try:
         return np.load(vectors, mmap_mode="r")

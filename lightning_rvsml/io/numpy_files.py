@@ -1,9 +1,10 @@
 """NumPy's .npy and .npz files. Nothing is ever unpickled."""
 
+import math
 import zipfile
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -44,6 +45,8 @@ _LAYOUTS = (
 def read_npy(path: Path, options: Options) -> Recordings:
     """One sequence or, from a 3-D array, several."""
     with open_file(path, "rb") as file, explained(path, _SAVE_AGAIN):
+        check_size(path, _held(file))
+        file.seek(0)
         array = np.lib.format.read_array(file, allow_pickle=False)
     if array.ndim == 3:
         sequences = dict(enumerate(_cut(path, _floats(path, array, options), None)))
@@ -58,7 +61,7 @@ def read_npz(path: Path, options: Options) -> Recordings:
         explained(path, _SAVE_AGAIN),
         zipfile.ZipFile(stream) as archive,
     ):
-        check_size(path, sum(member.file_size for member in archive.infolist()))
+        check_size(path, sum(_held(archive.open(name)) for name in archive.namelist()))
         for member in archive.namelist():
             with archive.open(member) as file:
                 array = np.lib.format.read_array(file, allow_pickle=False)
@@ -89,6 +92,17 @@ def read_npz(path: Path, options: Options) -> Recordings:
     else:
         raise InputError(f"{path} has no clear sequences in [{listed(list(arrays))}]. {_LAYOUTS}")
     return _recordings(path, sequences, details, options)
+
+
+def _held(file: IO[bytes]) -> int:
+    """The bytes of an array once it is read as floats, from its header."""
+    old = np.lib.format.read_magic(file) == (1, 0)
+    shape, _, dtype = (
+        np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+    )(file)
+    return math.prod(shape) * (
+        8 if dtype.kind in "iu" and dtype.itemsize > 2 else max(dtype.itemsize, 4)
+    )
 
 
 def _floats(place: Path | str, array: np.ndarray, options: Options) -> np.ndarray:

@@ -23,6 +23,7 @@ PARQUET_SUFFIXES = (".parquet", ".pq")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".xlsx", *PARQUET_SUFFIXES)
 
 _INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,17})(\.0+)?")
+_LONGEST_NUMBER = 200  # characters
 _SAVE = "and save each (frames, features) array with numpy.save"
 _ADVICE = {
     ".wav .flac .mp3 .ogg .m4a": f"For audio, compute features such as librosa's MFCCs, {_SAVE}.",
@@ -63,11 +64,25 @@ class Table:
         return self.cells.iloc[:, position]
 
     def texts(self, position: int) -> list[str]:
-        values = self.column(position).to_numpy(object, na_value="").tolist()
+        column = self.column(position)
+        if column.dtype == "category":  # each text once, however many rows have it
+            names = [*map(as_text, column.cat.categories.tolist()), ""]
+            return [names[code] for code in column.cat.codes.tolist()]
+        values = column.to_numpy(object, na_value="").tolist()
         if set(map(type, values)) == {str}:
             return values
         mark = self.decimal or "."  # pandas may have parsed some stretches of a long column
         return [as_text(v).replace(".", mark) if type(v) is float else as_text(v) for v in values]
+
+    def short_texts(self, position: int) -> list[str]:
+        """Of a column that should hold numbers or times."""
+        texts = self.texts(position)
+        if len(longest := max(texts, key=len)) > _LONGEST_NUMBER:
+            place = self.place(position, texts.index(longest))
+            raise InputError(
+                f"{place}: {shown(longest)} is not a number. List the column in ignore_columns."
+            )
+        return texts
 
     def place(self, position: int, i: int) -> str:
         return f"{self.name}, row {self.cells.index[i]}, column {shown(self.names[position])}"

@@ -109,7 +109,7 @@ def _values(table: Table, positions: list[int], numbers: NumberParser) -> np.nda
         if column.dtype.kind not in "biuf":
             wide = " If each row is a sequence after its label, set layout='wide'."
             remedy = _NOT_A_FEATURE + wide * (not table.named and position == 0)
-            columns.append(numbers.parse(table.texts(position), where, remedy))
+            columns.append(numbers.parse(table.short_texts(position), where, remedy))
             continue
         if column.dtype.kind in "iu" and not names_a_clock(table.names[position]):
             warn_if_rounded(
@@ -130,7 +130,7 @@ def _times(
     column, where = table.column(position), partial(table.place, position)
     try:
         if column.dtype.kind not in "iufmM" or (options.time_format and column.dtype.kind in "iuf"):
-            times = parse_times(table.texts(position), ids.codes, where, numbers, options)
+            times = parse_times(table.short_texts(position), ids.codes, where, numbers, options)
         else:
             times = (
                 column.to_numpy(np.float64, na_value=np.nan)

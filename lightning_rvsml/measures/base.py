@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lightning_rvsml.core.devices import widest
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.sequences import (
     Sequences,
@@ -190,7 +191,7 @@ def _collections(xs: Any, ys: Any) -> tuple[Sequences, Sequences]:
 def _alike(xs: Sequences, ys: Sequences, x_name: str, y_name: str) -> tuple[Sequences, Sequences]:
     reference = f"{y_name} has shape {tuple(ys[0].shape)}"
     check_features(xs, ys.features, name=x_name, reference=reference, frames=len(ys[0]))
-    dtype = torch.promote_types(xs.frames.dtype, ys.frames.dtype)
+    dtype = widest(torch.promote_types(xs.frames.dtype, ys.frames.dtype), xs.frames.device)
     return xs.to(dtype), ys.to(xs.frames.device, dtype)
 
 

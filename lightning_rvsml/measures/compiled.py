@@ -40,9 +40,10 @@ class CompiledMeasure(Measure):
         return align_batch(self, matrix, torch.tensor([matrix.features])).weights
 
     def regularizer(self, plan: Tensor) -> Tensor:
-        plans = as_sequence(plan, name="plan")
+        given = as_sequence(plan, name="plan")
+        plans, columns = given.to("cpu"), torch.tensor([given.features])
         unused = plans.frames.new_zeros(1)
-        return self._regularizers(plans, plans, torch.tensor([plans.features]), unused)[0]
+        return self._regularizers(plans, plans, columns, unused)[0].to(given.frames.device)
 
     def plan_batch(self, costs: Sequences, columns: Tensor) -> Plans:
         self._check_feasible(costs.lengths.numpy(), columns.numpy())

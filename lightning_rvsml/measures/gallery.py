@@ -113,7 +113,7 @@ class Gallery:
         return Shortlister(self._sequences)
 
     def _local(self, queries: Sequences) -> Sequences:
-        return queries.with_frames(queries.frames.detach().to(self._sequences.frames))
+        return queries.with_frames(queries.frames.detach().cpu().to(self._sequences.frames))
 
     def _checked(self, distances: Tensor, error: float) -> Tensor:
         self._warned = self._warned or self._measure.warn_if_unconverged(error)

@@ -4,11 +4,11 @@ from dataclasses import replace
 from typing import Any, get_args
 
 from lightning.pytorch import Trainer
+from torch import Tensor
 
 from lightning_rvsml import workarounds
 from lightning_rvsml.checkpoint.settings import restore
 from lightning_rvsml.core.errors import check_choice, check_count
-from lightning_rvsml.encoders.base import evaluating
 from lightning_rvsml.measures.starts import Start
 from lightning_rvsml.objectives.alignments import Alignments
 from lightning_rvsml.retrieval.predictor import Predictor
@@ -49,13 +49,19 @@ class Alternation:
         return bool(scheduled) and not done and not workarounds.searches_rate(trainer)
 
     def refresh(
-        self, trainer: Trainer, predictor: Predictor, penalty: float = 0.0
+        self,
+        trainer: Trainer,
+        predictor: Predictor,
+        penalty: float = 0.0,
+        weight: Tensor | None = None,
     ) -> dict[str, float]:
         """Returns what to log: Eq. 12 with this `penalty` on the weights, and the change."""
         workarounds.sync_logged_values(trainer)
         self._outdated, self._refreshed_at = False, trainer.global_step
-        with evaluating(predictor.embedder.network):
-            objective, change = self.alignments.refresh(predictor.embedder, predictor.measure)
+        with predictor.embedder.evaluating():
+            objective, change = self.alignments.refresh(
+                predictor.embedder, predictor.measure, weight
+            )
         return {"train/objective": objective + penalty, "train/alignment_change": change}
 
     def state(self, trainer: Trainer) -> dict[str, Any]:

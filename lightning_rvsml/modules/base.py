@@ -1,10 +1,12 @@
 """The one base of every model. It joins Lightning's hooks to the parts that do the work."""
 
+import threading
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self, get_args
 
 import numpy as np
@@ -17,9 +19,10 @@ from lightning_rvsml.checkpoint import state_dict as stored
 from lightning_rvsml.checkpoint.class_paths import class_path
 from lightning_rvsml.checkpoint.moved import migrate_pickled_model
 from lightning_rvsml.checkpoint.settings import arguments, restore
+from lightning_rvsml.core.devices import or_in_float32, widest
 from lightning_rvsml.core.errors import InputError, check_choice, check_count
 from lightning_rvsml.core.labels import Label, label_array
-from lightning_rvsml.core.sequences import Sequences
+from lightning_rvsml.core.sequences import Sequences, moved
 from lightning_rvsml.core.split import Batch
 from lightning_rvsml.encoders.base import is_frozen, wake
 from lightning_rvsml.encoders.normalizer import Normalization, Normalizer
@@ -37,7 +40,7 @@ from lightning_rvsml.retrieval.state import FittedState
 from lightning_rvsml.virtual.base import VirtualSequences
 from lightning_rvsml.zero_shot.phrases import phrase_distances
 
-_NOT_COPIED = ("last_outcome", "_predictor", "_fit", "_scoring", "_solve")
+_NOT_COPIED = ("last_outcome", "_predictor", "_fit", "_scoring", "_solve", "_lock")
 
 
 class SequenceModel(LightningModule, ABC):
@@ -65,7 +68,7 @@ class SequenceModel(LightningModule, ABC):
         check_choice("normalize", normalize, get_args(Normalization))
         check_count("k", k)
         self.measure = restore(measure, Measure, name="measure", example="DTW()")
-        self.normalize, self.k = normalize, k
+        self.normalize, self.k, self._lock = normalize, k, threading.RLock()
         self.search: Search | None = None  # how `predict` and `Trainer.predict` search by default
 
     # Using a fitted model
@@ -150,7 +153,9 @@ class SequenceModel(LightningModule, ABC):
             )
         known = self._predictor
         if known is None or known.state is not state or known.measure != self.measure:
-            embedder = Embedder(self, self._normalized, self._embed, self._embed_for_search)
+            embedder = Embedder(
+                self, self._normalized, self._embed, self._embed_for_search, self._lock
+            )
             known = self._predictor = Predictor(embedder, self.measure, state)
         return known
 
@@ -196,7 +201,8 @@ class SequenceModel(LightningModule, ABC):
         workarounds.prepare_batch_size_search(self.trainer, source.data)
         self._fit = self._start_fit(source)
         if workarounds.callbacks_of(self.trainer, workarounds.DefaultEpochs):
-            self.trainer.fit_loop.max_epochs = self._default_epochs(source)
+            shares = source.ranks.count if self.automatic_optimization else 1  # of an epoch's steps
+            self.trainer.fit_loop.max_epochs = shares * self._default_epochs(source)
         with self.saving_gallery(False):
             workarounds.restart_averaging(self)
 
@@ -333,13 +339,16 @@ class SequenceModel(LightningModule, ABC):
         if previous is None or workarounds.attached_trainer(self):  # keep training's precision
             for name, tensor in [*self.named_parameters(), *self.named_buffers()]:
                 if state_dict.get(prefix + name, tensor).dtype == torch.float64:
-                    tensor.data = tensor.data.double()
+                    tensor.data = tensor.data.to(widest(torch.float64, tensor.device))
 
     def __getstate__(self) -> dict[str, Any]:
         return {k: v for k, v in super().__getstate__().items() if k not in _NOT_COPIED}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(migrate_pickled_model(state))
+        super().__setstate__(migrate_pickled_model(state) | {"_lock": threading.RLock()})
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        return super()._apply(partial(or_in_float32, fn), recurse)
 
     # What each model supplies
 
@@ -417,7 +426,7 @@ class SequenceModel(LightningModule, ABC):
         self.normalizer = normalizer or self.normalizer
 
     def _normalized(self, sequences: Sequences) -> Sequences:
-        return self.normalizer(self._incoming(sequences.to(self.device)))
+        return self.normalizer(self._incoming(moved(sequences, self.normalizer.center.device)))
 
     def _current_fit(self) -> Fit:
         assert self._fit is not None, "setup('fit') has not run"

@@ -42,7 +42,7 @@ def labelled(batch: Any) -> tuple[Sequences, list[Label]]:
 def unlabelled(batch: Any) -> Sequences:
     """The sequences of a batch that may lack labels."""
     if isinstance(batch, Batch):
-        return batch.sequences
+        return (batch.unrounded or batch).sequences
     batch = _by_field(batch)
     if not _is_record(batch) or not (_rank(batch[0]) == 3 or _holds_arrays(batch[0])):
         return _unpadded(batch)

@@ -1,10 +1,13 @@
 """Deep RVSML (section 5)."""
 
+from functools import partial
+
 from lightning_rvsml import workarounds
 from lightning_rvsml.checkpoint.settings import own_encoder
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.sequences import Sequences
-from lightning_rvsml.encoders.base import Encoder
+from lightning_rvsml.encoders.base import Encoder, run_encoder
+from lightning_rvsml.encoders.compact import compact_encoder
 from lightning_rvsml.encoders.mlp import MLPEncoder
 from lightning_rvsml.encoders.normalizer import Normalization
 from lightning_rvsml.measures.base import Measure
@@ -17,6 +20,7 @@ from lightning_rvsml.modules.source import TrainingSource
 from lightning_rvsml.objectives.aligned import BatchPlanLoss, StoredPlanLoss
 from lightning_rvsml.objectives.alignments import Alignments
 from lightning_rvsml.objectives.base import Objective
+from lightning_rvsml.retrieval.embedder import Encode
 from lightning_rvsml.retrieval.state import FittedState
 from lightning_rvsml.virtual.base import DEFAULT_MEASURE, Targets, VirtualSequences, measure_for
 from lightning_rvsml.virtual.temporal_structure import TemporalStructure
@@ -107,4 +111,7 @@ class DeepRVSML(SequenceModel):
         self.encoder.build(state.features, state.bank.dimension)
 
     def _embed(self, normalized: Sequences) -> Sequences:
-        return self.encoder(normalized.to(next(self.encoder.parameters()).dtype))
+        return run_encoder(self.encoder, normalized)
+
+    def _embed_for_search(self) -> Encode:
+        return partial(run_encoder, compact_encoder(self.encoder))

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,8 +10,10 @@ import torch
 from torch import nn
 
 from lightning_rvsml import workarounds
+from lightning_rvsml.checkpoint.settings import describe
 from lightning_rvsml.core.errors import InputError, check_number
 from lightning_rvsml.core.sequences import Sequences
+from lightning_rvsml.encoders.compact import compact
 from lightning_rvsml.encoders.normalizer import Normalization
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.starts import Start
@@ -21,7 +24,7 @@ from lightning_rvsml.modules.source import TrainingSource, training_batch
 from lightning_rvsml.objectives.alignments import Alignments
 from lightning_rvsml.objectives.base import TrainingData
 from lightning_rvsml.objectives.closed_form import Solve, relative_change
-from lightning_rvsml.objectives.regression import compact, project
+from lightning_rvsml.objectives.regression import project
 from lightning_rvsml.objectives.selection import try_settings
 from lightning_rvsml.retrieval.embedder import Encode
 from lightning_rvsml.retrieval.state import FittedState
@@ -111,7 +114,9 @@ class LinearRVSML(SequenceModel):
             self._update(self._solve)
         if (plans := self._current_fit().plans()).is_due(self.trainer):
             ridge = self.beta * float(self.weight.detach().square().sum())
-            workarounds.log_shared(self, plans.refresh(self.trainer, self.as_predictor(), ridge))
+            workarounds.log_shared(
+                self, plans.refresh(self.trainer, self.as_predictor(), ridge, self.weight)
+            )
 
     def _start_fit(self, source: TrainingSource) -> Fit:
         state, data = self._inspect_training_data(source)
@@ -124,6 +129,7 @@ class LinearRVSML(SequenceModel):
         if self.select and self._untrained:
             self._select(data, source.data.seed)
         targets, self._solve = data.targets(self.virtual, self.measure), None
+        state = replace(state, selection=self.selection or None)
         self._set_state(with_targets(state, targets), data.normalizer)
         alignments = Alignments(data, targets, data.split.lengths, self.start)
         plans = Alternation(alignments, self.refresh_every, outdated=not self._untrained)
@@ -144,21 +150,30 @@ class LinearRVSML(SequenceModel):
         virtuals = [self.virtual]
         if length_of(self.virtual) is not None:
             virtuals = [with_length(self.virtual, length) for length in self.select_lengths]
-        self.selection, best = [], -1.0
-        for virtual, beta, scores in try_settings(
-            data,
-            virtuals,
-            self.select_betas,
-            measure=self.measure,
-            start=self.start,
-            tol=self.tol,
-            k=self.k,
-            seed=seed,
-        ):
-            self.selection.append({"length": length_of(virtual), "beta": beta, **scores})
-            if sum(scores.values()) > best:
-                self.virtual, self.beta, best = virtual, beta, sum(scores.values())
+        settings = {"measure": self.measure, "start": self.start, "tol": self.tol, "k": self.k}
+        trials = try_settings(data, virtuals, self.select_betas, seed=seed, **settings)  # type: ignore[arg-type]
+        self.selection = [
+            describe({"length": length_of(v), "beta": b, **scores}) for v, b, scores in trials
+        ]
+        self._take_best_trial()
+
+    def _take_best_trial(self) -> None:
+        best = max(self.selection, key=lambda trial: trial["accuracy"] + trial["map"])
+        if best["length"] is not None:
+            self.virtual = with_length(self.virtual, best["length"])
+        self.beta = best["beta"]
         self._record_settings()
+
+    def _build_from_state_dict(self, state_dict: dict[str, Any], prefix: str) -> None:
+        super()._build_from_state_dict(state_dict, prefix)
+        self.selection = (self.fitted_state and self.fitted_state.selection) or []
+        if (
+            self.select
+            and self.selection
+            and self._fit is None
+            and workarounds.fitted_elsewhere(self)
+        ):
+            self._take_best_trial()
 
     def _create_layers(self, state: FittedState) -> None:
         assert state.bank is not None

@@ -1,13 +1,18 @@
-"""From a checkpoint to its model."""
+"""From a checkpoint to its model, and from a fit to the checkpoint that counts."""
 
 import os
+from pathlib import Path
 
 import torch
+from lightning.pytorch import Trainer
+from lightning.pytorch.callbacks import ModelCheckpoint
 
 from lightning_rvsml.checkpoint.class_paths import find_class
 from lightning_rvsml.checkpoint.files import model_config, read_checkpoint
+from lightning_rvsml.checkpoint.state_dict import copy_state_entries
 from lightning_rvsml.encoders.base import Encoder
 from lightning_rvsml.modules.base import SequenceModel
+from lightning_rvsml.workarounds import write_checkpoint
 
 
 def load(path: str | os.PathLike[str], *, encoder: Encoder | None = None) -> SequenceModel:
@@ -29,3 +34,22 @@ def load(path: str | os.PathLike[str], *, encoder: Encoder | None = None) -> Seq
         model = find_class(config["class_path"], SequenceModel)(**given)
         model.load_state_dict(checkpoint["state_dict"])
     return model.eval()
+
+
+def best_checkpoint(trainer: Trainer) -> str:
+    """Its path, if a metric chooses one; else empty."""
+    chooser = trainer.checkpoint_callback
+    return (
+        chooser.best_model_path if isinstance(chooser, ModelCheckpoint) and chooser.monitor else ""
+    )
+
+
+def save_chosen_model(trainer: Trainer, model: SequenceModel, path: Path) -> None:
+    """The best checkpoint, or else the model as it is, with its gallery. All ranks take part."""
+    with model.saving_gallery(True):
+        if not (best := best_checkpoint(trainer)):
+            trainer.save_checkpoint(path, weights_only=True)
+        elif trainer.is_global_zero:
+            checkpoint = read_checkpoint(best)
+            copy_state_entries(model.state_dict(), checkpoint["state_dict"])
+            write_checkpoint(checkpoint, path)

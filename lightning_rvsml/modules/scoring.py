@@ -70,7 +70,9 @@ class Scoring:
         )
         if self._queries and not isinstance(batch, Batch):
             raise InputError("A DataModule of this package must give its own kind of Batch.")
-        self._evaluator.update(batch if self._queries else self._numbered(batch))
+        self._evaluator.update(
+            (batch.unrounded or batch) if self._queries else self._numbered(batch)
+        )
 
     def outcome(self) -> Outcome:
         assert self._evaluator is not None

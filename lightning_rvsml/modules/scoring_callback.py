@@ -9,7 +9,7 @@ from torch import Tensor
 
 from lightning_rvsml import workarounds
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.core.sequences import Sequences, as_sequences
+from lightning_rvsml.core.sequences import Sequences, as_sequences, moved
 from lightning_rvsml.data.base import BaseDataModule
 from lightning_rvsml.modules.base import SequenceModel
 from lightning_rvsml.retrieval.embedder import Encode
@@ -74,11 +74,12 @@ class ScoringCallback(Callback, ABC):
                 f"{type(self).__name__} cannot encode with {type(module).__name__}. Add a method "
                 "encode(self, sequences) to it, or pass a function as encode=."
             )
-        dtype = None if isinstance(module, SequenceModel) else module.dtype  # ours cast their own
+        ours = isinstance(module, SequenceModel)  # these cast and move their own input
 
         def encode(sequences: Sequences) -> Sequences:
+            given = sequences if ours else sequences.to(module.dtype)
             with trainer.precision_plugin.forward_context():
-                output = encoder(sequences.to(module.device, dtype))
+                output = encoder(given if ours and not self.encode else moved(given, module.device))
             return _as_encoded(output, sequences)
 
         return encode

@@ -102,7 +102,9 @@ class TrainingSource:
 def training_batch(batch: Any, data: TrainingData) -> Batch:
     """Any loader's batch, with labels on the CPU that count in the model's classes."""
     if data.indexed and isinstance(batch, Batch):
-        return Batch(batch.sequences, data.split.labels[batch.indices], batch.indices)
+        return Batch(
+            (batch.unrounded or batch).sequences, data.split.labels[batch.indices], batch.indices
+        )
     if data.indexed:
         raise InputError("A DataModule of this package must give its own kind of Batch.")
     sequences, labels = labelled(batch)

@@ -1,18 +1,27 @@
 """The plans between the training sequences and their virtual sequences."""
 
 import zlib
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from lightning_rvsml.core.sequences import FRAMES_PER_BLOCK, Sequences, per_frame, sum_frames
-from lightning_rvsml.measures.base import Measure
+from lightning_rvsml.core.sequences import (
+    Sequences,
+    frames_per_block,
+    per_frame,
+    sum_frames,
+)
+from lightning_rvsml.core.split import Batch
+from lightning_rvsml.encoders.compact import compact
+from lightning_rvsml.measures.base import Measure, Plans, align_batch
 from lightning_rvsml.measures.starts import Start, start_plans
 from lightning_rvsml.objectives.base import TrainingData
 from lightning_rvsml.objectives.loss import align_to_bank
 from lightning_rvsml.objectives.plan_store import PlanStore
 from lightning_rvsml.retrieval.embedder import Encode, encode_batch
+from lightning_rvsml.virtual.bank import UnitBank
 from lightning_rvsml.virtual.base import Targets
 
 
@@ -38,15 +47,16 @@ class Alignments:
         plans = self._plans(indices)
         return plans.frames, per_frame(self.index[indices], plans.lengths)
 
-    def refresh(self, encode: Encode, measure: Measure) -> tuple[float, float]:
+    def refresh(
+        self, encode: Encode, measure: Measure, weight: Tensor | None = None
+    ) -> tuple[float, float]:
         """Solve Eq. 16 for every sequence, each rank for its own share.
 
-        Returns the mean of <T, D> + R(T), and the mean share of a plan's mass that moved.
+        Returns the mean of <T, D> + R(T), and the mean share of a plan's mass that moved. A linear
+        model gives its `weight` too, so that the frames of many classes need not be encoded.
         """
         found, totals, error = [], torch.zeros(2, dtype=torch.float64), 0.0
-        for batch in self.data.split.batches(FRAMES_PER_BLOCK, self.data.ranks):
-            encoded = encode_batch(encode, batch)
-            costs, plans = align_to_bank(measure, self.bank, encoded, self.index[batch.indices])
+        for batch, encoded, costs, plans in self._aligned(encode, measure, weight):
             new = encoded.with_frames(plans.weights.cpu())
             found.append((batch.indices, PlanStore.pack(new)))
             for terms in (plans.weights * costs, plans.regularizers):
@@ -68,6 +78,25 @@ class Alignments:
             return False
         self._store = state["store"] and PlanStore.from_state(state["store"])
         return True
+
+    def _aligned(
+        self, encode: Encode, measure: Measure, weight: Tensor | None
+    ) -> Iterator[tuple[Batch, Sequences, Tensor, Plans]]:
+        bank, split, ranks = self.bank, self.data.split, self.data.ranks
+        if weight is None or not isinstance(bank, UnitBank) or not bank.is_large:
+            for batch in split.batches(frames_per_block(bank.dimension), ranks):
+                encoded = encode_batch(encode, batch)
+                yield (
+                    batch,
+                    encoded,
+                    *align_to_bank(measure, bank, encoded, self.index[batch.indices]),
+                )
+            return
+        factor = compact(weight := weight.detach().cpu())
+        for batch in split.batches(frames_per_block(len(weight)), ranks):
+            xs, index = self.data.normalizer(batch.sequences).to(weight), self.index[batch.indices]
+            costs = bank.projected_costs(xs.frames, weight, factor, per_frame(index, xs.lengths))
+            yield batch, xs, costs, align_batch(measure, xs.with_frames(costs), bank.lengths[index])
 
     def _layout(self) -> int:
         parts = [self._lengths, self.data.split.rows, self.index, self.bank.lengths]

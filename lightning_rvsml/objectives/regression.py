@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from lightning_rvsml.core.devices import widest
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.ranks import Ranks
 from lightning_rvsml.core.sequences import Sequences
@@ -37,14 +38,7 @@ class NormalEquations:
         return inverse @ (correlation / scale) / scale
 
 
-def compact(weight: Tensor) -> Tensor:
-    """A factor of W W^T with at most as many columns as rows: the same distances for less work."""
-    if weight.shape[1] <= weight.shape[0]:
-        return weight
-    return torch.linalg.qr(weight.detach().cpu().double().T, mode="r").R.T.to(weight)
-
-
 def project(sequences: Sequences, weight: Tensor) -> Sequences:
-    dtype = torch.promote_types(sequences.frames.dtype, weight.dtype)
+    dtype = widest(torch.promote_types(sequences.frames.dtype, weight.dtype), weight.device)
     with torch.autocast(weight.device.type, enabled=False):
-        return sequences.with_frames(sequences.frames.to(dtype) @ weight.to(dtype))
+        return sequences.with_frames(sequences.frames.to(weight.device, dtype) @ weight.to(dtype))

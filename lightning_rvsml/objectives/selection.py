@@ -7,12 +7,12 @@ from torch import Tensor
 
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.holdout import hold_out
+from lightning_rvsml.encoders.compact import compact
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.starts import Start
 from lightning_rvsml.objectives.alignments import Alignments
 from lightning_rvsml.objectives.base import TrainingData
 from lightning_rvsml.objectives.closed_form import Solve, relative_change
-from lightning_rvsml.objectives.regression import compact
 from lightning_rvsml.retrieval.embedder import Encode
 from lightning_rvsml.retrieval.evaluation import evaluate
 from lightning_rvsml.virtual.base import VirtualSequences
@@ -47,7 +47,7 @@ def try_settings(
         for beta in sorted(betas):
             weight = solve.weight(beta)
             for _ in range(_MAX_SOLVES):
-                alignments.refresh(projection(weight), measure)
+                alignments.refresh(projection(weight), measure, weight)
                 solve = Solve(alignments)
                 previous, weight = weight, solve.weight(beta)
                 if relative_change(weight, previous) <= tol:

@@ -1,7 +1,10 @@
 """From raw sequences to the space in which they are compared."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -22,6 +25,7 @@ class Embedder:
     normalize: Encode
     embed: Encode
     compact: Callable[[], Encode] | None = None  # makes an `embed` that may have fewer outputs
+    lock: Any = field(default_factory=threading.RLock)  # one for each network
 
     def __call__(self, sequences: Sequences) -> Sequences:
         return self.embed(self.normalize(sequences))
@@ -30,10 +34,16 @@ class Embedder:
         """One that gives the same distances for less work, until a weight changes."""
         return self if self.compact is None else replace(self, embed=self.compact())
 
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Threads take turns, or one would end eval mode while another still encodes."""
+        with self.lock, evaluating(self.network):
+            yield
+
     def encode_all(self, sequences: Sequences, first: int = 0) -> Sequences:
         """In eval mode, onto the CPU. Errors count the sequences from `first`."""
         indices, encoded = first + torch.arange(len(sequences)), []
-        with evaluating(self.network):
+        with self.evaluating():
             for block in blocks(sequences.lengths, FRAMES_PER_BLOCK):
                 batch = Batch(sequences[block], indices[block], indices[block])
                 encoded.append(encode_batch(self, batch).to("cpu"))

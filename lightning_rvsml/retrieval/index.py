@@ -6,12 +6,18 @@ import torch
 from torch import Tensor
 
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.core.sequences import FRAMES_PER_BLOCK, Sequences, blocks
-from lightning_rvsml.encoders.base import evaluating
-from lightning_rvsml.measures.base import Measure
+from lightning_rvsml.core.sequences import (
+    FRAMES_PER_BLOCK,
+    Sequences,
+    blocks,
+    frames_per_block,
+    sum_frames,
+)
+from lightning_rvsml.measures.base import Measure, align_batch
 from lightning_rvsml.measures.gallery import Gallery
 from lightning_rvsml.retrieval.embedder import Embedder, encode_split
 from lightning_rvsml.retrieval.state import FittedState
+from lightning_rvsml.virtual.bank import UnitBank
 
 
 class Index:
@@ -31,7 +37,7 @@ class Index:
     @cached_property
     def training(self) -> Gallery:
         split = self._state.stored_gallery()
-        with evaluating(self._embedder.network):
+        with self._embedder.evaluating():
             encoded = encode_split(self._compact, split)
         return Gallery(self._measure, encoded, gallery_as_rows=True, labels=split.labels)
 
@@ -49,6 +55,13 @@ class Index:
 
     def nearest_class(self, queries: Sequences) -> tuple[Tensor, Tensor]:
         """The (queries, 1) distances to the nearest virtual sequence, and its class index."""
+        bank = self._state.bank
+        if isinstance(bank, UnitBank) and bank.is_large:
+            parts = blocks(queries.lengths, frames_per_block(bank.dimension))
+            encoded = (x for p in parts for x in self._embedder.encode_all(queries[p], p.start))
+            nearest = [_to_each_class(self._measure, bank, x).min(0) for x in encoded]
+            distances, found = map(torch.stack, zip(*nearest, strict=True))
+            return distances[:, None], found
         gallery, classes = self.virtual
         distances, indices = _search(gallery, self._embedder, queries, 1, None)
         return distances, classes[indices[:, 0]]
@@ -60,6 +73,15 @@ class Index:
         return [
             (t.dtype, t.device, torch.is_autocast_enabled(t.device.type)) for t in self._tensors()
         ]
+
+
+def _to_each_class(measure: Measure, bank: UnitBank, encoded: Tensor) -> Tensor:
+    """One sequence's distances, without writing the unit vectors out."""
+    costs = (encoded.square().sum(1, keepdim=True) + 1 - 2 * encoded).clamp_min(0)
+    by_class = costs.unflatten(1, (-1, bank.width)).transpose(0, 1).flatten(0, 1)
+    stacked = Sequences.from_frames(by_class, [len(encoded)] * len(bank.classes))
+    plans = align_batch(measure, stacked, bank.lengths)
+    return sum_frames(stacked, (plans.weights * by_class).sum(1))
 
 
 def _search(

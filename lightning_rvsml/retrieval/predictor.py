@@ -27,9 +27,10 @@ class Predictor:
         self._index: Index | None = None
 
     def index(self) -> Index:
-        if self._index is None or not self._index.is_current():
-            self._index = Index(self.embedder, self.measure, self.state)
-        return self._index
+        with self.embedder.lock:
+            if self._index is None or not self._index.is_current():
+                self._index = Index(self.embedder, self.measure, self.state)
+            return self._index
 
     def encode(self, xs: Any) -> Any:
         sequences = self.state.checked(xs)

@@ -6,10 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.sequences import Sequences
 
-_MOST_WRITTEN_OUT = 30_000
+_MOST_WRITTEN_OUT = 2048  # unit vectors
 
 
 class Bank:
@@ -62,18 +61,24 @@ class UnitBank(Bank):
         self.classes, self.lengths = torch.arange(count), torch.full([count], length)
         self.dimension = count * length
 
+    @property
+    def is_large(self) -> bool:
+        return self.dimension > _MOST_WRITTEN_OUT
+
     def sequences(self) -> Sequences:
-        if self.dimension > _MOST_WRITTEN_OUT:
-            raise InputError(
-                f"Searching {self.dimension:,} virtual elements would need "
-                f"{8 * self.dimension**2 / 2**30:,.0f} GiB; the limit is {_MOST_WRITTEN_OUT:,}. "
-                "Search the training sequences instead."
-            )
         return Sequences.from_frames(torch.eye(self.dimension), self.lengths)
 
     def costs(self, frames: Tensor, which: Tensor) -> Tensor:
         own = frames.gather(1, self._axes(which).to(frames.device))
         return (frames.square().sum(1, keepdim=True) + 1 - 2 * own).clamp_min(0)
+
+    def projected_costs(
+        self, frames: Tensor, weight: Tensor, factor: Tensor, which: Tensor
+    ) -> Tensor:
+        """The `costs` of `frames @ weight`, without forming it. `factor` gives the same norms."""
+        own = [(frames * weight.T[axes]).sum(1) for axes in self._axes(which).T]
+        norms = (frames @ factor).square().sum(1, keepdim=True)
+        return (norms + 1 - 2 * torch.stack(own, 1)).clamp_min(0)
 
     def correlate(self, frames: Tensor, plans: Tensor, which: Tensor) -> Tensor:
         rows, elements = plans.nonzero().T
