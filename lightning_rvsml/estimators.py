@@ -3,6 +3,7 @@
 import copy
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self, get_args
 
@@ -12,9 +13,9 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from lightning_rvsml.core.axes import in_our_layout
 from lightning_rvsml.core.errors import InputError, check_choice, check_count, require
-from lightning_rvsml.core.labels import as_labels, label_array
+from lightning_rvsml.core.labels import as_labels, class_indices, label_array, match_classes
 from lightning_rvsml.core.seeding import seeded
-from lightning_rvsml.core.sequences import Sequences
+from lightning_rvsml.core.sequences import Sequences, as_sequences
 from lightning_rvsml.data.arrays import SequenceDataModule
 from lightning_rvsml.encoders.base import Encoder
 from lightning_rvsml.encoders.mlp import MLPEncoder
@@ -132,12 +133,15 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Learn from all of `X`; nothing is held out."""
-        X, names, layout = unpacked(X), None, self.channels_first
+        X, names, layout, reading = unpacked(X), None, self.channels_first, None
         if has_names(X):
             found = labelled_frames(X, y, Options(wants_groups=False), "X")
             X, y, names, layout = found.sequences, found.labels, found.feature_names, False
+            reading = found.layout and {"layout": found.layout}
         sequences = _on_cpu(in_our_layout(X, layout, "X"))
         check_choice("search", self.search, get_args(Search))
+        if y is None:
+            raise InputError("RVSMLClassifier requires y to be passed, but the target y is None.")
         labels = as_labels(y, len(sequences), name="labels")
         _check_neighbors(self.n_neighbors, len(sequences))
         if self.max_epochs is not None:
@@ -165,7 +169,10 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
                 enable_progress_bar=bool(self.verbose),
             )
             trainer.fit(model, data)
-        model.trainer = None
+        model.trainer, model.fitted_state = (
+            None,
+            replace(model.as_predictor().state, reading=reading),
+        )
         self.model_, self.n_iter_ = model.eval(), trainer.current_epoch
         self.classes_, self.n_features_in_ = label_array(model.classes), sequences.features
         return self
@@ -196,6 +203,20 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         shares[rows, winners] += tied * np.spacing(shares[rows, winners])
         return shares
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy. The labels of DataFrames are taken as in `fit`."""
+        check_is_fitted(self)
+        state = self.model_.as_predictor().state
+        if has_names(X := unpacked(X), None if state.feature_names else state.features):
+            options = Options(features=state.feature_names, wants_groups=False)
+            found = labelled_frames(X, y, options, "X", state.reading)
+            X, y = as_sequences(found.sequences), found.labels
+        predicted = self.predict(X).tolist()
+        truth, known = match_classes(as_labels(y, len(predicted)), state.classes)
+        return float(
+            np.average((truth == class_indices(predicted, known)).numpy(), weights=sample_weight)
+        )
+
     def kneighbors(
         self, X: Any, n_neighbors: int | None = None, return_distance: bool = True
     ) -> Any:
@@ -204,7 +225,7 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         count = self.n_neighbors if n_neighbors is None else n_neighbors
         _check_neighbors(count, len(self.model_.as_predictor().state.stored_gallery()))
         search: Search = "exact" if self.search == "virtual" else self.search
-        distances, indices = self.model_.nearest(self._queries(X), count, search=search)
+        distances, indices = self.model_.as_predictor().nearest(self._queries(X), count, search)
         return (distances.numpy(), indices.numpy()) if return_distance else indices.numpy()
 
     def transform(self, X: Any) -> list[np.ndarray]:

@@ -202,14 +202,6 @@ def attached_trainer(model: LightningModule) -> Trainer | None:
     return model._trainer  # noqa: SLF001
 
 
-def fitted_elsewhere(model: LightningModule) -> bool:
-    """Forked and spawned processes send back only a state dict, not the attributes they set."""
-    trainer = attached_trainer(model)
-    return (
-        trainer is not None and trainer.state.fn == "fit" and trainer.strategy.launcher is not None
-    )
-
-
 def drop_gradient_scaler(trainer: Any) -> None:
     """Under 16-bit precision, a scaler refuses a step that follows no backward pass."""
     if getattr(trainer.precision_plugin, "scaler", None):

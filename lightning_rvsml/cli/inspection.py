@@ -13,7 +13,7 @@ from lightning_rvsml.cli.mistakes import explain
 from lightning_rvsml.cli.options import joined
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.labels import label_array, warn_of_lookalikes
-from lightning_rvsml.core.outliers import sample_frames, usual_range, warn_of_outliers_in
+from lightning_rvsml.core.outliers import usual_range_of, warn_of_outliers_in
 from lightning_rvsml.core.sequences import as_sequences
 from lightning_rvsml.core.split import Split
 from lightning_rvsml.data.files import label_values, read, unlabelled_advice
@@ -49,7 +49,7 @@ def inspect(options: list[str]) -> None:
         split, ids=found.ids, groups=label_array(found.groups) if found.groups else None
     )
     warn_of_lookalikes(split.classes)
-    usual = usual_range(sample_frames(split).frames)
+    usual = usual_range_of(split)
     warn_of_outliers_in(split, usual, given.path, found.feature_names)
 
     print(summary(split, found.feature_names, found.columns, "sequences", most=100))

@@ -12,7 +12,7 @@ from tqdm import tqdm
 from lightning_rvsml import workarounds
 from lightning_rvsml.cli.commands import Command
 from lightning_rvsml.core.errors import InputError, check_count
-from lightning_rvsml.core.outliers import check_scale, sample_frames, usual_range
+from lightning_rvsml.core.outliers import check_scale, usual_range_of
 from lightning_rvsml.core.split import Split
 from lightning_rvsml.data.base import BaseDataModule
 from lightning_rvsml.measures.base import Measure
@@ -74,7 +74,7 @@ class Run(Command):
         if self.config_init.plain is not False and not isinstance(model, PlainDistance):
             try:
                 gallery, queries = self._searched(model, stage)
-                check_scale(usual_range(sample_frames(gallery).frames))
+                check_scale(usual_range_of(gallery))
                 plain = self._plain_scores(gallery, queries, trainer)
             except InputError as error:  # not worth the run
                 warnings.warn(f"The plain measure is left out. {error}", stacklevel=1)

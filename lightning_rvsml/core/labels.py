@@ -18,9 +18,12 @@ Label = str | int | float | bool
 
 def as_labels(labels: Any, count: int, *, name: str = "labels") -> list[Label]:
     """One plain Python value per sequence, which a weights-only checkpoint can hold."""
+    if hasattr(labels, "columns") or (
+        hasattr(labels, "__array__") and not isinstance(labels, Iterable)
+    ):
+        labels = np.asarray(labels, object)
     if isinstance(labels, str) or not isinstance(labels, Iterable):
         raise InputError(f"{name} must hold one value per sequence, not {labels!r}.")
-    labels = np.asarray(labels, object) if hasattr(labels, "columns") else labels
     values = labels.tolist() if hasattr(labels, "tolist") else list(labels)
     values = [v.tolist() if isinstance(v, np.generic | np.ndarray | Tensor) else v for v in values]
     if values and all(isinstance(value, list) for value in values):
@@ -91,8 +94,8 @@ def check_discrete(classes: Sequence[Label], sequences: int) -> None:
     fractions = sum(bool(re.fullmatch(r"-?\d+\.\d+(e-?\d+)?", _spelling(one))) for one in classes)
     if fractions >= 6 and fractions > 0.75 * sequences:
         raise InputError(
-            f"The labels look like measurements: {len(classes):,} values, such as {classes[0]!r}, "
-            f"for {sequences:,} sequences. A model learns classes: bin them with numpy.digitize."
+            f"The labels look like continuous measurements: {len(classes):,} values, such as "
+            f"{classes[0]!r}, for {sequences:,} sequences. Bin them into classes: numpy.digitize."
         )
 
 

@@ -7,18 +7,20 @@ import torch
 from torch import Tensor
 
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.core.sequences import Sequences
+from lightning_rvsml.core.sequences import Sequences, sum_frames
 from lightning_rvsml.core.split import Split
 
 _GAP = 10  # times the range of the other values
-_FILL_GAP = 2  # is enough for these:
+_SURE_GAP = 1000  # beyond which values are outliers in however many sequences
+_FILL_GAP = 2  # is as sure for these:
 _FILL_VALUES = (999.0, 9999.0, 99999.0, 999999.0, 32767.0, 32768.0, 65535.0)
 _TAIL = 0.05  # of the distinct values, at each end; a repeated fill value counts once
 _FEWEST_DISTINCT = 8
+_FEW_SEQUENCES = 0.005  # of all, and at least two; in more, far values are events
 _MOST_FRAMES, _MOST_VALUES = 2**14, 2**20  # that a range is judged by
 
 
-def sample_frames(split: Split) -> Sequences:
+def _sample_frames(split: Split) -> Sequences:
     """Evenly spaced frames, as one sequence, by which to judge the usual range."""
     stops = split.lengths.cumsum(0)
     count = min(int(stops[-1]), _MOST_FRAMES, max(_MOST_VALUES // split.source.features, 64))
@@ -26,6 +28,19 @@ def sample_frames(split: Split) -> Sequences:
     members = torch.searchsorted(stops, chosen, right=True)
     rows = split.source.offsets[split.rows[members] + 1] - stops[members] + chosen
     return Sequences.from_frames(split.source.frames[rows], [count])
+
+
+def usual_range_of(split: Split) -> Tensor:
+    """That of a sample, widened for far values that many sequences have, such as taps."""
+    usual = usual_range(_sample_frames(split).frames)
+    wider, having = usual.clone(), torch.zeros(split.source.features)
+    for batch in split.batches():
+        if may_hold_outliers(frames := batch.sequences.frames, usual):
+            doubtful = outliers(frames, usual) & ~outliers(frames, usual, _SURE_GAP)
+            having += sum_frames(batch.sequences, doubtful.float()).gt(0).sum(0)
+            low, high = torch.cat([wider, frames.where(doubtful, usual[0])]).aminmax(dim=0)
+            wider = torch.stack([low, high])
+    return wider.where(having > max(2, _FEW_SEQUENCES * len(split)), usual)
 
 
 def usual_range(frames: Tensor) -> Tensor:
@@ -41,9 +56,9 @@ def may_hold_outliers(frames: Tensor, usual: Tensor) -> bool:
     return bool(((beyond > _FILL_GAP * (high - low)) & (high > low)).any())
 
 
-def outliers(frames: Tensor, usual: Tensor) -> Tensor:
+def outliers(frames: Tensor, usual: Tensor, gap: float = _GAP) -> Tensor:
     low, high = usual.to(frames)
-    return _is_gap(torch.maximum(low - frames, frames - high), high - low, frames)
+    return _is_gap(torch.maximum(low - frames, frames - high), high - low, frames, gap)
 
 
 def tamed(frames: Tensor, usual: Tensor) -> Tensor:
@@ -70,7 +85,8 @@ def warn_of_outliers(
         f"{features[column] if features else column!r} is {frames[row, column]:.6g}, far from this "
         f"feature's usual {low[column]:.3g} to {high[column]:.3g}; there may be more such values. "
         "If they stand for missing readings, leave them empty and set interpolate=True. A model "
-        "that normalises by training data with such values takes them as the nearest usual one.",
+        "that normalises by training data with such values takes them as the nearest usual one; "
+        "normalize='none' keeps them.",
         stacklevel=1,
     )
     return True
@@ -99,15 +115,16 @@ def check_scale(usual: Tensor) -> None:
 def _highest(ascending: Tensor) -> Tensor:
     rank = (ascending.diff(prepend=ascending[:, :1]) > 0).cumsum(1)
     distinct = rank[:, -1:] + 1
-    tail = (_TAIL * distinct).ceil().long()
-    low = ascending.gather(1, torch.searchsorted(rank, tail).clamp_max(rank.shape[1] - 1))
+    tail, many = (_TAIL * distinct).ceil().long(), distinct >= _FEWEST_DISTINCT
+    low = ascending.gather(1, torch.searchsorted(rank, tail * many).clamp_max(rank.shape[1] - 1))
     following = ascending.roll(-1, 1)
-    breaks = _is_gap(following - ascending, ascending - low, following)
-    breaks &= (rank >= distinct - 1 - tail) & (distinct >= _FEWEST_DISTINCT)
+    gap = torch.where(many, _GAP, _SURE_GAP)
+    breaks = _is_gap(following - ascending, ascending - low, following, gap)
+    breaks &= rank >= distinct - 1 - tail
     breaks[:, -1] = True
     return ascending.gather(1, breaks.byte().argmax(1, keepdim=True))[:, 0]
 
 
-def _is_gap(gap: Tensor, width: Tensor, beyond: Tensor) -> Tensor:
+def _is_gap(gap: Tensor, width: Tensor, beyond: Tensor, times: Tensor | float) -> Tensor:
     fills = torch.isin(beyond.abs(), beyond.new_tensor(_FILL_VALUES))
-    return (width > 0) & (gap > torch.where(fills, _FILL_GAP, _GAP) * width)
+    return (width > 0) & ((gap > times * width) | (fills & (gap > _FILL_GAP * width)))

@@ -59,7 +59,7 @@ class SequenceDataModule(BaseDataModule):
     def load(self) -> Parts:
         model, parts, columns = self._model, dict[str, Any](), dict[str, str]()
         names, named = self._named or (model and model.feature_names), self._named
-        width = model.features if model else None
+        width, remembered = model.features if model else None, dict((model and model.reading) or {})
         for name in ("train", "val", "test", "predict"):
             if (given := vars(self)[name]) is None:
                 continue
@@ -72,15 +72,13 @@ class SequenceDataModule(BaseDataModule):
                     "wants_labels": name != "predict",
                     "wants_groups": name == "train" and groups is None,
                 }
-                options, reading = (
-                    Options.among({"features": names, **wants}),
-                    model.reading if model else None,
-                )
+                options = Options.among({"features": names, **wants})
                 if name == "predict":
-                    found = read_frames(listed, options, name, reading)
+                    found = read_frames(listed, options, name, remembered)
                 else:
-                    found = labelled_frames(listed, labels, options, name, reading)
+                    found = labelled_frames(listed, labels, options, name, remembered)
                 names = named = names or (None if parts else found.feature_names)
+                remembered |= {"layout": "wide"} if found.layout else {}
                 columns, self._has_frames = columns or found.columns, True
                 parts[name] = Part(
                     found.sequences,
@@ -95,11 +93,11 @@ class SequenceDataModule(BaseDataModule):
                 )
                 parts[name] = Part(in_our_layout(listed, layout, name), labels, groups=groups)
                 width = width or parts[name].sequences.features
-        return Parts(**parts, feature_names=named, columns=columns)
+        return Parts(**parts, feature_names=named, columns=columns, reading=remembered or None)
 
 
 def _pair(name: str, given: Any) -> Any:
-    if has_names(given) and len(given) and not isinstance(given, list | tuple):
+    if has_names(unpacked(given)) and (not isinstance(given, list | tuple) or len(given) != 2):
         return given, None
     if not isinstance(given, tuple | list) or len(given) != 2:
         raise InputError(f"{name} must be a (sequences, labels) pair, or a DataFrame with both.")

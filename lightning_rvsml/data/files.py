@@ -11,7 +11,7 @@ import numpy as np
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.labels import Label, label_array, match_classes
 from lightning_rvsml.data.base import BaseDataModule, Part, Parts
-from lightning_rvsml.io.dataframes import has_names, read_frames
+from lightning_rvsml.io.dataframes import has_names, read_frames, unpacked
 from lightning_rvsml.io.folder import pattern_advice
 from lightning_rvsml.io.formats import read_recordings
 from lightning_rvsml.io.options import Layout, Options, as_remembered
@@ -77,7 +77,7 @@ def read(
     """
     options = Options.among(locals())
     options = replace(options, wants_groups=options.insists_on("group"))
-    if has_names(path):
+    if has_names(path := unpacked(path)):
         found = read_frames(path, options, "the DataFrame")
         return found.sequences, None if found.labels is None else label_array(found.labels)
     found = read_recordings(path, options)

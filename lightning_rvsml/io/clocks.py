@@ -10,11 +10,12 @@ from lightning_rvsml.io.recordings import Recordings, listed
 
 LEFT_OUT, ORDERS = "left out as a clock or counter", "time, by its name"
 
-_UNITS = r"s|secs?|(milli|micro|nano)?seconds?|[muµμn]s(ec)?|millis|micros|nanos|min|h"
+_UNITS = r"s|(milli|micro|nano)?sec(ond)?s?|minutes|[muµμn]s(ec)?|millis|micros|nanos|min|h"
 _QUALIFIER = (
     rf"{_UNITS}|in|of|day|date|stamp|fine|coarse|unix|posix|epoch|utc|gmt|iso|local|sys|system|host"
     r"|device|sensor|phone|rel|relative|abs|absolute|elapsed|since|start|log|logging|sample|frame"
     r"|packet|number|num|no|nr|n|id|count|cnt|index|idx|header|sub|level|bodyparts|individuals"
+    r"|video|camera|cam|lsl"
 )
 _TIME = rf"(unix|date)?time(stamps?)?({_UNITS})?|zeit(stempel)?|temps|tiempo"
 _SURE = (
@@ -23,7 +24,7 @@ _SURE = (
 )
 _LIKELY = (
     r"(frame|sample|packet|row|tick|seq|sequence|scan|record)s?(number|num|no|nr|id|index|idx|count)?"
-    r"|index|idx|t|ts|i|n|no|nr|count|cnt|coords|secs?|(milli|micro|nano)?seconds?|ms|us|ns"
+    r"|index|idx|t|ts|i|n|no|nr|count|cnt|coords|(milli|micro|nano)?sec(ond)?s?|minutes|ms|us|ns"
 )
 _IDENTIFIER = (
     r"id|subject|participant|user|person|speaker|session|trial|take|rep|repetition|class|label"
@@ -49,6 +50,11 @@ def names_a_clock(name: str) -> bool:
     return bool(likely) or (any(re.fullmatch(_SURE, w) for w in words) and "step" not in words)
 
 
+def names_bookkeeping(name: str) -> bool:
+    identifies = any(re.fullmatch(_IDENTIFIER, word) for word in _words(name))
+    return (identifies or names_a_clock(name)) and not re.search(r"\d", name)
+
+
 def without_clocks(found: Recordings, source: str) -> Recordings:
     """Leave out the features whose name and values both say so, and warn of doubtful ones."""
     names = found.feature_names or []
@@ -65,7 +71,8 @@ def without_clocks(found: Recordings, source: str) -> Recordings:
             feature_names=[names[i] for i in kept],
             columns=found.columns | {names[i]: LEFT_OUT for i in clocks},
         )
-        if falling := [names[i] for i in clocks if (rising[i] < 0).any()]:
+        falling = [names[i] for i in clocks if (rising[i] < 0).any()]
+        if len(falling) == len(clocks) and not {"time", ORDERS} & {*found.columns.values()}:
             _warn(
                 f"{source}: {listed(falling)} starts again within a sequence. If a new sequence "
                 "starts there, name the columns that tell them apart as id_column."
@@ -87,9 +94,11 @@ def _warn_of_bookkeeping(found: Recordings, source: str) -> None:
     steps, starts = _steps(sample, slice(None)), np.array([frames[0] for frames in sample])
     if not len(steps):
         return
-    names = found.feature_names or [str(i + 1) for i in range(steps.shape[1])]
+    names = found.feature_names or [n for n, role in found.columns.items() if role == "feature"]
+    names = names if len(names) == steps.shape[1] else [str(i + 1) for i in range(steps.shape[1])]
     whole = (steps % 1 == 0).all(0) & (starts % 1 == 0).all(0)
-    counts = (steps == steps[0]).all(0) & (steps[0] > 0) & whole & (len(steps) >= 20)
+    typical = np.median(steps, axis=0)
+    counts = (np.abs(steps - typical) < 0.25 * typical).all(0) & (len(steps) >= 20)
     clock_name = np.array([names_a_clock(name) for name in found.feature_names or ()] or False)
     suspects = {
         "is constant within every sequence": (steps == 0).all(0) & (len(sample) > 1),

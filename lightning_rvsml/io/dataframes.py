@@ -17,10 +17,18 @@ from lightning_rvsml.io.recordings import Recordings, Table, joined, name_key, t
 from lightning_rvsml.io.table import cut
 
 
+class _Groups(list[Any]):
+    """The DataFrames of a groupby, and their `keys`."""
+
+    def __init__(self, grouped: Any) -> None:
+        self.keys, frames = zip(*grouped, strict=True)
+        super().__init__(frames)
+
+
 def unpacked(xs: Any) -> Any:
     """A generator, Series, object array or groupby as a list, in which DataFrames can be seen."""
     if (kind := type(xs).__name__) == "DataFrameGroupBy":
-        return [frame for _, frame in xs]
+        return _Groups(xs)
     objects = kind in ("Series", "ndarray") and xs.dtype == object and xs.ndim == 1
     return list(xs) if objects or isinstance(xs, Iterator | ValuesView | deque) else xs
 
@@ -31,7 +39,11 @@ def has_names(xs: Any, unless_wide: int | None = None) -> bool:
     A model that knows no names takes DataFrames by position, if they are `unless_wide` columns.
     """
     frames = filter(_is_frame, xs if isinstance(xs, list | tuple) else ())
-    named = (x for x in frames if all(isinstance(name, str | tuple) for name in x.columns))
+    named = (
+        x
+        for x in frames
+        if x.columns.is_unique and any(isinstance(n, str | tuple) for n in x.columns)
+    )
     return _is_frame(xs) or any(x.shape[1] != unless_wide for x in named)
 
 
@@ -49,8 +61,9 @@ def labelled_frames(
         rows = xs.drop(columns=own).assign(label=as_labels(labels, len(xs)))
         return read_frames(rows, options, name, {**(remembered or {}), "label_column": "label"})
     found = read_frames(xs, replace(options, wants_labels=False), name, remembered)
-    if _is_frame(xs) and type(labels).__name__ == "Series" and {*labels.index} == {*found.ids}:
-        labels = labels.loc[found.ids]
+    keys = xs.keys if isinstance(xs, _Groups) else found.ids if _is_frame(xs) else None
+    if keys and type(labels).__name__ == "Series" and {*labels.index} == {*keys}:
+        labels = labels.loc[list(keys)]
     elif _is_frame(xs) and found.ids != sorted(found.ids):
         raise InputError(
             f"The ids of {name} are not sorted, so the labels may follow either order. Give a "

@@ -15,7 +15,7 @@ import numpy as np
 
 from lightning_rvsml.core.errors import InputError, require
 from lightning_rvsml.io.headers import Rows, expected_names, find_header
-from lightning_rvsml.io.options import Options
+from lightning_rvsml.io.options import Options, UnsuitedOption
 from lightning_rvsml.io.recordings import (
     NUL,
     Table,
@@ -65,6 +65,10 @@ def scan(path: Path, options: Options) -> Text:
         # Commas among decimal commas separate only if the numbers are quoted.
         decimal = None if any('"' in line for line in top) else options.decimal
         separator = find_separator(top, expected_names(options), "\t;,| ", 2, decimal) or "\t"
+        if separator == decimal == "," and any(re.search(r"\d\.\d", line) for line in top[-5:]):
+            raise UnsuitedOption(
+                f"{path} has decimal points between commas. Set decimal='.'.", "decimal"
+            )
         rows = _split_lines(top, separator)
         names, first, headers = find_header(path, rows, separator, options)
         width = len(names) or max(len(row) for number, row in rows.items() if number >= first)

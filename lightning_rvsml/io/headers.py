@@ -51,7 +51,7 @@ def find_header(
     below = list(takewhile(continues, (number for number in rows if number > header)))
     levels = [rows[header], *(rows[number] for number in below if not _is_units(rows[number]))]
     top = header
-    while _repeats(_joined(levels, keys)) and len(higher := rows.get(top - 1, [])) > 1:
+    while len(higher := rows.get(top - 1, [])) > 1 and _incomplete(_joined(levels, keys), higher):
         levels, top = [higher, *levels], top - 1
     spanned = [row for number, row in rows.items() if top <= number <= max([header, *below])]
     return _joined(levels, keys), max([header, *below]) + 1, spanned
@@ -77,8 +77,11 @@ def _joined(levels: list[list[str]], keys: set[str]) -> list[str]:
     ]
 
 
-def _repeats(names: list[str]) -> bool:
-    return len(set(map(name_key, filter(None, names)))) < len(list(filter(None, names)))
+def _incomplete(names: list[str], higher: list[str]) -> bool:
+    """Whether names repeat, or the row above has those that are missing."""
+    given, blank = list(filter(None, names)), [i for i, name in enumerate(names) if not name]
+    filled = blank[-1:] > [0] and all(higher[i:] and higher[i] for i in blank)
+    return filled or len(set(map(name_key, given))) < len(given)
 
 
 def _header_by_name(rows: Rows, keys: set[str]) -> int | None:
@@ -94,10 +97,14 @@ def _header_by_name(rows: Rows, keys: set[str]) -> int | None:
             best, best_score = number, (matches, len(row))
     # So is "Group, left hand", if a row below it has more cells and none of them is a number.
     for number, row in rows.items():
-        if best is None or best_score[0] > 1 or _is_data(row):
+        if best is None or best_score[0] > 1 or (_is_data(row) and number != best):
             break
-        if number > best and len(row) > best_score[1] and not _has_number(row):
-            return None
+        if (
+            number > best
+            and len(row) + _has_number(rows[best]) > best_score[1]
+            and not _has_number(row)
+        ):
+            return number if _has_number(rows[best]) else None
     return best
 
 

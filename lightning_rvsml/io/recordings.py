@@ -300,6 +300,7 @@ def fill_gaps(
         if gaps.all():
             raise InputError(
                 f"{where(0, feature)}: this feature is missing from the whole sequence, so there "
-                "is nothing to interpolate from. Remove the sequence or the feature."
+                "is nothing to interpolate from. Remove the sequence, or list the column in "
+                "ignore_columns."
             )
         frames[gaps, feature] = np.interp(axis[gaps], axis[~gaps], frames[~gaps, feature])

@@ -68,8 +68,15 @@ def long_roles(table: Table, roles: Roles, options: Options) -> Roles:
     """With a frame in each row: clocks get their roles, and `others` are the features."""
     names, used, described = table.names, dict(roles.used), dict(roles.described)
     chosen = None
-    if options.features is not None and table.named:
+    spelled = {names[i] for i in roles.others}  # without a header, as "1", "2" and so on
+    if options.features is not None and (table.named or spelled >= set(options.features)):
         chosen = find_features(table.name, names, options.features, minds_case=table.in_memory)
+    if table.in_memory and "time" in used and _wanders(table, used["time"][0], used.get("id", [])):
+        warnings.warn(
+            f"{table.name}: the frames are sorted by {names[used['time'][0]]!r}, which goes up and "
+            "down. If it is a feature, such as a duration, rename it.",
+            stacklevel=1,
+        )
     spare = [i for i in roles.others if i not in (chosen or ())]
     for i in spare:
         timed = names_the_time(names[i]) and not _wanders(table, i, used.get("id", []))

@@ -20,6 +20,7 @@ from lightning_rvsml.io.recordings import (
     clean,
     fill_gaps,
     integers_or_texts,
+    name_key,
     shown,
     without_padding,
 )
@@ -81,6 +82,11 @@ def cut(table: Table, options: Options) -> Recordings:
             raise InputError(f"{place(n, 0, 0)}: this row has only missing values. Delete it.")
         axis = None if times is None else times[order[starts[n] : stops[n]]]
         fill_gaps(frames, partial(place, n), interpolate=options.interpolate, times=axis)
+    if wide and name_key(str(shared.get("label", [""])[-1])) in ("total", "sum", "average"):
+        warnings.warn(
+            f"{table.name}: the last row is read as a sequence. If it is a total, delete it.",
+            stacklevel=1,
+        )
     firsts = np.unique(ids.codes, return_index=True)[1]
     return Recordings(
         sequences=sequences,
@@ -115,7 +121,7 @@ def _values(table: Table, positions: list[int], numbers: NumberParser) -> np.nda
             warn_if_rounded(
                 column.dropna().to_numpy(), f"{table.name}, column {table.names[position]!r},"
             )
-        single = column.dtype.kind == "f" and column.dtype.itemsize == 4
+        single = "float32" in str(column.dtype).lower() or str(column.dtype) == "float[pyarrow]"
         columns.append(column.to_numpy(np.float32 if single else np.float64, na_value=np.nan))
         numbers.note_parsed(columns[-1], table.decimal, where)
     return np.stack(columns, axis=1)
@@ -147,6 +153,17 @@ def _times(
             raise
         roles.described[position] = LEFT_OUT  # nobody asked for this clock
         return None
+    order = np.argsort(ids.codes, kind="stable")
+    falls = (times[order][1:] < times[order][:-1])[np.diff(ids.codes[order]) == 0]
+    if roles.described[position] == ORDERS and 0 < 5 * falls.sum() <= len(falls):
+        frame_order(times, ids.codes, ids.texts, where, table.cells.index)  # refuses a restart
+        roles.described[position] = LEFT_OUT
+        warnings.warn(
+            f"{table.name}: {table.names[position]!r} falls here and there, so the rows keep their "
+            "order. To sort by it, name it as time_column.",
+            stacklevel=1,
+        )
+        return None
     return times
 
 
@@ -173,13 +190,12 @@ def _ids(table: Table, roles: Roles, options: Options, *, by_row: bool) -> "_Key
             f"{table.name} repeats an id, but each row is a sequence. Make the ids differ, or "
             "set layout='long'."
         )
-    if table.parts and len(ids.texts) == len(table.parts):
+    if table.parts and (table.in_memory or len(ids.texts) == len(table.parts)):
         return _Keys(table, 0, list(table.parts), owners)
-    if table.parts and (table.in_memory or not options.insists_on("id")):
+    if table.parts and not options.insists_on("id"):
         raise InputError(
-            f"{table.place(ids.position, int(ids.codes.argmax()))}: each of several files or "
-            "DataFrames holds one sequence, but here the id changes. Read this one on its own, or "
-            "remove the column."
+            f"{table.place(ids.position, int(ids.codes.argmax()))}: a file in a folder holds one "
+            "sequence, but here the id changes. Read it on its own, or remove the column."
         )
     return ids
 

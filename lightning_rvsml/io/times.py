@@ -68,7 +68,7 @@ def frame_order(
     raise InputError(
         f"{where(later)}: sequence {shown(ids[owners[order == later][0]])} {problem}. Give each "
         "sequence its own id (id_column can list several columns), or keep the order of the rows "
-        "with time_column=None (--data.time_column null)."
+        "with time_column=None (--data.time_column null) or by dropping the column."
     )
 
 

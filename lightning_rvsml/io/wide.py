@@ -1,15 +1,17 @@
 """Tables with a whole sequence in each row, as in the UCR archive."""
 
 import re
+import warnings
 
 import numpy as np
 
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.io.options import Options
-from lightning_rvsml.io.recordings import Table, find_features, name_key
+from lightning_rvsml.io.clocks import names_bookkeeping
+from lightning_rvsml.io.options import Options, UnsuitedOption
+from lightning_rvsml.io.recordings import Table, find_features, listed, name_key
 from lightning_rvsml.io.roles import Roles
 
-_NUMBERED = re.compile(r"(.*?)[\W_]*(\d+)[\W_]*(\D*)")
+_NUMBERED = re.compile(r"(.*?)[_. ]*?(-?\d+(?:\.\d+)?)[_. ]*(\D*)")
 _STEP_NAMES = ("t", "time", "step", "timestep", "frame", "sample", "att")
 _ARCHIVE_NAME = re.compile(r"_(TRAIN|TEST)\.\w+(\.gz)?$")
 
@@ -20,19 +22,27 @@ def wide_columns(
     """The values' columns, frame by frame, and the features' names; None for a frame per row."""
     keys = set(map(name_key, table.names))
     by_name = options.features and all(name_key(str(name)) in keys for name in options.features)
-    if options.layout == "long" or len(roles.others) < 2 or (by_name and table.named):
+    if options.layout == "long" or len(roles.others) < 2:
         return None
     series = _series(table, roles.others) if table.named else {}
+    if by_name and table.named:
+        if options.layout and len(series) == 1 and len(options.features or ()) > 2:
+            raise UnsuitedOption(
+                "With layout='wide', features does not name the steps. Leave it out, and list "
+                "other columns in ignore_columns.",
+                "layout",
+            )
+        return None
     if options.layout is None and not _looks_wide(table, roles, series, options):
         return None
-    used, values, names = dict(roles.used), roles.others, None
-    described = dict(roles.described)
+    used, described, names = dict(roles.used), dict(roles.described), None
+    values = [i for i in roles.others if not (table.named and names_bookkeeping(table.names[i]))]
     if (
         not table.named
         and 0 in values
         and not table.parts
         and "label" not in used
-        and _is_discrete(table)
+        and _starts_with_labels(table, options)
     ):
         used |= {"label": [0]} if options.wants_labels else {}
         values, described[0] = values[1:], "label"
@@ -41,31 +51,65 @@ def wide_columns(
         names = [names[i] for i in find_features(table.name, names, options.features or names)]
     if series:
         columns = [series[name] for name in names or series]
-        values = [column[step] for step in sorted(columns[0]) for column in columns]
+        steps = list(columns[0])  # in the file's order, unless that is t1, t10, t2
+        steps = steps if steps == sorted(steps, reverse=True) else sorted(steps)
+        values = [column[step] for step in steps for column in columns]
+    if not values:
+        raise InputError(f"{table.name} has no columns of values, only {listed(table.names)}.")
+    if options.features is None and (rest := sorted({*roles.others} - {*values, *described})):
+        _warn(
+            f"{table.name}: left out as no part of a row's sequence: "
+            f"{listed([table.names[i] for i in rest])}."
+        )
+    if options.layout is None and series and next(iter(series)).lower() not in ("", *_STEP_NAMES):
+        _warn(
+            f"{table.name}: each row is read as one sequence. If it is a frame, set layout='long'."
+        )
     return Roles(used, values, described | dict.fromkeys(values, "value")), names
 
 
-def _series(table: Table, positions: list[int]) -> dict[str, dict[int, int]]:
-    """For columns such as x0, x1, y0, y1: each feature's position at each step."""
-    series: dict[str, dict[int, int]] = {}
-    for position in positions:
-        if not (match := _NUMBERED.fullmatch(table.names[position].strip()[:100])):
-            return {}
-        stem = "" if match[3] and match[1].lower() in _STEP_NAMES else match[1]
-        series.setdefault(stem + match[3], {})[int(match[2])] = position
+def _series(table: Table, positions: list[int]) -> dict[str, dict[float, int]]:
+    """If most columns are such as x0, x1, y0, y1: each feature's position at each step."""
+    series: dict[str, dict[float, int]] = {}
+    matches = {i: m for i in positions if (m := _NUMBERED.fullmatch(table.names[i].strip()[:100]))}
+    for position, match in matches.items():
+        stem = "" if match[3] and match[1].lower() in _STEP_NAMES else match[1].strip("_. ")
+        series.setdefault(stem + match[3], {})[float(match[2])] = position
     steps = {frozenset(columns) for columns in series.values()}
-    complete = len(steps) == 1 and sum(map(len, series.values())) == len(positions)
-    return series if complete else {}
+    complete = len(steps) == 1 and sum(map(len, series.values())) == len(matches)
+    return series if complete and 2 * len(matches) > len(positions) else {}
+
+
+def _starts_with_labels(table: Table, options: Options) -> bool:
+    """Among whole numbers, only their repeats tell labels from values."""
+    if not _is_discrete(table):
+        return False
+    whole = all(table.column(i).dtype.kind in "iu" for i in range(min(len(table.names), 4)))
+    doubtful = whole and 2 * table.column(0).nunique() > len(table.cells) + 1 - (
+        len(table.cells) == 1
+    )
+    if doubtful and not _ARCHIVE_NAME.search(table.name):
+        if not options.wants_labels:
+            return False
+        _warn(
+            f"{table.name}: column '1' is taken as the label. If another is, "
+            "name it as label_column."
+        )
+    return True
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=1)
 
 
 def _looks_wide(
-    table: Table, roles: Roles, series: dict[str, dict[int, int]], options: Options
+    table: Table, roles: Roles, series: dict[str, dict[float, int]], options: Options
 ) -> bool:
     rows = len(table.cells)
     if table.parts or "time" in roles.used or len(roles.others) < 3:
         return False
     if table.named:
-        if len(series) != 1:
+        if len(series) != 1 or len(next(iter(series.values()))) < 3:
             return False
         if "id" in roles.used:
             return len(set(zip(*map(table.texts, roles.used["id"]), strict=True))) == rows > 1

@@ -286,13 +286,14 @@ class SequenceModel(LightningModule, ABC):
     # Checkpoints
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        trainer = workarounds.attached_trainer(self)  # none after a forked or spawned fit
         checkpoint["rvsml"] = {
             "format_version": stored.FORMAT_VERSION,
             "class_path": class_path(type(self)),
             "k": arguments(self).get("k"),
-            "finished": self.trainer.state.finished,
+            "finished": trainer is None or trainer.state.finished,
         }
-        if "optimizer_states" in checkpoint and self._fit is not None:
+        if "optimizer_states" in checkpoint and self._fit is not None and trainer:
             checkpoint["rvsml"] |= self._fit.resume_point(self)
         # With weight averaging, the state dict is that of a copy without the gallery.
         stored.copy_state_entries(

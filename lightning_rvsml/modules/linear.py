@@ -127,9 +127,10 @@ class LinearRVSML(SequenceModel):
                 stacklevel=1,
             )
         if self.select and self._untrained:
+            given = self._selectable()
             self._select(data, source.data.seed)
+            state = replace(state, selection={"given": given, "trials": self.selection})
         targets, self._solve = data.targets(self.virtual, self.measure), None
-        state = replace(state, selection=self.selection or None)
         self._set_state(with_targets(state, targets), data.normalizer)
         alignments = Alignments(data, targets, data.split.lengths, self.start)
         plans = Alternation(alignments, self.refresh_every, outdated=not self._untrained)
@@ -166,14 +167,14 @@ class LinearRVSML(SequenceModel):
 
     def _build_from_state_dict(self, state_dict: dict[str, Any], prefix: str) -> None:
         super()._build_from_state_dict(state_dict, prefix)
-        self.selection = (self.fitted_state and self.fitted_state.selection) or []
-        if (
-            self.select
-            and self.selection
-            and self._fit is None
-            and workarounds.fitted_elsewhere(self)
-        ):
-            self._take_best_trial()
+        if self.fitted_state and (saved := self.fitted_state.selection):
+            self.selection = saved["trials"]
+            # Forked and spawned processes send back a state dict, not the attributes they set.
+            if self.select and self._selectable() == saved["given"]:
+                self._take_best_trial()
+
+    def _selectable(self) -> list[Any]:
+        return describe([length_of(self.virtual), self.beta])
 
     def _create_layers(self, state: FittedState) -> None:
         assert state.bank is not None

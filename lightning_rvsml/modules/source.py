@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 from lightning_rvsml import workarounds
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.labels import check_discrete, class_indices
-from lightning_rvsml.core.outliers import sample_frames, usual_range, warn_of_outliers_in
+from lightning_rvsml.core.outliers import usual_range_of, warn_of_outliers_in
 from lightning_rvsml.core.ranks import Ranks
 from lightning_rvsml.core.split import Batch, Split
 from lightning_rvsml.data.base import BaseDataModule
@@ -71,13 +71,13 @@ class TrainingSource:
             )
         if learns and len(classes) < 2:
             raise InputError(
-                f"Every training sequence has the label {classes[0]!r}. Learning takes at least "
-                "two classes."
+                f"Every training sequence has the label {classes[0]!r}. That is one class, and "
+                "learning takes at least two classes."
             )
         if learns:
             check_discrete(classes, len(gallery))
         length = int(self.train.lengths.median())
-        usual = usual_range(sample_frames(self.train).frames)
+        usual = usual_range_of(self.train)
         warn_of_outliers_in(gallery, usual, "train", names)
         facts = classes, source.features, names, source.frames.dtype, length, gallery
         return FittedState(*facts, usual_range=usual, reading=self.data.reading)
@@ -88,7 +88,8 @@ class TrainingSource:
         origin = (brought := incoming(first)).frames[0]
         if brought is not first or usual is None:  # other features, which may depend on neighbours
             members = torch.arange(len(self.train))[:: 1 + len(self.train) // _SAMPLED]
-            usual = usual_range(incoming(self.train.take(members).sequences).frames)
+            sample = incoming(self.train.take(members).sequences)
+            usual = usual_range_of(Split.of(sample, [0] * len(sample)))
         normalizer = Normalizer(len(origin), self.train.source.frames.dtype)
         chunks = (incoming(one.sequences).frames for one in self.train.batches(ranks=self.ranks))
         normalizer.fit(kind, chunks, usual, origin, self.ranks)

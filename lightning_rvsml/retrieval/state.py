@@ -34,7 +34,7 @@ class FittedState:
     word_center: Tensor | None = None
     usual_range: Tensor | None = None  # of each feature in training
     reading: dict[str, Any] | None = None  # the options with which its files were read
-    selection: list[dict[str, Any]] | None = None  # the trials that chose its settings
+    selection: dict[str, Any] | None = None  # the "trials" that replaced its "given" settings
 
     def stored_gallery(self) -> Split:
         if self.gallery is None:

@@ -266,7 +266,7 @@ def test_the_command_resumes_after_dying_in_a_checkpoint_write(monkeypatch):
             raise MemoryError
         save(checkpoint, path)
 
-    with monkeypatch.context() as patch, pytest.raises(MemoryError):
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(torch, "save", die_half_way)
         main(["fit", *options, "--trainer.default_root_dir=killed"])
     [last] = Path("killed").glob("*/*.ckpt")

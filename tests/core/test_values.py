@@ -181,3 +181,20 @@ def test_a_test_says_when_it_searches_another_gallery_than_predict():
     with pytest.warns(UserWarning, match=r"none of \['c'\]"):
         found = score(model, toy_data(train=None))["test/accuracy"]
     assert found == pytest.approx(np.mean(model.predict(xs) == labels))
+
+
+def test_far_values_that_many_sequences_have_are_events():
+    rng, labels = np.random.default_rng(0), np.arange(60) % 2
+    xs = rng.normal(size=(60, 100, 3)) * 0.02
+    xs[labels == 1, rng.integers(100, size=30), 0] = rng.uniform(2, 4, 30)
+    classifier = RVSMLClassifier().fit(xs[:40], labels[:40])
+    assert_allclose(classifier.model_.normalizer.scale, xs[:40].std((0, 1)))
+    assert classifier.score(xs[40:], labels[40:]) > 0.9
+
+
+@pytest.mark.parametrize(("levels", "value"), [(5, -9999), (2, 9.97e36)])
+def test_a_fill_value_among_few_levels_is_found(levels, value):
+    xs = [np.c_[x, np.arange(len(x)) % levels] for x in XS]
+    xs[3][2, 3] = value
+    with pytest.warns(UserWarning, match="sequence 3, frame 2, feature 3"):
+        assert RVSMLClassifier().fit(xs, LABELS).model_.normalizer.scale[3] < 2

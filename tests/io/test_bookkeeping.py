@@ -235,3 +235,29 @@ def test_the_watch_files_of_tug_have_six_features(real_data):
     with pytest.warns(UserWarning, match="'timestamp' orders"):
         [x], _ = read(file, ignore_columns=["label"])
     assert_array_equal(x, pd.read_csv(file, float_precision="round_trip").iloc[:, :6])
+
+
+def test_a_timestamp_that_wraps_round_does_not_reorder_the_rows():
+    table = noise(0, 4, Timestamp=lambda i, step: (65_400 + 20 * step) % 65_536)
+    with pytest.warns(UserWarning, match=r"keep their order|left out"):
+        assert_array_equal(read(saved(table))[0], values(table))
+
+
+def test_labels_by_id_are_matched_by_id_everywhere():
+    table = noise(0, 6).assign(id=lambda t: 9 - t["id"])
+    bare, by_id = table.drop(columns="label"), table.groupby("id")["label"].first()
+    classifier = RVSMLClassifier().fit(bare.groupby("id"), by_id[::-1])
+    assert classifier.score(bare, by_id) == classifier.score(bare, table["label"]) == 1
+    assert read(table.groupby("id"))[1].tolist() == by_id.tolist()
+
+
+def test_dataframes_with_numbered_columns_row_ids_or_sparse_values():
+    table = noise(0, 4, timestamp=epoch).rename(columns={"x": 0}).astype({"y": "Sparse[float]"})
+    frames = [frame.assign(id=range(12)) for _, frame in table.groupby("id")]
+    with pytest.warns(UserWarning, match="left out"):
+        assert RVSMLClassifier().fit(frames, None).model_.feature_names == ["0", "y"]
+
+
+def test_a_dataframe_whose_time_is_a_duration_is_pointed_out():
+    with pytest.warns(UserWarning, match="sorted by 'time', which goes up and down"):
+        read(noise(0, 4, time=lambda i, step: np.sin(2.0 * step)))

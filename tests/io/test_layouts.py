@@ -14,6 +14,7 @@ from training import fit, score, trainer
 
 import lightning_rvsml as rv
 from lightning_rvsml.data import FileDataModule, read
+from lightning_rvsml.estimators import RVSMLClassifier
 from lightning_rvsml.io import recordings
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning:lightning_rvsml", "ignore:.*left out")
@@ -411,3 +412,59 @@ def test_the_remedies_for_ambiguous_files_work():
     with pytest.raises(rv.InputError, match="header=True"):
         read("a.csv")
     assert load("a.csv", header=True, features=["10"])[0] == [[[2]]]
+
+
+@pytest.mark.parametrize(
+    "steps", ["t-3,t-2,t-1,t0", "0.0,0.5,1.0,1.5", "lag_4,lag_3,lag_2,lag_1", "a,b,c,d"]
+)
+def test_wide_rows_keep_their_order_and_lose_their_bookkeeping(steps):
+    Path("a.csv").write_text(
+        f"label,timestamp,subject,{steps}\nup,17,1,1,2,3,4\ndown,18,1,4,3,2,1\n"
+    )
+    assert load("a.csv", layout="wide")[0] == column([1, 2, 3, 4], [4, 3, 2, 1])
+
+
+def test_a_classifier_remembers_a_wide_dataframe():
+    table = wide_table(dataset(0, features=1)).rename(columns=lambda name: name.replace("x_", "t"))
+    assert (
+        RVSMLClassifier("temporal", max_epochs=1)
+        .fit(table, None)
+        .score(table.drop(columns="label"), table["label"])
+        == 1
+    )
+
+
+def test_whole_numbers_to_predict_keep_their_first_value():
+    model = fit(
+        rv.PlainDistance(), FileDataModule(train=CASES / "ucr_wide_TRAIN.tsv", val_fraction=0)
+    )
+    Path("new.txt").write_text("3 4 5\n7 8 9\n")
+    trainer().predict(model, data := FileDataModule(predict="new.txt"))
+    assert data.splits["predict"].lengths.tolist() == [3, 3]
+
+
+def test_columns_without_a_header_go_by_their_numbers():
+    np.savetxt("a.txt", np.c_[np.ones(30), np.sin(np.arange(30)), 100 + np.arange(30) / 100])
+    with pytest.warns(UserWarning, match="feature '3' rises"):
+        read("a.txt", id_column="1")
+    assert load("a.txt", features=["3", "2"])[0][0][0] == [100, 0]
+
+
+def test_a_remembered_decimal_comma_does_not_turn_points_into_thousands():
+    path, _ = LAYOUTS["european"](dataset(0))
+    model = fit(rv.PlainDistance(), FileDataModule(train=path, decimal=","))
+    Path("new.csv").write_text("x,y\n1.234,2.345\n")
+    trainer().predict(model, data := FileDataModule(predict="new.csv"))
+    assert data.splits["predict"].source.frames.tolist() == [[1.234, 2.345]]
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "PathFileType,4\nFrame#,Time,hand,,foot,\n,,X1,Y1,X2,Y2\n\n",
+        ",Name,hand,hand,foot,foot\n,ID,1,1,2,2\nFrame,Time (Seconds),X,Y,X,Y\n",
+    ],
+)
+def test_motion_capture_headers(header):
+    Path("a.csv").write_text(header + "1,0.0,1,2,3,4\n2,0.1,4,3,2,1\n")
+    assert load("a.csv")[0] == [[[1, 2, 3, 4], [4, 3, 2, 1]]]

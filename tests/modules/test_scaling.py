@@ -17,6 +17,7 @@ from two_ranks import MODELS, uneven_data
 
 import lightning_rvsml as rv
 from lightning_rvsml.measures import compiled
+from lightning_rvsml.workarounds import DefaultEpochs
 
 EVERY_MODEL = pytest.mark.parametrize("make", [rv.LinearRVSML, small_deep, small_temporal])
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -65,6 +66,12 @@ def test_users_loaders_on_two_ranks_count_each_sequence_once(two_ranks):
         assert model.train_ids.tolist() == list(range(21))
     weights = (rv.load(folder / f"{name}.ckpt").weight for name in ("loader_linear", "linear"))
     torch.testing.assert_close(*weights)
+
+
+def test_a_default_fit_takes_as_many_steps_on_two_ranks_as_on_one(two_ranks):
+    model = small_temporal(encoder=rv.TemporalEncoder(width=2, depth=0))
+    fit(model, toy_data(batch_size=12), 1, callbacks=[DefaultEpochs()])
+    assert two_ranks[1][0]["default_steps"] == model.global_step == 300
 
 
 def test_each_rank_aligns_and_scores_only_its_share(two_ranks):

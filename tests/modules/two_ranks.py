@@ -16,6 +16,7 @@ from lightning_rvsml.core.ranks import Ranks
 from lightning_rvsml.metrics import MeanAveragePrecision
 from lightning_rvsml.objectives import alignments
 from lightning_rvsml.retrieval import evaluation
+from lightning_rvsml.workarounds import DefaultEpochs
 
 DDP = {"strategy": "ddp", "devices": 2}
 MODELS = {
@@ -80,6 +81,12 @@ def run_everything():
         model = fit(make(), train, **DDP)
         model.trainer.save_checkpoint(f"loader_{name}.ckpt")
         [found[f"loader_{name}"]] = model.trainer.test(model, test, verbose=False)
+
+    chooser = trainer(1, callbacks=[DefaultEpochs()], **DDP)
+    chooser.fit(
+        small_temporal(encoder=rv.TemporalEncoder(width=2, depth=0)), toy_data(batch_size=12)
+    )
+    found["default_steps"] = chooser.global_step
 
     resumed = trainer(**DDP)
     resumed.fit(MODELS["temporal"](), uneven_data(), ckpt_path="temporal/epoch=0.ckpt")

@@ -10,7 +10,7 @@ import huggingface_hub
 import numpy as np
 import pytest
 import torch
-from gensim.models import KeyedVectors, Word2Vec
+from gensim.models import FastText, KeyedVectors, Word2Vec
 
 from lightning_rvsml import Semantic
 from lightning_rvsml.core.errors import InputError
@@ -125,6 +125,18 @@ def test_missing_files_are_named(tmp_path):
         read_word_vectors(tmp_path / "v.model", WANTED)
     with pytest.raises(FileNotFoundError, match=r"data/vectors\.bin"):
         open_word_vectors("data/vectors.bin")
+
+
+def test_other_gensim_saves_name_the_true_cause(tmp_path):
+    keyed().save(str(tmp_path / "v.model.gz"), separately=["vectors"])
+    with pytest.raises(InputError, match=r"packed in a \.npz"):
+        read_word_vectors(tmp_path / "v.model.gz", WANTED)
+    model = FastText([["wave", "kick"]] * 3, vector_size=4, min_count=1, bucket=10, workers=1)
+    model.save(str(tmp_path / "fast.model"))
+    with pytest.raises(InputError, match=r"FastText.*save_word2vec_format"):
+        read_word_vectors(tmp_path / "fast.model", WANTED)
+    model.wv.save_word2vec_format(tmp_path / "fast.txt")
+    assert read_word_vectors(tmp_path / "fast.txt", WANTED).keys() == {"wave", "kick"}
 
 
 def test_a_large_file_is_scanned_once_for_the_same_words(tmp_path, monkeypatch):
@@ -270,7 +282,8 @@ def test_a_class_without_a_word_says_how_to_describe_it():
 
 def test_damaged_tables_give_a_clear_error_or_a_result(tmp_path):
     rng, texts = np.random.default_rng(0), [*DESCRIPTIONS.items(), ("v.csv", "a,1,2\nb,3,4\n")]
-    for name, text in texts * 40:
+    outcomes = {name: set() for name, _ in texts}
+    for name, text in texts * 60:
         start, junk = rng.integers(len(text)), rng.choice(list('",;:\n\t\0{[ 1é'), 2)
         (tmp_path / name).write_text(text[:start] + "".join(junk) + text[start + 3 :], "utf-8")
         try:
@@ -278,8 +291,11 @@ def test_damaged_tables_give_a_clear_error_or_a_result(tmp_path):
                 assert read_sentence_vectors(tmp_path / name)
             else:
                 assert len(describe_classes(CLASSES, tmp_path / name, None, None).texts()) == 3
+            outcomes[name].add("read")
         except InputError as error:
             assert name in str(error) or "description" in str(error)
+            outcomes[name].add("refused")
+    assert outcomes == {name: {"read", "refused"} for name in outcomes}
 
 
 @pytest.mark.parametrize(
