@@ -6,10 +6,18 @@ import pytest
 
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", HF_HUB_OFFLINE="1")
 os.environ["WANDB_BASE_URL"] = "http://127.0.0.1:9"
+if "PYTEST_XDIST_WORKER" in os.environ:  # each worker has one core
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 # The peer libraries only see tiny inputs here, and compiling them would take a minute.
 os.environ["NUMBA_DISABLE_JIT"] = "1"
 # A shell starts background jobs with Ctrl-C ignored, and the tests of it would then never end.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"real_data", "two_ranks"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session")

@@ -15,6 +15,7 @@ def examples(page):
 
 
 @pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.slow
 def test_the_examples_run(page):
     namespace = {"__name__": "example"}
     for code in examples(page):

@@ -7,7 +7,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from lightning_rvsml.estimators import RVSMLClassifier
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning:lightning_rvsml")]
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:lightning_rvsml")
 
 
 class RowsAsSequences(RVSMLClassifier):

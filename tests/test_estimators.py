@@ -138,6 +138,7 @@ def test_pipeline_and_cross_validation():
     assert cross_val_score(pipeline, XS, LABELS, cv=2, error_score="raise").min() > 0.8
 
 
+@pytest.mark.slow
 def test_a_parallel_search_equals_a_serial_one():
     def scores(jobs):
         grid = {"n_neighbors": np.array([3, 7]), "max_epochs": np.array([1])}

@@ -22,6 +22,7 @@ def test_the_examples_are_found():
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_example_recognises_the_speakers(path, monkeypatch):
     for name in ("PL_GLOBAL_SEED", "PL_SEED_WORKERS"):  # undoes the example's seed_everything
         monkeypatch.setenv(name, "0")

@@ -43,6 +43,7 @@ def test_every_row_of_the_paper_can_be_run(benchmarks):
     assert set(benchmarks("tables").PAPER) <= set(benchmarks("matrix").all_rows())
 
 
+@pytest.mark.slow
 def test_an_interrupted_command_resumes_and_tunes_without_the_test_set(
     benchmarks, results, monkeypatch, tmp_path
 ):

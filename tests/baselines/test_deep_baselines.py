@@ -109,6 +109,7 @@ def test_mistakes_are_named(monkeypatch):
         fit(small(baselines.NCA()))
 
 
+@pytest.mark.slow
 def test_the_core_imports_no_baseline_until_a_checkpoint_names_one():
     fit(small(baselines.NCA()), epochs=1).trainer.save_checkpoint("model.ckpt")
     script = (

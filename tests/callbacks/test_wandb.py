@@ -179,6 +179,7 @@ def test_a_failed_run_is_finished_as_failed(capsys):
     assert Written(next(Path("runs").iterdir())).exit.exit_code == 1
 
 
+@pytest.mark.slow
 def test_a_listed_report_replaces_the_default_one(arrays):
     report = {"class_path": "lightning_rvsml.callbacks.WandbReport"}
     report["init_args"] = {"log_model": False}
@@ -198,6 +199,7 @@ def test_a_missing_account_is_one_message(arrays, monkeypatch, capsys):
     assert "WANDB_MODE=offline" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_without_the_overlay_wandb_is_never_imported(arrays):
     script = (
         "import sys, lightning_rvsml.callbacks, lightning_rvsml.plots\n"
@@ -259,6 +261,7 @@ def test_the_report_names_a_missing_logger():
         trainer.fit(rv.LinearRVSML(), rv.SequenceDataModule(train=noisy(9, 0)))
 
 
+@pytest.mark.slow
 def test_the_cli_accepts_the_sweep_as_an_agent_formats_it():
     sweep = yaml.safe_load((FOLDER / "sweep.yaml").read_text())
     choices = {

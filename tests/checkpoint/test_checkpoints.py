@@ -80,6 +80,7 @@ def test_stored_checkpoints_still_give_their_results(name):
     assert_allclose(model.nearest(expected["queries"], 2)[0], expected[name]["distances"], 1e-3)
 
 
+@pytest.mark.slow
 def test_a_new_process_predicts_without_the_training_data():
     model = small_deep()
     np.save("query.npy", QUERIES[1])

@@ -60,6 +60,7 @@ def rows(path):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.slow
 def test_a_real_run_is_quiet_and_fills_its_folder():
     command = [sys.executable, "-m", "lightning_rvsml", "run", "--data.train", "train.csv"]
     done = subprocess.run([*command, "--data.test", "test.csv"], capture_output=True, text=True)
@@ -74,6 +75,7 @@ def test_a_real_run_is_quiet_and_fills_its_folder():
     assert f"{100 * scores['test/plain_map']:.2f}" in done.stdout and "Plain DTW" in done.stdout
 
 
+@pytest.mark.slow
 def test_the_demo_shows_learning_beside_plain_dtw(capsys):
     main(["demo"])
     lines = [line.rsplit(None, 2) for line in capsys.readouterr().out.splitlines() if "DTW" in line]
@@ -88,6 +90,7 @@ def fake_roots(tmp_path_factory):
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.slow
 def test_every_recipe_runs(recipe, fake_roots, capsys):
     config = yaml.safe_load((FOLDER / f"{recipe}.yaml").read_text())
     options = [f"--data.root={fake_roots[recipe.split('/')[0]]}", "--trainer.max_epochs=2"]
@@ -104,6 +107,7 @@ def test_every_recipe_runs(recipe, fake_roots, capsys):
 
 
 @pytest.mark.parametrize("baseline", BASELINES)
+@pytest.mark.slow
 def test_a_baseline_takes_the_data_and_measure_of_a_plain_recipe(baseline, fake_roots, capsys):
     options = [f"--data.root={fake_roots['sad']}", "--trainer.max_epochs=2"]
     folder = rvsml("run", "--config=sad/plain_opw", f"--config={baseline}", *options)

@@ -27,6 +27,7 @@ def vowels():
 @pytest.mark.parametrize("value", [-9999, 9.97e36])
 @pytest.mark.parametrize("make", [rv.LinearRVSML, small_temporal])
 @pytest.mark.parametrize("features", [slice(3, 4), slice(3, None)])
+@pytest.mark.slow
 def test_one_wild_frame_is_named_and_does_not_ruin_the_model(value, make, features):
     train, test = vowels()
     clean = fit(make(), toy_data(train=train, test=None))

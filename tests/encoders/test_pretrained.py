@@ -112,6 +112,7 @@ PADDED = {
 
 @pytest.mark.parametrize("make", [small_deep, small_temporal])
 @pytest.mark.parametrize("kind", PADDED)
+@pytest.mark.slow
 def test_a_plain_module_learns_and_its_encodings_ignore_the_batch(kind, make):
     torch.manual_seed(0)
     model = fit(make(encoder=PADDED[kind]()), toy_data(batch_size=4), 8)

@@ -162,6 +162,7 @@ def test_every_layout_reads_back_the_same_sequences(layout, seed):
 
 
 @pytest.mark.parametrize("layout", [name for name in LAYOUTS if name != "dataframe"])
+@pytest.mark.slow
 def test_a_model_remembers_how_its_files_were_read(layout):
     path, options = LAYOUTS[layout](items := dataset(0))
     model = fit(rv.PlainDistance(), FileDataModule(train=path, val_fraction=0, **options))

@@ -261,6 +261,7 @@ def test_the_size_of_blocks_changes_nothing(load, variant, monkeypatch):
     assert load(f"{head}\n{rows}{last}".lstrip("\n") if head else header)[0] == EXPECTED
 
 
+@pytest.mark.slow
 def test_a_late_gap_or_mistake_in_a_long_column_is_found_in_its_row(load):
     rows = [f'1;"a\nb";{i},5\n' if i % 100_000 == 7 else f"1;c;{i},5\n" for i in range(400_000)]
     rows[-2] = "1;c;\n"

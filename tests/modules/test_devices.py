@@ -81,6 +81,7 @@ MODELS = {
 
 
 @pytest.mark.parametrize("kind", MODELS)
+@pytest.mark.slow
 def test_a_model_fits_there_and_answers_as_on_the_cpu(kind, device):
     data, queries = toy_data(train=offset(0), val=offset(2), test=offset(1)), offset(1)[0]
     model = fit(MODELS[kind](), data, 2, **AUTO)
@@ -112,6 +113,7 @@ def test_a_fit_resumes_and_averages_there(device):
     )
 
 
+@pytest.mark.slow
 def test_the_readmes_command_and_the_classifier_run_there(device):
     write_table("train.csv", 0)
     options = ["--trainer.max_epochs=2", "--model.encoder.width=8", "--trainer.devices=1"]

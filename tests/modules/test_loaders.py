@@ -85,6 +85,7 @@ def fit_on(model, *data, epochs=3, **options):
 
 @pytest.mark.parametrize("collate", [as_lists, padded])
 @pytest.mark.parametrize("kind", MODELS)
+@pytest.mark.slow
 def test_every_model_learns_from_a_loader(kind, collate):
     train, test = loader(pairs(0), collate, shuffle=True), loader(pairs(1), collate)
     model = fit_on(MODELS[kind](), train, test, epochs=8)
@@ -99,6 +100,7 @@ def test_every_model_learns_from_a_loader(kind, collate):
 
 @pytest.mark.parametrize("size", [1, 2, 3, 7])
 @pytest.mark.parametrize("form", COLLATES)
+@pytest.mark.slow
 def test_every_form_of_batch_gives_the_model_of_our_datamodule(form, size):
     made = partial(loader, collate=COLLATES[form], batch_size=size)
     model = fit_on(rv.LinearRVSML(), made(pairs(0), shuffle=True, drop_last=True))
@@ -322,6 +324,7 @@ def test_augmentation_in_a_batch_hook_stays_out_of_the_gallery():
 
 
 @pytest.mark.filterwarnings("ignore:Total length")
+@pytest.mark.slow
 def test_scale_batch_size_with_a_foreign_datamodule_without_validation():
     class Sized(L.LightningDataModule):
         batch_size = 2

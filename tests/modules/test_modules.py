@@ -60,6 +60,7 @@ def test_golden_weights(name, solves):
     ],
     ids=lambda measure: repr(measure)[:32],
 )
+@pytest.mark.slow
 def test_any_measure_with_any_virtual_sequence_and_module(measure, virtual, make):
     data = toy_data(train=labelled_sequences(0, 6), test=labelled_sequences(1, 4), batch_size=3)
     history = History()

@@ -179,6 +179,7 @@ def test_lr_find_sets_the_rate_and_changes_nothing_else(make):
     torch.testing.assert_close(flat(model), flat(fit(direct, toy_data(batch_size=6), 4)))
 
 
+@pytest.mark.slow
 def test_scale_batch_size_sets_the_size_that_the_fit_uses():
     model, tuned, data = small_temporal(), trainer(4), toy_data()
     size = Tuner(tuned).scale_batch_size(model, datamodule=data, max_trials=2)

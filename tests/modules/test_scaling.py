@@ -129,6 +129,7 @@ def check_precision(make, precision, accelerator, monkeypatch):
 @EVERY_MODEL
 @pytest.mark.filterwarnings("ignore:.*16-mixed")  # on the CPU Lightning makes it bf16
 @pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed", "64-true"])
+@pytest.mark.slow
 def test_precisions(make, precision, monkeypatch):
     check_precision(make, precision, "cpu", monkeypatch)
 
@@ -165,6 +166,7 @@ def test_results_stay_on_the_gpu():
     "workers", [{}, {"num_workers": 2}, {"num_workers": 1, "persistent_workers": True}], ids=str
 )
 @pytest.mark.filterwarnings("ignore:.*(worker processes|fork)")
+@pytest.mark.slow
 def test_training_streams_from_a_read_only_map(make, workers):
     xs, labels = labelled_sequences(0)
     np.save("frames.npy", np.concatenate(xs))

@@ -95,6 +95,7 @@ def test_it_learns_with_any_measure(measure):
     assert score(fit(small_temporal(measure=measure), epochs=15))["test/map"] > 0.95
 
 
+@pytest.mark.slow
 def test_the_defaults_learn_what_single_frames_cannot_show():
     def waves(seed):
         rng, labels = np.random.default_rng(seed), [0, 1] * 8

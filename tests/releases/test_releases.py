@@ -54,6 +54,7 @@ def test_classes_are_found_where_they_were_defined(release):
         assert pkgutil.resolve_name(defined) is pkgutil.resolve_name(public)
 
 
+@pytest.mark.slow
 def test_config_keys_keep_their_defaults(release):
     for option, before in stored(release, "configs").items():
         now = printed_config(option)

@@ -37,6 +37,7 @@ def write_vectors(vectors):
         ("msr_daily_activity3d", ["--data.unseen_classes=[eat,15]"], [2, 16]),
     ],
 )
+@pytest.mark.slow
 def test_the_recipes_run(name, options, actions):
     datasets = {"ntu": ntu.CLASSES} | {
         d.name: d.classes for d in (msr._ACTION3D, msr._DAILY_ACTIVITY)

@@ -1,0 +1,23 @@
+"""Runs a fit with an installed wheel. Start it from outside the checkout."""
+
+import json
+import tempfile
+from contextlib import chdir
+from pathlib import Path
+
+import lightning_rvsml
+from lightning_rvsml.cli import main
+from lightning_rvsml.cli.recipes import find_config
+from lightning_rvsml.zero_shot.descriptions import SHIPPED
+
+if __name__ == "__main__":
+    package = Path(lightning_rvsml.__file__).parent
+    assert package.parent != Path(__file__).absolute().parents[1], "this is the checkout"
+    assert Path(find_config("sad/linear_dtw")).is_relative_to(package)
+    assert (SHIPPED / "ntu.txt").is_file() and (package / "py.typed").is_file()
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+        options = ["--model=LinearRVSML", "--trainer.enable_progress_bar=false"]
+        main(["run", "--data=JapaneseVowels", "--trainer.accelerator=cpu", *options])
+        [folder] = Path("runs").iterdir()
+        assert json.loads((folder / "metrics.json").read_text())["test/accuracy"] > 0.9
+        assert len(lightning_rvsml.load(folder).classes) == 9
