@@ -14,6 +14,9 @@ os.environ["NUMBA_DISABLE_JIT"] = "1"
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+collect_ignore = ["fake_device.py"]  # importing it registers the device
+
+
 def pytest_collection_modifyitems(items):
     for item in items:
         if {"real_data", "two_ranks"} & set(item.fixturenames):

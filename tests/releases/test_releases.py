@@ -88,6 +88,10 @@ def test_a_finished_run_scores_and_predicts_as_it_did(release):
 
 @pytest.mark.parametrize("kind", FITS)
 def test_an_unfinished_fit_resumes_to_the_same_weights(release, kind):
+    torch.manual_seed(0)
+    masks = torch.nn.functional.dropout(torch.ones(16).double()).nonzero()[:5, 0].tolist()
+    if kind == "indrnn" and masks != [2, 6, 7, 9, 10]:
+        pytest.skip("this build of torch draws other dropout masks than the stored fit's did")
     folder = release / "unfinished" / kind
     assert not torch.load(folder / "last.ckpt")["rvsml"]["finished"]
     options = [f"--config={folder}/config.yaml", f"--ckpt_path={folder}/last.ckpt"]

@@ -192,6 +192,8 @@ def test_a_repository_is_downloaded_in_one_format(tmp_path, monkeypatch, request
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr(settings, "ENDPOINT", address)
     monkeypatch.setattr(settings, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    older = huggingface_hub.file_download  # which has a copy of its own before version 1
+    monkeypatch.setattr(older, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
     monkeypatch.setattr(settings, "HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setattr(settings, "HF_HUB_DISABLE_TELEMETRY", True)
     assert huggingface_hub.hf_hub_url("my/words", "v.txt").startswith(address)
