@@ -86,7 +86,7 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         batch_size: Sequences in a training batch.
         accelerator: Where to train, as in `Trainer`. The fitted model is on the CPU.
         verbose: Show a progress bar.
-        random_state: An integer or a `RandomState` gives the same model every time.
+        random_state: An integer or a `RandomState` gives the same model every time, on the CPU.
         channels_first: Whether arrays are (features, frames), as in aeon. By default not, with a
             warning if they look so.
 

@@ -69,6 +69,7 @@ class Written:
     """The one wandb run in a folder."""
 
     def __init__(self, folder):
+        wandb.teardown()  # older versions write the file's end only then
         [path] = Path(folder).glob("wandb/offline-run-*/*.wandb")
         self.files, every = path.parent / "files", list(records(path))
 

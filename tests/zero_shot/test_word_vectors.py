@@ -199,6 +199,9 @@ def test_a_repository_is_downloaded_in_one_format(tmp_path, monkeypatch, request
     assert huggingface_hub.hf_hub_url("my/words", "v.txt").startswith(address)
     assert huggingface_hub.HfApi().endpoint == address
     monkeypatch.setattr(settings, "HF_HUB_OFFLINE", False)
+    if reset := getattr(huggingface_hub.utils, "reset_sessions", None):  # they remember the mode
+        reset()
+        request.addfinalizer(reset)
     found = open_word_vectors("my/words").find(["kick"])
     np.testing.assert_array_equal(found["kick"], keyed()["kick"])
     assert [name for name in fetched if name in names] == ["v.model.vectors.npy", "v.model"]
