@@ -27,7 +27,7 @@ from lightning.pytorch.utilities.warnings import PossibleUserWarning
 from torch import nn
 from torch.utils.data import Dataset, DistributedSampler
 
-from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.errors import InputError, warn
 from lightning_rvsml.core.ranks import ALONE, Ranks
 from lightning_rvsml.encoders.base import is_frozen
 
@@ -143,10 +143,9 @@ AVERAGING = WeightAveraging | StochasticWeightAveraging
 def restart_averaging(model: LightningModule) -> None:
     """These callbacks copy a model before its `setup`, and would average no weight at all."""
     if callbacks_of(model.trainer, AVERAGING) and not model.automatic_optimization:
-        warnings.warn(
+        warn(
             f"{type(model).__name__} is solved without gradient steps, so there are no weights to "
-            "average. The averaging callback is removed from the Trainer.",
-            stacklevel=1,
+            "average. The averaging callback is removed from the Trainer."
         )
         remove_callbacks(model.trainer, AVERAGING)
     norms = (m for m in model.modules() if isinstance(m, nn.BatchNorm1d | nn.BatchNorm2d))

@@ -1,6 +1,5 @@
 """The model around a linear baseline (section 6.3)."""
 
-import warnings
 from functools import partial
 
 import torch
@@ -10,7 +9,7 @@ from torch.nn.functional import pad
 from lightning_rvsml.baselines.itml import ITML
 from lightning_rvsml.baselines.method import LinearMethod
 from lightning_rvsml.checkpoint.settings import restore
-from lightning_rvsml.core.errors import InputError, check_count
+from lightning_rvsml.core.errors import InputError, check_count, warn
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.core.split import Split
 from lightning_rvsml.encoders.compact import compact
@@ -81,7 +80,7 @@ class LinearBaseline(SequenceModel):
         variances, axes = (part.flip(-1) for part in torch.linalg.eigh(covariance))
         varying = int((variances > _NEGLIGIBLE * variances[0]).sum())
         if len(mean) == 1:
-            warnings.warn("One feature can only be rescaled. Use TemporalRVSML.", stacklevel=1)
+            warn("One feature can only be rescaled. Use TemporalRVSML.")
         count = min(varying, self.components or varying)
         if not count:
             raise InputError("All training frames are equal, so there is nothing to learn.")

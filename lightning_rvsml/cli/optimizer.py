@@ -1,14 +1,13 @@
 """`--optimizer` and `--lr_scheduler`, for models whose layers are built after the options."""
 
 import inspect
-import warnings
 from functools import partial
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.cli import LightningCLI, instantiate_class
 
-from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.errors import InputError, warn
 
 KEYS = ("optimizer", "lr_scheduler")
 
@@ -32,7 +31,7 @@ class ChosenOptimizer(Callback):
             and default
             and default.default != pl_module.lr
         ):
-            warnings.warn("--optimizer ignores --model.lr. Set --optimizer.lr.", stacklevel=1)
+            warn("--optimizer ignores --model.lr. Set --optimizer.lr.")
         vars(pl_module)["configure_optimizers"] = partial(_configure, pl_module, **self._choice)
 
     def state_dict(self) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """`rvsml run`: fit, score beside the plain measure, and fill the run's folder."""
 
 import statistics
-import warnings
 from dataclasses import replace
 
 from lightning.pytorch import Trainer
@@ -11,7 +10,7 @@ from tqdm import tqdm
 
 from lightning_rvsml import workarounds
 from lightning_rvsml.cli.commands import Command
-from lightning_rvsml.core.errors import InputError, check_count
+from lightning_rvsml.core.errors import InputError, check_count, warn
 from lightning_rvsml.core.outliers import check_scale, usual_range_of
 from lightning_rvsml.core.split import Split
 from lightning_rvsml.data.base import BaseDataModule
@@ -52,11 +51,10 @@ class Run(Command):
         if stage != "test" and scores_unseen(workarounds.callbacks_of(self.trainer)):
             metrics |= self.trainer.test(self.model, self.datamodule, verbose=False)[0]
         if not rows and "unseen" not in splits:
-            warnings.warn(
+            warn(
                 "There is no score, since there is no test data and nothing is held out. That "
                 "takes a val_fraction above 0, and classes with two sequences or, if there are "
-                "groups, two groups (--data.group_column null ignores them).",
-                stacklevel=1,
+                "groups, two groups (--data.group_column null ignores them)."
             )
         if self.config.figures and self.trainer.is_global_zero:
             trained = splits.get("train") or self.model.as_predictor().state.stored_gallery()
@@ -77,7 +75,7 @@ class Run(Command):
                 check_scale(usual_range_of(gallery))
                 plain = self._plain_scores(gallery, queries, trainer)
             except InputError as error:  # not worth the run
-                warnings.warn(f"The plain measure is left out. {error}", stacklevel=1)
+                warn(f"The plain measure is left out. {error}")
                 plain = {}
             scores |= {f"{prefix}plain_{name}": value for name, value in plain.items()}
         return scores

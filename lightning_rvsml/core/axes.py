@@ -1,11 +1,11 @@
 """Sequences whose features come before their frames, as in aeon, sktime and `Conv1d`."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
+from lightning_rvsml.core.errors import warn
 from lightning_rvsml.core.sequences import Sequences, as_sequences
 
 
@@ -35,11 +35,10 @@ def warn_if_channels_first(padded: np.ndarray, name: str) -> None:
     sample = np.nan_to_num(padded[:100].astype(np.float64))
     across = np.abs(np.diff(sample, axis=2)).mean()
     if frames == 1 or np.abs(np.diff(sample, axis=1)).mean() > 0.8 * across:
-        warnings.warn(
+        warn(
             f"{name} is read as sequences of {frames} frames and {features} features. If it is "
             "(sequences, channels, frames), as in aeon, set channels_first=True; False confirms "
-            "this reading.",
-            stacklevel=1,
+            "this reading."
         )
 
 

@@ -2,6 +2,7 @@
 
 import importlib
 import math
+import warnings
 from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
@@ -13,6 +14,11 @@ class InputError(ValueError):
 
 class MissingExtraError(ImportError):
     """An optional dependency is not installed."""
+
+
+def warn(message: str) -> None:
+    """Of doubtful data or options. No line of the user's code is to blame, so none is named."""
+    warnings.warn(message, stacklevel=2)
 
 
 def require(module: str, *, extra: str) -> Any:

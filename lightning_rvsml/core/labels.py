@@ -3,7 +3,6 @@
 import math
 import re
 import unicodedata
-import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.errors import InputError, warn
 
 Label = str | int | float | bool
 
@@ -82,10 +81,9 @@ def warn_of_lookalikes(classes: Iterable[Label]) -> None:
         text = re.sub(r"[\s_-]+(?=\D)", " ", _spelling(label).casefold())
         key = float(text) if re.fullmatch(r"[-+]?\d{1,15}(\.\d{0,15})?", text) else text
         if (other := seen.setdefault(key, label)) is not label:
-            warnings.warn(
+            warn(
                 f"The labels {other!r} and {label!r} are taken as two classes. If they are one, "
-                "spell them alike.",
-                stacklevel=1,
+                "spell them alike."
             )
             return
 

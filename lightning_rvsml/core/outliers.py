@@ -1,12 +1,11 @@
 """Values far from all others of their feature, such as -9999 for a missing reading."""
 
-import warnings
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.errors import InputError, warn
 from lightning_rvsml.core.sequences import Sequences, sum_frames
 from lightning_rvsml.core.split import Split
 
@@ -80,14 +79,13 @@ def warn_of_outliers(
     low, high = usual
     row, column = found[0].tolist()
     owner = int(torch.searchsorted(sequences.offsets, row, right=True)) - 1
-    warnings.warn(
+    warn(
         f"{name}, sequence {ids[owner]!r}, frame {row - int(sequences.offsets[owner])}, feature "
         f"{features[column] if features else column!r} is {frames[row, column]:.6g}, far from this "
         f"feature's usual {low[column]:.3g} to {high[column]:.3g}; there may be more such values. "
         "If they stand for missing readings, leave them empty and set interpolate=True. A model "
         "that normalises by training data with such values takes them as the nearest usual one; "
-        "normalize='none' keeps them.",
-        stacklevel=1,
+        "normalize='none' keeps them."
     )
     return True
 

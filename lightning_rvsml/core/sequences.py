@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence, pad_sequence
 
 from lightning_rvsml.core.devices import widest
-from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.errors import InputError, warn
 
 MAX_FRAMES = 10_000_000
 MAX_FEATURES = 100_000
@@ -251,10 +251,7 @@ def check_axes(shape: tuple[int, ...], name: str, most: int) -> None:
 
 def warn_if_rounded(integers: np.ndarray, name: str) -> None:
     if integers.size and max(-int(integers.min()), int(integers.max())) > 2**53:
-        warnings.warn(
-            f"{name} holds integers above 2**53, which even float64 rounds. Subtract an offset.",
-            stacklevel=1,
-        )
+        warn(f"{name} holds integers above 2**53, which even float64 rounds. Subtract an offset.")
 
 
 def _as_tensor(data: Any, name: str) -> Tensor:

@@ -6,8 +6,9 @@ from typing import Any
 from lightning_rvsml.core.axes import in_our_layout
 from lightning_rvsml.core.errors import InputError, check_choice
 from lightning_rvsml.data.base import BaseDataModule, Part, Parts
-from lightning_rvsml.io.dataframes import has_names, labelled_frames, read_frames, unpacked
+from lightning_rvsml.io.dataframes import Groups, has_names, labelled_frames, read_frames, unpacked
 from lightning_rvsml.io.options import Options
+from lightning_rvsml.io.recordings import Recordings
 from lightning_rvsml.retrieval.state import FittedState
 
 
@@ -59,46 +60,48 @@ class SequenceDataModule(BaseDataModule):
     def load(self) -> Parts:
         model, parts, columns = self._model, dict[str, Any](), dict[str, str]()
         names, named = self._named or (model and model.feature_names), self._named
-        width, remembered = model.features if model else None, dict((model and model.reading) or {})
+        width, reading = (model.features, dict(model.reading or {})) if model else (None, {})
         for name in ("train", "val", "test", "predict"):
-            if (given := vars(self)[name]) is None:
+            if vars(self)[name] is None:
                 continue
-            xs, labels = (given, None) if name == "predict" else _pair(name, given)
-            if (listed := unpacked(xs)) is not xs:  # a generator cannot be read twice
-                vars(self)[name] = listed if name == "predict" else (listed, labels)
+            xs, labels = self._unpacked(name)
             groups = self.groups if name == "train" else None
-            if has_names(listed, None if names else width):
-                wants = {
-                    "wants_labels": name != "predict",
-                    "wants_groups": name == "train" and groups is None,
-                }
-                options = Options.among({"features": names, **wants})
-                if name == "predict":
-                    found = read_frames(listed, options, name, remembered)
-                else:
-                    found = labelled_frames(listed, labels, options, name, remembered)
+            if has_names(xs, None if names else width):
+                found = _from_frames(
+                    name, xs, labels, names, name == "train" and groups is None, reading
+                )
                 names = named = names or (None if parts else found.feature_names)
-                remembered |= {"layout": "wide"} if found.layout else {}
+                reading |= {"layout": found.layout} if found.layout else {}
                 columns, self._has_frames = columns or found.columns, True
-                parts[name] = Part(
-                    found.sequences,
-                    found.labels,
-                    found.ids,
-                    found.groups if groups is None else groups,
-                )
-                width = width or found.sequences[0].shape[1]
+                groups = found.groups if groups is None else groups
+                parts[name] = Part(found.sequences, found.labels, found.ids, groups)
             else:
-                layout = (
-                    self.channels_first if self.channels_first or not (parts or model) else False
-                )
-                parts[name] = Part(in_our_layout(listed, layout, name), labels, groups=groups)
-                width = width or parts[name].sequences.features
-        return Parts(**parts, feature_names=named, columns=columns, reading=remembered or None)
+                # Only the first arrays raise a doubt; later ones must have their features anyway.
+                layout = self.channels_first if width is None else bool(self.channels_first)
+                parts[name] = Part(in_our_layout(xs, layout, name), labels, groups=groups)
+            width = width or parts[name].sequences[0].shape[1]
+        return Parts(**parts, feature_names=named, columns=columns, reading=reading or None)
+
+    def _unpacked(self, name: str) -> tuple[Any, Any]:
+        """The sequences and their labels. A generator is kept as a list, to be read again."""
+        given = vars(self)[name] = unpacked(vars(self)[name])
+        is_pair = (
+            isinstance(given, tuple | list) and len(given) == 2 and not isinstance(given, Groups)
+        )
+        if name == "predict" or (has_names(given) and not is_pair):
+            return given, None
+        if not is_pair:
+            raise InputError(
+                f"{name} must be a (sequences, labels) pair, or a DataFrame with both."
+            )
+        vars(self)[name] = pair = unpacked(given[0]), given[1]
+        return pair
 
 
-def _pair(name: str, given: Any) -> Any:
-    if has_names(unpacked(given)) and (not isinstance(given, list | tuple) or len(given) != 2):
-        return given, None
-    if not isinstance(given, tuple | list) or len(given) != 2:
-        raise InputError(f"{name} must be a (sequences, labels) pair, or a DataFrame with both.")
-    return given
+def _from_frames(
+    name: str, xs: Any, labels: Any, features: Any, wants_groups: bool, reading: dict[str, Any]
+) -> Recordings:
+    options = Options(features=features, wants_labels=name != "predict", wants_groups=wants_groups)
+    if name == "predict":
+        return read_frames(xs, options, name, reading)
+    return labelled_frames(xs, labels, options, name, reading)

@@ -11,7 +11,8 @@ import numpy as np
 
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.io.delimited import find_separator
-from lightning_rvsml.io.recordings import clean, name_key, open_file, shown, unpacked_size
+from lightning_rvsml.io.opening import open_file, unpacked_size
+from lightning_rvsml.io.recordings import clean, name_key, shown
 
 MAX_BYTES = 50_000_000
 _SEPARATORS = "\t;|,:="

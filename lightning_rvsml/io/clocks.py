@@ -1,11 +1,11 @@
 """Clocks, counters and other bookkeeping, from which a model must not learn."""
 
 import re
-import warnings
 from dataclasses import replace
 
 import numpy as np
 
+from lightning_rvsml.core.errors import warn
 from lightning_rvsml.io.recordings import Recordings, listed
 
 LEFT_OUT, ORDERS = "left out as a clock or counter", "time, by its name"
@@ -73,7 +73,7 @@ def without_clocks(found: Recordings, source: str) -> Recordings:
         )
         falling = [names[i] for i in clocks if (rising[i] < 0).any()]
         if len(falling) == len(clocks) and not {"time", ORDERS} & {*found.columns.values()}:
-            _warn(
+            warn(
                 f"{source}: {listed(falling)} starts again within a sequence. If a new sequence "
                 "starts there, name the columns that tell them apart as id_column."
             )
@@ -81,7 +81,7 @@ def without_clocks(found: Recordings, source: str) -> Recordings:
         order = [
             f"{name!r} orders the frames. " for name in dropped if found.columns[name] == ORDERS
         ]
-        _warn(
+        warn(
             f"{source}: left out of the features as a clock or counter: {listed(dropped)}. "
             f"{''.join(order)}Set features (--data.features) to choose them yourself."
         )
@@ -114,7 +114,7 @@ def _warn_of_bookkeeping(found: Recordings, source: str) -> None:
     reported = np.zeros(len(names), bool)
     for reason, flagged in suspects.items():
         if chosen := [names[i] for i in np.flatnonzero(flagged & ~reported)]:
-            _warn(
+            warn(
                 f"{source}: the feature {listed(chosen)} {reason}. If it is bookkeeping, scores "
                 "will be too high: list it in ignore_columns (--data.ignore_columns), or drop it."
             )
@@ -135,7 +135,3 @@ def _words(name: str) -> list[str]:
     """In lower case, without a unit in brackets."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", re.sub(r"[(\[].*?[)\]]", " ", name[:100]))
     return re.findall(r"[^\W\d_]+", spaced.lower())
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=1)

@@ -17,7 +17,7 @@ from lightning_rvsml.io.recordings import Recordings, Table, joined, name_key, t
 from lightning_rvsml.io.table import cut
 
 
-class _Groups(list[Any]):
+class Groups(list[Any]):
     """The DataFrames of a groupby, and their `keys`."""
 
     def __init__(self, grouped: Any) -> None:
@@ -28,7 +28,7 @@ class _Groups(list[Any]):
 def unpacked(xs: Any) -> Any:
     """A generator, Series, object array or groupby as a list, in which DataFrames can be seen."""
     if (kind := type(xs).__name__) == "DataFrameGroupBy":
-        return _Groups(xs)
+        return Groups(xs)
     objects = kind in ("Series", "ndarray") and xs.dtype == object and xs.ndim == 1
     return list(xs) if objects or isinstance(xs, Iterator | ValuesView | deque) else xs
 
@@ -61,7 +61,7 @@ def labelled_frames(
         rows = xs.drop(columns=own).assign(label=as_labels(labels, len(xs)))
         return read_frames(rows, options, name, {**(remembered or {}), "label_column": "label"})
     found = read_frames(xs, replace(options, wants_labels=False), name, remembered)
-    keys = xs.keys if isinstance(xs, _Groups) else found.ids if _is_frame(xs) else None
+    keys = xs.keys if isinstance(xs, Groups) else found.ids if _is_frame(xs) else None
     if keys and type(labels).__name__ == "Series" and {*labels.index} == {*keys}:
         labels = labels.loc[list(keys)]
     elif _is_frame(xs) and found.ids != sorted(found.ids):

@@ -13,21 +13,11 @@ from typing import IO, Any
 
 import numpy as np
 
-from lightning_rvsml.core.errors import InputError, require
+from lightning_rvsml.core.errors import InputError, require, warn
 from lightning_rvsml.io.headers import Rows, expected_names, find_header
+from lightning_rvsml.io.opening import check_archive, check_size, explained, open_file, suffix_of
 from lightning_rvsml.io.options import Options, UnsuitedOption
-from lightning_rvsml.io.recordings import (
-    NUL,
-    Table,
-    check_archive,
-    check_size,
-    clean,
-    explained,
-    name_key,
-    open_file,
-    shown,
-    suffix_of,
-)
+from lightning_rvsml.io.recordings import NUL, Table, clean, name_key, shown
 
 _SEARCHED_LINES = 100
 _BLOCK = 1 << 22  # characters
@@ -252,5 +242,5 @@ def _open_sheet(path: Path) -> io.StringIO:
             name, *others = book.sheet_names
             sheet = book.parse(name, header=None, dtype=object, keep_default_na=False)
     if others:
-        warnings.warn(f"{path} has several sheets; only {shown(name)} is read.", stacklevel=1)
+        warn(f"{path} has several sheets; only {shown(name)} is read.")
     return io.StringIO(sheet.to_csv(sep="\t", header=False, index=False), newline=None)

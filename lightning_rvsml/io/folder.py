@@ -1,7 +1,6 @@
 """Folders with a file for each sequence or each frame, whose paths may give labels and groups."""
 
 import re
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -9,18 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.errors import InputError, warn
+from lightning_rvsml.io.opening import TABLE_SUFFIXES, advice_for, suffix_of
 from lightning_rvsml.io.options import Options, UnsuitedOption
-from lightning_rvsml.io.recordings import (
-    TABLE_SUFFIXES,
-    Recordings,
-    advice_for,
-    clean,
-    joined,
-    listed,
-    name_key,
-    suffix_of,
-)
+from lightning_rvsml.io.recordings import Recordings, clean, joined, listed, name_key
 
 SEQUENCE_SUFFIXES = (*TABLE_SUFFIXES, ".npy")
 
@@ -60,10 +51,9 @@ def read_folder(
         and options.path_pattern is None
         and len({*zip(labels, found.labels, strict=True)}) > len({*labels})
     ):
-        warnings.warn(
+        warn(
             f"{root}: the subfolders are taken as the classes, though the files' label column "
-            "disagrees. If they are subjects, set path_pattern='{group}/*' (--data.path_pattern).",
-            stacklevel=1,
+            "disagrees. If they are subjects, set path_pattern='{group}/*' (--data.path_pattern)."
         )
     groups = given.get("group", found.groups) if options.wants_groups else None
     found = replace(found, ids=ids, labels=labels, groups=groups)

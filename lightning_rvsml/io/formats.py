@@ -11,21 +11,18 @@ from lightning_rvsml.io import delimited
 from lightning_rvsml.io.clocks import without_clocks
 from lightning_rvsml.io.folder import SEQUENCE_SUFFIXES, read_folder
 from lightning_rvsml.io.numpy_files import read_npy, read_npz
-from lightning_rvsml.io.options import Options
-from lightning_rvsml.io.recordings import (
+from lightning_rvsml.io.opening import (
     PARQUET_SUFFIXES,
     TABLE_SUFFIXES,
-    Recordings,
-    Table,
     advice_for,
     check_size,
     explained,
-    listed,
     open_file,
     suffix_of,
-    together_or_apart,
     unpacked_size,
 )
+from lightning_rvsml.io.options import Options
+from lightning_rvsml.io.recordings import Recordings, Table, listed, together_or_apart
 from lightning_rvsml.io.table import cut
 from lightning_rvsml.io.ts import read_ts
 

@@ -63,18 +63,14 @@ def _joined(levels: list[list[str]], keys: set[str]) -> list[str]:
         return levels[0]
     levels = [row for row in levels if "scorer" not in map(name_key, row)]  # DeepLabCut's network
     *upper, last = zip(*zip_longest(*levels, fillvalue=""), strict=True)
-    columns = zip(*(accumulate(row, lambda a, b: b or a) for row in upper), last, strict=True)
-    return [
-        next(
-            (
-                c
-                for c in (cells[-1], *cells)
-                if name_key(c) in keys and not (cells[-1] and c != cells[-1])
-            ),
-            " ".join(filter(None, cells)),
-        )
-        for cells in columns
-    ]
+    names = []
+    for *above, own in zip(
+        *(accumulate(row, lambda a, b: b or a) for row in upper), last, strict=True
+    ):
+        # "label" stays as it is, whatever heading stretches over it.
+        known = [cell for cell in ([own] if own else above) if name_key(cell) in keys]
+        names.append(known[0] if known else " ".join(filter(None, [*above, own])))
+    return names
 
 
 def _incomplete(names: list[str], higher: list[str]) -> bool:

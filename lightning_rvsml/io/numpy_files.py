@@ -11,19 +11,17 @@ import numpy as np
 from lightning_rvsml.core.axes import warn_if_channels_first
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.sequences import check_axes, warn_if_rounded
+from lightning_rvsml.io.opening import check_size, explained, open_file
 from lightning_rvsml.io.options import Options
 from lightning_rvsml.io.recordings import (
     Recordings,
     as_text,
-    check_size,
     clean,
-    explained,
     fill_gaps,
     find_features,
     integers_or_texts,
     listed,
     name_key,
-    open_file,
     without_padding,
 )
 

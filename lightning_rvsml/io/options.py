@@ -57,6 +57,7 @@ class Options:
             empty = name == "features" and given is not None and not keys
             if isinstance(given, str) or empty or len(set(keys)) < len(keys):
                 raise InputError(f"{name} must be a list of different names, not {given!r}.")
+            vars(self)[name] = None if given is None else keys  # also from a pandas Index
 
     @classmethod
     def among(cls, values: Mapping[str, Any]) -> "Options":

@@ -1,11 +1,10 @@
 """Which column of a table is what."""
 
 import re
-import warnings
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.errors import InputError, warn
 from lightning_rvsml.io.clocks import LEFT_OUT, ORDERS, names_a_clock, names_the_time
 from lightning_rvsml.io.options import ROLES, Options, UnsuitedOption
 from lightning_rvsml.io.recordings import Table, find_features, listed, name_key, shown
@@ -38,7 +37,7 @@ def named_roles(table: Table, options: Options) -> Roles:
     patterns = [name_key(str(name)) for name in options.ignore_columns or ()]
     ignored = {i: p for p in patterns for i, k in enumerate(keys) if k == p or fnmatchcase(k, p)}
     if options.features is None and (absent := sorted(set(patterns) - set(ignored.values()))):
-        warnings.warn(f"ignore_columns lists {listed(absent)}, which is no column.", stacklevel=1)
+        warn(f"ignore_columns lists {listed(absent)}, which is no column.")
     used, described = dict[str, list[int]](), dict.fromkeys(ignored, "ignored")
     features = {name_key(str(name)) for name in options.features or ()}
     single = {role: names[0] for role in ROLES if len(names := options.columns(role)) == 1}
@@ -72,10 +71,9 @@ def long_roles(table: Table, roles: Roles, options: Options) -> Roles:
     if options.features is not None and (table.named or spelled >= set(options.features)):
         chosen = find_features(table.name, names, options.features, minds_case=table.in_memory)
     if table.in_memory and "time" in used and _wanders(table, used["time"][0], used.get("id", [])):
-        warnings.warn(
+        warn(
             f"{table.name}: the frames are sorted by {names[used['time'][0]]!r}, which goes up and "
-            "down. If it is a feature, such as a duration, rename it.",
-            stacklevel=1,
+            "down. If it is a feature, such as a duration, rename it."
         )
     spare = [i for i in roles.others if i not in (chosen or ())]
     for i in spare:
@@ -122,10 +120,9 @@ def _check_one_sequence(
         )
         raise no_column(table, "id", options.columns("id")[0], advice)
     if runs := [table.names[i] for i in unused if 1 < counts[i] <= len(table.cells) // 2]:
-        warnings.warn(
+        warn(
             f"{table.name} has no id column, so it is read as one sequence. If {listed(runs)} "
-            "tells sequences apart, name it as id_column (--data.id_column).",
-            stacklevel=1,
+            "tells sequences apart, name it as id_column (--data.id_column)."
         )
 
 

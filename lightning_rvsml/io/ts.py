@@ -8,6 +8,7 @@ import numpy as np
 
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.io.cells import NumberParser
+from lightning_rvsml.io.opening import open_file
 from lightning_rvsml.io.options import Options
 from lightning_rvsml.io.recordings import (
     Recordings,
@@ -15,7 +16,6 @@ from lightning_rvsml.io.recordings import (
     fill_gaps,
     listed,
     name_key,
-    open_file,
     shown,
     without_padding,
 )

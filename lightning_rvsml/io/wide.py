@@ -1,11 +1,10 @@
 """Tables with a whole sequence in each row, as in the UCR archive."""
 
 import re
-import warnings
 
 import numpy as np
 
-from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.errors import InputError, warn
 from lightning_rvsml.io.clocks import names_bookkeeping
 from lightning_rvsml.io.options import Options, UnsuitedOption
 from lightning_rvsml.io.recordings import Table, find_features, listed, name_key
@@ -57,12 +56,12 @@ def wide_columns(
     if not values:
         raise InputError(f"{table.name} has no columns of values, only {listed(table.names)}.")
     if options.features is None and (rest := sorted({*roles.others} - {*values, *described})):
-        _warn(
+        warn(
             f"{table.name}: left out as no part of a row's sequence: "
             f"{listed([table.names[i] for i in rest])}."
         )
     if options.layout is None and series and next(iter(series)).lower() not in ("", *_STEP_NAMES):
-        _warn(
+        warn(
             f"{table.name}: each row is read as one sequence. If it is a frame, set layout='long'."
         )
     return Roles(used, values, described | dict.fromkeys(values, "value")), names
@@ -91,15 +90,11 @@ def _starts_with_labels(table: Table, options: Options) -> bool:
     if doubtful and not _ARCHIVE_NAME.search(table.name):
         if not options.wants_labels:
             return False
-        _warn(
+        warn(
             f"{table.name}: column '1' is taken as the label. If another is, "
             "name it as label_column."
         )
     return True
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=1)
 
 
 def _looks_wide(

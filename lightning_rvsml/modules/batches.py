@@ -1,6 +1,5 @@
 """The batches of users' own loaders."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
-from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.errors import InputError, warn
 from lightning_rvsml.core.labels import Label, as_labels
 from lightning_rvsml.core.sequences import Sequences, as_sequences
 from lightning_rvsml.core.split import Batch
@@ -55,10 +54,9 @@ def warn_of_zero_padding(last_frames: Any) -> None:
     """For sequences of one length."""
     ends_in_zeros = (last_frames == 0).all(1)
     if ends_in_zeros.any() and not ends_in_zeros.all():
-        warnings.warn(
+        warn(
             "Some sequences end in zeros, which count as frames. If that is padding, let the "
-            "loader give (padded, labels, lengths), or pad with NaN.",
-            stacklevel=1,
+            "loader give (padded, labels, lengths), or pad with NaN."
         )
 
 
@@ -93,10 +91,9 @@ def _check_lengths(padded: Any, labels: Any, lengths: Any) -> None:
         return
     if _cut_only_padding(padded, labels):
         raise InputError("A batch is (padded, labels, lengths). Swap its last two items.")
-    warnings.warn(
+    warn(
         "The third item of a batch is taken as the lengths, but it cuts off frames that do not "
-        "look like padding. If it is something else, leave it out.",
-        stacklevel=1,
+        "look like padding. If it is something else, leave it out."
     )
 
 

@@ -1,6 +1,5 @@
 """Linear RVSML (Algorithm 1)."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,7 +10,7 @@ from torch import nn
 
 from lightning_rvsml import workarounds
 from lightning_rvsml.checkpoint.settings import describe
-from lightning_rvsml.core.errors import InputError, check_number
+from lightning_rvsml.core.errors import InputError, check_number, warn
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.encoders.compact import compact
 from lightning_rvsml.encoders.normalizer import Normalization
@@ -121,10 +120,9 @@ class LinearRVSML(SequenceModel):
     def _start_fit(self, source: TrainingSource) -> Fit:
         state, data = self._inspect_training_data(source)
         if state.features == 1:
-            warnings.warn(
+            warn(
                 "With one feature, LinearRVSML can only rescale it, so it learns nothing that "
-                "changes a neighbour. Use TemporalRVSML, or encoder='temporal' in the classifier.",
-                stacklevel=1,
+                "changes a neighbour. Use TemporalRVSML, or encoder='temporal' in the classifier."
             )
         if self.select and self._untrained:
             given = self._selectable()

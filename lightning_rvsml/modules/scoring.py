@@ -1,7 +1,6 @@
 """One validation, test or prediction, from its batches to its outcome."""
 
 import math
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +10,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, DistributedSampler
 
 from lightning_rvsml import workarounds
-from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.errors import InputError, warn
 from lightning_rvsml.core.labels import Label, match_classes
 from lightning_rvsml.core.sequences import Sequences, concatenate
 from lightning_rvsml.core.split import Batch, Split
@@ -86,10 +85,9 @@ class Scoring:
             report = replace(report, indices=torch.arange(len(order)), labels=queries.labels)
             gallery = replace(gallery, classes=queries.classes)
         if absent := sorted(set(queries.labels.tolist()) - set(gallery.labels.tolist())):
-            warnings.warn(
+            warn(
                 f"The training set has none of {[gallery.classes[i] for i in absent]}. Those "
-                f"{self._stage} sequences count as wrong, and are left out of MAP.",
-                stacklevel=1,
+                f"{self._stage} sequences count as wrong, and are left out of MAP."
             )
         return Outcome(report, queries, gallery)
 
@@ -125,10 +123,9 @@ def _say_if_another_gallery(searched: Split, state: FittedState) -> None:
         or len(classes) < len(state.classes)
         or (own and not own.lengths.equal(searched.lengths))
     ):
-        warnings.warn(
+        warn(
             f"This searches the DataModule's training set as the gallery: {len(searched):,} "
             f"sequences of {len(classes)} classes. The model was fitted on other data, of "
             f"{len(state.classes)} classes, and predict searches that. To score what predict "
-            "does, give a DataModule without train.",
-            stacklevel=1,
+            "does, give a DataModule without train."
         )

@@ -11,7 +11,7 @@ import pytest
 
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.data.files import read
-from lightning_rvsml.io import recordings
+from lightning_rvsml.io import opening
 
 A, B = [[1, 2], [3, 4], [5, 6]], [[7, 8]]
 NAN = [np.nan, np.nan]
@@ -139,7 +139,7 @@ def test_the_limit_counts_unpacked_data_and_whole_folders(monkeypatch):
     np.savez_compressed("a.npz", np.zeros(10_000))
     pd.DataFrame({"x": np.zeros(10_000)}).to_parquet("a.parquet")
     write({"d/1.npy": np.zeros(400), "d/2.npy": np.zeros(400)})
-    monkeypatch.setattr(recordings, "MAX_BYTES", 5000)
+    monkeypatch.setattr(opening, "MAX_BYTES", 5000)
     for path in ("a.npz", "a.parquet", "d"):
         with pytest.raises(InputError, match="the limit is"):
             read(path)

@@ -15,7 +15,7 @@ from training import fit, score, trainer
 import lightning_rvsml as rv
 from lightning_rvsml.data import FileDataModule, read
 from lightning_rvsml.estimators import RVSMLClassifier
-from lightning_rvsml.io import recordings
+from lightning_rvsml.io import opening
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning:lightning_rvsml", "ignore:.*left out")
 CASES = Path(__file__).with_name("cases")
@@ -390,7 +390,7 @@ def test_packed_files_count_unpacked_and_show_damage(monkeypatch):
     Path("cut.csv.gz").write_bytes(Path("a.csv.gz").read_bytes()[:-20])
     with pytest.raises(rv.InputError, match=r"not a complete \.gz"):
         read("cut.csv.gz")
-    monkeypatch.setattr(recordings, "MAX_BYTES", Path("a.xlsx").stat().st_size + 1)
+    monkeypatch.setattr(opening, "MAX_BYTES", Path("a.xlsx").stat().st_size + 1)
     table.iloc[np.zeros(200_000, int)].to_csv("a.csv.gz", index=False)
     for name in ("a.csv.gz", "a.xlsx"):
         with pytest.raises(rv.InputError, match="the limit is"):

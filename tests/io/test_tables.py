@@ -6,7 +6,7 @@ import pytest
 
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.data.files import read
-from lightning_rvsml.io import delimited, recordings
+from lightning_rvsml.io import delimited, opening
 
 CLEAN = """id,label,time,x,y
 b,café,1,0.75,1300.5
@@ -162,6 +162,7 @@ def test_errors_name_the_file_the_row_and_the_cause(load, text, options, message
         ("0,1\n3,4\n", {"header": True}, [[3, 4]]),
         ("0,1\n3,4\n", {"header": False}, [[0, 1], [3, 4]]),
         ("id,0,1\n7,3,4\n", {}, [[3, 4]]),
+        ("x,y\n1,2\n", {"features": pd.Index(["y", "x"])}, [[2, 1]]),
         ("0\n1\n", {}, [[0], [1]]),
         ("left knee\n1.5\n2\n", {}, [[1.5], [2]]),
         ("x,\n1.5,\n2,\n", {}, [[1.5], [2]]),
@@ -274,7 +275,7 @@ def test_a_late_gap_or_mistake_in_a_long_column_is_found_in_its_row(load):
 
 def test_a_file_past_the_limit_is_refused_unread(tmp_path):
     with (tmp_path / "big.csv").open("wb") as file:
-        file.truncate(recordings.MAX_BYTES + 1)
+        file.truncate(opening.MAX_BYTES + 1)
     with pytest.raises(InputError, match="the limit is 2,000,000,000"):
         read(tmp_path / "big.csv")
 
