@@ -4,8 +4,9 @@ import logging
 import math
 import os
 import signal
+import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -229,6 +230,29 @@ def fail_if_terminated(exception: BaseException) -> None:
     """Lightning answers SIGTERM by leaving with the status 0, as if the fit had finished."""
     if isinstance(exception, SIGTERMException):
         exception.code = 128 + signal.SIGTERM
+
+
+def on_sigterm(handler: Callable[..., None]) -> Any:
+    """Returns the handler before it. Only the main thread gets signals."""
+    is_main = threading.current_thread() is threading.main_thread()
+    return signal.signal(signal.SIGTERM, handler) if is_main else None
+
+
+def stop_now(*_: Any) -> None:
+    raise SIGTERMException
+
+
+class StopOnSigterm(Callback):
+    """Lightning's handler lets a test run on, and its broadcast puts the ranks out of step."""
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        on_sigterm(stop_now)
+
+    on_test_start = on_predict_start = on_train_start
+
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.state.fn != "fit":
+            on_sigterm(stop_now)
 
 
 def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:

@@ -31,9 +31,9 @@ def find_checkpoint(path: str | os.PathLike[str], *, resuming: bool = False) -> 
     return path
 
 
-def how_to_resume(folder: Path) -> str:
-    config = shlex.quote(str(folder / "config.yaml"))
-    return f"Resume it with: rvsml fit --config {config} --ckpt_path {shlex.quote(str(folder))}"
+def how_to_resume(folder: Path, checkpoint: str | None = None) -> str:
+    paths = ["--config", str(folder / "config.yaml"), "--ckpt_path", checkpoint or str(folder)]
+    return f"Resume it with: rvsml fit {shlex.join(paths)}"
 
 
 def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:

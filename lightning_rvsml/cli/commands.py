@@ -1,14 +1,16 @@
 """`fit`, `validate`, `test` and `predict`, on LightningCLI."""
 
+import signal
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from jsonargparse import ArgumentError, set_parsing_settings
 from lightning.pytorch import Callback, LightningDataModule, Trainer
-from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from lightning_rvsml import workarounds
 from lightning_rvsml.checkpoint.files import how_to_resume, read_checkpoint
@@ -85,6 +87,15 @@ class Command(LightningCLI):
                 error.add_note(f"The fit finished, and its model is {self._path('model.ckpt')}.")
             elif self._path("last.ckpt").is_file():
                 error.add_note(how_to_resume(self._path("")))
+            elif (
+                isinstance(own := self.trainer.checkpoint_callback, ModelCheckpoint)
+                and own.best_model_path
+            ):
+                error.add_note(
+                    how_to_resume(self._path(""), own.last_model_path or own.best_model_path)
+                )
+            if isinstance(error, SIGTERMException) and self.trainer.strategy.launcher:
+                self.trainer.strategy.launcher.kill(signal.SIGTERM)
             raise
         finally:
             if self._wandb is not None:
@@ -190,6 +201,7 @@ class Command(LightningCLI):
             settings["callbacks"],
             figures=self.config.figures,
         )
+        settings["callbacks"].append(workarounds.StopOnSigterm())
         if choice := chosen(self.config):
             settings["callbacks"].append(ChosenOptimizer(choice))
         if settings["max_epochs"] == 0:

@@ -11,15 +11,16 @@ from typing import Any
 
 from jsonargparse import ArgumentError
 from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
+from lightning_rvsml import workarounds
 from lightning_rvsml.cli.commands import Command
 from lightning_rvsml.cli.demo import demo
 from lightning_rvsml.cli.inspection import inspect
 from lightning_rvsml.cli.recipes import recipe_names
 from lightning_rvsml.cli.run import Run
 from lightning_rvsml.core.errors import InputError, MissingExtraError
-from lightning_rvsml.workarounds import quiet_lightning
 
 _USAGE = """\
 usage: rvsml COMMAND [options]
@@ -41,8 +42,9 @@ rvsml COMMAND --help lists a command's options. --config takes a YAML file or on
 def main(args: Sequence[str] | None = None) -> None:
     """Run `rvsml` with these arguments, or else with those of the process."""
     name, *options = (sys.argv[1:] if args is None else map(str, args)) or ["--help"]
+    before = workarounds.on_sigterm(workarounds.stop_now)
     try:
-        with quiet_lightning(logging.WARNING):
+        with workarounds.quiet_lightning(logging.WARNING):
             warnings.filterwarnings("ignore", category=DeprecationWarning)  # as Python's default
             warnings.showwarning = _show_in_one_line  # type: ignore[assignment]
             _dispatch(name, options)
@@ -52,6 +54,8 @@ def main(args: Sequence[str] | None = None) -> None:
         _fail(str(error), 1, error)
     except SystemExit as stop:
         if isinstance(stop, SIGTERMException):
+            if rank_zero_only.rank:  # type: ignore[attr-defined]
+                raise SystemExit(128 + signal.SIGTERM) from None
             _fail("Stopped by SIGTERM.", 128 + signal.SIGTERM, stop)
         if isinstance(stop.__context__, KeyboardInterrupt):
             _fail("Stopped by Ctrl-C.", 1, stop)
@@ -60,6 +64,9 @@ def main(args: Sequence[str] | None = None) -> None:
         if os.environ.get("RVSML_TRACEBACK"):
             raise
         _fail(f"{type(error).__name__}: {error} (RVSML_TRACEBACK=1 shows where.)", 1, error)
+    finally:
+        if before is not None:
+            workarounds.on_sigterm(before)
 
 
 def _dispatch(name: str, options: list[str]) -> None:

@@ -12,6 +12,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.utilities import rank_zero_only
 
+from lightning_rvsml import workarounds
 from lightning_rvsml.modules.loading import save_chosen_model
 
 
@@ -55,18 +56,38 @@ class SaveConfig(Callback):
 
 
 class ResumePoint(Checkpoint):
-    """Rewrites one file after each epoch, without the gallery: resuming reads the data anyway."""
+    """Rewrites one file after each epoch, without the gallery: resuming reads the data anyway.
+
+    In a single process, SIGTERM waits for the end of an optimizer step, which is saved too.
+    """
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self._path, self._terminated = path, False
+
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+        if trainer.world_size == 1:
+            workarounds.on_sigterm(self._terminate)
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        stepped = (batch_idx + 1) % trainer.accumulate_grad_batches == 0
+        if self._terminated and stepped and not trainer.is_last_batch:
+            self.on_train_epoch_end(trainer, pl_module)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
         with pl_module.saving_gallery(False):
             trainer.save_checkpoint(self._path, weights_only=False)
+        if self._terminated:
+            workarounds.stop_now()
 
-    def on_exception(self, trainer: Trainer, pl_module: Any, exception: BaseException) -> None:
-        if trainer.received_sigterm and trainer.state.fn == "fit":  # it comes between two steps
-            self.on_train_epoch_end(trainer, pl_module)
+    def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
+        workarounds.on_sigterm(workarounds.stop_now)
+        if self._terminated:
+            workarounds.stop_now()
+
+    def _terminate(self, *_: Any) -> None:
+        self._terminated = True
 
 
 class SaveBeforeReports(Callback):

@@ -1,8 +1,6 @@
 """Encodings of many classes in their true rank, which the last hidden layer bounds."""
 
-from collections.abc import Callable
-from copy import deepcopy
-from typing import Any
+from copy import copy
 
 import torch
 from torch import Tensor, nn
@@ -14,11 +12,11 @@ from lightning_rvsml.encoders.temporal import TemporalEncoder
 from lightning_rvsml.encoders.windowed import WindowedEncoder
 
 # By exact type: a subclass may do more after its last layer than scale frames to length 1.
-_LAST_LAYER: dict[type, Callable[[Any], nn.Linear]] = {
-    MLPEncoder: lambda encoder: encoder.layers[-1],
-    WindowedEncoder: lambda encoder: encoder.layers[-1],
-    TemporalEncoder: lambda encoder: encoder.head[-1],
-    PaddedEncoder: lambda encoder: encoder.head,
+_HEADS = {
+    MLPEncoder: "layers",
+    WindowedEncoder: "layers",
+    TemporalEncoder: "head",
+    PaddedEncoder: "head",
 }
 
 
@@ -30,17 +28,27 @@ def compact(weight: Tensor) -> Tensor:
 
 
 def compact_encoder(encoder: Encoder) -> Encoder:
-    """A copy in eval mode with the same distances in far fewer outputs, or else the encoder."""
-    if type(encoder) not in _LAST_LAYER:
+    """A twin for eval mode with the same distances in far fewer outputs, or else the encoder."""
+    if (name := _HEADS.get(type(encoder))) is None:
         return encoder
-    last = _LAST_LAYER[type(encoder)](encoder)
-    if last.out_features <= 2 * last.in_features:
+    head = encoder.get_submodule(name)
+    *hidden, last = head if type(head) is nn.Sequential else [head]
+    hooked = any(
+        vars(m)["_forward_hooks"] or vars(m)["_forward_pre_hooks"] for m in (encoder, head, last)
+    )
+    if (
+        hooked
+        or type(last) is not nn.Linear
+        or last.bias is None
+        or last.out_features <= 2 * last.in_features
+    ):
         return encoder
     factor = compact(torch.cat([last.weight.T, last.bias[None]]).detach())
     small = nn.Linear(last.in_features, factor.shape[1], device="meta")
     small.weight, small.bias = (
         nn.Parameter(t.contiguous(), False) for t in (factor[:-1].T, factor[-1])
     )
-    # The weights are shared, not copied.
-    shared: dict[int, Any] = {id(t): t for t in [*encoder.parameters(), *encoder.buffers()]}
-    return deepcopy(encoder, shared | {id(last): small}).eval()
+    twin = copy(encoder)  # shares every other layer
+    layers = dict(encoder.named_children()) | {name: nn.Sequential(*hidden, small)}
+    vars(twin).update(_modules=layers, training=False)
+    return twin

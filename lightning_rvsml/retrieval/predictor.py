@@ -5,6 +5,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 import torch
 
+from lightning_rvsml.core.devices import widest
 from lightning_rvsml.core.errors import check_choice, check_count
 from lightning_rvsml.core.labels import label_array
 from lightning_rvsml.core.sequences import Sequences, holds_tensors
@@ -68,5 +69,6 @@ def like_input(result: torch.Tensor | np.ndarray, xs: Any, sequences: Sequences)
     """A tensor on the input's device for tensors, unless it holds text; otherwise an array."""
     values = np.asarray(result)
     if holds_tensors(xs) and values.dtype.kind in "bif":
-        return torch.from_numpy(values).to(sequences.frames.device)
+        tensor, device = torch.from_numpy(values), sequences.frames.device
+        return tensor.to(device, widest(tensor.dtype, device))
     return values

@@ -67,18 +67,62 @@ class Terminate(L.Callback):
 
 @posix
 @pytest.mark.filterwarnings("ignore:.*ended before the epoch ended")
-@pytest.mark.parametrize("step", [1, 2, 4])
-def test_a_terminated_fit_fails_and_its_advice_resumes_it(step, capsys):
-    unbroken, Terminate.step = rv.load(command(*FIT)), step
-    options = [f"--trainer.callbacks={__name__}.Terminate", "--trainer.default_root_dir=killed"]
+@pytest.mark.parametrize(
+    ("step", "options"),
+    [
+        (1, []),
+        (3, []),
+        (2, ["--trainer.accumulate_grad_batches=2"]),
+        (3, ["--trainer.callbacks+=EMAWeightAveraging"]),
+        (5, ["--trainer.callbacks+=ModelCheckpoint"]),
+    ],
+)
+def test_a_terminated_fit_fails_and_its_advice_resumes_it(step, options, capsys):
+    unbroken, Terminate.step = rv.load(command(*FIT, *options)), step
+    options = [
+        *options,
+        f"--trainer.callbacks+={__name__}.Terminate",
+        "--trainer.default_root_dir=killed",
+    ]
     status, error = failed(capsys, *FIT, *options)
     [folder] = Path("killed").iterdir()
     assert status == 143 and "SIGTERM" in error and not (folder / "model.ckpt").exists()
-    with pytest.raises(FileNotFoundError, match="did not finish"):
+    with pytest.raises(FileNotFoundError, match=r"did not finish|no checkpoint"):
         rv.load(folder)
     main(error.partition("Resume it with: rvsml ")[2].split())
     [resumed] = Path("killed").glob("*/model.ckpt")
     torch.testing.assert_close(rv.load(resumed).state_dict(), unbroken.state_dict())
+
+
+class TerminateTheTest(L.Callback):
+    def on_test_batch_start(self, *_):
+        signal.raise_signal(signal.SIGTERM)
+
+
+@posix
+def test_sigterm_stops_a_test_too(capsys):
+    before, stop = (
+        signal.getsignal(signal.SIGTERM),
+        f"--trainer.callbacks={__name__}.TerminateTheTest",
+    )
+    assert failed(capsys, "run", *FIT[1:], "--folds=2", stop)[0] == 143
+    assert not list(Path().rglob("model.ckpt")) and signal.getsignal(signal.SIGTERM) is before
+
+
+class TerminateRankZero(L.Callback):
+    def on_train_batch_start(self, trainer, *_):
+        if trainer.is_global_zero and trainer.current_epoch == 1:
+            signal.raise_signal(signal.SIGTERM)
+
+
+@posix
+@pytest.mark.slow
+def test_sigterm_stops_every_rank():
+    options = [*FIT, "--trainer.strategy=ddp", "--trainer.devices=2"]
+    options += ["--trainer.callbacks=cli.test_failures.TerminateRankZero"]
+    done = script(f"from lightning_rvsml.cli import main\nmain({options})")
+    assert done.returncode == 143 and done.stderr.count("SIGTERM.") == 1, done.stderr
+    assert "Resume it" in done.stderr and torch.load(next(Path().rglob("last.ckpt")))["epoch"] == 0
 
 
 @posix

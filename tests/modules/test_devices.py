@@ -95,6 +95,8 @@ def test_a_model_fits_there_and_answers_as_on_the_cpu(kind, device):
     distances = local.nearest(queries, 2)[0]
     assert distances.min() > 0
     assert_allclose(model.to(device).nearest(queries, 2)[0], distances, rtol=0.02, atol=1e-4)
+    there = [torch.zeros(5, 3).to(device) + 1e9]
+    assert model.nearest(there)[0].device == there[0].device
     plots.class_distances(model, *offset(1))
 
 

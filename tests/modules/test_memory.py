@@ -12,6 +12,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import labelled_sequences
+from torch.nn.utils import prune
 from training import fit, small_deep, small_temporal, toy_data
 
 import lightning_rvsml as rv
@@ -39,6 +40,25 @@ def test_a_search_in_the_true_rank_gives_the_distances_of_the_encodings(make):
     assert_allclose(model.nearest(queries, 24)[0], expected, rtol=1e-3, atol=1e-5)
     searched = model.as_predictor().embedder.for_search().encode_all(rv.Sequences(queries))
     assert (searched.features, model.encode(queries)[0].shape[1]) == (6, 48)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda layers: layers[-1].register_forward_hook(lambda _, given, out: out.relu()),
+        lambda layers: prune.l1_unstructured(layers[1], "weight", 0.3),
+        lambda layers: prune.l1_unstructured(layers[-1], "weight", 0.3),
+        lambda layers: layers.append(torch.nn.Tanh()),
+    ],
+)
+def test_a_changed_encoder_is_searched_as_it_encodes(change):
+    model = fit(
+        small_deep(encoder=rv.MLPEncoder(width=5, depth=1)), toy_data(train=many(0), test=None)
+    )
+    change(model.encoder.layers)
+    found = model.nearest(many(1)[0])[0][:, 0]
+    expected = rv.DTW().pairwise(model.encode(many(1)[0]), model.encode(many(0)[0])).min(1)
+    assert_allclose(found, expected, rtol=1e-3, atol=1e-5)
 
 
 def test_a_subclass_is_searched_as_it_encodes():
