@@ -90,6 +90,9 @@ def parse(texts: Sequence[Text], options: Options) -> Table:
     roles = ["id", "label", "group", *["time"] * bool(options.time_format)]
     verbatim = {name_key(name) for role in roles for name in options.columns(role)}
     decimal = options.decimal or ("," if first.separator == ";" and b"," in body else ".")
+    # From 3.1 on, pandas reads every number exactly and warns of this option.
+    release = tuple(map(int, pd.__version__.split(".")[:2]))
+    exact: dict[str, Any] = {"float_precision": "round_trip"} if release < (3, 1) else {}
     with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
         cells = pd.read_csv(
             io.BytesIO(body),
@@ -102,7 +105,7 @@ def parse(texts: Sequence[Text], options: Options) -> Table:
             na_filter=False,
             skipinitialspace=True,
             skip_blank_lines=False,
-            float_precision="round_trip",
+            **exact,
         )
     cells.columns, cells.index = first.names, np.concatenate([t.row_numbers for t in texts])
     return Table(first.name, cells, first.named, first.separator, decimal)

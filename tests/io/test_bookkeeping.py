@@ -241,7 +241,7 @@ def test_the_watch_files_of_tug_have_six_features(real_data):
     file = real_data / "tug" / "s01" / "s01_01_sw.csv"
     with pytest.warns(UserWarning, match="'timestamp' orders"):
         [x], _ = read(file, ignore_columns=["label"])
-    assert_array_equal(x, pd.read_csv(file, float_precision="round_trip").iloc[:, :6])
+    assert_array_equal(x, pd.read_csv(file, dtype=object).iloc[:, :6].map(float))
 
 
 def test_a_timestamp_that_wraps_round_does_not_reorder_the_rows():
