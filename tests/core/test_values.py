@@ -73,7 +73,10 @@ def test_integers_that_nothing_holds_are_pointed_out():
     with pytest.warns(UserWarning, match="Subtract an offset"):
         rv.DTW().distance([2**60], [2**60 + 2])
     pd.DataFrame({"x": [2**60 + 2, 2**60]}).to_csv("a.csv")
-    with pytest.warns(UserWarning, match=r"column 'x'.*Subtract an offset"):
+    with (
+        pytest.warns(UserWarning, match="like a clock"),  # as large as a timestamp
+        pytest.warns(UserWarning, match=r"column 'x'.*Subtract an offset"),
+    ):
         read("a.csv")
 
 
