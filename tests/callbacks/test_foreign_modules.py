@@ -232,6 +232,7 @@ def is_frozen(model):
 
 @pytest.mark.parametrize("kind", TWINS)
 @pytest.mark.parametrize("route", ["load", "twin"])
+@pytest.mark.slow
 def test_a_frozen_model_survives_its_hosts_fit_and_checkpoint(kind, route):
     model, run = TWINS[kind](), trainer()
     run.fit(model, our_data())

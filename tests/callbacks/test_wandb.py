@@ -124,6 +124,7 @@ def command(*args, root):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")  # hidden from users, shown by pytest
+@pytest.mark.slow
 def test_a_run_logs_everything_and_the_next_is_a_run_of_its_own(arrays, capsys):
     options = [
         "--model=LinearRVSML",
@@ -213,6 +214,7 @@ def test_without_the_overlay_wandb_is_never_imported(arrays):
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.slow
 def test_from_python_the_tables_match_the_models_own_answers(tmp_path):
     (xs, labels), (queries, truth) = noisy(45, 0), noisy(30, 1)
     truth[0] = "unseen"

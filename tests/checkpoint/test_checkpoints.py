@@ -222,6 +222,7 @@ def interrupted_then_resumed(kind, step, checkpoints, workers=0):
 
 @pytest.mark.parametrize(("epochs", "workers"), [(1, 0), (3, 1)])
 @pytest.mark.parametrize("kind", ["linear", "margin", "deep", "temporal"])
+@pytest.mark.slow
 def test_resuming_between_epochs_gives_the_same_model(kind, epochs, workers):
     unbroken = fit(KINDS[kind](), toy_data(batch_size=6), 5)
     assert_same_weights(
@@ -247,6 +248,7 @@ def test_other_networks_resume_exactly_and_predict_in_mid_fit(make, monkeypatch)
 @pytest.mark.filterwarnings("ignore:.*ended before the epoch ended")
 @pytest.mark.parametrize("kind", ["linear", "deep", "temporal"])
 @pytest.mark.parametrize("step", [10, 8], ids=["inside", "on_the_last_batch"])
+@pytest.mark.slow
 def test_resuming_in_mid_epoch_gives_the_same_model(kind, step):
     unbroken = fit(KINDS[kind](), toy_data(batch_size=6), 5)
     resumed = interrupted_then_resumed(
@@ -255,6 +257,7 @@ def test_resuming_in_mid_epoch_gives_the_same_model(kind, step):
     torch.testing.assert_close(resumed.state_dict(), unbroken.state_dict())
 
 
+@pytest.mark.slow
 def test_the_command_resumes_after_dying_in_a_checkpoint_write(monkeypatch):
     options = ["--data=JapaneseVowels", "--model=DeepRVSML", "--model.encoder.width=8"]
     options += ["--trainer.max_epochs=4", "--trainer.enable_progress_bar=false"]

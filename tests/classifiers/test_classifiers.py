@@ -148,6 +148,7 @@ def test_a_fit_resumes_with_its_model_in_front():
 
 
 @each_kind
+@pytest.mark.slow
 def test_mixed_precision_works(make):
     model = fit(make(rvsml=small_deep()), toy_data(val_fraction=0.2), 2, precision="bf16-mixed")
     assert 0 < model.trainer.callback_metrics["val/map"] <= 1

@@ -119,6 +119,7 @@ def test_a_baseline_takes_the_data_and_measure_of_a_plain_recipe(baseline, fake_
     assert f"{name}, OPW (test)" in printed.out and not printed.err
 
 
+@pytest.mark.slow
 def test_a_classifier_behind_rvsml_is_fitted_tested_and_used():
     options = ["--model=KernelizedCOV", "--model.rvsml=LinearRVSML", "--model.rvsml.beta=0.1"]
     folder = rvsml(
@@ -133,6 +134,7 @@ def test_a_classifier_behind_rvsml_is_fitted_tested_and_used():
     assert np.mean(right) == pytest.approx(metrics(folder)["test/accuracy"])
 
 
+@pytest.mark.slow
 def test_a_model_that_fits_in_one_go_is_never_resumed():
     first = rvsml("fit", "--config=baselines/rvml", "--data.train=train.csv")
     options = ["--trainer.max_epochs=3", "--model.method.beta=100", "--data.train=train.csv"]
@@ -170,6 +172,7 @@ def test_the_linear_recipe_reaches_the_papers_row(real_data):
     assert 100 * scores["test/map"] > 60.24 - 0.5 and 100 * scores["test/accuracy"] > 96.23 - 0.5
 
 
+@pytest.mark.slow
 def test_fit_then_validate_test_and_predict_from_its_config_and_checkpoint():
     fitted = rvsml(
         "fit",
@@ -200,6 +203,7 @@ def test_flags_beat_the_checkpoint():
 
 
 @pytest.mark.parametrize("search", ["exact", "shortlist", "virtual"])
+@pytest.mark.slow
 def test_predictions_need_no_training_file_and_match_columns_by_name(search):
     checkpoint = rvsml("fit", *LINEAR) / "model.ckpt"
     Path("train.csv").unlink()
@@ -245,6 +249,7 @@ def test_a_monitored_checkpoint_is_the_one_that_is_scored_and_saved():
     assert metrics(folder)["val/map"] == pytest.approx(min(curve)) and min(curve) < curve[7]
 
 
+@pytest.mark.slow
 def test_predict_reads_files_as_training_did_and_needs_no_others():
     renamed = Path("train.csv").read_text().replace("id,", "clip,", 1)
     Path("train.csv").write_text(renamed)
@@ -256,6 +261,7 @@ def test_predict_reads_files_as_training_did_and_needs_no_others():
 
 
 @pytest.mark.parametrize(("epochs", "steps"), [(2, 2), (5, 5)])
+@pytest.mark.slow
 def test_a_finished_model_trains_on_with_new_data(epochs, steps):
     deep = ["--model=DeepRVSML", "--model.encoder.width=8", "--trainer.max_epochs=3"]
     first = rvsml("fit", *deep, "--data.train=train.csv")
@@ -310,6 +316,7 @@ def test_two_runs_never_share_a_folder():
         ("train", "no command 'train'"),
     ],
 )
+@pytest.mark.slow
 def test_a_mistake_gives_one_message_and_a_failing_status(args, message, capsys):
     Path("nan.csv").write_text("id,label,x\n1,a,1\n1,a,nan\n2,b,3\n")
     write_table("narrow.csv", 1, columns=("x", "y"))

@@ -38,6 +38,7 @@ def logged_rates(folder, name):
         ([*HALVING, "--model.lr=0.8"], "AdamW", [0.8, 0.4, 0.2, 0.1]),
     ],
 )
+@pytest.mark.slow
 def test_the_optimizer_and_scheduler_are_used_and_saved(options, name, expected):
     monitor = [
         "--trainer.callbacks=LearningRateMonitor",
@@ -49,6 +50,7 @@ def test_the_optimizer_and_scheduler_are_used_and_saved(options, name, expected)
     assert_allclose(logged_rates(command("fit", f"--config={config}"), name), expected)
 
 
+@pytest.mark.slow
 def test_a_resume_goes_on_with_the_chosen_optimizer(capsys):
     unbroken = rv.load(command("fit", *FILES, "--model=DeepRVSML", *SGD, *HALVING))
     half = command("fit", *FILES, "--model=DeepRVSML", *SGD, *HALVING, "--trainer.max_epochs=2")
@@ -72,6 +74,7 @@ def test_folds_use_the_chosen_optimizer(monkeypatch):
     assert len(made) == 3
 
 
+@pytest.mark.slow
 def test_the_best_average_is_what_is_saved_and_scored():
     best = {"class_path": "ModelCheckpoint", "init_args": {"monitor": "val/map", "mode": "min"}}
     callbacks = json.dumps(
@@ -104,6 +107,7 @@ class Theirs(L.LightningDataModule):
     predict_dataloader = test_dataloader
 
 
+@pytest.mark.slow
 def test_the_command_takes_a_foreign_datamodule():
     data = [f"--data={__name__}.Theirs", "--data.noise=1.5"]
     folder = command("run", *data, "--model=LinearRVSML")

@@ -77,6 +77,7 @@ class Terminate(L.Callback):
         (5, ["--trainer.callbacks+=ModelCheckpoint"]),
     ],
 )
+@pytest.mark.slow
 def test_a_terminated_fit_fails_and_its_advice_resumes_it(step, options, capsys):
     unbroken, Terminate.step = rv.load(command(*FIT, *options)), step
     options = [
@@ -165,6 +166,7 @@ class Broken(CSVLogger):
         raise RuntimeError("The service is down.")
 
 
+@pytest.mark.slow
 def test_a_failing_logger_gives_one_message_and_a_finished_fit_its_model(capsys, monkeypatch):
     expected, logger = rv.load(command(*FIT)), f"--trainer.logger={__name__}.Broken"
     status, error = failed(capsys, *FIT, logger, "--trainer.default_root_dir=end")

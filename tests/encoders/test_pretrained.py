@@ -130,6 +130,7 @@ def test_the_adapter_is_the_network_then_a_linear_layer():
         torch.testing.assert_close(encoded, expected)
 
 
+@pytest.mark.slow
 def test_the_command_opens_such_a_model(capsys):
     data = rv.data.JapaneseVowels(val_fraction=0)
     model = fit(small_deep(encoder=rv.PaddedEncoder(nn.GRU(12, 8, batch_first=True))), data, 1)

@@ -182,6 +182,7 @@ CONTAINERS = {
 
 
 @pytest.mark.parametrize("hold", CONTAINERS.values(), ids=CONTAINERS)
+@pytest.mark.slow
 def test_columns_of_dataframes_have_the_roles_of_files(hold):
     table = noise(0, time=lambda i, step: step)
     frames, labels = [f[::-1] for _, f in table.groupby("id")], [0] * 20 + [1] * 20

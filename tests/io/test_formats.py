@@ -231,6 +231,7 @@ def damaged(content, rng):
 
 @pytest.mark.filterwarnings("error", "ignore::UserWarning:lightning_rvsml")
 @pytest.mark.parametrize("name", SAMPLES)
+@pytest.mark.slow
 def test_damage_gives_finite_sequences_or_a_message(name):
     rng, refused = random.Random(0), 0
     for _ in range(150):

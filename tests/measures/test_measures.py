@@ -343,6 +343,7 @@ def test_a_forked_worker_does_not_hang(monkeypatch):
 
 
 @pytest.mark.parametrize("measure", [rv.DTW(), rv.SoftDTW(), rv.DTW(max_run=2)], ids=repr)
+@pytest.mark.slow
 def test_ctrl_c_stops_even_a_single_pair(measure):
     x = np.zeros(1_000_000, np.float32)  # hours of work, so returning at all shows that it stopped
     running = threading.active_count()

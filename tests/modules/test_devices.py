@@ -100,6 +100,7 @@ def test_a_model_fits_there_and_answers_as_on_the_cpu(kind, device):
     plots.class_distances(model, *offset(1))
 
 
+@pytest.mark.slow
 def test_a_fit_resumes_and_averages_there(device):
     data = toy_data(train=offset(0), test=None)
     fit(small_deep(), data, 1, callbacks=[EMAWeightAveraging()], **AUTO).trainer.save_checkpoint(
@@ -128,6 +129,7 @@ def test_the_readmes_command_and_the_classifier_run_there(device):
 @pytest.mark.parametrize(
     "measure", [rv.DTW(), rv.OPW(), rv.SoftDTW(), rv.Sinkhorn(), rv.ExactOT()], ids=repr
 )
+@pytest.mark.slow
 def test_a_measure_gives_there_what_it_gives_on_the_cpu(measure, device):
     def results(place):
         xs = [torch.from_numpy(x).to(place).requires_grad_() for x in labelled_sequences(0, 1)[0]]
@@ -172,6 +174,7 @@ class Theirs(L.LightningModule):
         assert batch.sequences.frames.device.type == self.device.type
 
 
+@pytest.mark.slow
 def test_the_callbacks_there(device):
     words = dict(zip("abc", np.eye(3) + 0.1, strict=True))
     data = toy_data(train=offset(0), test=offset(1), unseen_classes=["c"], word_vectors=words)

@@ -116,6 +116,7 @@ def test_every_form_of_batch_gives_the_model_of_our_datamodule(form, size):
 
 
 @pytest.mark.parametrize("kind", ["deep", "temporal", "indrnn"])
+@pytest.mark.slow
 def test_padding_never_reaches_a_network(kind):
     first, second = (
         fit_on(MODELS[kind](), loader(pairs(0), COLLATES[form], shuffle=True))

@@ -167,6 +167,7 @@ def test_a_solved_model_is_not_averaged():
 
 
 @each_network
+@pytest.mark.slow
 def test_lr_find_sets_the_rate_and_changes_nothing_else(make):
     L.seed_everything(0, verbose=False)
     model, tuned, data = make(), trainer(4), toy_data(batch_size=6)

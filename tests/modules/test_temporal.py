@@ -91,6 +91,7 @@ def test_rotation_is_rigid_and_mirroring_swaps_the_sides():
 
 
 @pytest.mark.parametrize("measure", [rv.DTW(), rv.OPW(), rv.SoftDTW(), rv.Sinkhorn()], ids=repr)
+@pytest.mark.slow
 def test_it_learns_with_any_measure(measure):
     assert score(fit(small_temporal(measure=measure), epochs=15))["test/map"] > 0.95
 

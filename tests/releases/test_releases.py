@@ -65,6 +65,7 @@ def test_recipes_keep_their_names(release):
     assert all(Path(find_config(name)).is_file() for name in stored(release, "recipes"))
 
 
+@pytest.mark.slow
 def test_a_saved_config_repeats_its_run(release):
     again = command("run", f"--config={release}/run/config.yaml")
     assert_same_model(again, release / "run")
@@ -87,6 +88,7 @@ def test_a_finished_run_scores_and_predicts_as_it_did(release):
 
 
 @pytest.mark.parametrize("kind", FITS)
+@pytest.mark.slow
 def test_an_unfinished_fit_resumes_to_the_same_weights(release, kind):
     torch.manual_seed(0)
     masks = torch.nn.functional.dropout(torch.ones(16).double()).nonzero()[:5, 0].tolist()

@@ -76,6 +76,7 @@ def test_reads_a_whole_word2vec_model(sep_limit, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["v.bin", "v.txt", "apart.model"])
+@pytest.mark.slow
 def test_memory_does_not_hold_the_vocabulary(name, tmp_path, monkeypatch):
     monkeypatch.setattr(word2vec, "_CHUNK", 2000)
     words = [f"a_rather_long_word_{i}" for i in range(20_000)]
