@@ -51,8 +51,7 @@ def names_a_clock(name: str) -> bool:
 
 
 def names_bookkeeping(name: str) -> bool:
-    identifies = any(re.fullmatch(_IDENTIFIER, word) for word in _words(name))
-    return (identifies or names_a_clock(name)) and not re.search(r"\d", name)
+    return (_names_an_identifier(name) or names_a_clock(name)) and not re.search(r"\d", name)
 
 
 def without_clocks(found: Recordings, source: str) -> Recordings:
@@ -109,7 +108,7 @@ def _warn_of_bookkeeping(found: Recordings, source: str) -> None:
             [names_the_time(name) for name in names]
         ),
         "may tell sequences apart, and so belong in id_column": whole
-        & np.array([any(re.fullmatch(_IDENTIFIER, w) for w in _words(name)) for name in names]),
+        & np.array([_names_an_identifier(name) for name in names]),
     }
     reported = np.zeros(len(names), bool)
     for reason, flagged in suspects.items():
@@ -123,6 +122,10 @@ def _warn_of_bookkeeping(found: Recordings, source: str) -> None:
 
 def _steps(sequences: list[np.ndarray], columns: list[int] | slice) -> np.ndarray:
     return np.concatenate([np.diff(frames[:, columns], axis=0) for frames in sequences])
+
+
+def _names_an_identifier(name: str) -> bool:
+    return any(re.fullmatch(_IDENTIFIER, word) for word in _words(name))
 
 
 def _made_of(name: str, core: str) -> bool:
