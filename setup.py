@@ -2,6 +2,7 @@
 
 import os
 import sysconfig
+from functools import cache
 from pathlib import Path
 
 from Cython.Build import cythonize
@@ -18,33 +19,50 @@ if PLATFORM.endswith("x86_64") and not MSVC:
     VARIANTS["avx512"] = ("distances", 64, ["-mavx512f", "-mavx512dq", "-mavx512vl", "-mfma"])
 
 SANITIZER = ["-fsanitize=address", "-g"] if CHECKED else []
-OPTIMIZE = ["/O2"] if MSVC else ["-O3", "-g0", "-ffp-contract=fast", *SANITIZER]
+OPTIMIZE = ["/O2"] if MSVC else ["-O3", "-g0", "-ffp-contract=fast", "-fno-wrapv", *SANITIZER]
+DIRECTIVES = {
+    "language_level": 3,
+    "boundscheck": False,
+    "wraparound": False,
+    "cdivision": True,
+    "auto_pickle": False,
+    "binding": False,
+}
+BUILD = Path("build", "checked" if CHECKED else "cython")
+
+
+@cache
+def translated(source: str) -> bytes:
+    """The C code, which is the same for every variant."""
+    [extension] = cythonize(
+        Extension(f"lightning_rvsml._kernels.{source}", [f"kernels/{source}.pyx"]),
+        build_dir=str(BUILD),
+        compiler_directives=DIRECTIVES,
+    )
+    return Path(extension.sources[0]).read_bytes()
 
 
 def kernel(variant: str, bits: int) -> Extension:
     source, width, flags = VARIANTS[variant]
     name = f"{variant}_float{bits}"
-    directives = {
-        "language_level": 3,
-        "boundscheck": CHECKED,
-        "wraparound": False,
-        "cdivision": True,
-        "initializedcheck": False,
-        "auto_pickle": False,
+    # A copy each, because an object file is named after its source.
+    code, copy = translated(source), BUILD / f"{name}.c"
+    if not copy.exists() or copy.read_bytes() != code:
+        copy.write_bytes(code)
+    macros = {
+        "RVSML_BYTES": str(width),
+        "RVSML_DOUBLE": str(int(bits == 64)),
+        f"PyInit_{source}": f"PyInit_{name}",
     }
-    # A folder each, because the C file is named after the source that the variants share.
-    folder = Path("build", "checked" if CHECKED else "cython", name)
-    [extension] = cythonize(
-        Extension(f"lightning_rvsml._kernels.{name}", [f"kernels/{source}.pyx"]),
-        build_dir=str(folder),
-        compiler_directives=directives,
+    return Extension(
+        f"lightning_rvsml._kernels.{name}",
+        [copy.as_posix()],
+        define_macros=list(macros.items()),
+        extra_compile_args=OPTIMIZE + flags,
+        extra_link_args=SANITIZER,
+        include_dirs=["kernels"],
+        depends=["kernels/simd.h"],
     )
-    # Set afterwards: cythonize would give every variant of a source the first one's settings.
-    extension.define_macros = [("RVSML_BYTES", str(width)), ("RVSML_DOUBLE", str(int(bits == 64)))]
-    extension.extra_compile_args = OPTIMIZE + flags
-    extension.extra_link_args = SANITIZER
-    extension.include_dirs, extension.depends = ["kernels"], ["kernels/simd.h"]
-    return extension
 
 
 setup(

@@ -1,8 +1,15 @@
-"""Distances between queries and a packed gallery. Compiled per instruction set and precision."""
+"""Distances between queries and a packed gallery. Compiled per instruction set and precision.
+
+lightning_rvsml/_kernels/interface.pyi describes the functions and their arrays.
+"""
 
 include "problem.pxi"
+include "arrays.pxi"
 include "warp.pxi"
+include "products.pxi"
+include "stripes.pxi"
 include "soft_warp.pxi"
+include "band.pxi"
 include "transport.pxi"
 
 lanes = LANES
@@ -29,7 +36,7 @@ cdef inline Table table_of(
 
 
 cdef vec solve(
-    const Problem* problem, const Solver* solver, vec* cells, bint whole, vec* error
+    Problem* problem, const Solver* solver, vec* cells, bint whole, vec* error
 ) noexcept nogil:
     """<T, D> in each lane. With `whole`, no row of a table is overwritten."""
     error[0] = splat(0)
@@ -48,133 +55,179 @@ def workspace_bytes(Solver solver, int64_t rows, int64_t columns, bint whole):
     return cells_needed(&solver, rows, columns, whole) * sizeof(vec)
 
 
-cdef void interleave(
-    const real* frames,
-    int64_t features,
-    const int64_t* starts,
-    const int64_t* lengths,
-    int64_t columns,
-    real* block,
-) noexcept nogil:
-    """One sequence into each lane, repeating a short one's last frame as its padding."""
-    cdef const real* sources[16]
-    cdef int64_t j, k
-    cdef int lane
-    for j in range(columns):
-        for lane in range(LANES):
-            sources[lane] = frames + (starts[lane] + min(j, lengths[lane] - 1)) * features
-        for k in range(features):
-            for lane in range(LANES):
-                block[(j * features + k) * LANES + lane] = sources[lane][k]
+cdef inline int64_t longest_of(Ragged sequences) noexcept nogil:
+    cdef int64_t n, longest = 0
+    for n in range(sequences.count):
+        longest = max(longest, sequences.lengths[n])
+    return longest
 
 
-def pack(
-    const real[:, ::1] frames,
-    const int64_t[:, ::1] starts,
-    const int64_t[:, ::1] lengths,
-    const int64_t[::1] block_offsets,
-    real[:, :, ::1] packed,
-):
+cdef Ragged ragged(Arrays arrays, frames, starts, lengths):
+    return Ragged(
+        frames=arrays.reals(frames),
+        features=frames.shape[1],
+        starts=arrays.integers(starts),
+        lengths=arrays.integers(lengths),
+        count=lengths.size,
+    )
+
+
+def pack(frames, starts, lengths, block_offsets, packed):
+    cdef Arrays arrays = Arrays()
+    cdef Ragged members = ragged(arrays, frames, starts, lengths)
+    cdef const int64_t* offsets = arrays.integers(block_offsets)
+    cdef real* out = arrays.output(packed)
     cdef int64_t block
     with nogil:
-        for block in range(starts.shape[0]):
+        for block in range(members.count // LANES):
             interleave(
-                &frames[0, 0],
-                frames.shape[1],
-                &starts[block, 0],
-                &lengths[block, 0],
-                block_offsets[block + 1] - block_offsets[block],
-                &packed[block_offsets[block], 0, 0],
+                members.frames,
+                members.features,
+                members.starts + block * LANES,
+                members.lengths + block * LANES,
+                offsets[block + 1] - offsets[block],
+                out + offsets[block] * members.features * LANES,
             )
 
 
 def distances(
     Solver solver,
-    const real[:, ::1] frames,
-    const int64_t[::1] query_starts,
-    const int64_t[::1] query_lengths,
-    const real[:, :, ::1] packed,
-    const int64_t[::1] block_offsets,
-    const int64_t[:, ::1] lengths,
-    real[:, ::1] out,
-    const int[::1] cancelled,
-    const real[::1] bounds=None,
+    frames,
+    query_starts,
+    query_lengths,
+    packed,
+    block_offsets,
+    lengths,
+    out,
+    cancelled,
+    bounds=None,
+    center=None,
 ):
-    """Fill out[query, block * lanes + lane]. Returns the largest error of a plan's marginals.
-
-    A distance above its query's bound may come out as the largest finite number instead.
-    """
-    cdef int64_t query, block, rows = 0, columns = 0
-    for query in range(query_lengths.shape[0]):
-        rows = max(rows, query_lengths[query])
-    for block in range(lengths.shape[0]):
-        columns = max(columns, block_offsets[block + 1] - block_offsets[block])
-    cdef Workspace workspace = Workspace(cells_needed(&solver, rows, columns, False))
-    cdef Problem problem
-    problem.features, problem.costs, problem.cancelled = frames.shape[1], NULL, &cancelled[0]
-    cdef vec error, worst = splat(0)
+    cdef Arrays arrays = Arrays()
+    cdef Ragged queries = ragged(arrays, frames, query_starts, query_lengths)
+    cdef const vec* gallery = <const vec*>arrays.reals(packed)
+    cdef const int64_t* offsets = arrays.integers(block_offsets)
+    cdef const int64_t* lane_lengths = arrays.integers(lengths)
+    cdef const real* limits = arrays.reals(bounds)
+    cdef const real* origin = arrays.reals(center)
+    cdef real* found = arrays.output(out)
+    cdef int64_t query, block, first, stride = out.shape[1], blocks = len(lengths), columns = 0
+    cdef int64_t query_frames = query_lengths.sum()
+    for block in range(blocks):
+        columns = max(columns, offsets[block + 1] - offsets[block])
+    cdef vec* cells = arrays.vectors(cells_needed(&solver, longest_of(queries), columns, False))
+    cdef vec* centered_memory = arrays.vectors(
+        centered_cells(query_frames, columns, queries.features) if origin else 0
+    )
+    cdef Problem problem = problem_of(queries.features, arrays.flag(cancelled))
+    cdef Centered centered
+    cdef Table totals
+    cdef vec value, error, worst = splat(0)
     cdef unsigned flags
     with nogil:
         flags = flush_subnormals()
-        for block in range(lengths.shape[0]):
-            problem.block = <const vec*>&packed[block_offsets[block], 0, 0]
-            problem.columns = block_offsets[block + 1] - block_offsets[block]
-            problem.lengths = &lengths[block, 0]
-            for query in range(query_lengths.shape[0]):
-                problem.query = &frames[query_starts[query], 0]
-                problem.rows = query_lengths[query]
-                problem.bound = REAL_INF if bounds is None else bounds[query]
-                (<vec*>&out[query, block * LANES])[0] = solve(
-                    &problem, &solver, workspace.cells, False, &error
-                )
-                worst = vmax(worst, error)
+        if origin:
+            centered = center_queries(queries, query_frames, columns, origin, centered_memory)
+        for block in range(blocks):
+            problem.block = gallery + offsets[block] * queries.features
+            problem.columns, first = offsets[block + 1] - offsets[block], 0
+            problem.lengths = lane_lengths + block * LANES
+            if origin:
+                center_block(&problem, origin, &centered)
+            for query in range(queries.count):
+                problem.query = queries.frames + queries.starts[query] * queries.features
+                problem.rows = queries.lengths[query]
+                problem.bound = limits[query] if limits else REAL_INF
+                if origin:
+                    totals = table_of(&problem, &solver, cells, False, 0)
+                    value = warp_by_products(&problem, &solver, &centered, first, totals)
+                    first += problem.rows
+                else:
+                    value = solve(&problem, &solver, cells, False, &error)
+                    worst = vmax(worst, error)
+                (<vec*>(found + query * stride))[block] = value
         restore_subnormals(flags)
     return largest_lane(worst)
 
 
 def distances_among(
     Solver solver,
-    const real[:, ::1] frames,
-    const int64_t[::1] query_offsets,
-    const real[:, ::1] gallery,
-    const int64_t[:, :, ::1] starts,
-    const int64_t[:, :, ::1] lengths,
+    frames,
+    query_offsets,
+    gallery,
+    starts,
+    lengths,
     int64_t rows,
     int64_t columns,
-    real[:, :, ::1] out,
-    const int[::1] cancelled,
+    out,
+    cancelled,
 ):
-    """Like `distances`, for (queries, blocks, lanes) candidates that are packed on the way.
-
-    The last lane of each block is its longest; `rows` and `columns` bound all lengths.
-    """
-    cdef int64_t query, block, features = frames.shape[1]
-    cdef Workspace workspace = Workspace(cells_needed(&solver, rows, columns, False))
-    cdef Workspace packed = Workspace(columns * features)
-    cdef Problem problem
-    problem.features, problem.costs, problem.cancelled = features, NULL, &cancelled[0]
-    problem.block, problem.bound = packed.cells, REAL_INF
+    cdef Arrays arrays = Arrays()
+    cdef Ragged candidates = ragged(arrays, gallery, starts, lengths)
+    cdef const real* queries = arrays.reals(frames)
+    cdef const int64_t* offsets = arrays.integers(query_offsets)
+    cdef vec* found = <vec*>arrays.output(out)
+    cdef int64_t query, block, count = len(starts), blocks = starts.shape[1]
+    cdef vec* cells = arrays.vectors(cells_needed(&solver, rows, columns, False))
+    cdef vec* packed = arrays.vectors(columns * candidates.features)
+    cdef Problem problem = problem_of(candidates.features, arrays.flag(cancelled))
+    problem.block = packed
     cdef vec error, worst = splat(0)
     cdef unsigned flags
     with nogil:
         flags = flush_subnormals()
-        for query in range(starts.shape[0]):
-            problem.query = &frames[query_offsets[query], 0]
-            problem.rows = query_offsets[query + 1] - query_offsets[query]
-            for block in range(starts.shape[1]):
-                problem.lengths = &lengths[query, block, 0]
+        for query in range(count):
+            problem.query = queries + offsets[query] * problem.features
+            problem.rows = offsets[query + 1] - offsets[query]
+            for block in range(query * blocks, (query + 1) * blocks):
+                problem.lengths = candidates.lengths + block * LANES
                 problem.columns = problem.lengths[LANES - 1]
                 interleave(
-                    &gallery[0, 0],
-                    features,
-                    &starts[query, block, 0],
+                    candidates.frames,
+                    problem.features,
+                    candidates.starts + block * LANES,
                     problem.lengths,
                     problem.columns,
-                    <real*>packed.cells,
+                    <real*>packed,
                 )
-                (<vec*>&out[query, block, 0])[0] = solve(
-                    &problem, &solver, workspace.cells, False, &error
-                )
+                found[block] = solve(&problem, &solver, cells, False, &error)
                 worst = vmax(worst, error)
         restore_subnormals(flags)
     return largest_lane(worst)
+
+
+def striped_distances(frames, starts, lengths, y, out, cancelled):
+    cdef Arrays arrays = Arrays()
+    cdef Ragged queries = ragged(arrays, frames, starts, lengths)
+    cdef const real* partner = arrays.reals(y)
+    cdef const int* flag = arrays.flag(cancelled)
+    cdef real* found = arrays.output(out)
+    cdef int64_t n, features = queries.features, columns = len(y)
+    cdef vec* cells = arrays.vectors(stripes_cells(longest_of(queries), columns, features))
+    cdef real* row = <real*>arrays.vectors(round_up(columns, LANES) // LANES)
+    cdef const real* query
+    cdef Stripes stripes
+    cdef unsigned flags
+    with nogil:
+        flags = flush_subnormals()
+        stripes = stripes_of(partner, columns, features, cells)
+        for n in range(queries.count):
+            query = queries.frames + queries.starts[n] * features
+            striped_warp(stripes, query, queries.lengths[n], row, flag)
+            found[n] = row[columns - 1]
+        restore_subnormals(flags)
+
+
+def last_row(x, y, out, cancelled):
+    cdef Arrays arrays = Arrays()
+    cdef const real* query = arrays.reals(x)
+    cdef const real* partner = arrays.reals(y)
+    cdef const int* flag = arrays.flag(cancelled)
+    cdef real* row = arrays.output(out)
+    cdef int64_t rows = len(x), columns = len(y), features = x.shape[1]
+    cdef vec* cells = arrays.vectors(stripes_cells(rows, columns, features))
+    cdef unsigned flags
+    with nogil:
+        flags = flush_subnormals()
+        striped_warp(stripes_of(partner, columns, features, cells), query, rows, row, flag)
+        restore_subnormals(flags)

@@ -81,7 +81,7 @@ cdef void scaled_kernel(const Problem* problem, Transport t, real* plan) noexcep
 
 
 cdef real align(
-    const Problem* problem, const Solver* solver, vec* cells, real* plan, vec* error
+    Problem* problem, const Solver* solver, vec* cells, real* plan, vec* error
 ) noexcept nogil:
     """Write one plan. Returns the soft-DTW value, or <T, D> for the other solvers."""
     cdef Table first = table_of(problem, solver, cells, True, 0)
@@ -103,35 +103,53 @@ cdef real align(
     return value
 
 
-def plans(
-    Solver solver,
-    const real[:, ::1] costs,
-    const int64_t[::1] offsets,
-    const int64_t[::1] columns,
-    real[:, ::1] out,
-    real[::1] values,
-    const int[::1] cancelled,
-):
-    """Align each costs[offsets[n]:offsets[n + 1], :columns[n]] into zeroed rows of `out`.
-
-    Returns the largest error of a plan's marginals.
-    """
-    cdef int64_t n, cells = 0
-    for n in range(columns.shape[0]):
-        cells = max(cells, cells_needed(&solver, offsets[n + 1] - offsets[n], columns[n], True))
-    cdef Workspace workspace = Workspace(cells)
-    cdef Problem problem
-    problem.cost_stride, problem.cancelled = costs.shape[1], &cancelled[0]
-    problem.bound = REAL_INF
+def plans(Solver solver, costs, offsets, columns, out, values, cancelled):
+    cdef Arrays arrays = Arrays()
+    cdef const vec* matrix = <const vec*>arrays.reals(costs)
+    cdef const int64_t* edges = arrays.integers(offsets)
+    cdef const int64_t* widths = arrays.integers(columns)
+    cdef real* weights = arrays.output(out)
+    cdef real* found = arrays.output(values)
+    cdef int64_t n, count = len(columns), needed = 0
+    for n in range(count):
+        needed = max(needed, cells_needed(&solver, edges[n + 1] - edges[n], widths[n], True))
+    cdef vec* cells = arrays.vectors(needed)
+    cdef Problem problem = problem_of(0, arrays.flag(cancelled))
+    problem.cost_stride = costs.shape[1]
     cdef vec error, worst = 0
     cdef unsigned flags
     with nogil:
         flags = flush_subnormals()
-        for n in range(columns.shape[0]):
-            problem.costs = <const vec*>&costs[offsets[n], 0]
-            problem.rows, problem.columns = offsets[n + 1] - offsets[n], columns[n]
-            problem.lengths = &columns[n]
-            values[n] = align(&problem, &solver, workspace.cells, &out[offsets[n], 0], &error)
+        for n in range(count):
+            problem.costs = matrix + edges[n] * problem.cost_stride
+            problem.rows, problem.columns = edges[n + 1] - edges[n], widths[n]
+            problem.lengths = widths + n
+            found[n] = align(
+                &problem, &solver, cells, weights + edges[n] * problem.cost_stride, &error
+            )
             worst = vmax(worst, error)
         restore_subnormals(flags)
     return worst
+
+
+def pair(Solver solver, x, y, plan):
+    cdef Arrays arrays = Arrays()
+    cdef int never = 0
+    cdef Problem problem = problem_of(x.shape[1], &never)
+    problem.query, problem.block = arrays.reals(x), <const vec*>arrays.reals(y)
+    problem.rows, problem.columns, problem.lengths = len(x), len(y), &problem.columns
+    cdef real* weights = arrays.output(plan)
+    cdef vec* cells = arrays.vectors(
+        cells_needed(&solver, problem.rows, problem.columns, weights != NULL)
+    )
+    cdef vec value, error
+    cdef unsigned flags
+    with nogil:
+        flags = flush_subnormals()
+        if weights:
+            problem.cost_stride = problem.columns
+            value = align(&problem, &solver, cells, weights, &error)
+        else:
+            value = solve(&problem, &solver, cells, False, &error)
+        restore_subnormals(flags)
+    return value, error

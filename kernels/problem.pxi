@@ -1,13 +1,14 @@
 # What every recurrence works on: one query against LANES sequences, one in each SIMD lane.
 
-from libc.stdint cimport int64_t, uintptr_t
-from libc.stdlib cimport free, malloc
+from libc.stdint cimport int32_t, int64_t
+from libc.string cimport memset
 
 cdef extern from "simd.h" nogil:
     # Cython only needs to know that these take arithmetic; the header gives the real types.
     ctypedef float real
     ctypedef float vec
-    const int LANES
+    const int LANES, TILE
+    const double NEGLIGIBLE
     const real REAL_TINY, REAL_HUGE, REAL_INF, SCALING_LIMIT
     vec splat(real value)
     vec if_less(vec a, vec b, vec yes, vec no)
@@ -17,6 +18,7 @@ cdef extern from "simd.h" nogil:
     vec vlog(vec x)
     real* lanes_of(vec* value)
     real largest_lane(vec value)
+    bint all_less(vec a, vec b)
     bint raised(const int* flag)
     unsigned flush_subnormals()
     void restore_subnormals(unsigned previous)
@@ -50,17 +52,37 @@ cdef struct Problem:
     const real* query
     const vec* block
     int64_t features
+    # ...as dot products if they have norms, as in products.pxi...
+    const real* query_norms
+    const vec* block_norms
     # ...or, where this is set, read from a matrix.
     const vec* costs
-    int64_t cost_stride
+    int64_t cost_stride  # of that matrix and of the plan; 0 if no plan is wanted
     real bound  # plain DTW may give up, with REAL_HUGE, once every lane is past this
+    double reach  # of transport's band, which each solve sets for the next
     const int* cancelled
+
+# Sequences that lie anywhere in an array of frames.
+cdef struct Ragged:
+    const real* frames
+    int64_t features
+    const int64_t* starts
+    const int64_t* lengths
+    int64_t count
 
 # Rows of a dynamic programme, of which only the latest `kept` are in memory.
 cdef struct Table:
     vec* cells
     int64_t stride
     int64_t kept
+
+
+cdef inline Problem problem_of(int64_t features, const int* cancelled) noexcept nogil:
+    cdef Problem problem
+    memset(&problem, 0, sizeof(problem))
+    problem.features, problem.cancelled, problem.bound = features, cancelled, REAL_INF
+    problem.reach = NEGLIGIBLE + 30
+    return problem
 
 
 cdef inline int64_t round_up(int64_t count, int64_t multiple) noexcept nogil:
@@ -90,6 +112,14 @@ cdef inline void fill(vec* cells, int64_t start, int64_t stop, real value) noexc
 cdef inline void set_edge(vec* row, real value) noexcept nogil:
     """Column -1, from which paths enter the row."""
     fill(row, -1, 0, value)
+
+
+cdef inline vec lengths_of(const Problem* problem) noexcept nogil:
+    cdef vec lengths = splat(0)
+    cdef int lane
+    for lane in range(LANES):
+        lanes_of(&lengths)[lane] = <real>problem.lengths[lane]
+    return lengths
 
 
 cdef inline vec last_cells(const Problem* problem, Table table) noexcept nogil:
@@ -155,17 +185,21 @@ cdef void cost_strip(
             out[r * stride + j], out[r * stride + j + 1] = left[r], right[r]
 
 
-cdef class Workspace:
-    """Uninitialised vectors that start on a cache line."""
-
-    cdef void* memory
-    cdef vec* cells
-
-    def __cinit__(self, int64_t count):
-        self.memory = malloc(count * sizeof(vec) + 63)
-        if self.memory == NULL:
-            raise MemoryError(f"The alignment needs {count * sizeof(vec):,} bytes.")
-        self.cells = <vec*>((<uintptr_t>self.memory + 63) // 64 * 64)
-
-    def __dealloc__(self):
-        free(self.memory)
+cdef void interleave(
+    const real* frames,
+    int64_t features,
+    const int64_t* starts,
+    const int64_t* lengths,
+    int64_t columns,
+    real* block,
+) noexcept nogil:
+    """One sequence into each lane, repeating a short one's last frame as its padding."""
+    cdef const real* sources[16]
+    cdef int64_t j, k
+    cdef int lane
+    for j in range(columns):
+        for lane in range(LANES):
+            sources[lane] = frames + (starts[lane] + min(j, lengths[lane] - 1)) * features
+        for k in range(features):
+            for lane in range(LANES):
+                block[(j * features + k) * LANES + lane] = sources[lane][k]

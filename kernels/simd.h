@@ -29,6 +29,11 @@ typedef int32_t real_bits;
 #define REAL_INF ((real)INFINITY)
 /* Two Sinkhorn scalings this large cannot lift an underflowed kernel entry into significance. */
 #define SCALING_LIMIT PICK(1e14f, 1e100)
+/* Entries of a plan that are this far below its marginals, in logs, change no digit of its cost. */
+#define NEGLIGIBLE PICK(18.0, 38.0)
+
+/* Columns in a tile of dot products: as many as the registers hold. */
+#define TILE (RVSML_BYTES == 64 ? 4 : 3)
 
 #if RVSML_BYTES && defined(__GNUC__)
 
@@ -122,6 +127,8 @@ PRIMITIVE real largest_lane(vec value) {
         if (lanes_of(&value)[lane] > largest) largest = lanes_of(&value)[lane];
     return largest;
 }
+
+PRIMITIVE int all_less(vec a, vec b) { return !largest_lane(if_less(a, b, splat(0), splat(1))); }
 
 /* Another thread raises the flag, so it must be read anew each time. */
 PRIMITIVE int raised(const int *flag) { return *(const volatile int *)flag; }

@@ -111,6 +111,49 @@ cdef void fused_sweep(
             advance(right, above + j + 1, column, strip + j + 1, stride, NULL)
 
 
+cdef inline void product_tile(
+    const Problem* problem, const real** x, const real* norms, int64_t j, int width, vec* tile
+) noexcept nogil:
+    """A strip's costs in `width` columns from j, as (width, STRIP), summed in registers."""
+    cdef int64_t k, r, c, features = problem.features
+    cdef const vec* y = problem.block + j * features
+    for c in range(width):
+        for r in range(STRIP):
+            tile[c * STRIP + r] = problem.block_norms[j + c] + splat(norms[r])
+    for k in range(features):
+        for r in range(STRIP):
+            for c in range(width):
+                tile[c * STRIP + r] = tile[c * STRIP + r] + y[c * features + k] * splat(x[r][k])
+
+
+cdef void product_sweep(
+    Problem problem, int64_t i, const vec* above, vec* strip, int64_t stride
+) noexcept nogil:
+    """`fused_sweep` for frames that have norms."""
+    cdef const real* x[STRIP]
+    cdef real norms[STRIP]
+    cdef vec column[STRIP]
+    cdef vec tile[4 * STRIP]
+    cdef int64_t r, c, j = 0
+    strip_frames(&problem, i, x)
+    for r in range(STRIP):
+        norms[r] = problem.query_norms[min(i + r, problem.rows - 1)]
+    fill(column, 0, STRIP, REAL_INF)
+    while j + TILE <= problem.columns:
+        product_tile(&problem, x, norms, j, TILE, tile)
+        for c in range(TILE):
+            advance(tile + c * STRIP, above + j + c, column, strip + j + c, stride, NULL)
+        j += TILE
+    if j + 2 <= problem.columns:
+        product_tile(&problem, x, norms, j, 2, tile)
+        for c in range(2):
+            advance(tile + c * STRIP, above + j + c, column, strip + j + c, stride, NULL)
+        j += 2
+    if j < problem.columns:
+        product_tile(&problem, x, norms, j, 1, tile)
+        advance(tile, above + j, column, strip + j, stride, NULL)
+
+
 cdef inline bint all_beyond(const vec* row, int64_t start, int64_t stop, real bound) noexcept nogil:
     """Every path crosses this row and never gets cheaper, so its minimum is a lower bound."""
     cdef vec least = splat(REAL_INF)
@@ -122,9 +165,10 @@ cdef inline bint all_beyond(const vec* row, int64_t start, int64_t stop, real bo
 
 cdef vec warp(const Problem* problem, const Solver* solver, Table totals) noexcept nogil:
     cdef Tolls tolls = tolls_for(problem, solver.strict)
-    cdef int64_t i, start = 0, stop = problem.columns, reached = 0
+    cdef int64_t i, stride, start = 0, stop = problem.columns, reached = 0
     cdef vec* above = row_of(totals, -1)
     cdef vec* strip
+    cdef vec* rows
     cdef bint fused = problem.costs == NULL and solver.window < 0 and not solver.strict
     set_edge(above, 0)
     for i in range(0, problem.rows, STRIP):
@@ -138,7 +182,13 @@ cdef vec warp(const Problem* problem, const Solver* solver, Table totals) noexce
         fill(above, reached, stop, REAL_INF)
         set_edge(strip + 3 * totals.stride + start, REAL_INF)
         if fused:
-            fused_sweep(problem[0], i, above, strip, totals.stride)
+            # Rows that nothing reads are written over the lowest, which spares the cache.
+            stride = 0 if totals.kept <= problem.rows and i + STRIP < problem.rows else totals.stride
+            rows = strip + 3 * (totals.stride - stride)
+            if problem.query_norms == NULL:
+                fused_sweep(problem[0], i, above, rows, stride)
+            else:
+                product_sweep(problem[0], i, above, rows, stride)
         elif solver.strict:
             sweep(above, strip, totals.stride, start, stop, &tolls)
         else:

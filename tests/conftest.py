@@ -13,6 +13,10 @@ os.environ["NUMBA_DISABLE_JIT"] = "1"
 # A shell starts background jobs with Ctrl-C ignored, and the tests of it would then never end.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# These read the thread count as they are imported.
+import numpy as np  # noqa: E402
+
+from lightning_rvsml._kernels import variants  # noqa: E402
 
 collect_ignore = ["fake_device.py"]  # importing it registers the device
 
@@ -38,3 +42,13 @@ def scratch_folders(tmp_path_factory, monkeypatch):
     cache = str(tmp_path_factory.mktemp("cache"))
     for name in ("RVSML_CACHE", "WANDB_DATA_DIR", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR"):
         monkeypatch.setenv(name, cache)
+
+
+@pytest.fixture(params=variants.supported())
+def instruction_set(request, monkeypatch):
+    monkeypatch.setattr(variants, "widest", lambda: request.param)
+
+
+@pytest.fixture(params=[np.float32, np.float64])
+def dtype(request):
+    return request.param

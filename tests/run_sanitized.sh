@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the kernel tests on a copy of the project built with bounds checks and AddressSanitizer.
+# Runs the kernel tests on a copy of the project built with AddressSanitizer.
 set -euo pipefail
 copy=$(mktemp -d)
 trap 'rm -rf "$copy"' EXIT
@@ -10,4 +10,4 @@ RVSML_CHECKED_BUILD=1 python setup.py --quiet build_ext --inplace
 # Python is not built with the sanitizer, so its runtime must come first. Leaks are Python's own.
 LD_PRELOAD="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so)" \
   ASAN_OPTIONS=detect_leaks=0 \
-  python -m pytest -q --capture=sys tests/measures/test_kernels.py tests/retrieval/test_search.py
+  python -m pytest -q --capture=sys tests/measures/test_{kernels,shortcuts}.py tests/retrieval/test_search.py

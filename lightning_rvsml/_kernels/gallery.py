@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -12,6 +13,9 @@ from lightning_rvsml._kernels.solver import Kind, Solver
 
 _QUERY_FRAMES = 1024  # per chunk, so that its queries stay in cache while the blocks pass
 _LONGEST_TRANSPORTED_TOGETHER = 2048  # transport holds three whole matrices for each lane
+_SHORTEST_STRIPED = 256  # a few sequences this long are quicker one by one, each on all lanes
+_FEWEST_FEATURES_FOR_PRODUCTS = 8
+_CENTER_FRAMES = 255
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,7 @@ class _Blocks:
     """Sequences of similar lengths, interleaved as (frames, features, lanes)."""
 
     instruction_set: str
+    alone: bool  # each block is one sequence
     members: np.ndarray  # (blocks, lanes) gallery indices; spare lanes repeat the last one
     lengths: np.ndarray  # (blocks, lanes)
     offsets: np.ndarray  # (blocks + 1,) into `packed`
@@ -30,7 +35,12 @@ _Chunk = tuple[_Blocks, slice, np.ndarray]  # which of these blocks meet which q
 
 class PackedGallery:
     def __init__(
-        self, frames: np.ndarray, offsets: np.ndarray, kind: Kind, labels: np.ndarray | None = None
+        self,
+        frames: np.ndarray,
+        offsets: np.ndarray,
+        kind: Kind,
+        labels: np.ndarray | None = None,
+        plain_warp: bool = False,
     ) -> None:
         self.size, self.dtype = len(offsets) - 1, frames.dtype
         lengths = np.diff(offsets)
@@ -41,11 +51,17 @@ class PackedGallery:
         if kind == Kind.TRANSPORT:
             starts_group |= ordered[1:] > _LONGEST_TRANSPORTED_TOGETHER
         groups = np.split(order, np.flatnonzero(starts_group) + 1)
-        together = [group for group in groups if len(group) > 1]
-        alone = [group for group in groups if len(group) == 1]
+        few = variants.load(variants.widest(), self.dtype).lanes // 2 if plain_warp else 1
+        together: list[np.ndarray] = []
+        alone: list[np.ndarray] = []
+        for group in groups:
+            most_alone = max(few, 1) if lengths[group[0]] >= _SHORTEST_STRIPED else 1
+            (alone if len(group) <= most_alone else together).append(group)
+        wide = frames.shape[1] >= _FEWEST_FEATURES_FOR_PRODUCTS
+        self._center = _center_of(frames) if plain_warp and wide and together else None
         self._parts = [
-            _pack(instruction_set, frames, offsets, chosen)
-            for instruction_set, chosen in [(variants.widest(), together), ("scalar", alone)]
+            _pack(frames, offsets, chosen, chosen is alone)
+            for chosen in (together, alone)
             if chosen
         ]
         self._order = np.concatenate(together + alone)
@@ -73,20 +89,29 @@ class PackedGallery:
 
         def compute(chunk: _Chunk, cancelled: np.ndarray) -> float:
             part, blocks, queries = chunk
-            members = part.members[blocks].ravel()
-            found = np.empty((len(queries), len(members)), self.dtype)
-            error = variants.load(part.instruction_set, self.dtype).distances(
-                settings,
-                frames,
-                starts[queries],
-                lengths[queries],
-                part.packed,
+            members, edges = (
+                part.members[blocks].ravel(),
                 part.offsets[blocks.start : blocks.stop + 1],
-                part.lengths[blocks],
-                found,
-                cancelled,
-                None if bounds is None else bounds[queries],
             )
+            chosen, error = (frames, starts[queries], lengths[queries]), 0.0
+            if part.alone and solver.is_plain_warp:
+                found = np.empty((len(members), len(queries)), self.dtype).T
+                striped = variants.load(variants.widest(), self.dtype).striped_distances
+                for column, (start, stop) in zip(found.T, pairwise(edges), strict=True):
+                    striped(*chosen, part.packed[start:stop], column, cancelled)
+            else:
+                found = np.empty((len(queries), len(members)), self.dtype)
+                error = variants.load(part.instruction_set, self.dtype).distances(
+                    settings,
+                    *chosen,
+                    part.packed,
+                    edges,
+                    part.lengths[blocks],
+                    found,
+                    cancelled,
+                    None if bounds is None else bounds[queries],
+                    self._center if solver.is_plain_warp else None,
+                )
             out[queries[:, None], members] = found
             if mirror:
                 out[members, queries[:, None]] = found
@@ -110,9 +135,16 @@ class PackedGallery:
                         yield part, blocks, order[rows.start : min(stop, rows.stop)]
 
 
+def _center_of(frames: np.ndarray) -> np.ndarray:
+    """Medians, which no outlier moves. They are values of the data, so integers stay exact."""
+    sample = frames[np.linspace(0, len(frames) - 1, _CENTER_FRAMES).astype(np.int64)]
+    return np.partition(sample, _CENTER_FRAMES // 2, axis=0)[_CENTER_FRAMES // 2].copy()
+
+
 def _pack(
-    instruction_set: str, frames: np.ndarray, offsets: np.ndarray, groups: list[np.ndarray]
+    frames: np.ndarray, offsets: np.ndarray, groups: list[np.ndarray], alone: bool
 ) -> _Blocks:
+    instruction_set = "scalar" if alone else variants.widest()
     variant = variants.load(instruction_set, frames.dtype)
     filled = [np.append(group, [group[-1]] * (-len(group) % variant.lanes)) for group in groups]
     members = np.concatenate(filled).astype(np.int64).reshape(-1, variant.lanes)
@@ -122,4 +154,4 @@ def _pack(
     shape = (int(block_offsets[-1]), frames.shape[1], variant.lanes)
     packed = torch.empty(shape, dtype=getattr(torch, frames.dtype.name), device="cpu").numpy()
     variant.pack(frames, offsets[members], lengths, block_offsets, packed)
-    return _Blocks(instruction_set, members, lengths, block_offsets, packed)
+    return _Blocks(instruction_set, alone, members, lengths, block_offsets, packed)

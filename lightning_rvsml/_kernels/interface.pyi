@@ -1,4 +1,8 @@
-"""The type stub of every compiled variant."""
+"""The type stub of every compiled variant. Arrays are C-contiguous, and integers are int64.
+
+A function that takes `cancelled` stops soon after another thread sets `cancelled[0]`. A float
+that it returns is the largest error of a plan's marginals.
+"""
 
 from typing import Protocol, TypeAlias
 
@@ -7,7 +11,7 @@ import numpy as np
 Settings: TypeAlias = dict[str, int | float]
 
 class Variant(Protocol):
-    """Only the scalar variants have `plans`."""
+    """Only the scalar variants have `plans` and `pair`."""
 
     lanes: int
 
@@ -19,7 +23,8 @@ class Variant(Protocol):
         lengths: np.ndarray,
         block_offsets: np.ndarray,
         packed: np.ndarray,
-    ) -> None: ...
+    ) -> None:
+        """Interleave (blocks, lanes) sequences, each block ascending in length."""
     def distances(
         self,
         solver: Settings,
@@ -32,7 +37,13 @@ class Variant(Protocol):
         out: np.ndarray,
         cancelled: np.ndarray,
         bounds: np.ndarray | None = None,
-    ) -> float: ...
+        center: np.ndarray | None = None,
+    ) -> float:
+        """Fill `out[query, block * lanes + lane]`.
+
+        A distance above its query's bound may come out as the largest finite number instead.
+        With a `center`, which is only for plain DTW, the costs come from dot products.
+        """
     def distances_among(
         self,
         solver: Settings,
@@ -45,7 +56,25 @@ class Variant(Protocol):
         columns: int,
         out: np.ndarray,
         cancelled: np.ndarray,
-    ) -> float: ...
+    ) -> float:
+        """For (queries, blocks, lanes) candidates, which are packed on the way.
+
+        Each block ascends in length; `rows` and `columns` bound all lengths.
+        """
+    def striped_distances(
+        self,
+        frames: np.ndarray,
+        starts: np.ndarray,
+        lengths: np.ndarray,
+        y: np.ndarray,
+        out: np.ndarray,
+        cancelled: np.ndarray,
+    ) -> None:
+        """Plain DTW from each query to the one sequence `y`, which is spread over the lanes."""
+    def last_row(
+        self, x: np.ndarray, y: np.ndarray, out: np.ndarray, cancelled: np.ndarray
+    ) -> None:
+        """Plain DTW from `x` to each prefix of `y`."""
     def plans(
         self,
         solver: Settings,
@@ -55,4 +84,9 @@ class Variant(Protocol):
         out: np.ndarray,
         values: np.ndarray,
         cancelled: np.ndarray,
-    ) -> float: ...
+    ) -> float:
+        """Align each `costs[offsets[n]:offsets[n + 1], :columns[n]]` into zeroed rows of `out`."""
+    def pair(
+        self, solver: Settings, x: np.ndarray, y: np.ndarray, plan: np.ndarray | None
+    ) -> tuple[float, float]:
+        """The distance and the error. With a zeroed `plan` to fill, soft-DTW gives its value."""

@@ -28,6 +28,11 @@ class Solver:
     swapped: bool = False  # the gallery gives the plan's rows, not the query
 
     @property
+    def is_plain_warp(self) -> bool:
+        """DTW without a constraint, which has faster kernels of its own."""
+        return self.window < 0 and self.kind == Kind.WARP and not (self.max_run or self.strict)
+
+    @property
     def cell_work(self) -> int:
         """Roughly the operations per cell besides its cost; only chunk sizes depend on it."""
         if self.kind == Kind.TRANSPORT:

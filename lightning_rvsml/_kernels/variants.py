@@ -25,6 +25,7 @@ def widest() -> str:
     return supported()[-1]
 
 
+@cache
 def load(instruction_set: str, dtype: np.dtype) -> "Variant":
     try:
         return cast("Variant", importlib.import_module(f"{__package__}.{instruction_set}_{dtype}"))

@@ -20,8 +20,9 @@ def class_path(kind: type) -> str:
 
 def find_class(path: str, base: type[Part]) -> type[Part]:
     """Only our own subclasses and imported ones are found: opening a file runs no foreign code."""
-    if (module := path.rpartition(".")[0]) in _EXPORTERS:
-        importlib.import_module(module)
+    module, _, name = path.rpartition(".")
+    if module in _EXPORTERS:
+        getattr(importlib.import_module(module), name, None)  # imports the class
     kinds = [base]
     for kind in kinds:
         kinds.extend(kind.__subclasses__())

@@ -89,7 +89,7 @@ def _leaves(config: dict[Any, Any]) -> Iterator[tuple[list[str], Any]]:
 
 def _class_names(kind: type) -> list[str]:
     exports = [
-        vars(one)[name] for one in (rv, data, baselines, classifiers) for name in one.__all__
+        getattr(one, name) for one in (rv, data, baselines, classifiers) for name in one.__all__
     ]
     classes = [one for one in exports if isclass(one) and issubclass(one, kind)]
     return [one.__name__ for one in classes if not isabstract(one)]

@@ -174,6 +174,13 @@ def blocks(lengths: Tensor, max_frames: int) -> Iterator[slice]:
         start = stop
 
 
+def all_finite(values: Tensor) -> bool:
+    """By NumPy on the CPU: after a reduction, torch's threads spin on the kernels' cores."""
+    if type(values) is Tensor and values.is_cpu and values.dtype in (torch.float32, torch.float64):
+        return bool(np.isfinite(values.detach().numpy()).all())
+    return bool(values.sum().isfinite() or values.isfinite().all())
+
+
 def holds_tensors(data: Any) -> bool:
     """Whether results for this sequence or collection should be tensors rather than NumPy."""
     if isinstance(data, Tensor | PackedSequence | Sequences):
@@ -368,7 +375,7 @@ def _check_values(sequences: Sequences, name: str, *, single: bool = False) -> N
     step = _CHECKED_AT_ONCE // sequences.features
     for start in range(0, len(sequences.frames), step):
         chunk = sequences.frames[start : start + step].detach()
-        if chunk.sum().isfinite() or chunk.isfinite().all():
+        if all_finite(chunk):
             continue
         row, feature = (~chunk.isfinite()).nonzero()[0].tolist()
         owner = int(torch.searchsorted(sequences.offsets, start + row, right=True)) - 1

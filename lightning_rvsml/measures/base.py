@@ -11,6 +11,7 @@ from lightning_rvsml.core.devices import widest
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.sequences import (
     Sequences,
+    all_finite,
     as_sequence,
     as_sequences,
     check_features,
@@ -152,7 +153,7 @@ def align_batch(measure: Measure, costs: Sequences, columns: Tensor) -> Plans:
 
 
 def check_no_overflow(values: Tensor) -> None:
-    if not values.max().isfinite():
+    if not all_finite(values):
         raise InputError(
             f"Squared distances overflow {values.dtype}. Scale the sequences down, or use float64."
         )

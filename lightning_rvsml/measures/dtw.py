@@ -1,6 +1,7 @@
 """Dynamic time warping."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -8,6 +9,7 @@ from torch import Tensor
 from lightning_rvsml._kernels.solver import Kind, Solver
 from lightning_rvsml.core.errors import InputError, check_count
 from lightning_rvsml.core.sequences import MAX_FRAMES
+from lightning_rvsml.measures.base import Alignment
 from lightning_rvsml.measures.compiled import CompiledMeasure
 
 
@@ -37,6 +39,11 @@ class DTW(CompiledMeasure):
             check_count("window", self.window, minimum=0)
         if self.max_run is not None:
             check_count("max_run", self.max_run)
+
+    def align(self, x: Any, y: Any) -> Alignment:
+        # A subclass may make its plans otherwise.
+        found = self._direct_pair(x, y, with_plan=True) if type(self) is DTW else None
+        return super().align(x, y) if found is None else Alignment(found[1], found[0], found[0] + 0)
 
     def _solver(self) -> Solver:
         return Solver(

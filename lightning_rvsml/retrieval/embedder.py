@@ -10,7 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.core.sequences import FRAMES_PER_BLOCK, Sequences, blocks, concatenate
+from lightning_rvsml.core.sequences import (
+    FRAMES_PER_BLOCK,
+    Sequences,
+    all_finite,
+    blocks,
+    concatenate,
+)
 from lightning_rvsml.core.split import Batch, Split
 from lightning_rvsml.encoders.base import evaluating
 
@@ -52,8 +58,7 @@ class Embedder:
 
 def check_encoded(encoded: Sequences, indices: Tensor) -> Sequences:
     """Name the first sequence that an encoder turned into NaN or inf."""
-    frames = encoded.frames.detach()
-    if not frames.sum().isfinite() and not frames.isfinite().all():
+    if not all_finite(encoded.frames):
         broken = next(i for i, one in enumerate(encoded) if not one.isfinite().all())
         raise InputError(
             f"The encoder gave NaN or inf for sequence {int(indices[broken])}. Its training has "

@@ -13,16 +13,6 @@ from lightning_rvsml.measures.base import align_batch
 from lightning_rvsml.measures.gallery import Gallery
 
 
-@pytest.fixture(params=variants.supported())
-def instruction_set(request, monkeypatch):
-    monkeypatch.setattr(variants, "widest", lambda: request.param)
-
-
-@pytest.fixture(params=[np.float32, np.float64])
-def dtype(request):
-    return request.param
-
-
 def rtol(dtype, narrow=2e-5):
     return narrow if dtype == np.float32 else 1e-10
 

@@ -1,0 +1,71 @@
+"""Runs a command, and turns a user's mistake into one message."""
+
+import logging
+import os
+import signal
+import sys
+import warnings
+from typing import Any
+
+from jsonargparse import ArgumentError
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.utilities import rank_zero_only
+from lightning.pytorch.utilities.exceptions import SIGTERMException
+
+from lightning_rvsml import workarounds
+from lightning_rvsml.cli.commands import Command
+from lightning_rvsml.cli.demo import demo
+from lightning_rvsml.cli.inspection import inspect
+from lightning_rvsml.cli.run import Run
+from lightning_rvsml.core.errors import InputError, MissingExtraError
+
+
+def run_command(name: str, options: list[str]) -> None:
+    before = workarounds.on_sigterm(workarounds.stop_now)
+    try:
+        with workarounds.quiet_lightning(logging.WARNING):
+            warnings.filterwarnings("ignore", category=DeprecationWarning)  # as Python's default
+            warnings.showwarning = _show_in_one_line  # type: ignore[assignment]
+            _dispatch(name, options)
+    except ArgumentError as error:
+        _fail(f"{error}\nSee rvsml {name} --help.", 2)
+    except (InputError, MissingExtraError, MisconfigurationException, OSError) as error:
+        _fail(str(error), 1, error)
+    except SystemExit as stop:
+        if isinstance(stop, SIGTERMException):
+            if rank_zero_only.rank:  # type: ignore[attr-defined]
+                raise SystemExit(128 + signal.SIGTERM) from None
+            _fail("Stopped by SIGTERM.", 128 + signal.SIGTERM, stop)
+        if isinstance(stop.__context__, KeyboardInterrupt):
+            _fail("Stopped by Ctrl-C.", 1, stop)
+        raise
+    except Exception as error:
+        if os.environ.get("RVSML_TRACEBACK"):
+            raise
+        _fail(f"{type(error).__name__}: {error} (RVSML_TRACEBACK=1 shows where.)", 1, error)
+    finally:
+        if before is not None:
+            workarounds.on_sigterm(before)
+
+
+def _dispatch(name: str, options: list[str]) -> None:
+    if name == "demo":
+        demo(options)
+    elif name == "inspect":
+        inspect(options)
+    elif name == "run":
+        Run(name, options).execute()
+    elif name in Command.subcommands():
+        Command(name, options).execute()
+    else:
+        raise InputError(f"There is no command {name!r}. See rvsml --help.")
+
+
+def _fail(message: str, status: int, cause: BaseException | None = None) -> None:
+    notes = vars(cause).get("__notes__", ()) if cause else ()
+    print(f"error: {message}", *notes, sep="\n", file=sys.stderr)
+    raise SystemExit(status)
+
+
+def _show_in_one_line(message: Warning | str, *_: Any) -> None:
+    print(f"warning: {message}", file=sys.stderr)
