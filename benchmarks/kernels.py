@@ -1,4 +1,4 @@
-"""All-pairs speed on SAD against peers that get the same pairs and cores, and must agree.
+"""Speed against peers that get the same pairs, cores and repeats, and must agree.
 
 python benchmarks/kernels.py --data DIR
 """
@@ -13,22 +13,22 @@ import ot
 import torch
 import tslearn.metrics
 from dtaidistance import dtw_ndim
-from timing import best_of
+from timing import in_turns, machine
 from torch.nn.utils.rnn import pad_sequence
 from tslearn.utils import to_time_series_dataset
 
 import lightning_rvsml as rv
-from lightning_rvsml._kernels import variants
 from lightning_rvsml.data import SpokenArabicDigit
 
 Arrays = list[np.ndarray]
 THREADS = torch.get_num_threads()
 OPW = rv.OPW(cost_scale=0.01)
+REPEATS = 5
 SOFT = rv.SoftDTW(gamma=1.0)
 
 
 def wide(xs: Arrays) -> Arrays:
-    return [x.astype(np.float64) for x in xs]
+    return [x.astype(np.float64, copy=False) for x in xs]
 
 
 def channels_first(xs: Arrays) -> Arrays:
@@ -108,8 +108,9 @@ def compare(
     title: str, measure: rv.Measure, peer: Callable[[Arrays, Arrays], Any], xs: Arrays, ys: Arrays
 ) -> None:
     peer(xs[:3], ys[:3])  # lets it compile
-    theirs, expected = best_of(2, lambda: peer(xs, ys))
-    ours, found = best_of(7, lambda: measure.pairwise(xs, ys))
+    (theirs, expected), (ours, found) = in_turns(
+        REPEATS, lambda: peer(xs, ys), lambda: measure.pairwise(xs, ys)
+    )
     if measure is SOFT:  # the peers return the objective; check the distance through their plan
         for i in range(len(xs)):
             plan = tslearn.metrics.soft_dtw_alignment(*wide([xs[i], ys[i]]), gamma=SOFT.gamma)[0]
@@ -125,21 +126,50 @@ def compare(
     )
 
 
-def report_rates(xs: Arrays, ys: Arrays) -> None:
-    def seconds(measure: rv.Measure, queries: Arrays = xs) -> float:
-        return best_of(3, lambda: measure.pairwise(queries, ys))[0]
+def compare_one_pair(x: np.ndarray, y: np.ndarray, calls: int) -> None:
+    """dtaidistance takes only float64, and is not timed while converting to it."""
+    narrow, both, measure = (np.float32(x), np.float32(y)), wide([x, y]), rv.DTW()
+    works = {
+        "dtaidistance": lambda: dtw_ndim.distance_fast(*both) ** 2,
+        "distance, float64": lambda: measure.distance(*both),
+        "distance, float32": lambda: measure.distance(*narrow),
+    }
+    if calls > 1:  # the plan of a long pair is another matter: it fills the memory
+        works["align, float64"] = lambda: measure.align(*both).cost
+    repeated = [lambda work=work: [work() for _ in range(calls)][-1] for work in works.values()]
+    timed = in_turns(REPEATS, *repeated)
+    theirs, expected = timed[0]
+    print(f"One pair of {len(x):,} x {len(y):,} frames of {x.shape[1]} features")
+    for title, (seconds, found) in zip(works, timed, strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-4)
+        print(f"  {title}: {seconds / calls * 1e6:,.1f} microseconds, {theirs / seconds:.1f} times")
 
+
+def compare_with_matmul(frames: int, features: int) -> None:
+    """Counts two operations for each feature of a cell, as in a matrix product."""
+    xs, ys = (rv.Sequences(torch.randn(count, frames, features)) for count in (300, 2000))
     square = torch.randn(2048, 2048)
-    matmul = 2 * 2048**3 / best_of(5, lambda: square @ square)[0]
-    together = seconds(rv.DTW())
-    rate = 2 * xs[0].shape[1] * sum(map(len, xs)) * sum(map(len, ys)) / together
-    print(f"DTW: {rate / 1e9:.0f} GFLOP/s in its costs, {rate / matmul:.0%} of matrix multiply")
-    sinkhorn = seconds(rv.Sinkhorn(), xs[:40])
-    print(f"Sinkhorn over OPW, both at their defaults: {sinkhorn / seconds(rv.OPW(), xs[:40]):.2f}")
-    alike = seconds(rv.Sinkhorn(reg=OPW.lambda2 / OPW.cost_scale), xs[:40]) / seconds(OPW, xs[:40])
-    print(f"Sinkhorn over OPW, both with costs scaled by 0.01: {alike:.2f}")
-    torch.set_num_threads(1)
-    print(f"DTW on {THREADS} threads against one: {seconds(rv.DTW()) / together:.2f}")
+    (theirs, _), (ours, _) = in_turns(
+        REPEATS, lambda: square @ square, lambda: rv.DTW().pairwise(xs, ys)
+    )
+    matmul, rate = 2 * 2048**3 / theirs, 2 * features * len(xs.frames) * len(ys.frames) / ours
+    print(
+        f"DTW on {frames} frames of {features} features: {rate / 1e9:.0f} GFLOP/s, "
+        f"{rate / matmul:.0%} of torch.matmul's {matmul / 1e9:.0f}"
+    )
+
+
+def compare_own(xs: Arrays, ys: Arrays) -> None:
+    def on_threads(count: int) -> None:
+        torch.set_num_threads(count)
+        rv.DTW().pairwise(xs, ys)
+
+    (one, _), (several, _) = in_turns(REPEATS, lambda: on_threads(1), lambda: on_threads(THREADS))
+    print(f"DTW on {THREADS} threads against one: {one / several:.2f}")
+    (unscaled, _), (scaled, _) = in_turns(
+        REPEATS, lambda: rv.OPW().pairwise(xs[:40], ys), lambda: OPW.pairwise(xs[:40], ys)
+    )
+    print(f"OPW's time with unscaled costs, over that with scaled ones: {unscaled / scaled:.2f}")
 
 
 if __name__ == "__main__":
@@ -150,13 +180,21 @@ if __name__ == "__main__":
     test, train = (
         [x.numpy() for x in data.splits[name].sequences()] for name in ("test", "gallery")
     )
-    print(f"{variants.widest()}, {THREADS} threads, float32; times are microseconds a pair")
+    print(f"{machine()}; float32 unless stated; times are microseconds a pair")
     print("| Against | Pairs | Peer | Ours | Times faster | Largest relative difference |")
     compare("DTW, dtaidistance", rv.DTW(), dtaidistance_dtw, test[::10], train)
+    compare(
+        "DTW in float64, dtaidistance", rv.DTW(), dtaidistance_dtw, wide(test[::10]), wide(train)
+    )
     compare("DTW, aeon", rv.DTW(), aeon_dtw, test[::44], train[::8])
     compare("DTW, tslearn", rv.DTW(), tslearn_dtw, test[::220], train[::8])
     compare("OPW, batched torch", OPW, torch_opw, test[::110], train[::2])
     compare("OPW, POT", OPW, pot_opw, test[::220], train[::20])
     compare("Soft-DTW, aeon", SOFT, aeon_soft, test[::110], train[::8])
     compare("Soft-DTW, tslearn", SOFT, tslearn_soft, test[::220], train[::8])
-    report_rates(test[::10], train)
+    compare_one_pair(*(next(x for x in xs if len(x) == 40) for xs in (test, train)), calls=1000)
+    for features in (1, 13):
+        compare_one_pair(*np.random.default_rng(0).normal(size=(2, 10_000, features)), calls=1)
+    for features in (128, 380):
+        compare_with_matmul(20, features)
+    compare_own(test[::10], train)

@@ -1,12 +1,18 @@
 """What the benchmarks share."""
 
 import logging
+import platform
+import re
 import time
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import lightning as L
+import torch
+
+from lightning_rvsml._kernels import variants
 
 
 def best_of(repeats: int, work: Callable[[], Any]) -> tuple[float, Any]:
@@ -17,6 +23,21 @@ def best_of(repeats: int, work: Callable[[], Any]) -> tuple[float, Any]:
         result = work()
         times.append(time.perf_counter() - start)
     return min(times), result
+
+
+def in_turns(repeats: int, *works: Callable[[], Any]) -> list[tuple[float, Any]]:
+    """`best_of` for each, taking turns so that a change in the machine's load hits all alike."""
+    rounds = [[best_of(1, work) for work in works] for _ in range(repeats)]
+    return [min(timed, key=lambda one: one[0]) for timed in zip(*rounds, strict=True)]
+
+
+def machine() -> str:
+    info = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    name = named[1] if named else platform.processor()
+    return (
+        f"{name}, {variants.widest()}, {torch.get_num_threads()} threads, torch {torch.__version__}"
+    )
 
 
 def quiet_trainer(**options: Any) -> L.Trainer:

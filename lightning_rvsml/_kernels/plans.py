@@ -16,7 +16,7 @@ def solve_plans(
     the largest error of their marginals.
     """
     variant, settings = variants.load("scalar", costs.dtype), vars(solver)
-    rows = np.diff(offsets)
+    rows = offsets[1:] - offsets[:-1]
     largest = int((rows * columns).argmax())
     shape = int(rows[largest]), int(columns[largest])
     check_memory(variant.workspace_bytes(settings, *shape, True), *shape)

@@ -23,6 +23,8 @@ def chunk_work(total: float) -> float:
 
 def cut(work: np.ndarray, budget: float) -> list[slice]:
     """Consecutive, non-empty slices that each hold about `budget` of the work."""
+    if work.sum() <= budget:
+        return [slice(0, len(work))]
     before = np.cumsum(work, dtype=np.float64) - work
     edges = [0, *(np.flatnonzero(np.diff(before // budget)) + 1).tolist(), len(work)]
     return [slice(*pair) for pair in pairwise(edges)]

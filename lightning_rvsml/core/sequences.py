@@ -55,22 +55,14 @@ class Sequences:
         if isinstance(frames, np.ndarray):
             with warnings.catch_warnings(action="ignore", category=UserWarning):
                 frames = torch.from_numpy(frames)
-        counts = torch.as_tensor(lengths, dtype=torch.int64, device="cpu")
-        sequences = cls.__new__(cls)
-        sequences.offsets = torch.cat([counts.new_zeros(1), counts.cumsum(0)])
-        return sequences.with_frames(frames)
+        counts = torch.as_tensor(lengths, dtype=torch.int64, device="cpu").numpy()
+        offsets = np.zeros(len(counts) + 1, np.int64)
+        counts.cumsum(out=offsets[1:])
+        return _cut(frames, torch.from_numpy(offsets), int(offsets[-1]))
 
     def with_frames(self, frames: Tensor) -> "Sequences":
         """The same lengths with other frames: what a frame-wise encoder returns."""
-        total = int(self.offsets[-1])
-        if frames.ndim != 2 or len(frames) != total:
-            raise InputError(
-                f"The lengths add up to {total} frames, so the frames must have the shape "
-                f"({total}, features), not {tuple(frames.shape)}."
-            )
-        sequences = Sequences.__new__(Sequences)
-        sequences.frames, sequences.offsets = frames, self.offsets
-        return sequences
+        return _cut(frames, self.offsets, self.frames.shape[0])
 
     @property
     def lengths(self) -> Tensor:
@@ -89,7 +81,7 @@ class Sequences:
         return pad_sequence(list(self), batch_first=True, padding_value=value)
 
     def __len__(self) -> int:
-        return len(self.offsets) - 1
+        return self.offsets.shape[0] - 1
 
     def __iter__(self) -> Iterator[Tensor]:
         return iter(self.frames.split(self.lengths.tolist()))
@@ -105,10 +97,10 @@ class Sequences:
                 return self[list(range(start, stop, step))]
             offsets = self.offsets[start : max(start, stop) + 1]
             return Sequences.from_frames(self.frames[offsets[0] : offsets[-1]], offsets.diff())
-        starts, stops = self.offsets[:-1][index], self.offsets[1:][index]
+        starts, stops = _edges(self, index)
         if starts.ndim == 0:
-            return self.frames[starts:stops]
-        rows = frame_rows(self, index).to(self.frames.device)
+            return self.frames[int(starts) : int(stops)]
+        rows = _rows_between(starts, stops).to(self.frames.device)
         return Sequences.from_frames(self.frames.index_select(0, rows), stops - starts)
 
     def __repr__(self) -> str:
@@ -117,18 +109,42 @@ class Sequences:
         )
 
 
+def _cut(frames: Tensor, offsets: Tensor, total: int) -> Sequences:
+    if frames.ndim != 2 or frames.shape[0] != total:
+        raise InputError(
+            f"The lengths add up to {total} frames, so the frames must have the shape "
+            f"({total}, features), not {tuple(frames.shape)}."
+        )
+    sequences = Sequences.__new__(Sequences)
+    sequences.frames, sequences.offsets = frames, offsets
+    return sequences
+
+
 def frame_rows(sequences: Sequences, index: Any) -> Tensor:
     """The rows of `sequences.frames` that hold the chosen sequences, in that order."""
-    starts, stops = sequences.offsets[:-1][index], sequences.offsets[1:][index]
+    return _rows_between(*_edges(sequences, index))
+
+
+def _edges(sequences: Sequences, index: Any) -> tuple[np.ndarray, np.ndarray]:
+    offsets, index = (
+        sequences.offsets.numpy(),
+        index.numpy() if isinstance(index, Tensor) else index,
+    )
+    return offsets[:-1][index], offsets[1:][index]
+
+
+def _rows_between(starts: np.ndarray, stops: np.ndarray) -> Tensor:
     lengths = stops - starts
-    return torch.arange(int(lengths.sum())) + per_frame(stops - lengths.cumsum(0), lengths)
+    shifts = (stops - lengths.cumsum()).repeat(lengths)
+    return torch.from_numpy(shifts + np.arange(len(shifts)))
 
 
 def per_frame(values: Tensor, lengths: Tensor) -> Tensor:
     """Repeat one value per sequence for each of its frames."""
     # NumPy's repeat is several times quicker than torch's on batches this small.
-    owners = torch.from_numpy(np.repeat(np.arange(len(lengths)), lengths.numpy()))
-    return values[owners.to(values.device)]
+    counts = lengths.numpy()
+    owners = torch.from_numpy(np.arange(len(counts)).repeat(counts))
+    return values.index_select(0, owners.to(values.device))
 
 
 def sum_frames(sequences: Sequences, values: Tensor) -> Tensor:
@@ -152,8 +168,8 @@ def frames_per_block(features: int) -> int:
 
 def positions(lengths: Tensor) -> Tensor:
     """Each frame's position within its own sequence, from 0."""
-    starts = per_frame(lengths.cumsum(0) - lengths, lengths)
-    return torch.arange(len(starts)) - starts
+    counts = lengths.numpy()
+    return _rows_between(np.zeros_like(counts), counts)
 
 
 def concatenate(parts: Iterable[Sequences]) -> Sequences:
@@ -175,8 +191,9 @@ def blocks(lengths: Tensor, max_frames: int) -> Iterator[slice]:
 
 
 def all_finite(values: Tensor) -> bool:
-    """By NumPy on the CPU: after a reduction, torch's threads spin on the kernels' cores."""
-    if type(values) is Tensor and values.is_cpu and values.dtype in (torch.float32, torch.float64):
+    """By NumPy where that is quick, as torch's threads would go on spinning beside the kernels."""
+    plain = type(values) is Tensor and values.dtype in (torch.float32, torch.float64)
+    if plain and values.is_cpu and values.numel() < _CHECKED_AT_ONCE // 4:
         return bool(np.isfinite(values.detach().numpy()).all())
     return bool(values.sum().isfinite() or values.isfinite().all())
 

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -57,21 +58,25 @@ class Augmentation:
         return normalized.with_frames(shift.addcmul_(frames, gain))
 
     def _retimed(self, sequences: Sequences) -> Sequences:
-        old = sequences.lengths
-        head, tail = self.crop * torch.rand(2, len(old)) ** 2
-        speed, bend = self.warp * torch.randn(2, len(old))
-        kept = 1 - head - tail
-        lengths = (old * kept * speed.exp()).round().long().clamp_min(1)
-        time = positions(lengths) / per_frame((lengths - 1).clamp_min(1), lengths)
-        time += per_frame(bend.clamp(-0.9, 0.9), lengths) * time * (1 - time)
-        last = per_frame(old - 1, lengths)
-        source = (per_frame(head, lengths) + per_frame(kept, lengths) * time) * last
-        before = torch.minimum(source.long(), last)
-        starts, frames = per_frame(sequences.offsets[:-1], lengths), sequences.frames
-        rows = torch.stack([before, torch.minimum(before + 1, last)]).add_(starts).to(frames.device)
-        weight = (source - before).to(frames)[:, None]
-        between = frames.index_select(0, rows[0]).lerp_(frames.index_select(0, rows[1]), weight)
-        return Sequences.from_frames(between, lengths)
+        """In NumPy, which is several times quicker than torch on a small batch."""
+        offsets, frames = sequences.offsets.numpy(), sequences.frames
+        old = offsets[1:] - offsets[:-1]
+        head, tail = float(self.crop) * torch.rand(2, len(old), device="cpu").numpy() ** 2
+        speed, bend = float(self.warp) * torch.randn(2, len(old), device="cpu").numpy()
+        kept, real = 1 - head - tail, head.dtype
+        lengths = np.maximum(np.rint(old.astype(real) * kept * np.exp(speed)), 1).astype(np.int64)
+        steps = np.maximum(lengths - 1, 1).astype(real).repeat(lengths)
+        time = positions(torch.from_numpy(lengths)).numpy().astype(real) / steps
+        time += bend.clip(-0.9, 0.9).repeat(lengths) * time * (1 - time)
+        last = (old - 1).repeat(lengths)
+        source = (head.repeat(lengths) + kept.repeat(lengths) * time) * last.astype(real)
+        before = np.minimum(source.astype(np.int64), last)
+        rows = np.stack([before, np.minimum(before + 1, last)]) + offsets[:-1].repeat(lengths)
+        earlier, later = (
+            frames.index_select(0, torch.from_numpy(r).to(frames.device)) for r in rows
+        )
+        weight = torch.from_numpy((source - before.astype(real))[:, None]).to(frames)
+        return Sequences.from_frames(earlier.lerp_(later, weight), lengths)
 
     def _mirrored(self, sequences: Sequences, partners: list[int]) -> Sequences:
         if sequences.features % (3 * len(partners)) or sorted(partners) != list(

@@ -22,8 +22,11 @@ _HEADS = {
 
 def compact(weight: Tensor) -> Tensor:
     """A factor of W W^T with at most as many columns as rows: the same distances for less work."""
-    if weight.shape[1] <= weight.shape[0]:
-        return weight
+    return weight if weight.shape[1] <= weight.shape[0] else triangular_factor(weight)
+
+
+def triangular_factor(weight: Tensor) -> Tensor:
+    """The lower triangular L with L L^T = W W^T."""
     return torch.linalg.qr(weight.detach().cpu().double().T, mode="r").R.T.to(weight)
 
 

@@ -7,8 +7,9 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize, relu
 
 from lightning_rvsml.core.errors import check_count
-from lightning_rvsml.core.sequences import Sequences, per_frame, positions
+from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.encoders.base import Encoder, FrameNorm
+from lightning_rvsml.encoders.timeline import Timeline
 
 _ENCODED_LENGTH = 24  # a typical sequence is halved until it is no longer than this
 _LAGS = (1, -1, 2, -2, 4, -4, 8, -8)
@@ -47,9 +48,10 @@ class TemporalEncoder(Encoder):
         )
 
     def forward(self, sequences: Sequences) -> Sequences:
-        frames, timeline = sequences.frames, _Timeline(sequences)
-        differences = [timeline.shifted(frames, lag) - frames for lag in self._lags]
-        frames = self.stem(torch.cat([frames, *differences], 1))
+        frames = sequences.frames
+        timeline = Timeline(sequences.lengths.numpy(), frames.device)
+        differences = timeline.around(frames, self._lags) - frames.repeat(1, len(self._lags))
+        frames = self.stem(torch.cat([frames, differences], 1))
         for level in range(max(self._halvings, len(self.blocks))):
             if level < self._halvings:
                 frames, timeline = timeline.halved(frames)
@@ -61,36 +63,6 @@ class TemporalEncoder(Encoder):
         return -(-lengths // 2**self._halvings)
 
 
-class _Timeline:
-    """Where each stacked frame's own sequence starts and ends."""
-
-    def __init__(self, sequences: Sequences) -> None:
-        device, self.lengths = sequences.frames.device, sequences.lengths
-        self._owners = per_frame(torch.arange(len(sequences)), self.lengths).to(device)
-        offsets = sequences.offsets.to(device)
-        self._first, self._last = offsets[self._owners], offsets[self._owners + 1] - 1
-        self._rows = torch.arange(len(self._owners), device=device)
-        self._even = (positions(self.lengths) % 2 == 0).nonzero()[:, 0].to(device)
-
-    def shifted(self, frames: Tensor, lag: int) -> Tensor:
-        return frames.index_select(0, (self._rows + lag).clamp(self._first, self._last))
-
-    def means(self, frames: Tensor) -> Tensor:
-        """One row per sequence."""
-        exact = frames.to(torch.promote_types(frames.dtype, torch.float32))  # bf16 sums stall
-        sums = exact.new_zeros(len(self.lengths), frames.shape[1]).index_add(0, self._owners, exact)
-        return (sums / self.lengths.to(exact)[:, None]).to(frames.dtype)
-
-    def spread(self, rows: Tensor) -> Tensor:
-        return rows.index_select(0, self._owners)
-
-    def halved(self, frames: Tensor) -> tuple[Tensor, "_Timeline"]:
-        """The means of pairs of frames; an odd last frame stays as it is."""
-        partners = torch.minimum(self._even + 1, self._last[self._even])
-        pooled = (frames.index_select(0, self._even) + frames.index_select(0, partners)) / 2
-        return pooled, _Timeline(Sequences.from_frames(pooled, (self.lengths + 1) // 2))
-
-
 class _Block(nn.Module):
     def __init__(self, width: int, dilation: int) -> None:
         super().__init__()
@@ -99,12 +71,8 @@ class _Block(nn.Module):
         self.convolution = nn.Linear(3 * width, width)
         self.context = nn.Linear(width, width, bias=False)
 
-    def forward(self, frames: Tensor, timeline: _Timeline) -> Tensor:
+    def forward(self, frames: Tensor, timeline: Timeline) -> Tensor:
         active = relu(self.norm(frames))
         context = self.context(timeline.means(active))
-        taps = [
-            timeline.shifted(active, -self.dilation),
-            active,
-            timeline.shifted(active, self.dilation),
-        ]
-        return frames + self.convolution(torch.cat(taps, 1)) + timeline.spread(context)
+        taps = timeline.around(active, (-self.dilation, 0, self.dilation))
+        return frames + self.convolution(taps) + timeline.spread(context)

@@ -110,6 +110,10 @@ class Measure(ABC):
             regularizers.append(float(self.regularizer(plan)))
         return Plans(weights, weights.new_tensor(regularizers))
 
+    def search_device(self, device: torch.device) -> torch.device:
+        """Where the `scanner` wants sequences that are on `device`. Ours have only CPU kernels."""
+        return torch.device("cpu")
+
     def scanner(self, gallery: Sequences, labels: Tensor | None = None) -> Scanner:
         """Prepare `gallery`, once, for any number of queries."""
         return _PlanScanner(self, gallery)

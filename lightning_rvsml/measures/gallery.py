@@ -59,14 +59,16 @@ class Gallery:
     ) -> None:
         self._measure, self._gallery_as_rows, self._warned = measure, gallery_as_rows, False
         self._sequences = sequences.with_frames(sequences.frames.detach().cpu())
-        self._scanner = measure.scanner(self._sequences, labels)
+        self._labels = labels
+        self._scanners: dict[torch.device, Scanner] = {}
 
     def __len__(self) -> int:
         return len(self._sequences)
 
     def distances(self, queries: Sequences) -> Tensor:
         """(queries, gallery), on the CPU."""
-        return self._checked(*self._scanner.all(self._local(queries), self._gallery_as_rows))
+        queries = self._local(queries)
+        return self._checked(*self._scanner(queries).all(queries, self._gallery_as_rows))
 
     def nearest(
         self, queries: Sequences, k: int, *, skip_self: bool = False, shortlist: int | None = None
@@ -94,30 +96,38 @@ class Gallery:
         return torch.cat(nearest), torch.cat(indices)
 
     def _shortlisted(self, queries: Sequences, k: int, count: int) -> tuple[Tensor, Tensor]:
-        candidates = self._shortlister.candidates(queries, count)
-        distances, chosen = smallest(
-            self._checked(*self._scanner.among(queries, candidates, self._gallery_as_rows)), k
-        )
+        candidates = self._shortlister.candidates(queries.to("cpu"), count)
+        found = self._scanner(queries).among(queries, candidates, self._gallery_as_rows)
+        distances, chosen = smallest(self._checked(*found), k)
         return distances, candidates.gather(1, chosen)
 
     def _pruned(self, queries: Sequences, k: int) -> Tensor:
         """Distances that are exact wherever they could be among the k smallest."""
-        bounds = None
-        if self._scanner.prunes and len(self) >= _WORTH_PRUNING * (k + _PROBES):
+        scanner, bounds = self._scanner(queries), None
+        if scanner.prunes and len(self) >= _WORTH_PRUNING * (k + _PROBES):
             # The margin covers a pair that scalar and vector code round differently.
             bounds = self._shortlisted(queries, k, k + _PROBES)[0][:, -1] * 1.001
-        return self._checked(*self._scanner.all(queries, self._gallery_as_rows, bounds))
+        return self._checked(*scanner.all(queries, self._gallery_as_rows, bounds))
 
     @cached_property
     def _shortlister(self) -> Shortlister:
         return Shortlister(self._sequences)
 
     def _local(self, queries: Sequences) -> Sequences:
-        return queries.with_frames(queries.frames.detach().cpu().to(self._sequences.frames))
+        device = self._measure.search_device(queries.frames.device)
+        return queries.with_frames(
+            queries.frames.detach().to(device).to(self._sequences.frames.dtype)
+        )
+
+    def _scanner(self, queries: Sequences) -> Scanner:
+        """The gallery follows its queries to their device, once."""
+        if (device := queries.frames.device) not in self._scanners:
+            self._scanners[device] = self._measure.scanner(self._sequences.to(device), self._labels)
+        return self._scanners[device]
 
     def _checked(self, distances: Tensor, error: float) -> Tensor:
         self._warned = self._warned or self._measure.warn_if_unconverged(error)
-        return distances
+        return distances.cpu()
 
 
 def smallest(distances: Tensor, k: int) -> tuple[Tensor, Tensor]:

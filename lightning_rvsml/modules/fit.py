@@ -10,8 +10,10 @@ from torch import Tensor
 from lightning_rvsml import workarounds
 from lightning_rvsml.checkpoint.random_state import restore_random_state, save_random_state
 from lightning_rvsml.modules.alternation import Alternation
+from lightning_rvsml.modules.epoch_means import EpochMeans
 from lightning_rvsml.modules.source import training_batch
 from lightning_rvsml.objectives.base import Objective, Progress, TrainingData
+from lightning_rvsml.objectives.closed_form import Solve
 from lightning_rvsml.retrieval.predictor import Predictor
 from lightning_rvsml.retrieval.state import FittedState
 
@@ -26,7 +28,11 @@ class Fit:
     data: TrainingData
     objective: Objective | None = None  # None without gradient steps
     alternation: Alternation | None = None
+    latest_solve: Solve | None = None  # of a closed form, whose sums the next one takes over
     random_state: Sequence[list[Tensor]] = ()
+
+    def __post_init__(self) -> None:
+        self._means = EpochMeans(self.data.ranks)
 
     def plans(self) -> Alternation:
         assert self.alternation is not None
@@ -42,9 +48,7 @@ class Fit:
         assert self.objective is not None
         batch = training_batch(batch, self.data)
         means = self.objective(predictor.embedder, batch, progress_of(model.trainer))
-        over_epoch: dict[str, Any] = {"on_step": False, "on_epoch": True, "sync_dist": True}
-        for name, mean in means.items():
-            model.log(f"train/{name}", mean, name == "loss", batch_size=len(batch), **over_epoch)
+        self._means.log(model, means, len(batch))
         return means["loss"]
 
     def resume_point(self, model: LightningModule) -> dict[str, Any]:

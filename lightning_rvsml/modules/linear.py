@@ -62,7 +62,7 @@ class LinearRVSML(SequenceModel):
     """
 
     virtual: VirtualSequences
-    _solve: Solve | None = None
+    _solve: Solve | None = None  # that of this epoch, until it is finished
 
     def __init__(
         self,
@@ -98,7 +98,7 @@ class LinearRVSML(SequenceModel):
 
     def training_step(self, batch: Any, batch_idx: int) -> None:
         fit = self._current_fit()
-        self._solve = self._solve or Solve(fit.plans().alignments)
+        self._solve = self._solve or Solve(fit.plans().alignments, fit.latest_solve)
         if fit.data.indexed:  # otherwise the solve reads the training set by itself
             self._solve.add(training_batch(batch, fit.data))
         # Validation comes before on_train_epoch_end, and must score the W that gets saved.
@@ -136,6 +136,7 @@ class LinearRVSML(SequenceModel):
 
     def _update(self, solve: Solve) -> None:
         weight, self._solve = solve.weight(self.beta).to(self.weight), None
+        self._current_fit().latest_solve = solve
         change = relative_change(weight, self.weight.detach())
         with torch.no_grad():
             self.weight.copy_(weight)

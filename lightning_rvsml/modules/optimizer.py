@@ -20,6 +20,15 @@ class AdamW(torch.optim.AdamW):
 
     _scheduled: float | None = None
 
+    def __init__(self, params: Any, *args: Any, **kwargs: Any) -> None:
+        super().__init__(params, *args, **kwargs)
+        # On the CPU torch would loop in Python. As an argument, `fused` forbids gradient clipping.
+        for group in self.param_groups:
+            if all(
+                p.is_cpu and p.is_floating_point() and p.is_contiguous() for p in group["params"]
+            ):
+                group["fused"] = True
+
     def follow_schedule(self, highest: float, progress: Progress) -> None:
         if not progress.has_end:
             return

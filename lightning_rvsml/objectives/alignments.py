@@ -1,7 +1,8 @@
 """The plans between the training sequences and their virtual sequences."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from lightning_rvsml.core.sequences import (
     sum_frames,
 )
 from lightning_rvsml.core.split import Batch
-from lightning_rvsml.encoders.compact import compact
+from lightning_rvsml.encoders.compact import triangular_factor
 from lightning_rvsml.measures.base import Measure, Plans, align_batch
 from lightning_rvsml.measures.starts import Start, start_plans
 from lightning_rvsml.objectives.base import TrainingData
@@ -44,8 +45,12 @@ class Alignments:
 
     def of(self, indices: Tensor) -> tuple[Tensor, Tensor]:
         """The stacked plans of these sequences, and the virtual sequence of each row."""
-        plans = self._plans(indices)
+        plans = self._plans(self._store, indices)
         return plans.frames, per_frame(self.index[indices], plans.lengths)
+
+    def current(self) -> Callable[[Tensor], Sequences]:
+        """Gives these plans by their sequences' indices, even after a refresh."""
+        return partial(self._plans, self._store)
 
     def refresh(
         self, encode: Encode, measure: Measure, weight: Tensor | None = None
@@ -61,7 +66,8 @@ class Alignments:
             found.append((batch.indices, PlanStore.pack(new)))
             for terms in (plans.weights * costs, plans.regularizers):
                 totals[0] += terms.cpu().sum(dtype=torch.float64)
-            totals[1] += (_shares(new) - _shares(self._plans(batch.indices))).abs().sum() / 2
+            old = self._plans(self._store, batch.indices)
+            totals[1] += (_shares(new) - _shares(old)).abs().sum() / 2
             error = max(error, plans.error)
         self._warned = self._warned or measure.warn_if_unconverged(error)
         indices, stores = zip(*self.data.ranks.gather(found), strict=True)
@@ -83,7 +89,7 @@ class Alignments:
         self, encode: Encode, measure: Measure, weight: Tensor | None
     ) -> Iterator[tuple[Batch, Sequences, Tensor, Plans]]:
         bank, split, ranks = self.bank, self.data.split, self.data.ranks
-        if weight is None or not isinstance(bank, UnitBank) or not bank.is_large:
+        if weight is None or not isinstance(bank, UnitBank) or not _worth_compacting(bank, weight):
             for batch in split.batches(frames_per_block(bank.dimension), ranks):
                 encoded = encode_batch(encode, batch)
                 yield (
@@ -92,7 +98,9 @@ class Alignments:
                     *align_to_bank(measure, bank, encoded, self.index[batch.indices]),
                 )
             return
-        factor = compact(weight := weight.detach().cpu())
+        dtype = torch.promote_types(weight.dtype, split.source.frames.dtype)
+        weight = weight.detach().cpu().to(dtype).T.contiguous().T  # each column in one piece
+        factor = triangular_factor(weight)
         for batch in split.batches(frames_per_block(len(weight)), ranks):
             xs, index = self.data.normalizer(batch.sequences).to(weight), self.index[batch.indices]
             costs = bank.projected_costs(xs.frames, weight, factor, per_frame(index, xs.lengths))
@@ -102,11 +110,15 @@ class Alignments:
         parts = [self._lengths, self.data.split.rows, self.index, self.bank.lengths]
         return zlib.crc32(torch.cat(parts).numpy().tobytes())
 
-    def _plans(self, indices: Tensor) -> Sequences:
-        if self._store is not None:
-            return self._store.unpack(indices, self.bank.width)
+    def _plans(self, store: PlanStore | None, indices: Tensor) -> Sequences:
+        if store is not None:
+            return store.unpack(indices, self.bank.width)
         lengths, columns = self._lengths[indices], self.bank.lengths[self.index[indices]]
         return start_plans(self._start, lengths, columns, self.bank.width)
+
+
+def _worth_compacting(bank: UnitBank, weight: Tensor) -> bool:
+    return bank.is_large or (weight.is_cpu and bank.dimension > max(len(weight), 64))
 
 
 def _shares(plans: Sequences) -> Tensor:

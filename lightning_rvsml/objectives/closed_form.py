@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from lightning_rvsml.core.sequences import Sequences
+from lightning_rvsml.core.sequences import Sequences, per_frame
 from lightning_rvsml.core.split import Batch
 from lightning_rvsml.objectives.alignments import Alignments
 from lightning_rvsml.objectives.regression import NormalEquations
@@ -12,11 +12,18 @@ _VALUES_AT_ONCE = 2**18  # keeps the float64 copies in cache
 
 
 class Solve:
-    """Counts every training sequence exactly once, whichever batches it is shown."""
+    """Counts every training sequence exactly once, whichever batches it is shown.
 
-    def __init__(self, alignments: Alignments) -> None:
+    A refresh moves few frames of a DTW plan. So a solve takes over the sums of the finished solve
+    `before` it, and adds only what has changed.
+    """
+
+    def __init__(self, alignments: Alignments, before: "Solve | None" = None) -> None:
         self._alignments, self._data, train = alignments, alignments.data, alignments.data.split
-        self._equations = NormalEquations(train.source.features, alignments.bank.dimension)
+        self.plans = alignments.current()
+        self._counted = before.plans if before else None
+        sizes = train.source.features, alignments.bank.dimension
+        self.equations: NormalEquations = before.equations if before else NormalEquations(*sizes)
         self._due = self._data.ranks.owns(torch.arange(len(train)))
 
     def add(self, batch: Batch) -> None:
@@ -24,22 +31,28 @@ class Solve:
         if not len(batch):
             return
         self._due[batch.indices] = False
-        plans, which = self._alignments.of(batch.indices)
-        step = max(_VALUES_AT_ONCE // batch.sequences.features, 256)
-        pieces = (
-            part.split(step) for part in (batch.sequences.frames.cpu(), plans.double(), which)
+        plans = self.plans(batch.indices)
+        change = plans.frames.double()
+        if self._counted is not None:
+            change = change - self._counted(batch.indices).frames
+        which = per_frame(self._alignments.index[batch.indices], plans.lengths)
+        source, step = (
+            batch.sequences.frames.cpu(),
+            max(_VALUES_AT_ONCE // batch.sequences.features, 256),
         )
-        for raw, weights, owners in zip(*pieces, strict=True):
-            frames = self._data.normalizer(Sequences.from_frames(raw.double(), [len(raw)])).frames
-            correlation = self._alignments.bank.correlate(frames, weights, owners)
-            self._equations.add(frames, weights.sum(1), correlation)
+        changed = change.any(1).nonzero()[:, 0]
+        for rows in changed.split(step) if len(changed) else ():
+            raw, weights = source.index_select(0, rows).double(), change[rows]
+            frames = self._data.normalizer(Sequences.from_frames(raw, [len(raw)])).frames
+            correlation = self._alignments.bank.correlate(frames, weights, which[rows])
+            self.equations.add(frames, weights.sum(1), correlation)
 
     def weight(self, beta: float) -> Tensor:
         """W. Sequences that no batch brought, as after a resume in mid-epoch, are added first."""
         if self._due.any():
             for batch in self._data.split.batches(ranks=self._data.ranks):
                 self.add(batch)
-        return self._equations.solve(beta * len(self._due), self._data.ranks)
+        return self.equations.solve(beta * len(self._due), self._data.ranks)
 
 
 def relative_change(new: Tensor, old: Tensor) -> float:

@@ -24,6 +24,8 @@ class NormalEquations:
 
     def add(self, frames: Tensor, weights: Tensor, correlation: Tensor) -> None:
         """Add frames x_i with their weights sum_j t_ij, and their sum of t_ij x_i v_j^T."""
+        if not weights.all():  # a frame that only moves to another element keeps its weight
+            frames, weights = frames[weights != 0], weights[weights != 0]
         self._gram += (frames * weights[:, None]).T @ frames
         self._correlation += correlation
 

@@ -48,7 +48,7 @@ def try_settings(
             weight = solve.weight(beta)
             for _ in range(_MAX_SOLVES):
                 alignments.refresh(projection(weight), measure, weight)
-                solve = Solve(alignments)
+                solve = Solve(alignments, solve)
                 previous, weight = weight, solve.weight(beta)
                 if relative_change(weight, previous) <= tol:
                     break

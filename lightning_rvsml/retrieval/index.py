@@ -51,7 +51,7 @@ class Index:
 
     def nearest(self, queries: Sequences, k: int, shortlist: int | None) -> tuple[Tensor, Tensor]:
         """Distances and positions of the nearest training sequences."""
-        return _search(self.training, self._compact, queries, k, shortlist)
+        return self._search(self.training, self._compact, queries, k, shortlist)
 
     def nearest_class(self, queries: Sequences) -> tuple[Tensor, Tensor]:
         """The (queries, 1) distances to the nearest virtual sequence, and its class index."""
@@ -63,8 +63,24 @@ class Index:
             distances, found = map(torch.stack, zip(*nearest, strict=True))
             return distances[:, None], found
         gallery, classes = self.virtual
-        distances, indices = _search(gallery, self._embedder, queries, 1, None)
+        distances, indices = self._search(gallery, self._embedder, queries, 1, None)
         return distances, classes[indices[:, 0]]
+
+    def _search(
+        self,
+        gallery: Gallery,
+        embedder: Embedder,
+        queries: Sequences,
+        k: int,
+        shortlist: int | None,
+    ) -> tuple[Tensor, Tensor]:
+        """A block of queries at a time, so that they are never all held encoded."""
+        device, found = self._measure.search_device(self._weights[0].device), []
+        for block in blocks(queries.lengths, 8 * FRAMES_PER_BLOCK):
+            encoded = embedder.encode_all(queries[block], block.start).to(device)
+            found.append(gallery.nearest(encoded, k, shortlist=shortlist))
+        distances, indices = zip(*found, strict=True)
+        return torch.cat(distances), torch.cat(indices)
 
     def _tensors(self) -> list[Tensor]:
         return [*self._embedder.network.parameters(), *self._embedder.network.buffers()]
@@ -82,15 +98,3 @@ def _to_each_class(measure: Measure, bank: UnitBank, encoded: Tensor) -> Tensor:
     stacked = Sequences.from_frames(by_class, [len(encoded)] * len(bank.classes))
     plans = align_batch(measure, stacked, bank.lengths)
     return sum_frames(stacked, (plans.weights * by_class).sum(1))
-
-
-def _search(
-    gallery: Gallery, embedder: Embedder, queries: Sequences, k: int, shortlist: int | None
-) -> tuple[Tensor, Tensor]:
-    """A block of queries at a time, so that they are never all held encoded."""
-    found = [
-        gallery.nearest(embedder.encode_all(queries[block], block.start), k, shortlist=shortlist)
-        for block in blocks(queries.lengths, 8 * FRAMES_PER_BLOCK)
-    ]
-    distances, indices = zip(*found, strict=True)
-    return torch.cat(distances), torch.cat(indices)

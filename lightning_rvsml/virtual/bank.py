@@ -1,5 +1,6 @@
 """The distinct virtual sequences of a model, and the sums over them that training needs."""
 
+import warnings
 from collections.abc import Iterator
 
 import torch
@@ -9,6 +10,7 @@ from torch.nn.functional import pad
 from lightning_rvsml.core.sequences import Sequences
 
 _MOST_WRITTEN_OUT = 2048  # unit vectors
+_COLUMNS_AT_ONCE = 48  # of a triangular factor, so that most of its zeros are skipped
 
 
 class Bank:
@@ -75,10 +77,25 @@ class UnitBank(Bank):
     def projected_costs(
         self, frames: Tensor, weight: Tensor, factor: Tensor, which: Tensor
     ) -> Tensor:
-        """The `costs` of `frames @ weight`, without forming it. `factor` gives the same norms."""
-        own = [(frames * weight.T[axes]).sum(1) for axes in self._axes(which).T]
-        norms = (frames @ factor).square().sum(1, keepdim=True)
-        return (norms + 1 - 2 * torch.stack(own, 1)).clamp_min(0)
+        """The `costs` of `frames @ weight` on the CPU, without forming it.
+
+        `factor` is lower triangular, and gives the same norms.
+        """
+        axes, width = self._axes(which), self.width
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # "in beta state"
+            wanted = torch.sparse_csr_tensor(
+                torch.arange(0, axes.numel() + 1, width),
+                axes.flatten(),
+                frames.new_zeros(axes.numel()),
+                (len(frames), self.dimension),
+                check_invariants=False,
+            )
+        own = torch.sparse.sampled_addmm(wanted, frames, weight).values().view(-1, width)
+        norms = frames.new_zeros(len(frames))
+        for start in range(0, factor.shape[1], _COLUMNS_AT_ONCE):
+            part = frames[:, start:] @ factor[start:, start : start + _COLUMNS_AT_ONCE]
+            norms += part.square_().sum(1)
+        return (norms[:, None] + 1 - 2 * own).clamp_min(0)
 
     def correlate(self, frames: Tensor, plans: Tensor, which: Tensor) -> Tensor:
         rows, elements = plans.nonzero().T

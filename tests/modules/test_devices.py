@@ -20,6 +20,7 @@ from lightning_rvsml.baselines import RVML, DeepBaseline, LinearBaseline
 from lightning_rvsml.callbacks import KNNEvaluation, WordAlignment, ZeroShotEvaluation
 from lightning_rvsml.classifiers import TSLSTM, IndRNN, KernelizedCOV
 from lightning_rvsml.estimators import RVSMLClassifier
+from lightning_rvsml.measures.gallery import Scanner
 from lightning_rvsml.metrics import KNNAccuracy, MeanAveragePrecision
 
 CAN_PRETEND = hasattr(backend_registration, "_setup_privateuseone_for_python_backend")
@@ -204,3 +205,32 @@ def test_a_sequences_mean_is_summed_in_float32(monkeypatch):
     with torch.autocast("cpu", torch.bfloat16):
         encoder(rv.Sequences([torch.randn(1000)]))
     assert summed == {torch.float32}
+
+
+def test_a_measure_can_search_where_the_model_is(device):
+    class MeansScanner(Scanner):
+        def __init__(self, gallery):
+            self.means = torch.stack([x.mean(0) for x in gallery])
+
+        def all(self, queries, gallery_as_rows, bounds=None):
+            devices.add(queries.frames.device.type)
+            return (MeansScanner(queries).means[:, None] - self.means).square().sum(2), 0.0
+
+        def among(self, queries, candidates, gallery_as_rows):
+            return self.all(queries, gallery_as_rows)[0].cpu().gather(1, candidates), 0.0
+
+    class Means(rv.DTW):
+        def search_device(self, device):
+            return device
+
+        def scanner(self, gallery, labels=None):
+            return MeansScanner(gallery)
+
+    devices, (xs, labels) = set(), labelled_sequences(1)
+    model = fit(small_deep(measure=Means()), **AUTO)
+    [scores] = trainer(**AUTO).test(model, toy_data(), verbose=False)
+    predicted = model.to(device).predict(xs)
+    model.nearest(xs, shortlist=5)
+    assert devices == {torch.device(device).type}
+    assert np.mean(predicted == np.array(labels)) == pytest.approx(scores["test/accuracy"])
+    assert predicted.tolist() == model.cpu().predict(xs).tolist()

@@ -343,3 +343,32 @@ def test_mistakes_get_clear_errors():
 def test_a_diverged_encoder_is_reported(fraction):
     with pytest.raises(ValueError, match=r"NaN or inf for sequence \d+.*lower the learning rate"):
         fit(small_deep(lr=1e30, frame_fraction=fraction), toy_data(batch_size=2), 5)
+
+
+@pytest.mark.parametrize("measure", [rv.DTW(), rv.OPW()], ids=repr)
+@pytest.mark.parametrize(("classes", "features"), [(3, 5), (30, 5), (30, 110)])
+def test_solves_that_add_only_changes_equal_algorithm_1(measure, classes, features):
+    """With 30 classes, the refresh also works without encoding the frames."""
+    xs = random_sequences(0, 60, features, shortest=2)
+    labels, targets = np.arange(60) % classes, np.eye(4 * classes).reshape(classes, 4, -1)
+    weights = []
+    for solves in (3, 4):
+        model = rv.LinearRVSML(measure=measure, beta=0.1, tol=0, normalize="none")
+        weights.append(weight(fit(model, toy_data(train=(xs, labels), test=None), solves)))
+    gram, correlation = 0.1 * len(xs) * np.eye(features), 0
+    for x, target in zip(xs, targets[labels], strict=True):
+        plan = measure.align(x @ weights[0], target).plan
+        gram, correlation = gram + (x.T * plan.sum(1)) @ x, correlation + x.T @ plan @ target
+    assert_allclose(weights[1], np.linalg.solve(gram, correlation), atol=1e-10)
+
+
+@pytest.mark.parametrize("options", [{}, {"max_steps": 8}, {"val_check_interval": 2}], ids=str)
+def test_the_logged_loss_is_the_mean_of_its_epoch(options):
+    class Steps(History):
+        def on_train_batch_end(self, trainer, module, outputs, batch, batch_idx):
+            steps.setdefault(trainer.current_epoch, []).append((float(outputs["loss"]), len(batch)))
+
+    steps, history = {}, Steps()
+    fit(small_deep(), toy_data(batch_size=4, val_fraction=0.2), 3, callbacks=[history], **options)
+    means = [np.average(np.array(e)[:, 0], weights=np.array(e)[:, 1]) for e in steps.values()]
+    assert_allclose(history["train/loss"], means, rtol=1e-5)

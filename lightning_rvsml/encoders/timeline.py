@@ -1,0 +1,49 @@
+"""Neighbours in time for stacked frames, where no sequence may see another."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+class Timeline:
+    """Where each stacked frame's own sequence starts and ends.
+
+    Rows are worked out in NumPy, which is several times quicker than torch on a small batch.
+    """
+
+    def __init__(self, lengths: np.ndarray, device: torch.device) -> None:
+        self.lengths, self._device = lengths, device
+        stops = lengths.cumsum()
+        self._first = (stops - lengths).repeat(lengths)[:, None]
+        self._last = (stops - 1).repeat(lengths)[:, None]
+        self._rows = np.arange(len(self._first))[:, None]
+        self._owners = self._tensor(np.arange(len(lengths)).repeat(lengths))
+        self._counts = self._tensor(lengths[:, None])
+
+    def around(self, frames: Tensor, lags: Sequence[int]) -> Tensor:
+        """Each frame's neighbours at these lags, side by side. Edge frames are repeated."""
+        rows = np.maximum(np.minimum(self._rows + lags, self._last), self._first)
+        return frames.index_select(0, self._tensor(rows.ravel())).view(len(rows), -1)
+
+    def means(self, frames: Tensor) -> Tensor:
+        """One row per sequence."""
+        if frames.element_size() < 4:  # bf16 sums stall
+            return self.means(frames.float()).to(frames.dtype)
+        sums = frames.new_zeros(len(self.lengths), frames.shape[1])
+        return sums.index_add_(0, self._owners, frames) / self._counts
+
+    def spread(self, rows: Tensor) -> Tensor:
+        """Each sequence's row, for each of its frames."""
+        return rows.index_select(0, self._owners)
+
+    def halved(self, frames: Tensor) -> tuple[Tensor, "Timeline"]:
+        """The means of pairs of frames; an odd last frame stays as it is."""
+        even = (self._rows - self._first) % 2 == 0
+        pairs = np.stack([self._rows[even], np.minimum(self._rows + 1, self._last)[even]])
+        both = frames.index_select(0, self._tensor(pairs.ravel())).view(2, pairs.shape[1], -1)
+        return both.mean(0), Timeline((self.lengths + 1) // 2, self._device)
+
+    def _tensor(self, values: np.ndarray) -> Tensor:
+        return torch.from_numpy(values).to(self._device)

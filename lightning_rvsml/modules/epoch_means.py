@@ -1,0 +1,50 @@
+"""Means over an epoch. `log` at every step would take a tenth of a small network's training."""
+
+import torch
+from lightning.pytorch import LightningModule
+from torch import Tensor
+from torchmetrics import Metric
+
+from lightning_rvsml.core.ranks import Ranks
+
+
+class EpochMeans:
+    """Gives Lightning a metric for each name, which it computes however the epoch ends."""
+
+    def __init__(self, ranks: Ranks) -> None:
+        self._ranks = ranks
+        self._means: dict[str, _Mean] = {}
+
+    def log(self, model: LightningModule, values: dict[str, Tensor], weight: int) -> None:
+        for name, value in values.items():
+            if name not in self._means:
+                self._means[name] = _Mean(self._ranks)
+            mean = self._means[name]
+            starts_epoch = not mean.update_called
+            mean.update(value.detach(), weight)
+            # Again at the end, or Lightning would keep a mean that it computed in mid-epoch.
+            if starts_epoch or model.trainer.is_last_batch:
+                shown = name == "loss"
+                model.log(f"train/{name}", mean, shown, None, False, True, metric_attribute=name)
+
+
+class _Mean(Metric):
+    """Over this fit's ranks alone, whatever other process group there is."""
+
+    total: Tensor
+    weight: Tensor
+
+    def __init__(self, ranks: Ranks) -> None:
+        super().__init__(sync_on_compute=False)
+        self._ranks = ranks
+        self.add_state("total", torch.zeros(()))
+        self.add_state("weight", torch.zeros((), dtype=torch.int64))
+
+    def update(self, value: Tensor, weight: int) -> None:
+        self.total = torch.add(self.total.to(value.device), value, alpha=weight)
+        self.weight.add_(weight)
+
+    def compute(self) -> Tensor:
+        sums = torch.tensor([float(self.total), float(self.weight)], dtype=torch.float64)
+        total, weight = self._ranks.sum(sums)
+        return (total / weight).to(self.total.dtype)
