@@ -42,12 +42,11 @@ class Contrastive(rv.TemporalRVSML):
         self._encoded = super()._embed(normalized)
         return self._encoded
 
-    def _loss(self, costs: Tensor, plans: Tensor, batch: Any) -> Tensor:
-        classes = self._aligned().index[batch.indices].repeat_interleave(self._encoded.lengths)
-        logits = (10 * self._encoded.frames).unflatten(1, (-1, costs.shape[1])).logsumexp(2)
-        return super()._loss(costs, plans, batch) + torch.nn.functional.cross_entropy(
-            logits, classes
-        )
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        pull = super().training_step(batch, batch_idx)
+        classes = batch.labels.repeat_interleave(self._encoded.lengths)
+        logits = (10 * self._encoded.frames).unflatten(1, (len(self.classes), -1)).logsumexp(2)
+        return pull + torch.nn.functional.cross_entropy(logits, classes)
 
 
 class Averaged(rv.TemporalRVSML):

@@ -23,7 +23,7 @@ from lightning_rvsml.core.devices import or_in_float32, widest
 from lightning_rvsml.core.errors import InputError, check_choice, check_count
 from lightning_rvsml.core.labels import Label, label_array
 from lightning_rvsml.core.sequences import Sequences, moved
-from lightning_rvsml.core.split import Batch
+from lightning_rvsml.core.split import Batch, Split
 from lightning_rvsml.encoders.base import is_frozen, wake
 from lightning_rvsml.encoders.normalizer import Normalization, Normalizer
 from lightning_rvsml.measures.base import Measure
@@ -197,10 +197,11 @@ class SequenceModel(LightningModule, ABC):
         wake(self)  # `load` leaves it in eval mode, and Lightning would train it so
         self._untrained, self._only_tuned = self.fitted_state is None or self._only_tuned, False
         source = TrainingSource.find(self)
-        source.data.prefer_batches(*self._preferred_batches(len(source.train)))
+        planned = bool(workarounds.callbacks_of(self.trainer, workarounds.DefaultEpochs))
+        source.data.prefer_batches(*self._batches(source.train, planned))
         workarounds.prepare_batch_size_search(self.trainer, source.data)
-        self._fit = self._start_fit(source)
-        if workarounds.callbacks_of(self.trainer, workarounds.DefaultEpochs):
+        self._fit = replace(self._start_fit(source), planned=planned)
+        if planned:
             shares = source.ranks.count if self.automatic_optimization else 1  # of an epoch's steps
             self.trainer.fit_loop.max_epochs = shares * self._default_epochs(source)
         with self.saving_gallery(False):
@@ -305,6 +306,9 @@ class SequenceModel(LightningModule, ABC):
         stored.check_format(saved.get("format_version", 1))
         if self._fit is not None:
             self._fit.resume(saved)
+            trainer = workarounds.attached_trainer(self)
+            if trainer and trainer.state.fn == "fit" and (data := own_data(trainer, "fit")):
+                data.prefer_batches(*self._batches(self._fit.data.split, self._fit.planned))
 
     @contextmanager
     def saving_gallery(self, wanted: bool) -> Iterator[None]:
@@ -379,6 +383,10 @@ class SequenceModel(LightningModule, ABC):
         """The size of training batches unless the data sets one, and whether to shuffle."""
         return 32, True
 
+    def _planned_batch_size(self, train: Split) -> int:
+        """That size where the model also chooses the epochs."""
+        return self._preferred_batches(len(train))[0]
+
     def _default_epochs(self, source: TrainingSource) -> int:
         return 1
 
@@ -428,6 +436,10 @@ class SequenceModel(LightningModule, ABC):
 
     def _normalized(self, sequences: Sequences) -> Sequences:
         return self.normalizer(self._incoming(moved(sequences, self.normalizer.center.device)))
+
+    def _batches(self, train: Split, planned: bool) -> tuple[int, bool]:
+        size, shuffle = self._preferred_batches(len(train))
+        return self._planned_batch_size(train) if planned else size, shuffle
 
     def _current_fit(self) -> Fit:
         assert self._fit is not None, "setup('fit') has not run"

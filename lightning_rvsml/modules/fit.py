@@ -28,6 +28,7 @@ class Fit:
     data: TrainingData
     objective: Objective | None = None  # None without gradient steps
     alternation: Alternation | None = None
+    planned: bool = False  # whether the model chose its epochs, and its batches to go with them
     latest_solve: Solve | None = None  # of a closed form, whose sums the next one takes over
     random_state: Sequence[list[Tensor]] = ()
 
@@ -54,12 +55,14 @@ class Fit:
     def resume_point(self, model: LightningModule) -> dict[str, Any]:
         """Every rank must call this."""
         saved = {} if self.alternation is None else self.alternation.state(model.trainer)
+        saved["planned"] = self.planned
         if self.objective is not None:
             ranks = workarounds.ranks_of(model.trainer)
             saved["random_state"] = save_random_state(model.device, ranks)
         return saved
 
     def resume(self, saved: dict[str, Any]) -> None:
+        self.planned = saved.get("planned", False)  # a fit goes on with the batches that it had
         self.random_state = saved.get("random_state", ())
         if self.alternation is not None:
             self.alternation.restore(saved)

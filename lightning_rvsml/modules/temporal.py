@@ -3,6 +3,7 @@
 import math
 
 from lightning_rvsml.checkpoint.settings import restore
+from lightning_rvsml.core.split import Split
 from lightning_rvsml.encoders.augmentation import Augmentation
 from lightning_rvsml.encoders.base import Encoder
 from lightning_rvsml.encoders.normalizer import Normalization
@@ -81,6 +82,12 @@ class TemporalRVSML(DeepRVSML):
 
     def _preferred_batches(self, sequences: int) -> tuple[int, bool]:
         return min(max(sequences // 16, 8), 32), True
+
+    def _planned_batch_size(self, train: Split) -> int:
+        """Short sequences get so many epochs that fewer, larger batches learn as well."""
+        if train.lengths.double().mean() > _AFFORDABLE_LENGTH:
+            return super()._planned_batch_size(train)
+        return min(max(math.ceil(len(train) / 6), 8), 32)
 
     def _default_epochs(self, source: TrainingSource) -> int:
         lengths = source.train.lengths

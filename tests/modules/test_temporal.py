@@ -1,16 +1,18 @@
 """The temporal encoder, the augmentation and the defaults."""
 
+import lightning as L
 import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import labelled_sequences, random_sequences
-from training import fit, score, small_temporal, toy_data
+from training import fit, score, small_temporal, toy_data, trainer
 
 import lightning_rvsml as rv
 from lightning_rvsml.core.ranks import ALONE
 from lightning_rvsml.estimators import RVSMLClassifier
 from lightning_rvsml.modules.source import TrainingSource
+from lightning_rvsml.workarounds import DefaultEpochs
 
 OFF = {"warp": 0, "crop": 0, "offset": 0, "scale": 0}
 
@@ -127,10 +129,30 @@ def test_the_default_training_grows_more_slowly_than_the_data():
         data.setup("fit")
         model = rv.TemporalRVSML()
         epochs = model._default_epochs(TrainingSource(data, True, ALONE))
-        return epochs * count / model._preferred_batches(count)[0]
+        return epochs * count / model._planned_batch_size(data.split("train"))
 
     assert 300 < steps(30, 40) < steps(3000, 40) < steps(50_000, 40) < 20_000
     assert steps(3000, 1000) < steps(3000, 40) / 3
+
+
+def test_only_a_fit_that_chooses_its_epochs_takes_larger_batches_and_a_resume_keeps_them():
+    class First(L.Callback):
+        def on_train_batch_start(self, trainer, module, batch, batch_idx):
+            self.size, trainer.should_stop = len(batch), True
+
+    def batch_size(callbacks, ckpt_path=None):
+        first, data = First(), toy_data(train=labelled_sequences(0, 60))
+        used = trainer(5, callbacks=[first, *callbacks])
+        used.fit(small_temporal(), data, ckpt_path=ckpt_path)
+        used.save_checkpoint("latest.ckpt")
+        return first.size
+
+    assert batch_size([]) == 11
+    assert batch_size([DefaultEpochs()]) == batch_size([], "latest.ckpt") == 30
+    released = torch.load("latest.ckpt")
+    del released["rvsml"]["planned"]
+    torch.save(released, "released.ckpt")
+    assert batch_size([DefaultEpochs()], "released.ckpt") == 11
 
 
 @pytest.mark.parametrize("search", ["shortlist", "virtual"])
