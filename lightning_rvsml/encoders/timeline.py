@@ -32,7 +32,7 @@ class Timeline:
         if frames.element_size() < 4:  # bf16 sums stall
             return self.means(frames.float()).to(frames.dtype)
         sums = frames.new_zeros(len(self.lengths), frames.shape[1])
-        return sums.index_add_(0, self._owners, frames) / self._counts
+        return sums.index_add(0, self._owners, frames) / self._counts
 
     def spread(self, rows: Tensor) -> Tensor:
         """Each sequence's row, for each of its frames."""
