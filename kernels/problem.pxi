@@ -24,6 +24,7 @@ cdef extern from "simd.h" nogil:
     void restore_subnormals(unsigned previous)
 
 DEF STRIP = 4  # rows that advance together
+DEF SUMMED_AT_ONCE = 48  # features in a dot product; longer sums would round more
 
 cdef enum Kind:
     WARP = 0

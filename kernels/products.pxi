@@ -25,11 +25,14 @@ cdef vec center_column(
     const vec* column, const real* center, int64_t features, vec* out
 ) noexcept nogil:
     """Returns the squared norms. Both sides go through here, which keeps distances symmetric."""
-    cdef vec norm = splat(0)
-    cdef int64_t k
-    for k in range(features):
-        out[k] = column[k] - splat(center[k])
-        norm = add_square(norm, out[k])
+    cdef vec part, norm = splat(0)
+    cdef int64_t start, k
+    for start in range(0, features, SUMMED_AT_ONCE):
+        part = splat(0)
+        for k in range(start, min(start + SUMMED_AT_ONCE, features)):
+            out[k] = column[k] - splat(center[k])
+            part = add_square(part, out[k])
+        norm += part
     return norm
 
 

@@ -111,19 +111,49 @@ cdef void fused_sweep(
             advance(right, above + j + 1, column, strip + j + 1, stride, NULL)
 
 
+cdef inline void add_products(
+    const real** x, const vec* y, int64_t features, int64_t start, int width, vec* tile
+) noexcept nogil:
+    cdef int64_t k, r, c
+    for k in range(start, min(start + SUMMED_AT_ONCE, features)):
+        for r in range(STRIP):
+            for c in range(width):
+                tile[c * STRIP + r] = tile[c * STRIP + r] + y[c * features + k] * splat(x[r][k])
+
+
+cdef inline void set_norms(
+    const real* rows, const vec* columns, int width, vec* tile
+) noexcept nogil:
+    cdef int64_t r, c
+    for c in range(width):
+        for r in range(STRIP):
+            tile[c * STRIP + r] = columns[c] + splat(rows[r])
+
+
 cdef inline void product_tile(
     const Problem* problem, const real** x, const real* norms, int64_t j, int width, vec* tile
 ) noexcept nogil:
     """A strip's costs in `width` columns from j, as (width, STRIP), summed in registers."""
-    cdef int64_t k, r, c, features = problem.features
+    cdef int64_t c, r, start = 0, features = problem.features
     cdef const vec* y = problem.block + j * features
-    for c in range(width):
-        for r in range(STRIP):
-            tile[c * STRIP + r] = problem.block_norms[j + c] + splat(norms[r])
-    for k in range(features):
-        for r in range(STRIP):
-            for c in range(width):
-                tile[c * STRIP + r] = tile[c * STRIP + r] + y[c * features + k] * splat(x[r][k])
+    cdef vec earlier[4 * STRIP]
+    if features <= SUMMED_AT_ONCE:
+        set_norms(norms, problem.block_norms + j, width, tile)
+        add_products(x, y, features, 0, width, tile)
+        return
+    set_norms(norms, problem.block_norms + j, width, earlier)
+    # GCC keeps the tile in registers only while it sees that this runs, and unrolls every loop.
+    while True:
+        for c in range(width):
+            fill(tile + c * STRIP, 0, STRIP, 0)
+        add_products(x, y, features, start, width, tile)
+        for c in range(width):
+            for r in range(STRIP):
+                earlier[c * STRIP + r] += tile[c * STRIP + r]
+                tile[c * STRIP + r] = earlier[c * STRIP + r]
+        start += SUMMED_AT_ONCE
+        if start >= features:
+            return
 
 
 cdef void product_sweep(

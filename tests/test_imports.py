@@ -60,6 +60,13 @@ def test_a_checkpoint_opens_after_importing_only_its_reader():
     assert found == ["WindowedEncoder", "HAS"]
 
 
+def test_modules_are_reached_as_attributes():
+    found = printed(
+        "import lightning_rvsml as rv", "print(rv.measures.opw.OPW, rv.errors.InputError)"
+    )
+    assert found == [f"{rv.OPW} {rv.InputError}"]
+
+
 def test_every_export_is_listed_and_found():
     assert set(rv.__all__) <= set(dir(rv))
     assert [getattr(rv, name).__name__ for name in rv.__all__] == rv.__all__

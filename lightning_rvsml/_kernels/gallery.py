@@ -14,7 +14,7 @@ from lightning_rvsml._kernels.solver import Kind, Solver
 _QUERY_FRAMES = 1024  # per chunk, so that its queries stay in cache while the blocks pass
 _LONGEST_TRANSPORTED_TOGETHER = 2048  # transport holds three whole matrices for each lane
 _SHORTEST_STRIPED = 256  # a few sequences this long are quicker one by one, each on all lanes
-_FEWEST_FEATURES_FOR_PRODUCTS = 8
+_FEWEST_FEATURES_FOR_PRODUCTS = 13  # with fewer, too little is saved to pay for a second try
 _CENTER_FRAMES = 255
 
 
@@ -89,10 +89,8 @@ class PackedGallery:
 
         def compute(chunk: _Chunk, cancelled: np.ndarray) -> float:
             part, blocks, queries = chunk
-            members, edges = (
-                part.members[blocks].ravel(),
-                part.offsets[blocks.start : blocks.stop + 1],
-            )
+            members = part.members[blocks].ravel()
+            edges = part.offsets[blocks.start : blocks.stop + 1]
             chosen, error = (frames, starts[queries], lengths[queries]), 0.0
             if part.alone and solver.is_plain_warp:
                 found = np.empty((len(members), len(queries)), self.dtype).T

@@ -126,11 +126,8 @@ def frame_rows(sequences: Sequences, index: Any) -> Tensor:
 
 
 def _edges(sequences: Sequences, index: Any) -> tuple[np.ndarray, np.ndarray]:
-    offsets, index = (
-        sequences.offsets.numpy(),
-        index.numpy() if isinstance(index, Tensor) else index,
-    )
-    return offsets[:-1][index], offsets[1:][index]
+    offsets = sequences.offsets
+    return offsets[:-1][index].numpy(), offsets[1:][index].numpy()
 
 
 def _rows_between(starts: np.ndarray, stops: np.ndarray) -> Tensor:
@@ -194,7 +191,7 @@ def all_finite(values: Tensor) -> bool:
     """By NumPy where that is quick, as torch's threads would go on spinning beside the kernels."""
     plain = type(values) is Tensor and values.dtype in (torch.float32, torch.float64)
     if plain and values.is_cpu and values.numel() < _CHECKED_AT_ONCE // 4:
-        return bool(np.isfinite(values.detach().numpy()).all())
+        return bool(np.isfinite(values.numpy(force=True)).all())
     return bool(values.sum().isfinite() or values.isfinite().all())
 
 

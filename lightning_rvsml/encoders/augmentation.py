@@ -61,8 +61,12 @@ class Augmentation:
         """In NumPy, which is several times quicker than torch on a small batch."""
         offsets, frames = sequences.offsets.numpy(), sequences.frames
         old = offsets[1:] - offsets[:-1]
-        head, tail = float(self.crop) * torch.rand(2, len(old), device="cpu").numpy() ** 2
-        speed, bend = float(self.warp) * torch.randn(2, len(old), device="cpu").numpy()
+        dtype = torch.promote_types(torch.get_default_dtype(), torch.float32)
+        uniform, normal = (
+            draw(2, len(old), dtype=dtype, device="cpu") for draw in (torch.rand, torch.randn)
+        )
+        head, tail = float(self.crop) * uniform.numpy() ** 2
+        speed, bend = float(self.warp) * normal.numpy()
         kept, real = 1 - head - tail, head.dtype
         lengths = np.maximum(np.rint(old.astype(real) * kept * np.exp(speed)), 1).astype(np.int64)
         steps = np.maximum(lengths - 1, 1).astype(real).repeat(lengths)

@@ -64,6 +64,8 @@ class Measure(ABC):
 
     def distance(self, x: Any, y: Any) -> Any:
         """<T, D> for two sequences."""
+        if found := self._direct_pair(x, y, with_plan=False):
+            return found[0]
         first, second = _alike(as_sequence(x, name="x"), as_sequence(y, name="y"), "x", "y")
         return _like(self._pairwise(first, second)[0, 0], x, y)
 
@@ -121,6 +123,13 @@ class Measure(ABC):
     def warn_if_unconverged(self, error: float) -> bool:
         """Warn of plans whose error misses a tolerance, and say whether they do."""
         return False
+
+    def _direct_pair(self, x: Any, y: Any, *, with_plan: bool) -> tuple[Any, Any] | None:
+        """The distance and the plan, where there is a shorter way than the general one.
+
+        None for bad input too: the general way has the checks and the messages.
+        """
+        return None
 
     def _all_pairs(self, xs: Sequences, ys: Sequences) -> tuple[Tensor, float]:
         return _by_plans(self, xs, ys)

@@ -17,12 +17,10 @@ from lightning_rvsml._kernels.gallery import PackedGallery
 from lightning_rvsml._kernels.pair import solve_pair
 from lightning_rvsml._kernels.plans import solve_plans
 from lightning_rvsml._kernels.solver import Kind, Solver
-from lightning_rvsml.core.sequences import MAX_FEATURES, MAX_FRAMES, Sequences, as_sequence
+from lightning_rvsml.core.sequences import Sequences, as_sequence
 from lightning_rvsml.measures.base import Measure, Plans, align_batch, check_no_overflow
 from lightning_rvsml.measures.gallery import Scanner
-
-_FLOATS = np.dtype(np.float64), np.dtype(np.float32)
-_TORCH_FLOATS = torch.float64, torch.float32
+from lightning_rvsml.measures.plain_input import float_arrays
 
 
 class CompiledMeasure(Measure):
@@ -41,27 +39,17 @@ class CompiledMeasure(Measure):
     def _check_solved(self, values: Tensor) -> None:
         check_no_overflow(values)
 
-    def distance(self, x: Any, y: Any) -> Any:
-        found = self._direct_pair(x, y, with_plan=False)
-        return super().distance(x, y) if found is None else found[0]
-
     def _direct_pair(self, x: Any, y: Any, *, with_plan: bool) -> tuple[Any, Any] | None:
-        """The distance and plan of two arrays, straight from the kernel.
-
-        None for anything else, bad input included: the general route has the checks and messages.
-        """
-        solver, pair = self._solver(), _float_arrays(x, y)
+        solver, pair = self._solver(), float_arrays(x, y)
         found = pair and solve_pair(solver, *pair, with_plan)
         if not found or not math.isfinite(found[0]):
             return None
         distance, plan, error = found
         if solver.tol:
             self.warn_if_unconverged(error)
-        if type(x) is Tensor or type(y) is Tensor:
-            return torch.from_numpy(np.array(distance)), plan if plan is None else torch.from_numpy(
-                plan
-            )
-        return distance, plan
+        if type(x) is not Tensor and type(y) is not Tensor:
+            return distance, plan
+        return torch.from_numpy(np.array(distance)), torch.from_numpy(plan) if with_plan else None
 
     def plan(self, costs: Tensor) -> Tensor:
         matrix = as_sequence(costs, name="costs")
@@ -155,30 +143,6 @@ class _KernelScanner(Scanner):
         distances = torch.from_numpy(values)
         self._check_solved(distances)
         return distances, error
-
-
-def _float_arrays(x: Any, y: Any) -> tuple[np.ndarray, np.ndarray] | None:
-    """Two (frames, features) arrays of one precision, if they need no other conversion."""
-    x, y = _float_array(x), _float_array(y)
-    if x is None or y is None or not 0 < x.shape[1] == y.shape[1] <= MAX_FEATURES:
-        return None
-    dtype = x.dtype if x.itemsize == 8 else y.dtype
-    return np.ascontiguousarray(x, dtype), np.ascontiguousarray(y, dtype)
-
-
-def _float_array(data: Any) -> np.ndarray | None:
-    if (
-        type(data) is Tensor
-        and data.is_cpu
-        and data.dtype in _TORCH_FLOATS
-        and not data.requires_grad
-    ):
-        data = data.numpy()
-    if type(data) is not np.ndarray or data.dtype not in _FLOATS or not data.flags.aligned:
-        return None
-    if data.ndim not in (1, 2) or not 0 < len(data) <= MAX_FRAMES:
-        return None
-    return data if data.ndim == 2 else data[:, None]
 
 
 def _arrays(sequences: Sequences) -> tuple[np.ndarray, np.ndarray]:

@@ -46,7 +46,7 @@ class Gallery:
 
     With `gallery_as_rows`, they are the measure's first argument, as in the paper's evaluation;
     that matters for plans that have not converged. `labels` change no result, but alike sequences
-    that are packed together are pruned together. A missed tolerance is reported once.
+    that are packed together are pruned, or redone, together. A missed tolerance is reported once.
     """
 
     def __init__(

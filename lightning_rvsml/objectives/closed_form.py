@@ -15,44 +15,52 @@ class Solve:
     """Counts every training sequence exactly once, whichever batches it is shown.
 
     A refresh moves few frames of a DTW plan. So a solve takes over the sums of the finished solve
-    `before` it, and adds only what has changed.
+    `before` it, and adds only what has changed. That holds while no hook alters a batch's frames.
     """
 
     def __init__(self, alignments: Alignments, before: "Solve | None" = None) -> None:
-        self._alignments, self._data, train = alignments, alignments.data, alignments.data.split
-        self.plans = alignments.current()
-        self._counted = before.plans if before else None
-        sizes = train.source.features, alignments.bank.dimension
-        self.equations: NormalEquations = before.equations if before else NormalEquations(*sizes)
-        self._due = self._data.ranks.owns(torch.arange(len(train)))
+        self._alignments, self._data = alignments, alignments.data
+        self.plans, self.altered = alignments.current(), False
+        self._start(None if before is None or before.altered else before)
 
     def add(self, batch: Batch) -> None:
         batch = batch.select(self._due[batch.indices])
         if not len(batch):
             return
-        self._due[batch.indices] = False
-        plans = self.plans(batch.indices)
-        change = plans.frames.double()
-        if self._counted is not None:
-            change = change - self._counted(batch.indices).frames
-        which = per_frame(self._alignments.index[batch.indices], plans.lengths)
-        source, step = (
-            batch.sequences.frames.cpu(),
-            max(_VALUES_AT_ONCE // batch.sequences.features, 256),
-        )
-        changed = change.any(1).nonzero()[:, 0]
-        for rows in changed.split(step) if len(changed) else ():
-            raw, weights = source.index_select(0, rows).double(), change[rows]
-            frames = self._data.normalizer(Sequences.from_frames(raw, [len(raw)])).frames
-            correlation = self._alignments.bank.correlate(frames, weights, which[rows])
-            self.equations.add(frames, weights.sum(1), correlation)
+        if not self.altered:
+            own = self._data.split.take(batch.indices).sequences.frames
+            self.altered = not torch.equal(batch.sequences.frames.cpu(), own)
+            if self.altered and self._counted is not None:
+                self._start(None)
+        self._count(batch)
 
     def weight(self, beta: float) -> Tensor:
         """W. Sequences that no batch brought, as after a resume in mid-epoch, are added first."""
         if self._due.any():
             for batch in self._data.split.batches(ranks=self._data.ranks):
-                self.add(batch)
+                self._count(batch.select(self._due[batch.indices]))
         return self.equations.solve(beta * len(self._due), self._data.ranks)
+
+    def _start(self, before: "Solve | None") -> None:
+        train = self._data.split
+        sizes = train.source.features, self._alignments.bank.dimension
+        self.equations: NormalEquations = before.equations if before else NormalEquations(*sizes)
+        self._counted = before.plans if before else None
+        self._due = self._data.ranks.owns(torch.arange(len(train)))
+
+    def _count(self, batch: Batch) -> None:
+        self._due[batch.indices] = False
+        plans, source = self.plans(batch.indices), batch.sequences.frames.cpu()
+        change = plans.frames.double()
+        if self._counted is not None:
+            change = change - self._counted(batch.indices).frames
+        which = per_frame(self._alignments.index[batch.indices], plans.lengths)
+        changed, step = change.any(1).nonzero()[:, 0], max(_VALUES_AT_ONCE // source.shape[1], 256)
+        for rows in changed.split(step) if len(changed) else ():
+            raw, weights = source.index_select(0, rows).double(), change[rows]
+            frames = self._data.normalizer(Sequences.from_frames(raw, [len(raw)])).frames
+            correlation = self._alignments.bank.correlate(frames, weights, which[rows])
+            self.equations.add(frames, weights.sum(1), correlation)
 
 
 def relative_change(new: Tensor, old: Tensor) -> float:

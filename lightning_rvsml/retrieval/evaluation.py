@@ -60,7 +60,8 @@ class Evaluator:
         scored: Tensor | None = None,
     ) -> None:
         self._encode, self._labels, self._k, self._scored = encode, gallery.labels, k, scored
-        self._gallery = Gallery(measure, encode_split(encode, gallery), gallery_as_rows=True)
+        encoded = encode_split(encode, gallery)
+        self._gallery = Gallery(measure, encoded, gallery_as_rows=True, labels=gallery.labels)
         self._ranks = ranks
         self._blocks: list[tuple[Tensor, ...]] = []
 

@@ -56,7 +56,7 @@ AWKWARD = {
 }
 
 
-@pytest.mark.parametrize("features", [8, 13, 130])
+@pytest.mark.parametrize("features", [13, 48, 130])
 @pytest.mark.parametrize("kind", AWKWARD)
 def test_dot_products_lose_no_precision(instruction_set, dtype, kind, features):
     xs = AWKWARD[kind](random_sequences(0, 24, features), np.random.default_rng(1))
@@ -73,7 +73,7 @@ def test_dot_products_of_whole_numbers_are_exact(instruction_set):
 
 @pytest.mark.parametrize("kind", ["plain", "far clusters", "every nearness"])
 def test_dot_products_ignore_threads_and_chunks(instruction_set, monkeypatch, kind):
-    xs = AWKWARD[kind](random_sequences(3, 40, 12), np.random.default_rng(4))
+    xs = AWKWARD[kind](random_sequences(3, 40, 14), np.random.default_rng(4))
     xs = [np.float32(x) for x in xs]
     whole = rv.DTW().pairwise(xs, list(xs))
     assert_array_equal(np.vstack([rv.DTW().pairwise([x], xs) for x in xs]), whole)
@@ -85,7 +85,7 @@ def test_dot_products_ignore_threads_and_chunks(instruction_set, monkeypatch, ki
 @pytest.mark.parametrize("noise", [1e-4, 0.3])
 def test_pruning_with_dot_products_finds_the_nearest(instruction_set, noise):
     rng = np.random.default_rng(5)
-    shapes = [100 * x for x in random_sequences(6, 7, 10, shortest=9)]
+    shapes = [100 * x for x in random_sequences(6, 7, 13, shortest=9)]
     xs = [np.float32(x + 100 * noise * rng.normal(size=x.shape)) for x in shapes * 100]
     matrix = rv.DTW().pairwise(xs[:20], xs)
     distances, indices = rv.DTW().nearest(xs[:20], xs, k=3)
@@ -137,10 +137,22 @@ def test_a_huge_pair_with_a_bad_value_is_refused_before_any_work():
         rv.DTW().distance(x, x)
 
 
+def negated_view(x):
+    return torch.tensor(-1j * x).conj().imag
+
+
 @pytest.mark.parametrize("measure", MEASURES, ids=repr)
 @pytest.mark.parametrize(
     "given",
-    [np.float32, np.float64, np.asfortranarray, lambda x: x[::-1], lambda x: x[:, 0], torch.tensor],
+    [
+        np.float32,
+        np.float64,
+        np.asfortranarray,
+        lambda x: x[::-1],
+        lambda x: x[:, 0],
+        torch.tensor,
+        negated_view,
+    ],
 )
 def test_one_pair_comes_back_as_from_the_general_route(measure, given):
     x, y = map(given, random_sequences(13, 2, shortest=5))
@@ -157,6 +169,14 @@ def test_one_pair_comes_back_as_from_the_general_route(measure, given):
                 general.shape,
             )
             assert_allclose(ours, general, rtol=1e-4)
+
+
+@pytest.mark.parametrize("given", [np.float64, list])
+def test_the_warning_of_one_pair_names_the_caller(given):
+    x, y = random_sequences(15, 2, shortest=5)
+    with pytest.warns(RuntimeWarning, match="did not reach") as caught:
+        rv.Sinkhorn(max_iter=1, tol=1e-9).distance(given(x), y)
+    assert [warning.filename for warning in caught] == [__file__]
 
 
 @pytest.mark.parametrize("swapped", [False, True])

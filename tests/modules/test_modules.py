@@ -362,6 +362,27 @@ def test_solves_that_add_only_changes_equal_algorithm_1(measure, classes, featur
     assert_allclose(weights[1], np.linalg.solve(gram, correlation), atol=1e-10)
 
 
+@pytest.mark.parametrize("altered_epoch", [0, 1, 2])
+def test_a_solve_counts_the_frames_that_its_own_batches_brought(altered_epoch):
+    class Altering(rv.LinearRVSML):
+        def on_after_batch_transfer(self, batch, dataloader_idx):
+            if self.current_epoch == altered_epoch and batch.indices[0] == 8:
+                batch.sequences.frames.mul_(3)
+            return batch
+
+    xs, labels = random_sequences(0, 12, 5), np.arange(12) % 3
+    model = Altering(virtual=rv.TemporalStructure(length=1), beta=0.1, tol=0, normalize="none")
+    fit(
+        model,
+        toy_data(train=(xs, labels), test=None, batch_size=4),
+        altered_epoch + 1 + (altered_epoch < 2),
+    )
+    last = [x * (3 if altered_epoch == 2 and i >= 8 else 1) for i, x in enumerate(xs)]
+    frames, targets = np.vstack(last), np.eye(3)[labels.repeat([len(x) for x in xs])]
+    expected = np.linalg.solve(frames.T @ frames + 1.2 * np.eye(5), frames.T @ targets)
+    assert_allclose(weight(model), expected, atol=1e-12)
+
+
 @pytest.mark.parametrize("options", [{}, {"max_steps": 8}, {"val_check_interval": 2}], ids=str)
 def test_the_logged_loss_is_the_mean_of_its_epoch(options):
     class Steps(History):

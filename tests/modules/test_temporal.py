@@ -155,6 +155,10 @@ def test_only_a_fit_that_chooses_its_epochs_takes_larger_batches_and_a_resume_ke
     assert batch_size([DefaultEpochs()], "released.ckpt") == 11
 
 
+def test_it_trains_wholly_in_bfloat16():
+    assert score(fit(small_temporal(), epochs=10, precision="bf16-true").float())["test/map"] > 0.9
+
+
 @pytest.mark.parametrize("search", ["shortlist", "virtual"])
 def test_the_classifier_searches_as_asked(search):
     xs = labelled_sequences(1, noise=3)[0]
