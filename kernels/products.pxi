@@ -80,14 +80,16 @@ cdef vec warp_by_products(
 ) noexcept nogil:
     """The distances of the query whose centred frames start at `first`."""
     cdef Problem quick = problem[0]
-    quick.query, quick.query_norms = centered.frames + first * quick.features, centered.norms + first
+    quick.query = centered.frames + first * quick.features
+    quick.query_norms = centered.norms + first
     quick.block, quick.block_norms = centered.block, centered.block_norms
     cdef real energy = 0
     cdef int64_t i
     for i in range(quick.rows):
         energy += quick.query_norms[i]
     cdef vec least = (centered.block_energy + splat(energy)) / splat(MOST_CANCELLATION)
-    quick.bound = max(quick.bound, largest_lane(least))
+    if quick.bound < REAL_INF:  # below `least`, totals are too rough to give up on
+        quick.bound = max(quick.bound, largest_lane(least))
 
     cdef vec found, exact = splat(0)
     cdef bint has_exact = centered.all_near

@@ -128,7 +128,11 @@ PRIMITIVE real largest_lane(vec value) {
     return largest;
 }
 
-PRIMITIVE int all_less(vec a, vec b) { return !largest_lane(if_less(a, b, splat(0), splat(1))); }
+PRIMITIVE int all_less(vec a, vec b) {
+    int all = 1;
+    for (int lane = 0; lane < LANES; lane++) all &= lanes_of(&a)[lane] < lanes_of(&b)[lane];
+    return all;
+}
 
 /* Another thread raises the flag, so it must be read anew each time. */
 PRIMITIVE int raised(const int *flag) { return *(const volatile int *)flag; }

@@ -157,9 +157,10 @@ cdef inline void product_tile(
 
 
 cdef void product_sweep(
-    Problem problem, int64_t i, const vec* above, vec* strip, int64_t stride
+    const Problem* given, int64_t i, const vec* above, vec* strip, int64_t stride
 ) noexcept nogil:
     """`fused_sweep` for frames that have norms."""
+    cdef Problem problem = given[0]  # a copy, which no store to the table can change
     cdef const real* x[STRIP]
     cdef real norms[STRIP]
     cdef vec column[STRIP]
@@ -199,7 +200,7 @@ cdef vec warp(const Problem* problem, const Solver* solver, Table totals) noexce
     cdef vec* above = row_of(totals, -1)
     cdef vec* strip
     cdef vec* rows
-    cdef bint fused = problem.costs == NULL and solver.window < 0 and not solver.strict
+    cdef bint unread, fused = problem.costs == NULL and solver.window < 0 and not solver.strict
     set_edge(above, 0)
     for i in range(0, problem.rows, STRIP):
         if raised(problem.cancelled):
@@ -213,12 +214,13 @@ cdef vec warp(const Problem* problem, const Solver* solver, Table totals) noexce
         set_edge(strip + 3 * totals.stride + start, REAL_INF)
         if fused:
             # Rows that nothing reads are written over the lowest, which spares the cache.
-            stride = 0 if totals.kept <= problem.rows and i + STRIP < problem.rows else totals.stride
+            unread = totals.kept <= problem.rows and i + STRIP < problem.rows
+            stride = 0 if unread else totals.stride
             rows = strip + 3 * (totals.stride - stride)
             if problem.query_norms == NULL:
                 fused_sweep(problem[0], i, above, rows, stride)
             else:
-                product_sweep(problem[0], i, above, rows, stride)
+                product_sweep(problem, i, above, rows, stride)
         elif solver.strict:
             sweep(above, strip, totals.stride, start, stop, &tolls)
         else:

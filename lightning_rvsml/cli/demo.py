@@ -34,7 +34,7 @@ def demo(options: list[str]) -> None:
     for title, model in models.items():
         seed_everything(0, verbose=False)
         trainer = Trainer(
-            max_epochs=12,
+            max_epochs=10,
             accelerator="cpu",
             logger=False,
             enable_checkpointing=False,

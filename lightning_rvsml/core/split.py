@@ -116,12 +116,22 @@ class Split(Dataset[Batch]):
         members = torch.as_tensor(members, dtype=torch.int64)
         return Batch(self.source[self.rows[members]], self.labels[members], members, self.classes)
 
-    def batches(self, max_frames: int = 16_384, ranks: Ranks = ALONE) -> Iterator[Batch]:
-        """This rank's share of the members, in order, without a DataLoader."""
+    def view(self, members: Tensor) -> Sequences:
+        """Their sequences, only to be read: those that lie side by side are not copied."""
+        rows = self.rows[members]
+        if len(rows) and (rows.diff() == 1).all():
+            return self.source[int(rows[0]) : int(rows[-1]) + 1]
+        return self.source[rows]
+
+    def shares(self, max_frames: int, ranks: Ranks = ALONE) -> Iterator[Tensor]:
+        """This rank's share of the members, in order, about `max_frames` frames at a time."""
         members = torch.arange(len(self))
         members = members[ranks.owns(members)]
-        for block in blocks(self.lengths[members], max_frames):
-            yield self.take(members[block])
+        return (members[block] for block in blocks(self.lengths[members], max_frames))
+
+    def batches(self, max_frames: int = 16_384, ranks: Ranks = ALONE) -> Iterator[Batch]:
+        """Those members as batches, without a DataLoader."""
+        return map(self.take, self.shares(max_frames, ranks))
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -14,7 +14,6 @@ from lightning_rvsml.core.sequences import (
     per_frame,
     sum_frames,
 )
-from lightning_rvsml.core.split import Batch
 from lightning_rvsml.encoders.compact import triangular_factor
 from lightning_rvsml.measures.base import Measure, Plans, align_batch
 from lightning_rvsml.measures.starts import Start, start_plans
@@ -61,12 +60,12 @@ class Alignments:
         model gives its `weight` too, so that the frames of many classes need not be encoded.
         """
         found, totals, error = [], torch.zeros(2, dtype=torch.float64), 0.0
-        for batch, encoded, costs, plans in self._aligned(encode, measure, weight):
+        for members, encoded, costs, plans in self._aligned(encode, measure, weight):
             new = encoded.with_frames(plans.weights.cpu())
-            found.append((batch.indices, PlanStore.pack(new)))
+            found.append((members, PlanStore.pack(new)))
             for terms in (plans.weights * costs, plans.regularizers):
                 totals[0] += terms.cpu().sum(dtype=torch.float64)
-            old = self._plans(self._store, batch.indices)
+            old = self._plans(self._store, members)
             totals[1] += (_shares(new) - _shares(old)).abs().sum() / 2
             error = max(error, plans.error)
         self._warned = self._warned or measure.warn_if_unconverged(error)
@@ -87,24 +86,22 @@ class Alignments:
 
     def _aligned(
         self, encode: Encode, measure: Measure, weight: Tensor | None
-    ) -> Iterator[tuple[Batch, Sequences, Tensor, Plans]]:
+    ) -> Iterator[tuple[Tensor, Sequences, Tensor, Plans]]:
         bank, split, ranks = self.bank, self.data.split, self.data.ranks
         if weight is None or not isinstance(bank, UnitBank) or not _worth_compacting(bank, weight):
             for batch in split.batches(frames_per_block(bank.dimension), ranks):
                 encoded = encode_batch(encode, batch)
-                yield (
-                    batch,
-                    encoded,
-                    *align_to_bank(measure, bank, encoded, self.index[batch.indices]),
-                )
+                index = self.index[batch.indices]
+                yield batch.indices, encoded, *align_to_bank(measure, bank, encoded, index)
             return
         dtype = torch.promote_types(weight.dtype, split.source.frames.dtype)
         weight = weight.detach().cpu().to(dtype).T.contiguous().T  # each column in one piece
         factor = triangular_factor(weight)
-        for batch in split.batches(frames_per_block(len(weight)), ranks):
-            xs, index = self.data.normalizer(batch.sequences).to(weight), self.index[batch.indices]
+        for members in split.shares(frames_per_block(len(weight)), ranks):
+            xs, index = self.data.normalizer(split.view(members)).to(weight), self.index[members]
             costs = bank.projected_costs(xs.frames, weight, factor, per_frame(index, xs.lengths))
-            yield batch, xs, costs, align_batch(measure, xs.with_frames(costs), bank.lengths[index])
+            plans = align_batch(measure, xs.with_frames(costs), bank.lengths[index])
+            yield members, xs, costs, plans
 
     def _layout(self) -> int:
         parts = [self._lengths, self.data.split.rows, self.index, self.bank.lengths]

@@ -28,7 +28,7 @@ class Solve:
         if not len(batch):
             return
         if not self.altered:
-            own = self._data.split.take(batch.indices).sequences.frames
+            own = self._data.split.view(batch.indices).frames
             self.altered = not torch.equal(batch.sequences.frames.cpu(), own)
             if self.altered and self._counted is not None:
                 self._start(None)
