@@ -24,8 +24,14 @@ class EpochMeans:
             mean.update(value.detach(), weight)
             # Again at the end, or Lightning would keep a mean that it computed in mid-epoch.
             if starts_epoch or model.trainer.is_last_batch:
-                shown = name == "loss"
-                model.log(f"train/{name}", mean, shown, None, False, True, metric_attribute=name)
+                model.log(
+                    f"train/{name}",
+                    mean,
+                    prog_bar=name == "loss",
+                    on_step=False,
+                    on_epoch=True,
+                    metric_attribute=name,
+                )
 
 
 class _Mean(Metric):

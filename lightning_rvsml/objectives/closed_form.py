@@ -1,5 +1,6 @@
 """One solve of Algorithm 1: sums over the aligned training set, then W."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -28,8 +29,10 @@ class Solve:
         if not len(batch):
             return
         if not self.altered:
-            own = self._data.split.view(batch.indices).frames
-            self.altered = not torch.equal(batch.sequences.frames.cpu(), own)
+            given, own = batch.sequences.frames, self._data.split.view(batch.indices).frames
+            self.altered = given.dtype != own.dtype or not np.array_equal(
+                given.numpy(force=True), own.numpy(force=True)
+            )
             if self.altered and self._counted is not None:
                 self._start(None)
         self._count(batch)
@@ -38,7 +41,8 @@ class Solve:
         """W. Sequences that no batch brought, as after a resume in mid-epoch, are added first."""
         if self._due.any():
             for batch in self._data.split.batches(ranks=self._data.ranks):
-                self._count(batch.select(self._due[batch.indices]))
+                if (due := self._due[batch.indices]).any():
+                    self._count(batch.select(due))
         return self.equations.solve(beta * len(self._due), self._data.ranks)
 
     def _start(self, before: "Solve | None") -> None:

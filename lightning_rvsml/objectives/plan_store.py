@@ -21,10 +21,11 @@ class PlanStore:
     def pack(cls, plans: Sequences) -> "PlanStore":
         dense = plans.frames.cpu().numpy()
         used = dense != 0
-        counts = np.add.reduceat(used.sum(1), plans.offsets[:-1].numpy())
+        cells = np.flatnonzero(used)  # quicker to index with than the mask
+        counts = np.diff(cells.searchsorted(plans.offsets.numpy() * dense.shape[1]))
         return cls(
             plans.with_frames(torch.from_numpy(np.packbits(used, axis=1))),
-            Sequences.from_frames(torch.from_numpy(dense[used])[:, None], counts),
+            Sequences.from_frames(torch.from_numpy(dense.take(cells))[:, None], counts),
         )
 
     @classmethod
@@ -36,7 +37,7 @@ class PlanStore:
         bits, weights = self.bits[indices], self.weights[indices].frames.numpy()[:, 0]
         used = np.unpackbits(bits.frames.numpy(), axis=1, count=width).view(bool)
         dense = np.zeros(used.shape, weights.dtype)
-        dense[used] = weights
+        dense.put(np.flatnonzero(used), weights)
         return bits.with_frames(torch.from_numpy(dense))
 
     def state(self) -> dict[str, list[Tensor]]:
