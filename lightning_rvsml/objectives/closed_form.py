@@ -31,7 +31,7 @@ class Solve:
         if not self.altered:
             given, own = batch.sequences.frames, self._data.split.view(batch.indices).frames
             self.altered = given.dtype != own.dtype or not np.array_equal(
-                given.numpy(force=True), own.numpy(force=True)
+                given.detach().cpu().numpy(), own.detach().cpu().numpy()
             )
             if self.altered and self._counted is not None:
                 self._start(None)
