@@ -24,6 +24,8 @@ class Augmentation:
             that about the others. Only for skeletons whose features are all x, y, z with y up.
         mirror: For such skeletons, the index of each joint's left-right opposite. Half of the
             sequences are then mirrored in x.
+        fit_to_data: Take `offset` and `scale` as upper limits, and change each feature only as
+            much as its level and its spread vary within the classes of the training set.
     """
 
     warp: float = 0.1
@@ -32,6 +34,7 @@ class Augmentation:
     scale: float = 0.1
     rotation: float = 0.0
     mirror: list[int] | None = None
+    fit_to_data: bool = False
 
     def __post_init__(self) -> None:
         for name in ("warp", "crop", "offset", "scale", "rotation"):
@@ -49,13 +52,7 @@ class Augmentation:
 
     def jitter(self, normalized: Sequences) -> Sequences:
         """The changes that are relative to each feature's spread."""
-        frames, lengths = normalized.frames, normalized.lengths
-        gain, shift = torch.randn(2, len(normalized), normalized.features).to(frames)
-        gain, shift = (
-            per_frame((self.scale * gain).exp(), lengths),
-            per_frame(self.offset * shift, lengths),
-        )
-        return normalized.with_frames(shift.addcmul_(frames, gain))
+        return jittered(normalized, self.offset, self.scale)
 
     def _retimed(self, sequences: Sequences) -> Sequences:
         """In NumPy, which is several times quicker than torch on a small batch."""
@@ -109,6 +106,13 @@ class Augmentation:
             turns = _rotation_matrices(axes * math.radians(self.rotation)).to(points)
             turned = points @ per_frame(turns, sequences.lengths)
         return sequences.with_frames(turned.flatten(1))
+
+
+def jittered(normalized: Sequences, offset: Tensor | float, scale: Tensor | float) -> Sequences:
+    frames, lengths = normalized.frames, normalized.lengths
+    gain, shift = torch.randn(2, len(normalized), normalized.features).to(frames)
+    gain, shift = per_frame((scale * gain).exp(), lengths), per_frame(offset * shift, lengths)
+    return normalized.with_frames(shift.addcmul_(frames, gain))
 
 
 def _rotation_matrices(axes: Tensor) -> Tensor:

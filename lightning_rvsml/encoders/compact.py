@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from lightning_rvsml.encoders.base import Encoder
 from lightning_rvsml.encoders.mlp import MLPEncoder
 from lightning_rvsml.encoders.padded import PaddedEncoder
+from lightning_rvsml.encoders.pyramid import PyramidEncoder
 from lightning_rvsml.encoders.temporal import TemporalEncoder
 from lightning_rvsml.encoders.windowed import WindowedEncoder
 
@@ -16,6 +17,7 @@ _HEADS = {
     MLPEncoder: "layers",
     WindowedEncoder: "layers",
     TemporalEncoder: "head",
+    PyramidEncoder: "head",
     PaddedEncoder: "head",
 }
 

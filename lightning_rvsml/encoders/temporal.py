@@ -35,26 +35,23 @@ class TemporalEncoder(Encoder):
         self.width, self.depth = width, depth
 
     def build(self, features: int, dimension: int) -> None:
-        self._halvings = max(0, math.ceil(math.log2(self.typical_length / _ENCODED_LENGTH)))
-        self._lags = _LAGS[: max(1, _STEM_INPUTS // features)]
+        self._halvings, self._lags = halvings(self.typical_length), stem_lags(features)
         inputs = features * (1 + len(self._lags))
         self.stem = nn.Sequential(
             FrameNorm(inputs), nn.Linear(inputs, self.width), FrameNorm(self.width), nn.ReLU()
         )
         dilations = [1] * max(0, self._halvings - 1) + [2**i for i in range(self.depth)]
-        self.blocks = nn.ModuleList(_Block(self.width, d) for d in dilations)
+        self.blocks = nn.ModuleList(ContextBlock(self.width, d) for d in dilations)
         self.head = nn.Sequential(
             FrameNorm(self.width), nn.ReLU(), nn.Linear(self.width, dimension)
         )
 
     def forward(self, sequences: Sequences) -> Sequences:
-        frames = sequences.frames
-        timeline = Timeline(sequences.lengths.numpy(), frames.device)
-        differences = timeline.around(frames, self._lags) - frames.repeat(1, len(self._lags))
-        frames = self.stem(torch.cat([frames, differences], 1))
+        timeline = Timeline(sequences.lengths.numpy(), sequences.frames.device)
+        frames = self.stem(with_differences(sequences.frames, timeline, self._lags))
         for level in range(max(self._halvings, len(self.blocks))):
             if level < self._halvings:
-                frames, timeline = timeline.halved(frames)
+                frames, timeline = timeline.pairs(frames).mean(0), timeline.halved()
             if level < len(self.blocks):
                 frames = self.blocks[level](frames, timeline)
         return Sequences.from_frames(normalize(self.head(frames), dim=1), timeline.lengths)
@@ -63,7 +60,21 @@ class TemporalEncoder(Encoder):
         return -(-lengths // 2**self._halvings)
 
 
-class _Block(nn.Module):
+def halvings(typical_length: int) -> int:
+    return max(0, math.ceil(math.log2(typical_length / _ENCODED_LENGTH)))
+
+
+def stem_lags(features: int) -> tuple[int, ...]:
+    return _LAGS[: max(1, _STEM_INPUTS // features)]
+
+
+def with_differences(frames: Tensor, timeline: Timeline, lags: tuple[int, ...]) -> Tensor:
+    return torch.cat([frames, timeline.around(frames, lags) - frames.repeat(1, len(lags))], 1)
+
+
+class ContextBlock(nn.Module):
+    """A residual convolution that also sees the mean of its own sequence."""
+
     def __init__(self, width: int, dilation: int) -> None:
         super().__init__()
         self.dilation = dilation
@@ -76,3 +87,6 @@ class _Block(nn.Module):
         context = self.context(timeline.means(active))
         taps = timeline.around(active, (-self.dilation, 0, self.dilation))
         return frames + self.convolution(taps) + timeline.spread(context)
+
+
+_Block = ContextBlock  # its name in pickles of version 0.1.0

@@ -1,6 +1,7 @@
 """Neighbours in time for stacked frames, where no sequence may see another."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -38,12 +39,24 @@ class Timeline:
         """Each sequence's row, for each of its frames."""
         return rows.index_select(0, self._owners)
 
-    def halved(self, frames: Tensor) -> tuple[Tensor, "Timeline"]:
-        """The means of pairs of frames; an odd last frame stays as it is."""
+    def progress(self, like: Tensor) -> Tensor:
+        """A column that says how far into its sequence each frame lies, between 0 and 1."""
+        shares = (self._rows - self._first + 0.5) / (self._last - self._first + 1)
+        return torch.from_numpy(shares).to(like.dtype).to(self._device)
+
+    def pairs(self, frames: Tensor) -> Tensor:
+        """(2, pairs, features) of adjacent frames. An odd last frame is paired with itself."""
+        return frames.index_select(0, self._pair_rows).view(2, -1, frames.shape[1])
+
+    def halved(self) -> "Timeline":
+        """With one frame for each of the `pairs`."""
+        return Timeline((self.lengths + 1) // 2, self._device)
+
+    @cached_property
+    def _pair_rows(self) -> Tensor:
         even = (self._rows - self._first) % 2 == 0
-        pairs = np.stack([self._rows[even], np.minimum(self._rows + 1, self._last)[even]])
-        both = frames.index_select(0, self._tensor(pairs.ravel())).view(2, pairs.shape[1], -1)
-        return both.mean(0), Timeline((self.lengths + 1) // 2, self._device)
+        seconds = np.minimum(self._rows + 1, self._last)
+        return self._tensor(np.concatenate([self._rows[even], seconds[even]]))
 
     def _tensor(self, values: np.ndarray) -> Tensor:
         return torch.from_numpy(values).to(self._device)

@@ -1,11 +1,13 @@
-"""The recommended model: deep RVSML with a temporal encoder and augmentation. Not in the paper."""
+"""Deep RVSML with a temporal encoder and augmentation. Not in the paper."""
 
 import math
 
 from lightning_rvsml.checkpoint.settings import restore
+from lightning_rvsml.core.errors import InputError, check_number
 from lightning_rvsml.core.split import Split
 from lightning_rvsml.encoders.augmentation import Augmentation
 from lightning_rvsml.encoders.base import Encoder
+from lightning_rvsml.encoders.fitted_augmentation import fitted
 from lightning_rvsml.encoders.normalizer import Normalization
 from lightning_rvsml.encoders.temporal import TemporalEncoder
 from lightning_rvsml.measures.base import Measure
@@ -14,6 +16,7 @@ from lightning_rvsml.modules.source import TrainingSource
 from lightning_rvsml.objectives.aligned import BatchPlanLoss
 from lightning_rvsml.objectives.alignments import Alignments
 from lightning_rvsml.objectives.base import Objective, Progress
+from lightning_rvsml.objectives.push import PushLoss, batch_size_for_push
 from lightning_rvsml.virtual.base import DEFAULT_MEASURE, Targets, VirtualSequences
 from lightning_rvsml.virtual.temporal_structure import TemporalStructure
 
@@ -35,6 +38,9 @@ class TemporalRVSML(DeepRVSML):
         measure: How sequences are aligned and compared.
         virtual: What the training sequences are pulled towards.
         augmentation: How training sequences are changed.
+        push: The weight of a softmax loss that pushes each sequence away from the virtual
+            sequences of other classes; 1 is a good one. It needs `TemporalStructure`, and
+            doubles the epochs that the model chooses.
         lr: AdamW's highest rate. It rises for a tenth of the steps and then falls to 0.
         weight_decay: AdamW's weight decay.
         normalize: "none", "center", "rescale" (centre, then one scale for all features) or
@@ -44,6 +50,8 @@ class TemporalRVSML(DeepRVSML):
         k: How many neighbours vote on a label.
     """
 
+    push = 0.0  # for pickles of version 0.1.0
+
     def __init__(
         self,
         *,
@@ -51,6 +59,7 @@ class TemporalRVSML(DeepRVSML):
         measure: Measure = DEFAULT_MEASURE,
         virtual: VirtualSequences = TemporalStructure(),
         augmentation: Augmentation = Augmentation(),
+        push: float = 0.0,
         lr: float = 5e-3,
         weight_decay: float = 0.05,
         normalize: Normalization = "standardize",
@@ -62,6 +71,8 @@ class TemporalRVSML(DeepRVSML):
         self.augmentation = restore(
             augmentation, Augmentation, name="augmentation", example="Augmentation()"
         )
+        check_number("push", push, allow_zero=True)
+        self.push = push
         super().__init__(
             encoder=encoder,
             measure=measure,
@@ -73,26 +84,37 @@ class TemporalRVSML(DeepRVSML):
             keep_gallery=keep_gallery,
             k=k,
         )
+        if push and type(self.virtual) is not TemporalStructure:
+            raise InputError(
+                f"push needs virtual=TemporalStructure(), not {type(self.virtual).__name__}. "
+                "Leave out one of the two."
+            )
 
     def _objective(self, targets: Targets, alignments: Alignments) -> Objective:
-        indexed, change = alignments.data.indexed, self.augmentation
+        data = alignments.data
+        change = fitted(self.augmentation, data.split, data.normalizer)
+        if self.push:
+            return PushLoss(targets.bank.width, self.push, self.measure, _aligns, change)
         return BatchPlanLoss(
-            targets, indexed, self.measure, "diagonal", _aligns, change, logs_objective=True
+            targets, data.indexed, self.measure, "diagonal", _aligns, change, logs_objective=True
         )
 
     def _preferred_batches(self, sequences: int) -> tuple[int, bool]:
+        if self.push:
+            return batch_size_for_push(sequences), True
         return min(max(sequences // 16, 8), 32), True
 
     def _planned_batch_size(self, train: Split) -> int:
         """Short sequences get so many epochs that fewer, larger batches learn as well."""
-        if train.lengths.double().mean() > _AFFORDABLE_LENGTH:
+        if self.push or train.lengths.double().mean() > _AFFORDABLE_LENGTH:
             return super()._planned_batch_size(train)
         return min(max(math.ceil(len(train) / 6), 8), 32)
 
     def _default_epochs(self, source: TrainingSource) -> int:
         lengths = source.train.lengths
         discount = min(1.0, math.sqrt(_AFFORDABLE_LENGTH / float(lengths.double().mean())))
-        return min(math.ceil(_SHOWINGS * discount / math.sqrt(len(lengths))), _MOST_EPOCHS)
+        epochs = min(math.ceil(_SHOWINGS * discount / math.sqrt(len(lengths))), _MOST_EPOCHS)
+        return 2 * epochs if self.push else epochs
 
 
 def _aligns(progress: Progress) -> bool:

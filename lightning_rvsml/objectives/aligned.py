@@ -10,6 +10,7 @@ from torch import Tensor
 from lightning_rvsml.core.sequences import Sequences, per_frame
 from lightning_rvsml.core.split import Batch
 from lightning_rvsml.encoders.augmentation import Augmentation
+from lightning_rvsml.encoders.fitted_augmentation import FittedAugmentation
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.starts import Start, start_plans
 from lightning_rvsml.objectives.alignments import Alignments
@@ -50,7 +51,7 @@ class BatchPlanLoss:
     measure: Measure
     start: Start
     aligns: Callable[[Progress], bool]  # until this holds, the starting plans are used
-    augmentation: Augmentation | None = None
+    augmentation: Augmentation | FittedAugmentation | None = None
     logs_objective: bool = False
 
     def __call__(self, embedder: Embedder, batch: Batch, progress: Progress) -> dict[str, Tensor]:
