@@ -13,6 +13,7 @@ __all__ = [
     "Barycenter",
     "DeepRVSML",
     "Encoder",
+    "EnsembleRVSML",
     "ExactOT",
     "InputError",
     "LargeMargin",

@@ -20,6 +20,7 @@ from lightning_rvsml.data.arrays import SequenceDataModule
 from lightning_rvsml.encoders.base import Encoder
 from lightning_rvsml.encoders.mlp import MLPEncoder
 from lightning_rvsml.encoders.normalizer import Normalization
+from lightning_rvsml.encoders.pyramid import PyramidEncoder
 from lightning_rvsml.encoders.temporal import TemporalEncoder
 from lightning_rvsml.io.dataframes import has_names, labelled_frames, unpacked
 from lightning_rvsml.io.options import Options
@@ -32,7 +33,10 @@ from lightning_rvsml.measures.soft_dtw import SoftDTW
 from lightning_rvsml.metrics.functional import vote
 from lightning_rvsml.modules.base import SequenceModel
 from lightning_rvsml.modules.deep import DeepRVSML
+from lightning_rvsml.modules.ensemble import EnsembleRVSML
 from lightning_rvsml.modules.linear import LinearRVSML
+from lightning_rvsml.modules.members import default_members
+from lightning_rvsml.modules.rocket import RocketRVSML
 from lightning_rvsml.modules.temporal import TemporalRVSML
 from lightning_rvsml.retrieval.predictor import Search
 from lightning_rvsml.virtual.base import VirtualSequences, with_length
@@ -46,10 +50,12 @@ from sklearn.utils.validation import check_is_fitted  # noqa: E402
 
 __all__ = ["RVSMLClassifier"]
 
-_ENCODERS: dict[str, Callable[[], Encoder | None]] = {
-    "linear": lambda: None,  # solved in closed form, without a network
+_ENCODERS: dict[str, Callable[[], Encoder | str]] = {
+    "linear": lambda: "linear",  # this and the last two are whole models
     "mlp": MLPEncoder,
     "temporal": TemporalEncoder,
+    "rocket": lambda: "rocket",
+    "ensemble": lambda: "ensemble",
 }
 _MEASURES: dict[str, Callable[[], Measure]] = {
     "dtw": DTW,
@@ -71,15 +77,18 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
     Results are NumPy arrays. An option left at None takes the model's own default.
 
     Args:
-        encoder: "linear", "mlp", "temporal" (the most accurate), or an `Encoder`, which is copied
-            and trained from the start.
+        encoder: "ensemble" (the most accurate), "rocket" (accurate in seconds), "linear", "mlp",
+            "temporal", or an `Encoder`, which is copied and trained from the start. The ensemble
+            hands `measure`, `virtual`, `length`, `lr` and `normalize` to its network. "rocket"
+            has no use for the first four.
         measure: "dtw", "opw", "soft_dtw", "sinkhorn", "exact_ot" or a `Measure`.
-        n_neighbors: How many neighbours vote on a label.
+        n_neighbors: How many neighbours vote on a label. With 1, "rocket" takes the class with
+            the highest score instead.
         search: How `predict` searches: "exact", "shortlist", or "virtual", which takes the class of
             the nearest virtual sequence.
         virtual: What the training sequences are pulled towards, such as `Barycenter()`.
         length: The length of the virtual sequences, in place of the one that `virtual` has.
-        beta: The ridge of the linear encoder. Networks ignore it.
+        beta: The ridge of "linear" and "rocket". The others ignore it.
         lr: The learning rate of a network. The linear encoder ignores it.
         normalize: "none", "center", "rescale" or "standardize".
         max_epochs: Passes over the data. The linear encoder stops sooner once it converges.
@@ -189,7 +198,7 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         """
         check_is_fitted(self)
         predictor = self.model_.as_predictor()
-        if self.search == "virtual":
+        if self.search == "virtual" or (self.model_.encodes_scores and self.n_neighbors == 1):
             sequences = self._queries(X)
             labels = predictor.decide(sequences, 1, "virtual")["labels"]
             return (labels[:, None] == self.classes_).astype(float)
@@ -245,23 +254,29 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
 
     def _new_model(self) -> SequenceModel:
         encoder = _part("encoder", self.encoder, _ENCODERS, Encoder)
-        options = {
-            "measure": _part("measure", self.measure, _MEASURES, Measure),
-            "virtual": self._virtual(),
-            "normalize": self.normalize,
-            "k": self.n_neighbors,
-            **({"beta": self.beta} if encoder is None else {"encoder": encoder, "lr": self.lr}),
-        }
-        given = {name: value for name, value in options.items() if value is not None}
-        if encoder is None:
-            return LinearRVSML(**given)
-        return (TemporalRVSML if isinstance(encoder, TemporalEncoder) else DeepRVSML)(**given)
+        measure, k = _part("measure", self.measure, _MEASURES, Measure), self.n_neighbors
+        if encoder == "rocket":
+            return RocketRVSML(k=k, **_given(beta=self.beta, normalize=self.normalize))
+        options = _given(measure=measure, virtual=self._virtual(), normalize=self.normalize)
+        if encoder == "linear":
+            return LinearRVSML(k=k, **options, **_given(beta=self.beta))
+        options |= _given(lr=self.lr)
+        if encoder == "ensemble":
+            return EnsembleRVSML(k=k, members=default_members(**options))
+        model = (
+            TemporalRVSML if isinstance(encoder, TemporalEncoder | PyramidEncoder) else DeepRVSML
+        )
+        return model(k=k, encoder=encoder, **options)
 
     def _virtual(self) -> Any:
         virtual: Any = copy.deepcopy(self.virtual)
         if self.length is None:
             return virtual
         return with_length(virtual or TemporalStructure(), self.length)
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def _part(name: str, value: Any, named: dict[str, Any], base: type) -> Any:

@@ -10,6 +10,7 @@ from lightning_rvsml.encoders.temporal import TemporalEncoder
 from lightning_rvsml.encoders.windowed import WindowedEncoder
 from lightning_rvsml.modules.base import SequenceModel
 from lightning_rvsml.modules.deep import DeepRVSML
+from lightning_rvsml.modules.ensemble import EnsembleRVSML
 from lightning_rvsml.modules.linear import LinearRVSML
 from lightning_rvsml.modules.loading import load
 from lightning_rvsml.modules.plain import PlainDistance

@@ -13,7 +13,8 @@ from lightning_rvsml.core.split import Split
 from lightning_rvsml.retrieval.state import FittedState
 from lightning_rvsml.virtual.bank import Bank, UnitBank
 
-# Format 2 adds optional entries: reading options, usual ranges, trials, and networks' layouts.
+# Format 2 adds optional entries: reading options, usual ranges, trials, members' weights, and
+# networks' layouts.
 FORMAT_VERSION = 2
 PREFIX = "memory."
 
@@ -38,6 +39,7 @@ def state_entries(state: FittedState, prefix: str) -> dict[str, Tensor]:
         "word_vectors": state.word_vectors,
         "reading": state.reading,
         "selection": state.selection,
+        "member_weights": state.member_weights,
     }
     optional = {"word_center": state.word_center, "usual_range": state.usual_range}
     entries = {name: tensor for name, tensor in optional.items() if tensor is not None}
@@ -81,6 +83,7 @@ def pop_state(state_dict: dict[str, Any], prefix: str) -> FittedState | None:
         usual_range=entries["usual_range"].cpu() if "usual_range" in entries else None,
         reading=facts.get("reading"),
         selection=facts.get("selection"),
+        member_weights=facts.get("member_weights"),
     )
 
 

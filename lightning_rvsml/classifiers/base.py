@@ -1,7 +1,7 @@
 """What the classifiers share: the RVSML model in front, and deciding by class scores."""
 
 from abc import abstractmethod
-from copy import copy, deepcopy
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -11,8 +11,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from lightning_rvsml import workarounds
-from lightning_rvsml.checkpoint.class_paths import find_class
-from lightning_rvsml.checkpoint.settings import restore
 from lightning_rvsml.core.errors import InputError, check_count
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.encoders.base import evaluating
@@ -20,6 +18,7 @@ from lightning_rvsml.encoders.normalizer import Normalization
 from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.modules.base import SequenceModel
 from lightning_rvsml.modules.fit import Fit
+from lightning_rvsml.modules.loading import own_model
 from lightning_rvsml.modules.source import TrainingSource
 from lightning_rvsml.objectives.base import Objective, TrainingData
 from lightning_rvsml.virtual.bank import UnitBank
@@ -46,10 +45,8 @@ class Classifier(SequenceModel):
         super().__init__(measure=DTW(), normalize=normalize, k=1)
         if rvsml_epochs is not None:
             check_count("rvsml_epochs", rvsml_epochs)
-        if isinstance(rvsml, dict):  # from a checkpoint; a model restores its own parts
-            rvsml = find_class(rvsml["class_path"], SequenceModel)(**rvsml["init_args"])
         if rvsml is not None:
-            rvsml = deepcopy(restore(rvsml, SequenceModel, name="rvsml", example="LinearRVSML()"))
+            rvsml = own_model(rvsml, name="rvsml", example="LinearRVSML()")
         self.rvsml, self.rvsml_epochs, self.l2_normalize = rvsml, rvsml_epochs, l2_normalize
         self.keep_gallery = keep_gallery
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from lightning_rvsml.classifiers.base import Classifier
 from lightning_rvsml.core.errors import InputError, check_number, require
@@ -29,6 +30,8 @@ class KernelizedCOV(Classifier):
         rvsml_epochs: How long that takes. By default the model chooses.
         l2_normalize: Scale each raw or encoded frame to length 1.
         normalize: Then "none", "center", "rescale" or "standardize".
+        normalize_each: Then subtract each frame's mean over its features, and scale each feature to
+            length 1 over its sequence, as the method's authors do.
         bandwidth: s, as a multiple of the mean of sqrt|x| in the sequence.
         gamma: The Gaussian kernel's rate, over the mean squared distance between descriptors.
         penalty: The SVM's C: the weight of training errors.
@@ -39,6 +42,7 @@ class KernelizedCOV(Classifier):
     coefficients: Tensor
     intercepts: Tensor
     rate: Tensor
+    normalize_each = False  # for pickles of version 0.1.0
 
     def __init__(
         self,
@@ -47,6 +51,7 @@ class KernelizedCOV(Classifier):
         rvsml_epochs: int | None = None,
         l2_normalize: bool = False,
         normalize: Normalization = "standardize",
+        normalize_each: bool = False,
         bandwidth: float = 16.0,
         gamma: float = 0.3,
         penalty: float = 100.0,
@@ -62,6 +67,7 @@ class KernelizedCOV(Classifier):
         for name, value in (("bandwidth", bandwidth), ("gamma", gamma), ("penalty", penalty)):
             check_number(name, value)
         self.bandwidth, self.gamma, self.penalty = bandwidth, gamma, penalty
+        self.normalize_each = normalize_each
         self._without_gradients()
         self._record_settings()
 
@@ -109,6 +115,8 @@ class KernelizedCOV(Classifier):
         return torch.stack(triangles) * torch.where(rows == columns, 1.0, 2**0.5)
 
     def _log_covariance(self, frames: Tensor) -> Tensor:
+        if self.normalize_each:
+            frames = functional.normalize(frames - frames.mean(1, keepdim=True), dim=0)
         width = (self.bandwidth * frames.abs().sqrt().mean()).square().clamp_min(1e-300)
         mapped = (frames / width).clamp_max(_LARGEST_EXPONENT).exp()
         centered = (mapped - mapped.mean(0)) / max(len(frames) - 1, 1) ** 0.5

@@ -8,11 +8,12 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning_rvsml.cli.inspection import summary
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.data.base import BaseDataModule
+from lightning_rvsml.data.files import FileDataModule
 
 
 def check_not_an_input(destination: str | Path, data: Any) -> None:
-    for name in ("train", "val", "test", "predict"):
-        source = getattr(data, name, None)
+    named = [getattr(data, name, None) for name in ("train", "val", "test", "predict")]
+    for source in data.paths().values() if isinstance(data, FileDataModule) else named:
         if isinstance(source, str | Path):
             paths = Path(source).expanduser(), Path(destination).expanduser()
             if all(path.exists() for path in paths) and paths[0].samefile(paths[1]):

@@ -17,6 +17,7 @@ from lightning_rvsml.core.outliers import usual_range_of, warn_of_outliers_in
 from lightning_rvsml.core.sequences import as_sequences
 from lightning_rvsml.core.split import Split
 from lightning_rvsml.data.files import label_values, read, unlabelled_advice
+from lightning_rvsml.io.archive import archive_files
 from lightning_rvsml.io.formats import read_recordings
 from lightning_rvsml.io.options import Options
 from lightning_rvsml.plots.examples import examples
@@ -39,6 +40,8 @@ def inspect(options: list[str]) -> None:
         raise InputError(f"The picture goes to a .png file, not to {given.output}.")
 
     reading = Options.among(given.data.as_dict())
+    if not reading.path_pattern and (both := archive_files(given.path)):
+        given.path = str(both[0])
     found = read_recordings(given.path, reading)
     values = label_values(found.labels or (), [])
     if found.labels is None:

@@ -15,6 +15,7 @@ from lightning_rvsml.checkpoint.settings import describe
 from lightning_rvsml.cli.optimizer import stored_choice
 from lightning_rvsml.cli.recipes import find_config
 from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.io.archive import archive_files
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.retrieval.predictor import Search
 from lightning_rvsml.virtual.base import DEFAULT_MEASURE
@@ -63,7 +64,7 @@ def expand(command: str, options: list[str]) -> tuple[list[str], dict[str, Any] 
     Recipe names become paths, and the checkpoint's model goes in after the last config.
     """
     expanded, after_configs, ckpt_path = list(_DEFAULT_CLASSES), len(_DEFAULT_CLASSES), "null"
-    for option in joined(options):
+    for option in _with_named_folder(command, list(joined(options))):
         flag, _, value = option.partition("=")
         owner = _OWNERS.get(flag.split(".")[0], command)
         if owner != command:
@@ -120,6 +121,15 @@ def joined(options: list[str]) -> Iterator[str]:
         if takes_value and remaining and not remaining[-1].startswith(("--", "-h")):
             option = f"{option}={remaining.pop()}"
         yield option
+
+
+def _with_named_folder(command: str, options: list[str]) -> list[str]:
+    """An archive dataset's folder needs no flag, unless a pattern has spilled over into several."""
+    bare = [option for option in options if not option.startswith("-")]
+    named = any(option.startswith("--data.train=") for option in options)
+    if command not in ("run", "fit") or len(bare) != 1 or named or not archive_files(bare[0]):
+        return options
+    return [f"--data.train={option}" if option in bare else option for option in options]
 
 
 def _parsable(option: str) -> str:

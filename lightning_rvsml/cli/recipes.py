@@ -10,12 +10,12 @@ FOLDER = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.p
 
 
 def recipe_names() -> list[str]:
-    """One line for each dataset, then the overlay."""
+    """One line for each dataset, then those for any data."""
     folders = sorted({path.parent for path in FOLDER.glob("*/*.yaml")})
     return [
         f"{folder.name}/{{{','.join(sorted(path.stem for path in folder.glob('*.yaml')))}}}"
         for folder in folders
-    ] + ["wandb"]
+    ] + ["best", "fast", "wandb"]
 
 
 def find_config(value: str) -> str:

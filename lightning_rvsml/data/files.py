@@ -11,6 +11,7 @@ import numpy as np
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.labels import Label, label_array, match_classes
 from lightning_rvsml.data.base import BaseDataModule, Part, Parts
+from lightning_rvsml.io.archive import archive_files
 from lightning_rvsml.io.dataframes import has_names, read_frames, unpacked
 from lightning_rvsml.io.folder import pattern_advice
 from lightning_rvsml.io.formats import read_recordings
@@ -96,7 +97,8 @@ class FileDataModule(BaseDataModule):
     """
 
     train: str | Path | None = None
-    """Labelled sequences to learn from: a table (CSV, TSV, Parquet), a folder, .npz or .ts."""
+    """Labelled sequences to learn from: a table (CSV, TSV, Parquet), a folder, .npz or .ts. The
+    folder of a UEA or UCR dataset also brings its test set."""
     val: str | Path | None = None
     """Labelled sequences to validate on, instead of a part of the training file."""
     test: str | Path | None = None
@@ -154,9 +156,7 @@ class FileDataModule(BaseDataModule):
         names, classes, remembered = self._matched_to
         options = Options.among(vars(self) | {"features": names or self.features})
         found: dict[str, Recordings] = {}
-        for name in ("train", "val", "test", "predict"):
-            if (path := vars(self)[name]) is None:
-                continue
+        for name, path in self.paths().items():
             wants = replace(options, wants_labels=name != "predict", wants_groups=name == "train")
             if name == "predict":  # a single recording needs no id, and new files no labelled paths
                 remembered = remembered | {k: v for k, v in options.changed().items() if k in _SOFT}
@@ -180,13 +180,24 @@ class FileDataModule(BaseDataModule):
         features = None if options.features is None else list(options.features)
         return Parts(**parts, feature_names=features, columns=columns, reading=reading)
 
+    def paths(self) -> dict[str, str | Path]:
+        """What is read for each split. An archive dataset's folder stands for its two files."""
+        paths = {name: vars(self)[name] for name in ("train", "val", "test", "predict")}
+        if not self.path_pattern:
+            if both := archive_files(self.train):
+                paths["train"], paths["test"] = both[0], self.test or both[1]
+            for name in ("test", "predict"):
+                if both := archive_files(paths[name]):
+                    paths[name] = both[1]
+        return {name: path for name, path in paths.items() if path is not None}
+
     def state_dict(self) -> dict[str, Any]:
         """For the command line, which reads new files as the checkpoint's were read."""
         names = ("id_column", "label_column", "time_column", "group_column", "interpolate")
         return {name: getattr(self, name) for name in names}
 
     def default_val_fraction(self) -> float:
-        return _VAL_FRACTION_WITHOUT_TEST if self.test is None else 0.0
+        return _VAL_FRACTION_WITHOUT_TEST if "test" not in self.paths() else 0.0
 
 
 def unlabelled_advice(path: str | Path, options: Options) -> str:

@@ -126,7 +126,7 @@ class MSRAction3D(_MSR):
     _shipped_descriptions = SHIPPED / "msr_action3d.txt"
 
     features: list[str] = field(default_factory=lambda: ["pair_directions"])
-    """Any of joints, relative_positions, pair_directions, velocity and acceleration."""
+    """Any of joints, relative_positions, pair_directions, velocity, acceleration and bones."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -137,4 +137,4 @@ class MSRDailyActivity3D(_MSR):
     _shipped_descriptions = SHIPPED / "msr_daily_activity3d.txt"
 
     features: list[str] = field(default_factory=lambda: ["relative_positions"])
-    """Any of joints, relative_positions, pair_directions, velocity and acceleration."""
+    """Any of joints, relative_positions, pair_directions, velocity, acceleration and bones."""

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from lightning_rvsml.core.errors import InputError, check_choice
+from lightning_rvsml.core.errors import InputError, check_choice, check_number
 from lightning_rvsml.data.base import BaseDataModule
 
-FEATURES = ("joints", "relative_positions", "pair_directions", "velocity", "acceleration")
+FEATURES = ("joints", "relative_positions", "pair_directions", "velocity", "acceleration", "bones")
 
 # Where a dataset keeps each of Kinect v1's joints: hip centre, spine, shoulder centre, head, left
 # arm (4), right arm (4), left leg (4), right leg (4).
@@ -22,6 +22,7 @@ _RELATIVE_PAIRS = np.array(
     [(i, j) for i in _ANCHORS for j in (*_ANCHORS, 0, 14, 16, 1) if i != j]
 ).T
 _ALL_PAIRS = np.array(np.triu_indices(20, 1))
+_PARENTS = (1, 0, 1, 2, 2, 4, 5, 6, 2, 8, 9, 10, 0, 12, 13, 14, 0, 16, 17, 18)
 _TINY = 1e-12
 
 
@@ -38,6 +39,7 @@ class Featurizer:
     origin: str = "camera"
     rotate: bool = False
     l2_normalize: bool = False
+    smoothing: float = 0.0
 
     def __call__(self, poses: np.ndarray) -> np.ndarray:
         tracked = np.isfinite(poses).all((2, 3)) & poses.any((2, 3))
@@ -45,7 +47,10 @@ class Featurizer:
         if not kept.any():
             return np.empty((0, 0), dtype=np.float32)
         present = tracked[kept, :, None, None]
-        joints = self._place(np.where(present, poses[kept], 0).astype(np.float64), tracked[kept])
+        joints = np.where(present, poses[kept], 0).astype(np.float64)
+        if self.smoothing:
+            joints = _smoothed(joints, present, self.smoothing)
+        joints = self._place(joints, tracked[kept])
         joints *= present
         blocks = [self._block(name, joints, present) for name in FEATURES if name in self.features]
         frames = np.concatenate([block.reshape(len(joints), -1) for block in blocks], axis=1)
@@ -69,6 +74,10 @@ class Featurizer:
                 present = present & np.concatenate([np.zeros_like(present[:1]), present[:-1]])
                 joints = np.diff(joints, axis=0, prepend=joints[:1]) * present
             return joints
+        if name == "bones":
+            parents = np.arange(joints.shape[2])
+            parents[list(self.layout)] = np.array(self.layout)[list(_PARENTS)]
+            return _unit(joints - joints[:, :, parents])
         relative = name == "relative_positions"
         i, j = np.array(self.layout)[_RELATIVE_PAIRS if relative else _ALL_PAIRS]
         differences = joints[:, :, i] - joints[:, :, j]
@@ -82,13 +91,15 @@ class SkeletonDataModule(BaseDataModule):
     root: str | Path | None = None
     """The dataset's folder, or one that holds it."""
     features: list[str] = field(default_factory=lambda: ["joints"])
-    """Any of joints, relative_positions, pair_directions, velocity and acceleration."""
+    """Any of joints, relative_positions, pair_directions, velocity, acceleration and bones."""
     origin: str = "hip"
     """Centring: hip (each frame on its hip), first_hip (on the first frame's) or camera (none)."""
     rotate: bool = False
     """Turn each sequence so that it starts with the spine along y and the shoulders along x."""
     l2_normalize: bool = False
     """Scale each frame to length 1."""
+    smoothing: float = 0.0
+    """Smooth the joints over time, by a Gaussian with this deviation in frames."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -100,6 +111,7 @@ class SkeletonDataModule(BaseDataModule):
         for name in self.features:
             check_choice("Each of features", name, FEATURES)
         check_choice("origin", self.origin, ("hip", "first_hip", "camera"))
+        check_number("smoothing", self.smoothing, allow_zero=True)
 
     def _featurizer(self, layout: tuple[int, ...]) -> Featurizer:
         return Featurizer(
@@ -108,7 +120,20 @@ class SkeletonDataModule(BaseDataModule):
             origin=self.origin,
             rotate=self.rotate,
             l2_normalize=self.l2_normalize,
+            smoothing=self.smoothing,
         )
+
+
+def _smoothed(joints: np.ndarray, present: np.ndarray, deviation: float) -> np.ndarray:
+    """Each frame becomes a weighted mean of those around it in which the same body is tracked."""
+    count, sums, weights = len(joints), np.zeros_like(joints), np.zeros(present.shape)
+    reach = min(count - 1, int(3 * deviation + 0.5))
+    for lag in range(-reach, reach + 1):
+        weight = np.exp(-0.5 * (lag / deviation) ** 2)
+        here, there = (slice(max(0, shift), count + min(0, shift)) for shift in (-lag, lag))
+        sums[here] += weight * joints[there]
+        weights[here] += weight * present[there]
+    return present * sums / np.maximum(weights, _TINY)
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:

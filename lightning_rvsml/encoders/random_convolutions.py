@@ -63,7 +63,7 @@ class RandomConvolutions(nn.Module):
             signal = slopes if family == "slopes" else frames
             mix = mix / _spread(signal @ mix, 0)
             weights = _random_kernels(family, channels, width, random)
-            responses = timeline.around(signal @ mix, dilation * _TAPS) @ weights
+            responses = timeline.around(signal @ mix, (dilation * _TAPS).tolist()) @ weights
             unit = _spread(responses, None)
             rows = torch.randint(len(responses), (1, width), generator=random)
             self.mixes[group], self.weights[group] = mix, weights / unit

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from lightning_rvsml.core.errors import InputError, require
 from lightning_rvsml.io import delimited
+from lightning_rvsml.io.archive import archive_files
 from lightning_rvsml.io.clocks import without_clocks
 from lightning_rvsml.io.folder import SEQUENCE_SUFFIXES, read_folder
 from lightning_rvsml.io.numpy_files import read_npy, read_npz
@@ -36,6 +37,11 @@ def read_recordings(source: str | Path, options: Options) -> Recordings:
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist (looked for {path.absolute()}).")
     try:
+        if not options.path_pattern and (both := archive_files(path)):
+            raise InputError(
+                f"{path} holds a training set and a test set. Name one of them: {both[0].name} or "
+                f"{both[1].name}."
+            )
         if path.is_dir():
             found = read_folder(path, options, partial(_read_files, path, options))
         else:

@@ -74,14 +74,7 @@ class Gallery:
         self, queries: Sequences, k: int, *, skip_self: bool = False, shortlist: int | None = None
     ) -> tuple[Tensor, Tensor]:
         """Distances and indices of the k nearest; with `shortlist`, among that many candidates."""
-        check_count("k", k)
-        if shortlist is not None:
-            check_count("shortlist", shortlist, minimum=k)
-        if k > len(self) - skip_self:
-            raise InputError(
-                f"k is {k}, but there are only {len(self) - skip_self} "
-                "sequences to search. Lower k."
-            )
+        check_search(k, shortlist, len(self) - skip_self)
         queries, step, found = self._local(queries), max(1, _DISTANCES_AT_ONCE // len(self)), []
         for start in range(0, len(queries), step):
             block = queries[start : start + step]
@@ -95,10 +88,19 @@ class Gallery:
         nearest, indices = zip(*found, strict=True)
         return torch.cat(nearest), torch.cat(indices)
 
-    def _shortlisted(self, queries: Sequences, k: int, count: int) -> tuple[Tensor, Tensor]:
-        candidates = self._shortlister.candidates(queries.to("cpu"), count)
+    def candidates(self, queries: Sequences, count: int) -> Tensor:
+        """(queries, count) positions of likely neighbours, found without aligning."""
+        return self._shortlister.candidates(self._local(queries).to("cpu"), count)
+
+    def among(self, queries: Sequences, candidates: Tensor) -> Tensor:
+        """The distance from each query to the sequences in its row of `candidates`."""
+        queries = self._local(queries)
         found = self._scanner(queries).among(queries, candidates, self._gallery_as_rows)
-        distances, chosen = smallest(self._checked(*found), k)
+        return self._checked(*found)
+
+    def _shortlisted(self, queries: Sequences, k: int, count: int) -> tuple[Tensor, Tensor]:
+        candidates = self.candidates(queries, count)
+        distances, chosen = smallest(self.among(queries, candidates), k)
         return distances, candidates.gather(1, chosen)
 
     def _pruned(self, queries: Sequences, k: int) -> Tensor:
@@ -128,6 +130,14 @@ class Gallery:
     def _checked(self, distances: Tensor, error: float) -> Tensor:
         self._warned = self._warned or self._measure.warn_if_unconverged(error)
         return distances.cpu()
+
+
+def check_search(k: int, shortlist: int | None, available: int) -> None:
+    check_count("k", k)
+    if shortlist is not None:
+        check_count("shortlist", shortlist, minimum=k)
+    if k > available:
+        raise InputError(f"k is {k}, but there are only {available} sequences to search. Lower k.")
 
 
 def smallest(distances: Tensor, k: int) -> tuple[Tensor, Tensor]:

@@ -35,12 +35,13 @@ from lightning_rvsml.modules.source import TrainingSource, own_data
 from lightning_rvsml.objectives.base import TrainingData
 from lightning_rvsml.retrieval.embedder import Embedder, Encode
 from lightning_rvsml.retrieval.evaluation import NEIGHBORS_REPORTED, Outcome
+from lightning_rvsml.retrieval.fusion import Fusion
 from lightning_rvsml.retrieval.predictor import Predictor, Search, like_input
 from lightning_rvsml.retrieval.state import FittedState
 from lightning_rvsml.virtual.base import VirtualSequences
 from lightning_rvsml.zero_shot.phrases import phrase_distances
 
-_NOT_COPIED = ("last_outcome", "_predictor", "_fit", "_scoring", "_solve", "_lock")
+_NOT_COPIED = ("last_outcome", "_predictor", "_fit", "_joint", "_scoring", "_solve", "_lock")
 
 
 class SequenceModel(LightningModule, ABC):
@@ -156,7 +157,7 @@ class SequenceModel(LightningModule, ABC):
             embedder = Embedder(
                 self, self._normalized, self._embed, self._embed_for_search, self._lock
             )
-            known = self._predictor = Predictor(embedder, self.measure, state)
+            known = self._predictor = Predictor(embedder, self.measure, state, self._fusion())
         return known
 
     def display_name(self) -> str:
@@ -206,6 +207,12 @@ class SequenceModel(LightningModule, ABC):
             self.trainer.fit_loop.max_epochs = shares * self._default_epochs(source)
         with self.saving_gallery(False):
             workarounds.restart_averaging(self)
+
+    def start_as_member(self, source: TrainingSource) -> Fit:
+        """An ensemble calls this in place of `setup`, and takes the gradient steps that remain."""
+        wake(self)
+        self._untrained = self.fitted_state is None
+        return replace(self._start_fit(source), epochs=self._default_epochs(source))
 
     def configure_optimizers(self) -> Any:
         if self.automatic_optimization:
@@ -371,6 +378,10 @@ class SequenceModel(LightningModule, ABC):
     def _embed_for_search(self) -> Encode:
         """An `_embed` with the same distances, for the current weights."""
         return self._embed
+
+    def _fusion(self) -> Fusion | None:
+        """What ranks the training sequences, if not `measure` alone."""
+        return None
 
     def _incoming(self, sequences: Sequences) -> Sequences:
         """What the normalizer gets."""

@@ -29,6 +29,7 @@ class Fit:
     objective: Objective | None = None  # None without gradient steps
     alternation: Alternation | None = None
     planned: bool = False  # whether the model chose its epochs, and its batches to go with them
+    epochs: int = 1  # that a member of an ensemble would choose
     latest_solve: Solve | None = None  # of a closed form, whose sums the next one takes over
     random_state: Sequence[list[Tensor]] = ()
 

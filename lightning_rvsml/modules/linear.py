@@ -22,7 +22,7 @@ from lightning_rvsml.modules.fit import Fit
 from lightning_rvsml.modules.source import TrainingSource, training_batch
 from lightning_rvsml.objectives.alignments import Alignments
 from lightning_rvsml.objectives.base import TrainingData
-from lightning_rvsml.objectives.closed_form import Solve, relative_change
+from lightning_rvsml.objectives.closed_form import Solve, alternate, relative_change
 from lightning_rvsml.objectives.regression import project
 from lightning_rvsml.objectives.selection import try_settings
 from lightning_rvsml.retrieval.embedder import Encode
@@ -35,6 +35,8 @@ from lightning_rvsml.virtual.base import (
     with_length,
 )
 from lightning_rvsml.virtual.temporal_structure import TemporalStructure
+
+_DEFAULT_SOLVES = 20
 
 
 class LinearRVSML(SequenceModel):
@@ -117,6 +119,14 @@ class LinearRVSML(SequenceModel):
                 self, plans.refresh(self.trainer, self.as_predictor(), ridge, self.weight)
             )
 
+    def start_as_member(self, source: TrainingSource) -> Fit:
+        fit = super().start_as_member(source)
+        refreshes = _DEFAULT_SOLVES - 1 if self.refresh_every else 0
+        solve = Solve(fit.plans().alignments)
+        with torch.no_grad():
+            self.weight.copy_(alternate(solve, self.measure, self.beta, self.tol, refreshes)[0])
+        return Fit(fit.state, fit.data)
+
     def _start_fit(self, source: TrainingSource) -> Fit:
         state, data = self._inspect_training_data(source)
         if state.features == 1:
@@ -191,4 +201,4 @@ class LinearRVSML(SequenceModel):
         return 256, False  # the sums depend on neither the size nor the order of the batches
 
     def _default_epochs(self, source: TrainingSource) -> int:
-        return 20 * max(1, self.refresh_every)
+        return _DEFAULT_SOLVES * max(1, self.refresh_every)

@@ -1,7 +1,9 @@
 """From a checkpoint to its model, and from a fit to the checkpoint that counts."""
 
 import os
+from copy import deepcopy
 from pathlib import Path
+from typing import Any
 
 import torch
 from lightning.pytorch import Trainer
@@ -9,6 +11,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 
 from lightning_rvsml.checkpoint.class_paths import find_class
 from lightning_rvsml.checkpoint.files import model_config, read_checkpoint
+from lightning_rvsml.checkpoint.settings import restore
 from lightning_rvsml.checkpoint.state_dict import copy_state_entries
 from lightning_rvsml.encoders.base import Encoder
 from lightning_rvsml.modules.base import SequenceModel
@@ -34,6 +37,13 @@ def load(path: str | os.PathLike[str], *, encoder: Encoder | None = None) -> Seq
         model = find_class(config["class_path"], SequenceModel)(**given)
         model.load_state_dict(checkpoint["state_dict"])
     return model.eval()
+
+
+def own_model(model: Any, *, name: str, example: str) -> SequenceModel:
+    """A copy of a model that another holds. From a checkpoint's settings, it restores its parts."""
+    if isinstance(model, dict) and "class_path" in model:
+        return find_class(model["class_path"], SequenceModel)(**model.get("init_args", {}))
+    return deepcopy(restore(model, SequenceModel, name=name, example=example))
 
 
 def best_checkpoint(trainer: Trainer) -> str:

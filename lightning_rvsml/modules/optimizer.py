@@ -29,6 +29,11 @@ class AdamW(torch.optim.AdamW):
             ):
                 group["fused"] = True
 
+    @staticmethod
+    def group(params: Any, lr: float, factor: float, weight_decay: float) -> dict[str, Any]:
+        """Parameters whose rate stays at `factor` times the scheduled one."""
+        return {"params": params, "lr": lr * factor, "factor": factor, "weight_decay": weight_decay}
+
     def follow_schedule(self, highest: float, progress: Progress) -> None:
         if not progress.has_end:
             return
@@ -40,7 +45,9 @@ class AdamW(torch.optim.AdamW):
         rising = min(1.0, (step + 1) / (_WARM_UP * steps + 1))
         self._scheduled = highest * rising * (1 + math.cos(math.pi * step / steps)) / 2
         for group in self.param_groups:
-            group["lr"] = self._scheduled if group["lr"] in following else group["lr"]
+            factor = group.get("factor", 1)
+            if any(rate is not None and group["lr"] == rate * factor for rate in following):
+                group["lr"] = self._scheduled * factor
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         following = self.param_groups[0]["lr"] in (self._scheduled, self.defaults["lr"])

@@ -1,7 +1,9 @@
 """A measure without learning: the paper's "Ori" rows."""
 
+from lightning_rvsml.core.errors import check_count
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.encoders.normalizer import Normalization
+from lightning_rvsml.encoders.timeline import Timeline
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.modules.base import SequenceModel
@@ -17,13 +19,25 @@ class PlainDistance(SequenceModel):
         measure: How sequences are compared.
         normalize: "none", "center", "rescale" (centre, then one scale for all features) or
             "standardize" (centre and scale each feature).
+        shorten_to: Average pairs of adjacent frames, as often as it takes to bring the median
+            training sequence down to this length. Each halving makes a search four times faster.
         k: How many neighbours vote on a label.
     """
 
+    shorten_to: int | None = None  # for pickles of version 0.1.0
+
     def __init__(
-        self, *, measure: Measure = DTW(), normalize: Normalization = "none", k: int = 1
+        self,
+        *,
+        measure: Measure = DTW(),
+        normalize: Normalization = "none",
+        shorten_to: int | None = None,
+        k: int = 1,
     ) -> None:
         super().__init__(measure=measure, normalize=normalize, k=k)
+        if shorten_to is not None:
+            check_count("shorten_to", shorten_to)
+        self.shorten_to = shorten_to
         self._without_gradients()
         self._record_settings()
 
@@ -43,4 +57,9 @@ class PlainDistance(SequenceModel):
         pass
 
     def _embed(self, normalized: Sequences) -> Sequences:
+        length = self.as_predictor().state.typical_length
+        while self.shorten_to and length > self.shorten_to:
+            timeline = Timeline(normalized.lengths.numpy(), normalized.frames.device)
+            frames, length = timeline.pairs(normalized.frames).mean(0), (length + 1) // 2
+            normalized = Sequences.from_frames(frames, timeline.halved().lengths)
         return normalized

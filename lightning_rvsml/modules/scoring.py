@@ -66,6 +66,7 @@ class Scoring:
             self._k,
             self._ranks,
             self._scored,
+            self._predictor.fusion,
         )
         if self._queries and not isinstance(batch, Batch):
             raise InputError("A DataModule of this package must give its own kind of Batch.")

@@ -1,6 +1,7 @@
 """Where a Trainer's data comes from, and what a fit must know of it beforehand."""
 
 import math
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -52,6 +53,11 @@ class TrainingSource:
     @property
     def train(self) -> Split:
         return self.data.split("train")
+
+    def restricted_to(self, part: Split) -> "TrainingSource":
+        data = copy(self.data)
+        data.splits = {"train": part, "gallery": part}
+        return replace(self, data=data)
 
     def steps_per_epoch(self) -> int:
         return math.ceil(len(self.train) / self.data.training_batch_size())

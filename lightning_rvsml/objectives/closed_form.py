@@ -6,8 +6,11 @@ from torch import Tensor
 
 from lightning_rvsml.core.sequences import Sequences, per_frame
 from lightning_rvsml.core.split import Batch
+from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.objectives.alignments import Alignments
+from lightning_rvsml.objectives.base import TrainingData
 from lightning_rvsml.objectives.regression import NormalEquations
+from lightning_rvsml.retrieval.embedder import Encode
 
 _VALUES_AT_ONCE = 2**18  # keeps the float64 copies in cache
 
@@ -20,7 +23,7 @@ class Solve:
     """
 
     def __init__(self, alignments: Alignments, before: "Solve | None" = None) -> None:
-        self._alignments, self._data = alignments, alignments.data
+        self.alignments, self._data = alignments, alignments.data
         self.plans, self.altered = alignments.current(), False
         self._start(None if before is None or before.altered else before)
 
@@ -47,7 +50,7 @@ class Solve:
 
     def _start(self, before: "Solve | None") -> None:
         train = self._data.split
-        sizes = train.source.features, self._alignments.bank.dimension
+        sizes = train.source.features, self.alignments.bank.dimension
         self.equations: NormalEquations = before.equations if before else NormalEquations(*sizes)
         self._counted = before.plans if before else None
         self._due = self._data.ranks.owns(torch.arange(len(train)))
@@ -58,13 +61,31 @@ class Solve:
         change = plans.frames.double()
         if self._counted is not None:
             change = change - self._counted(batch.indices).frames
-        which = per_frame(self._alignments.index[batch.indices], plans.lengths)
+        which = per_frame(self.alignments.index[batch.indices], plans.lengths)
         changed, step = change.any(1).nonzero()[:, 0], max(_VALUES_AT_ONCE // source.shape[1], 256)
         for rows in changed.split(step) if len(changed) else ():
             raw, weights = source.index_select(0, rows).double(), change[rows]
             frames = self._data.normalizer(Sequences.from_frames(raw, [len(raw)])).frames
-            correlation = self._alignments.bank.correlate(frames, weights, which[rows])
+            correlation = self.alignments.bank.correlate(frames, weights, which[rows])
             self.equations.add(frames, weights.sum(1), correlation)
+
+
+def alternate(
+    solve: Solve, measure: Measure, beta: float, tol: float, refreshes: int
+) -> tuple[Tensor, Solve]:
+    """Algorithm 1 without a Trainer. Returns W and the last solve."""
+    alignments, weight = solve.alignments, solve.weight(beta)
+    for _ in range(refreshes):
+        alignments.refresh(projection(alignments.data, weight), measure, weight)
+        solve = Solve(alignments, solve)
+        previous, weight = weight, solve.weight(beta)
+        if relative_change(weight, previous) <= tol:
+            break
+    return weight, solve
+
+
+def projection(data: TrainingData, weight: Tensor) -> Encode:
+    return lambda xs: xs.with_frames(data.normalizer(xs).frames @ weight.to(xs.frames))
 
 
 def relative_change(new: Tensor, old: Tensor) -> float:

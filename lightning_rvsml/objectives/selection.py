@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from torch import Tensor
-
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.holdout import hold_out
 from lightning_rvsml.encoders.compact import compact
@@ -12,13 +10,12 @@ from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.starts import Start
 from lightning_rvsml.objectives.alignments import Alignments
 from lightning_rvsml.objectives.base import TrainingData
-from lightning_rvsml.objectives.closed_form import Solve, relative_change
-from lightning_rvsml.retrieval.embedder import Encode
+from lightning_rvsml.objectives.closed_form import Solve, alternate, projection
 from lightning_rvsml.retrieval.evaluation import evaluate
 from lightning_rvsml.virtual.base import VirtualSequences
 
 _HELD_OUT = 0.3
-_MAX_SOLVES = 10
+_MAX_REFRESHES = 10
 
 
 def try_settings(
@@ -38,21 +35,11 @@ def try_settings(
         raise InputError("select needs classes with at least two sequences, or two groups.")
     queries, data = data.split.subset(held), replace(data, split=data.split.subset(~held))
 
-    def projection(weight: Tensor) -> Encode:
-        return lambda xs: xs.with_frames(data.normalizer(xs).frames @ weight.to(xs.frames))
-
     for virtual in virtuals:
-        alignments = Alignments(data, data.targets(virtual, measure), data.split.lengths, start)
-        solve = Solve(alignments)
+        solve = Solve(Alignments(data, data.targets(virtual, measure), data.split.lengths, start))
         for beta in sorted(betas):
-            weight = solve.weight(beta)
-            for _ in range(_MAX_SOLVES):
-                alignments.refresh(projection(weight), measure, weight)
-                solve = Solve(alignments, solve)
-                previous, weight = weight, solve.weight(beta)
-                if relative_change(weight, previous) <= tol:
-                    break
-            encode = projection(compact(weight))
+            weight, solve = alternate(solve, measure, beta, tol, _MAX_REFRESHES)
+            encode = projection(data, compact(weight))
             yield (
                 virtual,
                 beta,

@@ -12,6 +12,7 @@ from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.gallery import Gallery, smallest
 from lightning_rvsml.metrics.functional import average_precisions, knn_labels
 from lightning_rvsml.retrieval.embedder import Encode, encode_batch, encode_split
+from lightning_rvsml.retrieval.fusion import FusedGallery, Fusion
 
 NEIGHBORS_REPORTED = 5
 
@@ -47,7 +48,8 @@ class Evaluator:
     """Ranks a gallery for blocks of queries. With several ranks, each scores its own share.
 
     The k nearest vote on a label, unless `encode` gives one frame of class scores: `scored` then
-    holds the label of each score, and the highest decides.
+    holds the label of each score, and the highest decides. A `fusion` ranks in place of `encode`
+    and `measure`.
     """
 
     def __init__(
@@ -58,10 +60,15 @@ class Evaluator:
         k: int = 1,
         ranks: Ranks = ALONE,
         scored: Tensor | None = None,
+        fusion: Fusion | None = None,
     ) -> None:
         self._encode, self._labels, self._k, self._scored = encode, gallery.labels, k, scored
-        encoded = encode_split(encode, gallery)
-        self._gallery = Gallery(measure, encoded, gallery_as_rows=True, labels=gallery.labels)
+        self._gallery: Gallery | FusedGallery
+        if fusion is None:
+            encoded = encode_split(encode, gallery)
+            self._gallery = Gallery(measure, encoded, gallery_as_rows=True, labels=gallery.labels)
+        else:
+            self._gallery = FusedGallery(fusion, gallery)
         self._ranks = ranks
         self._blocks: list[tuple[Tensor, ...]] = []
 
@@ -69,8 +76,12 @@ class Evaluator:
         batch = batch.select(self._ranks.owns(batch.indices))
         if not len(batch):
             return
-        encoded, labels = encode_batch(self._encode, batch), batch.labels.cpu()
-        distances = self._gallery.distances(encoded)
+        labels = batch.labels.cpu()
+        if isinstance(self._gallery, FusedGallery):
+            distances = self._gallery.distances(batch)
+        else:
+            encoded = encode_batch(self._encode, batch)
+            distances = self._gallery.distances(encoded)
         nearest, neighbors = smallest(distances, min(NEIGHBORS_REPORTED, len(self._gallery)))
         if self._scored is None:
             predicted = knn_labels(distances, self._labels, self._k)

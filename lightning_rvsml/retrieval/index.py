@@ -16,6 +16,7 @@ from lightning_rvsml.core.sequences import (
 from lightning_rvsml.measures.base import Measure, align_batch
 from lightning_rvsml.measures.gallery import Gallery
 from lightning_rvsml.retrieval.embedder import Embedder, encode_split
+from lightning_rvsml.retrieval.fusion import FusedGallery, Fusion
 from lightning_rvsml.retrieval.state import FittedState
 from lightning_rvsml.virtual.bank import UnitBank
 
@@ -23,8 +24,11 @@ from lightning_rvsml.virtual.bank import UnitBank
 class Index:
     """Galleries that are encoded and packed on first use, and hold for one set of weights."""
 
-    def __init__(self, embedder: Embedder, measure: Measure, state: FittedState) -> None:
+    def __init__(
+        self, embedder: Embedder, measure: Measure, state: FittedState, fusion: Fusion | None = None
+    ) -> None:
         self._embedder, self._measure, self._state = embedder, measure, state
+        self._fusion = fusion
         self._compact = embedder.for_search()
         # Copies, because a write through `.data`, as in weight averaging, leaves no other trace.
         self._weights = [tensor.detach().clone() for tensor in self._tensors()]
@@ -42,6 +46,10 @@ class Index:
         return Gallery(self._measure, encoded, gallery_as_rows=True, labels=split.labels)
 
     @cached_property
+    def fused(self) -> FusedGallery | None:
+        return FusedGallery(self._fusion, self._state.stored_gallery()) if self._fusion else None
+
+    @cached_property
     def virtual(self) -> tuple[Gallery, Tensor]:
         """The virtual sequences, and the class index of each."""
         bank = self._state.bank
@@ -51,6 +59,8 @@ class Index:
 
     def nearest(self, queries: Sequences, k: int, shortlist: int | None) -> tuple[Tensor, Tensor]:
         """Distances and positions of the nearest training sequences."""
+        if self.fused is not None:
+            return self.fused.nearest(queries, k, shortlist)
         return self._search(self.training, self._compact, queries, k, shortlist)
 
     def nearest_class(self, queries: Sequences) -> tuple[Tensor, Tensor]:

@@ -12,6 +12,7 @@ from lightning_rvsml.core.sequences import Sequences, holds_tensors
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.metrics.functional import vote
 from lightning_rvsml.retrieval.embedder import Embedder
+from lightning_rvsml.retrieval.fusion import Fusion
 from lightning_rvsml.retrieval.index import Index
 from lightning_rvsml.retrieval.state import FittedState
 
@@ -21,16 +22,21 @@ SHORTLIST = 96  # candidates, and at least four for each neighbour asked for
 
 
 class Predictor:
-    """A map of sequences into a space where `measure` compares them, and a gallery to search."""
+    """A map of sequences into a space where `measure` compares them, and a gallery to search.
 
-    def __init__(self, embedder: Embedder, measure: Measure, state: FittedState) -> None:
-        self.embedder, self.measure, self.state = embedder, measure, state
+    With a `fusion`, that ranks the gallery instead.
+    """
+
+    def __init__(
+        self, embedder: Embedder, measure: Measure, state: FittedState, fusion: Fusion | None = None
+    ) -> None:
+        self.embedder, self.measure, self.state, self.fusion = embedder, measure, state, fusion
         self._index: Index | None = None
 
     def index(self) -> Index:
         with self.embedder.lock:
             if self._index is None or not self._index.is_current():
-                self._index = Index(self.embedder, self.measure, self.state)
+                self._index = Index(self.embedder, self.measure, self.state, self.fusion)
             return self._index
 
     def encode(self, xs: Any) -> Any:

@@ -35,6 +35,7 @@ class FittedState:
     usual_range: Tensor | None = None  # of each feature in training
     reading: dict[str, Any] | None = None  # the options with which its files were read
     selection: dict[str, Any] | None = None  # the "trials" that replaced its "given" settings
+    member_weights: list[float] | None = None  # that an ensemble has learned
 
     def stored_gallery(self) -> Split:
         if self.gallery is None:

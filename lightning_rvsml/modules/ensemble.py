@@ -1,0 +1,146 @@
+"""The most accurate model: several others, fused into one distance. Not in the paper."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from lightning_rvsml import workarounds
+from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.sequences import Sequences
+from lightning_rvsml.encoders.normalizer import Normalizer
+from lightning_rvsml.modules.base import SequenceModel
+from lightning_rvsml.modules.fit import Fit, progress_of
+from lightning_rvsml.modules.joint_fit import JointFit
+from lightning_rvsml.modules.members import as_member, checked_weights, own_members, prior_weight
+from lightning_rvsml.modules.optimizer import AdamW
+from lightning_rvsml.modules.source import TrainingSource
+from lightning_rvsml.objectives.push import batch_size_for_push
+from lightning_rvsml.retrieval.embedder import Encode
+from lightning_rvsml.retrieval.fusion import Fusion
+from lightning_rvsml.retrieval.state import FittedState
+
+
+class EnsembleRVSML(SequenceModel):
+    """Ranks the training sequences by a weighted geometric mean of its members' distances.
+
+    For the first half of a fit, a quarter of the training set is held out. It decides the weights,
+    so that a member that is poor on this data counts little. Then all of it is learned from.
+
+    `encode`, the pictures of alignments and `search="virtual"` use the first member alone.
+
+    Args:
+        members: Unfitted models, of which it trains copies. By default a `TemporalRVSML` with
+            `PyramidEncoder` and `push`, a `RocketRVSML`, and plain DTW.
+        weights: One for each member, in place of learned ones. Nothing is then held out.
+        keep_gallery: Store the training sequences in checkpoints. Without them a loaded model
+            predicts by the nearest virtual sequence of its first member.
+        k: How many neighbours vote on a label.
+    """
+
+    _joint: JointFit | None = None
+
+    def __init__(
+        self,
+        *,
+        members: Sequence[SequenceModel] | None = None,
+        weights: Sequence[float] | None = None,
+        keep_gallery: bool = True,
+        k: int = 1,
+    ) -> None:
+        copies = own_members(members)
+        if any(isinstance(member, EnsembleRVSML) for member in copies):
+            raise InputError("An ensemble cannot be a member. List its members instead.")
+        super().__init__(measure=copies[0].measure, normalize=copies[0].normalize, k=k)
+        for place, member in enumerate(copies):  # as children, which Lightning gives its Trainer
+            self.add_module(f"member{place}", member)
+        self.weights, self.keep_gallery = checked_weights(weights, len(copies)), keep_gallery
+        self.virtual = copies[0].virtual
+        if networks := self._networks():
+            self.lr, self.weight_decay = networks[0].lr, networks[0].weight_decay
+        else:
+            self._without_gradients()
+        self._record_settings()
+
+    @property
+    def members(self) -> list[SequenceModel]:
+        """The copies that it trains. They keep no training sequences of their own."""
+        return [child for child in self.children() if isinstance(child, SequenceModel)]
+
+    @property
+    def member_weights(self) -> list[float]:
+        """How much each member counts. They add up to 1."""
+        learned = self.fitted_state and self.fitted_state.member_weights
+        weights = self.weights or learned or [prior_weight(member) for member in self.members]
+        return [weight / sum(weights) for weight in weights]
+
+    def display_name(self) -> str:
+        return type(self).__name__
+
+    def configure_optimizers(self) -> Any:
+        if not (networks := self._networks()):
+            return super().configure_optimizers()
+        groups = [
+            AdamW.group(one.parameters(), self.lr, one.lr / networks[0].lr, one.weight_decay)
+            for one in networks
+        ]
+        return AdamW(groups, self.lr)
+
+    def on_train_start(self) -> None:
+        super().on_train_start()
+        weighed = self.as_predictor().state.member_weights is not None
+        self._joint_fit().begin(self.trainer, weighed=weighed)
+
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        super().on_train_batch_start(batch, batch_idx)
+        if not self.automatic_optimization or self._joint_fit().is_due(progress_of(self.trainer)):
+            self._weigh()
+
+    def on_train_epoch_end(self) -> None:
+        """Members that store their alignments get new ones."""
+        workarounds.log_shared(self, self._joint_fit().refresh(self.trainer), shown=False)
+
+    def on_train_end(self) -> None:
+        if not workarounds.searches_rate(self.trainer):
+            self._weigh()  # a fit that stopped early
+
+    def _weigh(self) -> None:
+        if (weights := self._joint_fit().weigh()) is not None:
+            self.fitted_state = replace(self.as_predictor().state, member_weights=weights)
+
+    def _start_fit(self, source: TrainingSource) -> Fit:
+        previous = None if self._untrained or not self._networks() else self.fitted_state
+        state = source.inspect(previous, self.k, learns=True)
+        self._joint = JointFit(self.members, source, learns_weights=self.weights is None)
+        lead = self.members[0].as_predictor().state
+        words = {"word_center": lead.word_center, "word_vectors": lead.word_vectors}
+        self._set_state(replace(state, bank=lead.bank, **words))  # type: ignore[arg-type]
+        data = source.training_data(state, Normalizer(state.features, state.dtype))
+        return Fit(state, data, self._joint if self._networks() else None)
+
+    def _create_layers(self, state: FittedState) -> None:
+        pass  # each member makes its own
+
+    def _normalized(self, sequences: Sequences) -> Sequences:
+        return self.members[0].as_predictor().embedder.normalize(sequences)
+
+    def _embed(self, normalized: Sequences) -> Sequences:
+        return self.members[0].as_predictor().embedder.embed(normalized)
+
+    def _embed_for_search(self) -> Encode:
+        return self.members[0].as_predictor().embedder.for_search().embed
+
+    def _fusion(self) -> Fusion:
+        return Fusion([as_member(one, self._lock) for one in self.members], self.member_weights)
+
+    def _preferred_batches(self, sequences: int) -> tuple[int, bool]:
+        return batch_size_for_push(sequences), True
+
+    def _default_epochs(self, source: TrainingSource) -> int:
+        return self._joint_fit().epochs
+
+    def _networks(self) -> list[SequenceModel]:
+        return [member for member in self.members if member.automatic_optimization]
+
+    def _joint_fit(self) -> JointFit:
+        assert self._joint is not None, "setup('fit') has not run"
+        return self._joint
