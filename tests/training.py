@@ -27,6 +27,21 @@ def small_temporal(**options):
     return rv.TemporalRVSML(**{"encoder": rv.TemporalEncoder(width=16), "lr": 0.03} | options)
 
 
+def small_pyramid(**options):
+    change = rv.Augmentation(fit_to_data=True)
+    encoder = rv.PyramidEncoder(width=8, depth=1)
+    return small_temporal(**{"encoder": encoder, "augmentation": change, "push": 1.0} | options)
+
+
+def small_rocket(**options):
+    return rv.RocketRVSML(**{"kernels": 1, "stages": 2} | options)
+
+
+def small_ensemble(**options):
+    members = [small_pyramid(), small_rocket(), rv.PlainDistance(shorten_to=4)]
+    return rv.EnsembleRVSML(**{"members": members} | options)
+
+
 def fit(model, data=None, epochs=3, **options):
     L.seed_everything(0, verbose=False)
     trainer(epochs, **options).fit(model, data or toy_data())

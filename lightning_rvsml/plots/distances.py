@@ -42,14 +42,18 @@ def split_distances(model: SequenceModel, split: Split) -> "Figure":
     """`class_distances` for a split, of which only the sample is read."""
     groups = _sample(split, model.measure)
     batch = split.take(np.concatenate(groups).tolist())
-    sample, embedder = batch.sequences, model.as_predictor().embedder
+    sample, predictor = batch.sequences, model.as_predictor()
     with torch.no_grad():
-        spaces = {"Before learning": embedder.normalize(sample)}
+        before = model.measure.pairwise(predictor.embedder.normalize(sample))
         if isinstance(model, PlainDistance):
-            spaces = {"Without learning": spaces["Before learning"]}
+            spaces = {"Without learning": before}
         else:
-            spaces["After learning"] = embedder.for_search().encode_all(sample)
-        matrices = [to_numpy(model.measure.pairwise(space)) for space in spaces.values()]
+            if predictor.fusion is None:
+                after = model.measure.pairwise(predictor.embedder.for_search().encode_all(sample))
+            else:
+                after = predictor.fusion.pairwise(batch)
+            spaces = {"Before learning": before, "After learning": after}
+        matrices = [to_numpy(matrix) for matrix in spaces.values()]
 
     names = [split.classes[int(split.labels[members[0]])] for members in groups]
     edges = np.cumsum([0, *map(len, groups)]) - 0.5

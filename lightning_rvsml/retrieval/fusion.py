@@ -1,7 +1,7 @@
 """One distance from those of several models: their weighted geometric mean."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -31,6 +31,11 @@ class Member:
 class Fusion:
     members: Sequence[Member]
     weights: Sequence[float]  # that add up to 1
+
+    def pairwise(self, batch: Batch) -> Tensor:
+        """Distances within a batch, to which its labels contribute nothing."""
+        blind = replace(self, members=[replace(one, scored=None) for one in self.members])
+        return FusedGallery(blind, Split.of(batch.sequences, batch.labels)).distances(batch)
 
 
 class MemberGallery:

@@ -15,7 +15,16 @@ from make_stored_checkpoints import MODELS as STORED_KINDS
 from make_stored_checkpoints import SINCE
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import labelled_sequences
-from training import fit, small_deep, small_temporal, toy_data, trainer
+from training import (
+    fit,
+    small_deep,
+    small_ensemble,
+    small_pyramid,
+    small_rocket,
+    small_temporal,
+    toy_data,
+    trainer,
+)
 
 import lightning_rvsml as rv
 from lightning_rvsml.baselines import DeepBaseline
@@ -36,6 +45,9 @@ KINDS = {
     "margin": lambda: rv.LinearRVSML(virtual=rv.LargeMargin(), tol=0),
     "deep": lambda: small_deep(frame_fraction=0.5, refresh_every=2),
     "temporal": small_temporal,
+    "pyramid": small_pyramid,
+    "rocket": small_rocket,
+    "ensemble": small_ensemble,
 }
 
 
@@ -221,7 +233,7 @@ def interrupted_then_resumed(kind, step, checkpoints, workers=0):
 
 
 @pytest.mark.parametrize(("epochs", "workers"), [(1, 0), (3, 1)])
-@pytest.mark.parametrize("kind", ["linear", "margin", "deep", "temporal"])
+@pytest.mark.parametrize("kind", ["linear", "margin", "deep", "temporal", "ensemble"])
 @pytest.mark.slow
 def test_resuming_between_epochs_gives_the_same_model(kind, epochs, workers):
     unbroken = fit(KINDS[kind](), toy_data(batch_size=6), 5)

@@ -6,7 +6,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import labelled_sequences
-from training import fit, score, small_temporal, toy_data
+from training import fit, score, small_rocket, small_temporal, toy_data
 
 import lightning_rvsml as rv
 from lightning_rvsml.baselines import LinearBaseline
@@ -25,7 +25,7 @@ def vowels():
 
 
 @pytest.mark.parametrize("value", [-9999, 9.97e36])
-@pytest.mark.parametrize("make", [rv.LinearRVSML, small_temporal])
+@pytest.mark.parametrize("make", [rv.LinearRVSML, small_temporal, small_rocket])
 @pytest.mark.parametrize("features", [slice(3, 4), slice(3, None)])
 @pytest.mark.slow
 def test_one_wild_frame_is_named_and_does_not_ruin_the_model(value, make, features):
@@ -90,7 +90,7 @@ def test_masked_values_are_missing():
 
 @pytest.mark.parametrize("scale", [1e-170, 1e160])
 @pytest.mark.parametrize("normalize", ["standardize", "rescale"])
-@pytest.mark.parametrize("make", [rv.LinearRVSML, rv.PlainDistance, small_temporal])
+@pytest.mark.parametrize("make", [rv.LinearRVSML, rv.PlainDistance, small_temporal, small_rocket])
 def test_extreme_scales_give_the_same_model_or_a_message(make, normalize, scale):
     def distances(factor, normalize):
         xs = [x.astype(np.float64) * factor for x in XS]

@@ -1,9 +1,10 @@
 """Skeleton features against their definitions, written as plain loops."""
 
-from itertools import combinations
+from itertools import combinations, pairwise
 
 import numpy as np
 import pytest
+from scipy.ndimage import gaussian_filter1d
 
 from lightning_rvsml.data.skeletons import ACTION3D, FEATURES, KINECT_V1, KINECT_V2, Featurizer
 from lightning_rvsml.io.msr import read_action3d, read_daily_activity_table
@@ -44,7 +45,25 @@ def test_joints_come_first_then_differences_of_the_centred_joints(poses):
     acceleration = [0 * p[0]] * 2 + [p[t] - 2 * p[t - 1] + p[t - 2] for t in range(2, 6)]
     actual = features(poses, "acceleration", "velocity", "joints", origin="hip")
     close(actual, np.hstack([p, velocity, acceleration]))
-    assert features(poses[:1], *FEATURES).shape == (1, 60 + 390 + 570 + 60 + 60)
+    assert features(poses[:1], *FEATURES).shape == (1, 60 + 390 + 570 + 60 + 60 + 60)
+
+
+def test_bones_point_away_from_the_hip_in_any_layout(poses):
+    chains = [[0, 1, 2, 3], [2, 4, 5, 6, 7], [2, 8, 9, 10, 11], [0, 12, 13, 14, 15]]
+    parents = {b: a for chain in [*chains, [0, 16, 17, 18, 19]] for a, b in pairwise(chain)}
+    bones = poses - poses[:, :, [parents.get(joint, 1) for joint in range(20)]]
+    bones /= np.linalg.norm(bones, axis=3, keepdims=True)
+    close(features(poses, "bones"), bones)
+    order = np.argsort(ACTION3D)
+    close(features(poses[:, :, order], "bones", layout=ACTION3D), bones[:, :, order])
+
+
+def test_smoothing_is_gaussian_and_passes_over_untracked_bodies():
+    poses = np.random.default_rng(0).normal(size=(30, 2, 20, 3))
+    expected = gaussian_filter1d(poses, 1.5, axis=0, truncate=3)
+    close(features(poses, "joints", smoothing=1.5)[5:-5], expected[5:-5])
+    poses[:, 1], poses[10:14, 1] = 2, 0
+    close(features(poses, "joints", smoothing=1.5)[:, 60:], poses[:, 1])
 
 
 def test_l2_normalize(poses):

@@ -12,7 +12,15 @@ from numpy.testing import assert_allclose
 from reference import labelled_sequences
 from releases.record import command, write_table
 from torch.utils import backend_registration
-from training import fit, small_deep, small_temporal, toy_data, trainer
+from training import (
+    fit,
+    small_deep,
+    small_ensemble,
+    small_rocket,
+    small_temporal,
+    toy_data,
+    trainer,
+)
 
 import lightning_rvsml as rv
 from lightning_rvsml import plots
@@ -70,6 +78,8 @@ MODELS = {
     "temporal": lambda: small_temporal(
         augmentation=rv.Augmentation(rotation=5), virtual=rv.Barycenter()
     ),
+    "rocket": small_rocket,
+    "ensemble": small_ensemble,
     "padded": lambda: small_deep(encoder=rv.PaddedEncoder(torch.nn.GRU(3, 4, batch_first=True))),
     "linear_baseline": lambda: LinearBaseline(method=RVML()),
     "deep_baseline": lambda: DeepBaseline(encoder=tiny_mlp()),

@@ -21,7 +21,16 @@ from torch.utils.data import (
     TensorDataset,
     WeightedRandomSampler,
 )
-from training import fit, score, small_deep, small_temporal, toy_data, trainer
+from training import (
+    fit,
+    score,
+    small_deep,
+    small_ensemble,
+    small_rocket,
+    small_temporal,
+    toy_data,
+    trainer,
+)
 
 import lightning_rvsml as rv
 from lightning_rvsml.baselines import RVML, DeepBaseline, LinearBaseline
@@ -36,6 +45,8 @@ MODELS = {
     "deep": small_deep,
     "margin": lambda: small_deep(virtual=rv.LargeMargin()),
     "temporal": small_temporal,
+    "rocket": small_rocket,
+    "ensemble": small_ensemble,
     "linear_baseline": lambda: LinearBaseline(method=RVML()),
     "deep_baseline": lambda: DeepBaseline(encoder=rv.MLPEncoder(width=16, depth=1), lr=0.02),
     "indrnn": lambda: IndRNN(rvsml=rv.LinearRVSML(), width=16, depth=1, length=6, lr=0.03),

@@ -16,7 +16,7 @@ from lightning.pytorch.cli import LightningCLI
 from lightning.pytorch.tuner import Tuner
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import labelled_sequences
-from training import fit, score, small_deep, small_temporal, toy_data, trainer
+from training import fit, score, small_deep, small_ensemble, small_temporal, toy_data, trainer
 
 import lightning_rvsml as rv
 from lightning_rvsml.baselines import DeepBaseline, LinearBaseline
@@ -27,6 +27,7 @@ QUERIES = labelled_sequences(1)[0]
 NETWORKS = {
     "deep": small_deep,
     "temporal": small_temporal,
+    "ensemble": small_ensemble,
     "baseline": lambda: DeepBaseline(encoder=rv.MLPEncoder(width=8, depth=1), lr=0.02),
     "indrnn": lambda: IndRNN(rvsml=rv.LinearRVSML(), width=8, depth=1, length=4, lr=0.03),
 }

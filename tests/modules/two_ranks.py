@@ -7,7 +7,16 @@ import lightning as L
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 from reference import labelled_sequences
-from training import fit, score, small_deep, small_temporal, toy_data, trainer
+from training import (
+    fit,
+    score,
+    small_deep,
+    small_ensemble,
+    small_rocket,
+    small_temporal,
+    toy_data,
+    trainer,
+)
 
 import lightning_rvsml as rv
 from lightning_rvsml.callbacks import KNNEvaluation
@@ -25,6 +34,8 @@ MODELS = {
     "margin": lambda: rv.LinearRVSML(virtual=rv.LargeMargin(), measure=rv.OPW(), tol=0),
     "deep": small_deep,
     "temporal": small_temporal,
+    "rocket": small_rocket,
+    "ensemble": small_ensemble,
 }
 
 

@@ -1,0 +1,83 @@
+"""The pyramid encoder, the loss that pushes, and augmentation that fits the data."""
+
+import numpy as np
+import pytest
+import reference
+import torch
+from numpy.testing import assert_allclose
+from training import fit, score, small_pyramid, toy_data
+
+import lightning_rvsml as rv
+from lightning_rvsml.core.split import Batch, Split
+from lightning_rvsml.encoders.fitted_augmentation import fitted
+from lightning_rvsml.estimators import RVSMLClassifier
+from lightning_rvsml.objectives.base import Progress
+from lightning_rvsml.objectives.push import PushLoss
+from lightning_rvsml.retrieval.embedder import Embedder
+
+OFF = rv.Augmentation(warp=0, crop=0, offset=0, scale=0)
+UNCHANGED = Embedder(torch.nn.Identity(), lambda xs: xs, lambda xs: xs)
+
+
+@pytest.mark.parametrize("typical_length", [1, 10, 40, 1000])
+def test_an_embedding_does_not_depend_on_its_batch(typical_length):
+    network = rv.PyramidEncoder(width=8)
+    network.typical_length = typical_length
+    network.build(3, 5)
+    network.double().eval()
+    xs = [np.full((1, 3), 1e6), *reference.random_sequences(0, 6, longest=150)]
+    together = network(sequences := rv.Sequences(xs))
+    assert torch.equal(together.lengths, network.output_lengths(sequences.lengths))
+    for x, encoded in zip(xs, together, strict=True):
+        torch.testing.assert_close(network(rv.Sequences([x])).frames, encoded)
+
+
+def test_the_loss_is_the_own_cost_plus_a_softmax_over_the_classes():
+    xs, labels = reference.random_sequences(0, 5, features=6), torch.tensor([0, 2, 1, 1, 0])
+    aligned = [[reference.dtw(x, virtual) for virtual in np.eye(6).reshape(3, 2, 6)] for x in xs]
+    costs = torch.tensor([[total / plan.sum() for total, plan in row] for row in aligned])
+    pull = costs[range(5), labels].mean()
+    push = torch.nn.functional.cross_entropy(-5 * costs, labels)
+    loss = PushLoss(2, 0.7, rv.DTW(), lambda progress: True, OFF)
+    found = loss(UNCHANGED, Batch(rv.Sequences(xs), labels, torch.arange(5)), Progress(0, 1))
+    assert_allclose([found[n] for n in ("pull", "push", "loss")], [pull, push, pull + 0.7 * push])
+
+
+def test_among_many_classes_the_nearest_rival_is_pushed_away():
+    frames = torch.zeros(3, 100)
+    frames[:, 77] = 1
+    encoded = rv.Sequences([frames.requires_grad_()])
+    loss = PushLoss(1, 1.0, rv.DTW(), lambda progress: True, OFF)
+    found = loss(UNCHANGED, Batch(encoded, torch.tensor([5]), torch.tensor([0])), Progress(0, 1))
+    gradient = torch.autograd.grad(found["push"], frames)[0][0]
+    assert (gradient.argmin(), gradient.argmax()) == (5, 77)
+
+
+@pytest.mark.parametrize("measure", [rv.DTW(), rv.OPW()], ids=["DTW", "OPW"])
+def test_it_learns(measure):
+    model = fit(small_pyramid(measure=measure), toy_data(batch_size=6), 15)
+    assert score(model)["test/map"] > 0.9
+
+
+def test_push_needs_unit_vectors():
+    with pytest.raises(rv.InputError, match="push needs virtual=TemporalStructure"):
+        small_pyramid(virtual=rv.Barycenter())
+
+
+def test_a_level_that_tells_the_classes_apart_is_not_shifted():
+    rng, labels = np.random.default_rng(0), np.arange(400) % 2
+    levels = np.c_[labels, rng.normal(size=400) * 0.1, rng.normal(size=400)]
+    gains = np.exp(rng.normal(size=(400, 3)) * [0, 1, 0.05])
+    xs = levels[:, None] + gains[:, None] * np.array([[-1], [1]])
+    train = Split.of(rv.Sequences(xs), labels)
+    change = fitted(rv.Augmentation(fit_to_data=True), train, lambda xs: xs)
+    assert_allclose(change.offset, [0, 0.1, 0.2], atol=0.01)
+    assert_allclose(change.scale, [0, 0.1, 0.05], atol=0.01)
+    jittered = change.jitter(train.sequences()).frames
+    assert_allclose(jittered[:, 0], xs[:, :, 0].ravel(), atol=1e-5)
+    assert not np.allclose(jittered[:, 2], xs[:, :, 2].ravel(), atol=0.1)
+
+
+def test_the_estimator_augments_for_this_encoder():
+    classifier = RVSMLClassifier(rv.PyramidEncoder(width=4), max_epochs=1)
+    assert type(classifier.fit(*reference.labelled_sequences(0)).model_) is rv.TemporalRVSML
