@@ -208,10 +208,10 @@ class SequenceModel(LightningModule, ABC):
         with self.saving_gallery(False):
             workarounds.restart_averaging(self)
 
-    def start_as_member(self, source: TrainingSource) -> Fit:
+    def start_as_member(self, source: TrainingSource, *, untrained: bool) -> Fit:
         """An ensemble calls this in place of `setup`, and takes the gradient steps that remain."""
         wake(self)
-        self._untrained = self.fitted_state is None
+        self._untrained = untrained
         return replace(self._start_fit(source), epochs=self._default_epochs(source))
 
     def configure_optimizers(self) -> Any:

@@ -110,7 +110,9 @@ class EnsembleRVSML(SequenceModel):
     def _start_fit(self, source: TrainingSource) -> Fit:
         previous = None if self._untrained or not self._networks() else self.fitted_state
         state = source.inspect(previous, self.k, learns=True)
-        self._joint = JointFit(self.members, source, learns_weights=self.weights is None)
+        self._joint = JointFit(
+            self.members, source, untrained=previous is None, learns_weights=self.weights is None
+        )
         lead = self.members[0].as_predictor().state
         words = {"word_center": lead.word_center, "word_vectors": lead.word_vectors}
         self._set_state(replace(state, bank=lead.bank, **words))  # type: ignore[arg-type]

@@ -24,10 +24,15 @@ class JointFit:
     """Solves the closed forms at once. As an objective, it is the sum of the networks' losses."""
 
     def __init__(
-        self, members: Sequence[SequenceModel], source: TrainingSource, *, learns_weights: bool
+        self,
+        members: Sequence[SequenceModel],
+        source: TrainingSource,
+        *,
+        untrained: bool,
+        learns_weights: bool,
     ) -> None:
         self._members, self._source = members, source
-        self._fits = [member.start_as_member(source) for member in members]
+        self._fits = [member.start_as_member(source, untrained=untrained) for member in members]
         for member, fit in zip(members, self._fits, strict=True):
             member.fitted_state = replace(member.as_predictor().state, gallery=None)
             if fit.objective is None:
@@ -89,7 +94,7 @@ class JointFit:
         if member.automatic_optimization:
             return member
         twin = unfitted_copy(member)
-        twin.start_as_member(self._source.restricted_to(held.rest))
+        twin.start_as_member(self._source.restricted_to(held.rest), untrained=True)
         return twin
 
     def _with_plans(self) -> list[tuple[SequenceModel, Alternation]]:

@@ -119,8 +119,8 @@ class LinearRVSML(SequenceModel):
                 self, plans.refresh(self.trainer, self.as_predictor(), ridge, self.weight)
             )
 
-    def start_as_member(self, source: TrainingSource) -> Fit:
-        fit = super().start_as_member(source)
+    def start_as_member(self, source: TrainingSource, *, untrained: bool) -> Fit:
+        fit = super().start_as_member(source, untrained=untrained)
         refreshes = _DEFAULT_SOLVES - 1 if self.refresh_every else 0
         solve = Solve(fit.plans().alignments)
         with torch.no_grad():

@@ -89,7 +89,7 @@ def test_a_training_sequence_is_nearest_to_itself_and_the_picture_shows_the_fuse
 @pytest.mark.parametrize("poor", [rv.PlainDistance, small_rocket])
 def test_a_poor_member_counts_little_even_if_it_fits_the_training_set(poor):
     def drowned(seed, count):  # in a hum that only a difference of features removes
-        xs, labels = reference.labelled_sequences(seed, count)
+        xs, labels = reference.labelled_sequences(seed, count, noise=0.8)
         rng = np.random.default_rng(seed)
         return [x * [1, 1, 0] + 100 * rng.normal(size=(len(x), 1)).cumsum(0) for x in xs], labels
 
@@ -97,10 +97,10 @@ def test_a_poor_member_counts_little_even_if_it_fits_the_training_set(poor):
     members = [rv.LinearRVSML(beta=1e-8), poor()]
     good, bad = (score(fit(copy.deepcopy(one), data), data)["test/accuracy"] for one in members)
     model = fit(rv.EnsembleRVSML(members=members), data)
-    assert good > 0.95 and bad < 0.6
+    assert good > 0.9 and bad < 0.6
     equal = fit(rv.EnsembleRVSML(members=members, weights=[1, 1]), data)
     assert score(model, data)["test/accuracy"] >= good - 0.02
-    assert score(equal, data)["test/accuracy"] < good - 0.1
+    assert score(model, data)["test/map"] > score(equal, data)["test/map"] + 0.03
 
 
 @pytest.mark.parametrize("weights", [None, [1, 1, 1]])

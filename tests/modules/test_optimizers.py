@@ -16,7 +16,16 @@ from lightning.pytorch.cli import LightningCLI
 from lightning.pytorch.tuner import Tuner
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import labelled_sequences
-from training import fit, score, small_deep, small_ensemble, small_temporal, toy_data, trainer
+from training import (
+    fit,
+    score,
+    small_deep,
+    small_ensemble,
+    small_pyramid,
+    small_temporal,
+    toy_data,
+    trainer,
+)
 
 import lightning_rvsml as rv
 from lightning_rvsml.baselines import DeepBaseline, LinearBaseline
@@ -27,7 +36,7 @@ QUERIES = labelled_sequences(1)[0]
 NETWORKS = {
     "deep": small_deep,
     "temporal": small_temporal,
-    "ensemble": small_ensemble,
+    "ensemble": lambda: rv.EnsembleRVSML(members=[small_pyramid(), rv.LinearRVSML()]),
     "baseline": lambda: DeepBaseline(encoder=rv.MLPEncoder(width=8, depth=1), lr=0.02),
     "indrnn": lambda: IndRNN(rvsml=rv.LinearRVSML(), width=8, depth=1, length=4, lr=0.03),
 }
@@ -86,8 +95,9 @@ def test_an_added_group_follows_the_schedule_unless_it_has_a_rate():
     assert first.tolist() == second.tolist() and first[-1] < 0.001 and set(third) == {0.5}
 
 
-def test_a_tuned_model_is_still_free_to_learn_other_data():
-    model, data = small_deep(), toy_data(train=labelled_sequences(0, classes="xy"), test=None)
+@pytest.mark.parametrize("make", [small_deep, small_ensemble])
+def test_a_tuned_model_is_still_free_to_learn_other_data(make):
+    model, data = make(), toy_data(train=labelled_sequences(0, classes="xy"), test=None)
     Tuner(trainer()).lr_find(model, toy_data(batch_size=6), num_training=20)
     assert fit(model, data).classes == ["x", "y"]
 
