@@ -13,7 +13,6 @@ import lightning as L
 import numpy as np
 import torch
 from timing import quiet_trainer
-from torch import Tensor
 
 import lightning_rvsml as rv
 from lightning_rvsml.data import MSRAction3D, MSRDailyActivity3D
@@ -33,20 +32,6 @@ class WithoutDifferences(rv.TemporalEncoder):
     def build(self, features: int, dimension: int) -> None:
         super().build(features, dimension)
         self._lags = (0,) * len(self._lags)
-
-
-class Contrastive(rv.TemporalRVSML):
-    """Adds a cross-entropy that pushes each frame away from the other classes' stages."""
-
-    def _embed(self, normalized: rv.Sequences) -> rv.Sequences:
-        self._encoded = super()._embed(normalized)
-        return self._encoded
-
-    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
-        pull = super().training_step(batch, batch_idx)
-        classes = batch.labels.repeat_interleave(self._encoded.lengths)
-        logits = (10 * self._encoded.frames).unflatten(1, (len(self.classes), -1)).logsumexp(2)
-        return pull + torch.nn.functional.cross_entropy(logits, classes)
 
 
 class Averaged(rv.TemporalRVSML):
@@ -70,7 +55,8 @@ CHANGES: dict[str, dict[str, Any]] = {
     "No frame differences": {"encoder": WithoutDifferences()},
     "With rotation of 20 degrees": {"augmentation": replace(BASE, rotation=20)},
     "With weight averaging": {"kind": Averaged},
-    "With a push from other classes": {"kind": Contrastive},
+    "With `push=1`": {"push": 1.0},
+    "With `push=1` and `PyramidEncoder`": {"push": 1.0, "encoder": rv.PyramidEncoder()},
 }
 
 

@@ -16,12 +16,11 @@ from collections.abc import Callable
 from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from records import ARCHIVE, Records, run_name
-from tables import PAGE, mean, rewrite_tables
+from records import ARCHIVE, Records, Rows, mean, run_name
+from tables import PAGE, rewrite_tables
 from threadpoolctl import threadpool_limits
 from timing import machine, quiet_trainer
 
@@ -77,7 +76,7 @@ def score(folder: Path, method: str, seed: int) -> dict[str, float]:
     return {"accuracy": round(100 * float(accuracy), 3), "cpu_seconds": round(seconds, 2)}
 
 
-def summarize(rows: dict[str, Any]) -> tuple[int, dict[str, tuple[float, float]]]:
+def summarize(rows: Rows) -> tuple[int, dict[str, tuple[float, float]]]:
     """How many sets all methods have run, and on those each one's mean accuracy and seconds."""
     done = {m: {r.split("/")[0] for r in rows if r.endswith(f"/{m}")} for m in METHODS}
     done = {method: sets for method, sets in done.items() if sets}

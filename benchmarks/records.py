@@ -1,12 +1,15 @@
 """The measured scores, which several processes may add to at once."""
 
 import json
+import statistics
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
+
+Rows = dict[str, dict[str, dict[str, Any]]]
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,10 @@ class Records:
             unfinished = self.path.with_suffix(".tmp")
             unfinished.write_text(_one_run_a_line(rows))
             unfinished.replace(self.path)
+
+
+def mean(runs: dict[str, dict[str, Any]], name: str) -> float:
+    return statistics.mean(run[name] for run in runs.values())
 
 
 def run_name(seed: int, fold: int | None) -> str:

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from archive_tables import ARCHIVE_TABLES
 from matrix import ACTION, CLASSIFIERS, DAILY, HAS_FOLDS, MEASURES
-from records import RESULTS, TIMES
+from records import ARCHIVE, RESULTS, TIMES, Rows, mean
 
 HERE = Path(__file__).parent
 PAGE = HERE.parent / "docs" / "results.md"
@@ -29,11 +30,6 @@ METHODS = [
     *("multi_similarity", "deep", "deep_equal", "deep_margin", "deep_barycenter"),
 ]
 SCORES = ("map", "accuracy")
-Rows = dict[str, dict[str, dict[str, Any]]]
-
-
-def mean(runs: dict[str, dict[str, Any]], name: str) -> float:
-    return statistics.mean(run[name] for run in runs.values())
 
 
 def ours(runs: dict[str, dict[str, Any]] | None, names: tuple[str, ...] = SCORES) -> str:
@@ -96,19 +92,16 @@ def temporal(results: Rows) -> list[list[str]]:
         if row not in results:
             return "not run"
         runs = results[row]
-        scores = ours(runs) if row.endswith("temporal") else f"{mean(runs, 'accuracy'):.2f}"
+        scores = ours(runs) if "Rocket" not in row else f"{mean(runs, 'accuracy'):.2f}"
         return f"{scores} ({mean(runs, 'cpu_seconds'):.0f} s)"
 
-    lines = [
-        ["Data", "`temporal`", "Best of the paper's Tables 1 to 11", "MiniRocket", "MultiRocket"]
-    ]
+    own, peers = ("ensemble", "temporal"), ("MiniRocket", "MultiRocket")
+    lines = [["Data", *(f"`{name}`" for name in own), "Best of the paper's Tables 1 to 11", *peers]]
     for dataset, title in DATASETS.items():
         rows = [v for row, v in PAPER.items() if row.startswith(f"{dataset}/") and v[0] is not None]
         best = " / ".join(f"{max(column):.2f}" for column in zip(*rows, strict=True))
-        own, *peers = (
-            timed(f"{dataset}/{row}") for row in ("temporal", "MiniRocket", "MultiRocket")
-        )
-        lines.append([title, own, best, *peers])
+        left, right = ([timed(f"{dataset}/{name}") for name in side] for side in (own, peers))
+        lines.append([title, *left, best, *right])
     return lines
 
 
@@ -140,6 +133,8 @@ def table(name: str) -> str:
     results = RESULTS.read()
     if name == "times":
         header, *lines = times()
+    elif name in ARCHIVE_TABLES:
+        header, *lines = ARCHIVE_TABLES[name](ARCHIVE.read())
     elif name in DATASETS:
         header, *lines = comparison(name, results)
     else:

@@ -51,8 +51,12 @@ def test_recurrent_networks_see_the_order(kind):
     assert score(fit(KINDS[kind](), data, 25), data) == {"test/accuracy": 1, "test/map": 1}
 
 
-def test_kernelized_cov_is_an_svm_on_matrix_logarithms():
+@pytest.mark.parametrize("normalize_each", [False, True])
+def test_kernelized_cov_is_an_svm_on_matrix_logarithms(normalize_each):
     def describe(x):
+        if normalize_each:
+            x = x - x.mean(1, keepdims=True)
+            x = x / np.linalg.norm(x, axis=0)
         mapped = np.exp(x / (2 * np.sqrt(np.abs(x)).mean()) ** 2)
         return logm(np.cov(mapped.T) + 1e-6 * np.eye(3)).ravel()
 
@@ -60,7 +64,9 @@ def test_kernelized_cov_is_an_svm_on_matrix_logarithms():
     xs[0] = xs[0][:2]  # fewer frames than features
     train, test = (np.array([describe(np.float64(x)) for x in part]) for part in (xs, QUERIES))
     svm = OneVsRestClassifier(SVC(C=10, gamma=0.5 / (2 * train.var(0).sum()))).fit(train, labels)
-    model = KernelizedCOV(normalize="none", bandwidth=2, gamma=0.5, penalty=10)
+    model = KernelizedCOV(
+        normalize="none", bandwidth=2, gamma=0.5, penalty=10, normalize_each=normalize_each
+    )
     fit(model, toy_data(train=(xs, labels)))
     assert_allclose(np.concatenate(model.encode(QUERIES)), svm.decision_function(test), atol=5e-3)
     assert model.predict(QUERIES).tolist() == svm.predict(test).tolist()

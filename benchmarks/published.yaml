@@ -1,0 +1,27 @@
+# Published accuracies on the archives' own splits, from the tsml-eval and aeon results.
+classifiers: [HIVE-COTE 2, MultiRocket-Hydra, H-InceptionTime]
+sets:
+  development:
+    Handwriting: [54.82, 52.24, 64.71]
+    Libras: [93.33, 93.33, 88.89]
+    RacketSports: [90.79, 88.82, 88.16]
+    UWaveGestureLibrary: [92.81, 93.12, 90.94]
+    Adiac: [80.56, 83.38, 84.14]
+    AllGestureWiimoteX: [74.29, 76.14, 79.29]
+    CricketX: [82.82, 81.28, 84.1]
+    FiftyWords: [83.3, 85.71, 84.18]
+    GestureMidAirD1: [78.46, 77.69, 73.85]
+    MedicalImages: [80.66, 79.87, 80.13]
+  report:
+    ArticularyWordRecognition: [99.33, 99.33, 99.0]
+    Epilepsy: [100.0, 100.0, 97.1]
+    ERing: [98.89, 97.41, 93.33]
+    FingerMovements: [53.0, 56.0, 57.0]
+    NATOPS: [89.44, 90.56, 96.11]
+    AllGestureWiimoteY: [74.86, 78.71, 83.86]
+    ECG200: [86.0, 92.0, 91.0]
+    GestureMidAirD2: [70.77, 70.0, 66.92]
+    GesturePebbleZ1: [89.53, 90.7, 92.44]
+    PLAID: [89.2, 94.41, 47.11]
+    SwedishLeaf: [96.48, 97.92, 96.96]
+    WordSynonyms: [76.02, 77.74, 76.65]
