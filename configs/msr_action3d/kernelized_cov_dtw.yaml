@@ -10,9 +10,12 @@ model:
         beta: 100.0
     rvsml_epochs: 5
     normalize: rescale
-    bandwidth: 32
+    bandwidth: 8
+    normalize_each: true
+    penalty: 1.0e+7
 data:
   class_path: MSRAction3D
   init_args:
     features: [joints, velocity, acceleration]
+    smoothing: 1.5
     val_fraction: 0

@@ -11,8 +11,11 @@ model:
     rvsml_epochs: 5
     normalize: rescale
     bandwidth: 8
+    normalize_each: true
+    penalty: 1.0e+7
 data:
   class_path: MSRDailyActivity3D
   init_args:
     features: [joints, velocity, acceleration]
+    smoothing: 2
     val_fraction: 0

@@ -11,12 +11,15 @@ model:
             lambda1: 10
             lambda2: 0.1
             sigma: 12
-        beta: 0.01
+        beta: 100.0
     rvsml_epochs: 5
     normalize: rescale
     bandwidth: 8
+    normalize_each: true
+    penalty: 1.0e+7
 data:
   class_path: MSRDailyActivity3D
   init_args:
     features: [joints, velocity, acceleration]
+    smoothing: 2
     val_fraction: 0
