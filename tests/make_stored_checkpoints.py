@@ -8,7 +8,15 @@ from pathlib import Path
 
 from reference import labelled_sequences
 from torch import nn
-from training import fit, small_deep, small_temporal, toy_data
+from training import (
+    fit,
+    small_deep,
+    small_ensemble,
+    small_pyramid,
+    small_rocket,
+    small_temporal,
+    toy_data,
+)
 
 import lightning_rvsml as rv
 from lightning_rvsml.baselines import RVML, DeepBaseline, LinearBaseline
@@ -29,10 +37,13 @@ MODELS = {
     "indrnn": lambda: IndRNN(width=4, depth=2, length=4, lr=0.05),
 }
 # The format that first had each later kind.
-SINCE = {"padded": 2, "outlier": 2}
+SINCE = dict.fromkeys(["padded", "outlier", "pyramid", "rocket", "ensemble"], 2)
 MODELS |= {
     "padded": lambda: small_deep(encoder=rv.PaddedEncoder(nn.GRU(3, 2, batch_first=True))),
     "outlier": rv.LinearRVSML,
+    "pyramid": small_pyramid,
+    "rocket": small_rocket,
+    "ensemble": small_ensemble,
 }
 
 if __name__ == "__main__":
