@@ -43,6 +43,8 @@ class DeepBaseline(SequenceModel):
         k: How many neighbours vote on a label.
     """
 
+    can_hold_out = False  # it draws its frames from the whole training set
+
     def __init__(
         self,
         *,

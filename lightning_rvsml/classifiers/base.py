@@ -48,7 +48,7 @@ class Classifier(SequenceModel):
         if rvsml is not None:
             rvsml = own_model(rvsml, name="rvsml", example="LinearRVSML()")
         self.rvsml, self.rvsml_epochs, self.l2_normalize = rvsml, rvsml_epochs, l2_normalize
-        self.keep_gallery = keep_gallery
+        self.keep_gallery, self.can_hold_out = keep_gallery, rvsml is None
 
     def display_name(self) -> str:
         front = "" if self.rvsml is None else f" on {self.rvsml.display_name()}"

@@ -79,6 +79,11 @@ class KernelizedCOV(Classifier):
         train = data.split
         svm = require("sklearn.svm", extra="sklearn").SVC(C=self.penalty, kernel="precomputed")
         features = len(self.normalizer.center)
+        if self.normalize_each and features < 2:
+            raise InputError(
+                "normalize_each subtracts each frame's mean, which leaves nothing of a single "
+                "feature. Turn it off."
+            )
         if len(train) * max(len(train), features * (features + 1) // 2) > _MOST_VALUES:
             raise InputError(
                 f"KernelizedCOV cannot hold {len(train):,} sequences of {features:,} features: "

@@ -5,10 +5,12 @@ from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
+from lightning_rvsml.checkpoint.settings import describe
 from lightning_rvsml.cli.inspection import summary
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.data.base import BaseDataModule
 from lightning_rvsml.data.files import FileDataModule
+from lightning_rvsml.modules.loading import own_model
 
 
 def check_not_an_input(destination: str | Path, data: Any) -> None:
@@ -21,7 +23,10 @@ def check_not_an_input(destination: str | Path, data: Any) -> None:
 
 
 def check_front_unchanged(model: LightningModule, checkpoint: dict[str, Any]) -> None:
-    if model.hparams.get("rvsml") != checkpoint["hyper_parameters"].get("rvsml"):
+    if (saved := checkpoint["hyper_parameters"].get("rvsml")) is not None:
+        # Rebuilt, so that it has the options that were added since it was saved.
+        saved = describe(own_model(saved, name="rvsml", example="LinearRVSML()"))
+    if model.hparams.get("rvsml") != saved:
         raise InputError(
             "The model in front of a saved classifier is fitted and stays as it is. Leave out "
             "either the --model.rvsml options or --ckpt_path."

@@ -127,8 +127,13 @@ def _with_named_folder(command: str, options: list[str]) -> list[str]:
     """An archive dataset's folder needs no flag, unless a pattern has spilled over into several."""
     bare = [option for option in options if not option.startswith("-")]
     named = any(option.startswith("--data.train=") for option in options)
-    if command not in ("run", "fit") or len(bare) != 1 or named or not archive_files(bare[0]):
+    if command not in ("run", "fit") or len(bare) != 1 or named:
         return options
+    if not archive_files(bare[0]):
+        raise InputError(
+            f"{bare[0]} is not a folder with NAME_TRAIN and NAME_TEST and no other recordings. "
+            "For any other data, name the file or folder with --data.train."
+        )
     return [f"--data.train={option}" if option in bare else option for option in options]
 
 

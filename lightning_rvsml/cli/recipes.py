@@ -20,7 +20,7 @@ def recipe_names() -> list[str]:
 
 def find_config(value: str) -> str:
     """The user's own file if there is one, else the recipe of that name."""
-    if Path(value).is_file() or value.lstrip().startswith("{"):
+    if value.lstrip().startswith("{") or Path(value).is_file():
         return value
     recipe = FOLDER / f"{value.removeprefix('configs/').removesuffix('.yaml')}.yaml"
     if not recipe.is_file():

@@ -56,6 +56,7 @@ class SequenceModel(LightningModule, ABC):
     keep_gallery = True
     virtual: VirtualSequences | None = None
     encodes_scores = False  # one frame with a score for each class, in place of a sequence
+    can_hold_out = True  # whether an ensemble can keep some training sequences from it
     fitted_state: FittedState | None = None
     last_outcome: Outcome | None = None  # of the latest validation or test
     _predictor: Predictor | None = None
@@ -152,12 +153,12 @@ class SequenceModel(LightningModule, ABC):
                 f"This {type(self).__name__} is not fitted. Fit it first, or load a checkpoint "
                 "(--ckpt_path on the command line)."
             )
-        known = self._predictor
-        if known is None or known.state is not state or known.measure != self.measure:
+        known, fusion = self._predictor, self._fusion()
+        if not known or (known.state, known.measure, known.fusion) != (state, self.measure, fusion):
             embedder = Embedder(
                 self, self._normalized, self._embed, self._embed_for_search, self._lock
             )
-            known = self._predictor = Predictor(embedder, self.measure, state, self._fusion())
+            known = self._predictor = Predictor(embedder, self.measure, state, fusion)
         return known
 
     def display_name(self) -> str:

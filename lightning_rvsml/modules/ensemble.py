@@ -8,6 +8,7 @@ from lightning_rvsml import workarounds
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.encoders.normalizer import Normalizer
+from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.modules.base import SequenceModel
 from lightning_rvsml.modules.fit import Fit, progress_of
 from lightning_rvsml.modules.joint_fit import JointFit
@@ -18,6 +19,7 @@ from lightning_rvsml.objectives.push import batch_size_for_push
 from lightning_rvsml.retrieval.embedder import Encode
 from lightning_rvsml.retrieval.fusion import Fusion
 from lightning_rvsml.retrieval.state import FittedState
+from lightning_rvsml.virtual.base import VirtualSequences
 
 
 class EnsembleRVSML(SequenceModel):
@@ -53,8 +55,7 @@ class EnsembleRVSML(SequenceModel):
         super().__init__(measure=copies[0].measure, normalize=copies[0].normalize, k=k)
         for place, member in enumerate(copies):  # as children, which Lightning gives its Trainer
             self.add_module(f"member{place}", member)
-        self.weights, self.keep_gallery = checked_weights(weights, len(copies)), keep_gallery
-        self.virtual = copies[0].virtual
+        self.weights, self.keep_gallery = checked_weights(weights, copies), keep_gallery
         if networks := self._networks():
             self.lr, self.weight_decay = networks[0].lr, networks[0].weight_decay
         else:
@@ -65,6 +66,21 @@ class EnsembleRVSML(SequenceModel):
     def members(self) -> list[SequenceModel]:
         """The copies that it trains. They keep no training sequences of their own."""
         return [child for child in self.children() if isinstance(child, SequenceModel)]
+
+    @property
+    def measure(self) -> Measure:
+        """That of the first member."""
+        return self.members[0].measure
+
+    @measure.setter
+    def measure(self, measure: Measure) -> None:
+        for first in self.members[:1]:
+            first.measure = measure
+
+    @property
+    def virtual(self) -> VirtualSequences | None:  # type: ignore[override]
+        """Those of the first member."""
+        return self.members[0].virtual
 
     @property
     def member_weights(self) -> list[float]:
@@ -93,7 +109,14 @@ class EnsembleRVSML(SequenceModel):
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         super().on_train_batch_start(batch, batch_idx)
         if not self.automatic_optimization or self._joint_fit().is_due(progress_of(self.trainer)):
-            self._weigh()
+            self._set_weights(self._joint_fit().weigh())
+
+    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        """A score that may choose this epoch's model must be that of weights which suit it."""
+        trainer = self.trainer
+        choosers = trainer.early_stopping_callbacks + trainer.checkpoint_callbacks
+        if trainer.is_last_batch and any(getattr(one, "monitor", None) for one in choosers):
+            self._set_weights(self._joint_fit().weights_so_far())
 
     def on_train_epoch_end(self) -> None:
         """Members that store their alignments get new ones."""
@@ -101,10 +124,19 @@ class EnsembleRVSML(SequenceModel):
 
     def on_train_end(self) -> None:
         if not workarounds.searches_rate(self.trainer):
-            self._weigh()  # a fit that stopped early
+            self._set_weights(self._joint_fit().weights_so_far())  # if the fit stopped early
 
-    def _weigh(self) -> None:
-        if (weights := self._joint_fit().weigh()) is not None:
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint["rvsml"]["holds_out"] = self._joint is not None and self._joint.holds_out
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        if self._joint is not None:
+            self._joint.holds_out = checkpoint.get("rvsml", {}).get("holds_out", False)
+
+    def _set_weights(self, weights: list[float] | None) -> None:
+        if weights is not None:
             self.fitted_state = replace(self.as_predictor().state, member_weights=weights)
 
     def _start_fit(self, source: TrainingSource) -> Fit:
@@ -114,6 +146,11 @@ class EnsembleRVSML(SequenceModel):
             self.members, source, untrained=previous is None, learns_weights=self.weights is None
         )
         lead = self.members[0].as_predictor().state
+        if lead.bank is None and not self.keep_gallery:
+            raise InputError(
+                "keep_gallery=False needs a first member with virtual sequences to predict by, "
+                f"which {type(self.members[0]).__name__} lacks."
+            )
         words = {"word_center": lead.word_center, "word_vectors": lead.word_vectors}
         self._set_state(replace(state, bank=lead.bank, **words))  # type: ignore[arg-type]
         data = source.training_data(state, Normalizer(state.features, state.dtype))

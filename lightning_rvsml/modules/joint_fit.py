@@ -7,6 +7,7 @@ import torch
 from lightning.pytorch import Trainer
 from torch import Tensor
 
+from lightning_rvsml.core.errors import InputError, warn
 from lightning_rvsml.core.split import Batch
 from lightning_rvsml.modules.alternation import Alternation
 from lightning_rvsml.modules.base import SequenceModel
@@ -41,19 +42,20 @@ class JointFit:
         self._division: HeldOut | None = None
         if learns_weights and len(members) > 1:
             self._division = HeldOut(self._fits[0].data.split, source.data.seed)
-        self._held: HeldOut | None = None
+        self.holds_out = False
+        self._solved: dict[SequenceModel, Tensor] = {}  # class distances, which do not change
 
     def begin(self, trainer: Trainer, *, weighed: bool) -> None:
-        """After any checkpoint is restored. Nothing is held out once the weights are known."""
-        self._held = None if weighed else self._division
+        """After any checkpoint is restored. Nothing is held out once the weights are final."""
+        self.holds_out = self._division is not None and (self.holds_out or not weighed)
         for member, plans in self._with_plans():
             if trainer.global_step:  # resumed, and a member's plans are not stored
                 plans.restore({})
             plans.catch_up(trainer, member.as_predictor())
 
     def __call__(self, embedder: Embedder, batch: Batch, progress: Progress) -> dict[str, Tensor]:
-        if self._held is not None:
-            batch = self._held.without_queries(batch, indexed=self._source.indexed)
+        if self._division and self.holds_out:
+            batch = self._division.without_queries(batch, indexed=self._source.indexed)
         losses = [
             fit.objective(member.as_predictor().embedder, batch, progress)["loss"]
             for member, fit in zip(self._members, self._fits, strict=True)
@@ -76,23 +78,41 @@ class JointFit:
         return progress.step >= steps
 
     def weigh(self) -> list[float] | None:
-        """The members' weights, unless that is done. From then on, nothing is held out."""
-        held, self._held = self._held, None
-        if held is None:
+        """The final weights, unless they are known. From then on, nothing is held out."""
+        weights, self.holds_out = self._weights({}), False
+        return weights
+
+    def weights_so_far(self) -> list[float] | None:
+        """Weights for the networks as they are now. Asking leaves the rest of the fit as it is."""
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(self._source.data.seed)
+            return self._weights(self._solved)
+
+    def _weights(self, solved: dict[SequenceModel, Tensor]) -> list[float] | None:
+        if (held := self._division) is None or not self.holds_out:
             return None
-        priors = [prior_weight(member) for member in self._members]
+        priors, found = [prior_weight(member) for member in self._members], []
         if not len(held.queries):
             return priors
-        distances = [
-            held.class_distances(as_member(self._blind(member, held)), self._source.ranks)
-            for member in self._members
-        ]
-        return stacked_weights(torch.stack(distances), held.queries.labels, priors)
+        for member in self._members:
+            if member.automatic_optimization:
+                found.append(held.class_distances(as_member(member), self._source.ranks))
+                continue
+            if member not in solved:
+                try:
+                    twin = self._blind(member, held)
+                except InputError as error:
+                    warn(
+                        f"The members' weights are not learned, because {type(member).__name__} "
+                        f"cannot be fitted on only {len(held.rest):,} of the sequences: {error}"
+                    )
+                    return priors
+                solved[member] = held.class_distances(as_member(twin), self._source.ranks)
+            found.append(solved[member])
+        return stacked_weights(torch.stack(found), held.queries.labels, priors)
 
     def _blind(self, member: SequenceModel, held: HeldOut) -> SequenceModel:
-        """The member as it is without the held-out sequences. A closed form has seen them."""
-        if member.automatic_optimization:
-            return member
+        """A solved member as it would be without the held-out sequences, which it has seen."""
         twin = unfitted_copy(member)
         twin.start_as_member(self._source.restricted_to(held.rest), untrained=True)
         return twin

@@ -45,8 +45,16 @@ def own_members(members: Sequence[Any] | None) -> list[SequenceModel]:
     return copies
 
 
-def checked_weights(weights: Sequence[float] | None, members: int) -> list[float] | None:
+def checked_weights(
+    weights: Sequence[float] | None, copies: Sequence[SequenceModel]
+) -> list[float] | None:
+    members = len(copies)
     if weights is None:
+        if members > 1 and (seeing := [one for one in copies if not one.can_hold_out]):
+            raise InputError(
+                f"The member {seeing[0].display_name()} would also learn from the sequences that "
+                "are held out to weigh it. Give the ensemble weights, one for each member."
+            )
         return None
     if isinstance(weights, str) or not hasattr(weights, "__len__") or len(weights) != members:
         raise InputError(f"weights must list {members} numbers, one for each member: {weights!r}.")
@@ -66,12 +74,14 @@ def prior_weight(member: SequenceModel) -> float:
 
 def as_member(model: SequenceModel, lock: Any = None) -> Member:
     """With the ensemble's `lock`, threads take turns whichever of the two they use."""
-    embedder = model.as_predictor().embedder
+    predictor = model.as_predictor()
+    embedder = replace(predictor.embedder, lock=lock or predictor.embedder.lock)
     scored = model.classes if model.encodes_scores else None
-    return Member(replace(embedder, lock=lock or embedder.lock), model.measure, scored)
+    known = None if model.automatic_optimization else predictor.known_distances
+    return Member(embedder, model.measure, scored, known)
 
 
 def unfitted_copy(member: SequenceModel) -> SequenceModel:
     copy = deepcopy(member).cpu()
-    copy.fitted_state = None
+    copy.fitted_state, copy.k = None, 1
     return copy

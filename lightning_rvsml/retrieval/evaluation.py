@@ -78,7 +78,7 @@ class Evaluator:
             return
         labels = batch.labels.cpu()
         if isinstance(self._gallery, FusedGallery):
-            distances = self._gallery.distances(batch)
+            distances = self._gallery.recurring_distances(batch)
         else:
             encoded = encode_batch(self._encode, batch)
             distances = self._gallery.distances(encoded)

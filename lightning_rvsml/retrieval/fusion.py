@@ -1,6 +1,6 @@
 """One distance from those of several models: their weighted geometric mean."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -15,6 +15,7 @@ from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.measures.gallery import Gallery, check_search, smallest
 from lightning_rvsml.measures.soft_dtw import SoftDTW
 from lightning_rvsml.retrieval.embedder import Embedder, encode_batch, encode_split
+from lightning_rvsml.retrieval.known_distances import KnownDistances
 
 _DISTANCES_AT_ONCE = 1 << 22
 _FLOOR = 1e-6  # of the frames' variance; below it, rounding would decide a logarithm
@@ -25,6 +26,7 @@ class Member:
     embedder: Embedder
     measure: Measure
     scored: list[Label] | None  # the class of each score, if it encodes to one frame of scores
+    known: Callable[[], KnownDistances] | None = None  # for its current weights
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class MemberGallery:
     """A gallery as one member sees it. Queries are raw sequences, and distances logarithms."""
 
     def __init__(self, member: Member, gallery: Split) -> None:
+        self._split, self._known = gallery, member.known
         self._embedder, self.aligns = member.embedder.for_search(), member.scored is None
         with self._embedder.evaluating():
             encoded = (
@@ -68,6 +71,14 @@ class MemberGallery:
             distances = distances / (encoded.lengths[:, None] + self._lengths[candidates])
         return (distances.double() + self._floor).log()
 
+    def recurring_log_distances(self, queries: Batch) -> Tensor:
+        """`log_distances` for queries that are likely to come again."""
+        if self._known is None:
+            return self.log_distances(queries)
+        return self._known().get(
+            self._split, queries.sequences, lambda: self.log_distances(queries)
+        )
+
     def candidates(self, queries: Batch, count: int) -> Tensor:
         return self._gallery.candidates(self._encoded(queries), count)
 
@@ -92,8 +103,11 @@ class FusedGallery:
 
     def distances(self, queries: Batch, candidates: Tensor | None = None) -> Tensor:
         """(queries, gallery), or to each query's row of `candidates`."""
-        logs = [w * one.log_distances(queries, candidates) for one, w in self._members]
-        return sum(logs[1:], logs[0]).exp().to(self._dtype)
+        return self._fused(lambda member: member.log_distances(queries, candidates))
+
+    def recurring_distances(self, queries: Batch) -> Tensor:
+        """`distances` for queries that are likely to come again."""
+        return self._fused(lambda member: member.recurring_log_distances(queries))
 
     def nearest(self, queries: Sequences, k: int, shortlist: int | None) -> tuple[Tensor, Tensor]:
         """As `Gallery.nearest`. The weightiest member that aligns draws up a shortlist."""
@@ -109,6 +123,10 @@ class FusedGallery:
             found.append((distances, candidates.gather(1, chosen)))
         nearest, indices = zip(*found, strict=True)
         return torch.cat(nearest), torch.cat(indices)
+
+    def _fused(self, log_distances: Callable[[MemberGallery], Tensor]) -> Tensor:
+        logs = [weight * log_distances(member) for member, weight in self._members]
+        return sum(logs[1:], logs[0]).exp().to(self._dtype)
 
 
 def _blocks(queries: Sequences, most: int) -> Iterator[Batch]:

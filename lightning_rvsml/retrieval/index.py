@@ -17,6 +17,7 @@ from lightning_rvsml.measures.base import Measure, align_batch
 from lightning_rvsml.measures.gallery import Gallery
 from lightning_rvsml.retrieval.embedder import Embedder, encode_split
 from lightning_rvsml.retrieval.fusion import FusedGallery, Fusion
+from lightning_rvsml.retrieval.known_distances import KnownDistances
 from lightning_rvsml.retrieval.state import FittedState
 from lightning_rvsml.virtual.bank import UnitBank
 
@@ -28,7 +29,7 @@ class Index:
         self, embedder: Embedder, measure: Measure, state: FittedState, fusion: Fusion | None = None
     ) -> None:
         self._embedder, self._measure, self._state = embedder, measure, state
-        self._fusion = fusion
+        self._fusion, self.known_distances = fusion, KnownDistances()
         self._compact = embedder.for_search()
         # Copies, because a write through `.data`, as in weight averaging, leaves no other trace.
         self._weights = [tensor.detach().clone() for tensor in self._tensors()]

@@ -14,6 +14,7 @@ from lightning_rvsml.metrics.functional import vote
 from lightning_rvsml.retrieval.embedder import Embedder
 from lightning_rvsml.retrieval.fusion import Fusion
 from lightning_rvsml.retrieval.index import Index
+from lightning_rvsml.retrieval.known_distances import KnownDistances
 from lightning_rvsml.retrieval.state import FittedState
 
 Search = Literal["exact", "shortlist", "virtual"]
@@ -38,6 +39,9 @@ class Predictor:
             if self._index is None or not self._index.is_current():
                 self._index = Index(self.embedder, self.measure, self.state, self.fusion)
             return self._index
+
+    def known_distances(self) -> KnownDistances:
+        return self.index().known_distances
 
     def encode(self, xs: Any) -> Any:
         sequences = self.state.checked(xs)

@@ -177,3 +177,9 @@ def test_mistakes_are_named(monkeypatch):
     monkeypatch.setattr(kernelized_cov, "_MOST_VALUES", 100)
     with pytest.raises(InputError, match="cannot hold 24 sequences"):
         fit(KernelizedCOV())
+
+
+def test_normalize_each_refuses_a_single_feature():
+    data = toy_data(train=([[0, 1], [1, 0]], ["up", "down"]), test=None)
+    with pytest.raises(rv.InputError, match="nothing of a single feature"):
+        fit(KernelizedCOV(normalize_each=True), data)

@@ -143,6 +143,15 @@ def test_a_model_that_fits_in_one_go_is_never_resumed():
     assert not again.weight.allclose(rv.load(first).weight, rtol=0.1)
 
 
+def test_a_front_that_was_saved_before_an_option_existed_is_unchanged():
+    folder = rvsml("fit", "--model=KernelizedCOV", "--model.rvsml=PlainDistance", LINEAR[1])
+    checkpoint = torch.load(folder / "model.ckpt")
+    del checkpoint["hyper_parameters"]["rvsml"]["init_args"]["shorten_to"]
+    torch.save(checkpoint, "old.ckpt")
+    long_config = "--config={" + " " * 300 + '"data": {"test": "test.csv"}}'
+    assert metrics(rvsml("test", "--ckpt_path=old.ckpt", long_config))["test/accuracy"] > 0.5
+
+
 def test_a_part_in_the_wrong_place_is_explained(capsys):
     folder = rvsml("fit", "--model=KernelizedCOV", "--model.rvsml=PlainDistance", LINEAR[1])
     for options, message in [

@@ -86,9 +86,22 @@ def test_a_named_test_set_wins_and_the_folder_alone_is_its_test_set():
         read(folder)
 
 
-def test_recordings_that_happen_to_have_such_names_are_all_read():
+def test_what_a_run_leaves_in_the_folder_does_not_hide_the_dataset():
+    ((folder := download()) / "runs").mkdir()
+    (folder / "predictions.csv").write_text("id,label\n0,1\n")
+    assert sizes(train=folder)["test"] == 15
+
+
+def test_any_other_bare_path_is_pointed_to_its_flag(capsys):
+    with pytest.raises(SystemExit):
+        main(["run", "train.csv"])
+    assert "--data.train" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("other", ["walk", "bus_walk", "bus_stop_train"])
+def test_recordings_that_happen_to_have_such_names_are_all_read(other):
     (folder := Path("new")).mkdir()
-    for name in ("bus_train", "bus_test", "walk"):
+    for name in ("bus_train", "bus_test", other):
         (folder / f"{name}.txt").write_text("x,y\n1,2\n3,4\n")
     assert sizes(predict=folder) == {"predict": 3}
 

@@ -1,13 +1,15 @@
 """The ensemble: its distance against plain NumPy, its weights, and its life as one model."""
 
 import copy
+import itertools
 import pickle
 
+import lightning as L
 import numpy as np
 import pytest
 import reference
 import torch
-from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint
+from lightning.pytorch.callbacks import EarlyStopping, LambdaCallback, ModelCheckpoint
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import average_precision_score
 from training import (
@@ -28,6 +30,8 @@ from lightning_rvsml.classifiers import IndRNN, KernelizedCOV
 from lightning_rvsml.estimators import RVSMLClassifier
 from lightning_rvsml.objectives.push import PushLoss
 from lightning_rvsml.objectives.weighing import HeldOut
+from lightning_rvsml.retrieval.fusion import MemberGallery
+from lightning_rvsml.retrieval.known_distances import KnownDistances
 
 XS, LABELS = reference.labelled_sequences(0)
 QUERIES, TRUTH = reference.labelled_sequences(1)
@@ -41,6 +45,13 @@ def distances(model, xs=QUERIES):
 
 def per_frame_dtw(xs, ys):
     return reference.table(lambda x, y: reference.dtw(x, y)[0] / (len(x) + len(y)), xs, ys)
+
+
+def drowned(seed, count):
+    """In a hum that only a difference of features removes."""
+    xs, labels = reference.labelled_sequences(seed, count, noise=0.8)
+    rng = np.random.default_rng(seed)
+    return [x * [1, 1, 0] + 100 * rng.normal(size=(len(x), 1)).cumsum(0) for x in xs], labels
 
 
 def test_the_distance_is_the_weighted_geometric_mean_and_decides_every_score():
@@ -88,11 +99,6 @@ def test_a_training_sequence_is_nearest_to_itself_and_the_picture_shows_the_fuse
 
 @pytest.mark.parametrize("poor", [rv.PlainDistance, small_rocket])
 def test_a_poor_member_counts_little_even_if_it_fits_the_training_set(poor):
-    def drowned(seed, count):  # in a hum that only a difference of features removes
-        xs, labels = reference.labelled_sequences(seed, count, noise=0.8)
-        rng = np.random.default_rng(seed)
-        return [x * [1, 1, 0] + 100 * rng.normal(size=(len(x), 1)).cumsum(0) for x in xs], labels
-
     data = toy_data(train=drowned(0, 40), test=drowned(1, 20))
     members = [rv.LinearRVSML(beta=1e-8), poor()]
     good, bad = (score(fit(copy.deepcopy(one), data), data)["test/accuracy"] for one in members)
@@ -143,7 +149,8 @@ MEMBERS = {
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_any_models_can_be_members_and_come_back_from_one_checkpoint(kind):
     given = MEMBERS[kind]()
-    model = fit(rv.EnsembleRVSML(members=given), toy_data(batch_size=6), 8)
+    weights = [1, 0.6] if kind in ("fronts", "baseline") else None
+    model = fit(rv.EnsembleRVSML(members=given, weights=weights), toy_data(batch_size=6), 8)
     assert not any(member.classes for member in given)
     assert score(model)["test/accuracy"] > 0.7
     model.trainer.save_checkpoint("model.ckpt")
@@ -179,6 +186,87 @@ def test_a_checkpoint_from_before_the_weighing_predicts_and_an_early_stop_weighs
     assert set(early.predict(QUERIES)) <= set("abc")
 
 
+def test_the_best_checkpoint_of_an_early_stop_has_weights_that_suit_it():
+    watch = {"monitor": "val/accuracy", "mode": "max"}
+    best = ModelCheckpoint(".", save_last=True, **watch)
+    members = [small_pyramid(), rv.LinearRVSML(beta=1e-8), small_rocket(), rv.PlainDistance()]
+    data = toy_data(train=drowned(0, 40), test=None, val_fraction=0.2)
+    callbacks = [best, EarlyStopping(patience=1, **watch)]
+    model = rv.EnsembleRVSML(members=members)
+    fit(model, data, 30, callbacks=callbacks, enable_checkpointing=True)
+    queries, truth = drowned(1, 40)
+    assert model.trainer.current_epoch < 15
+    assert np.mean(rv.load(best.best_model_path).predict(queries) == truth) > 0.95
+
+
+def test_monitoring_a_score_changes_neither_a_fit_nor_its_resumption():
+    def fitted(callbacks, **options):
+        model, run = small_ensemble(), trainer(6, callbacks=callbacks, enable_checkpointing=True)
+        L.seed_everything(0, verbose=False)
+        run.fit(model, toy_data(val_fraction=0.25), **options)
+        return distances(model)
+
+    def monitor():
+        return [ModelCheckpoint("watched", "{epoch}", monitor="val/map", save_top_k=-1)]
+
+    unwatched = fitted([])
+    assert_array_equal(fitted(monitor()), unwatched)
+    assert_array_equal(fitted(monitor(), ckpt_path="watched/epoch=1.ckpt"), unwatched)
+
+
+def test_validation_asks_a_solved_member_once_for_the_same_sequences_and_weights(monkeypatch):
+    asked, compute = [], MemberGallery.log_distances
+    monkeypatch.setattr(
+        MemberGallery,
+        "log_distances",
+        lambda self, *a: asked.append(self.aligns) or compute(self, *a),
+    )
+    members, data = [small_pyramid(), small_rocket()], toy_data(val_fraction=0.25)
+    model = fit(rv.EnsembleRVSML(members=members, weights=[1, 3]), data, 4)
+    assert (asked.count(True), asked.count(False)) == (4, 1)
+    before = score(model, data)
+    model.members[1].weight.neg_()
+    assert score(model, data) == score(copy.deepcopy(model), data) != before
+
+
+def test_known_distances_are_told_apart_by_values_lengths_and_gallery():
+    known, gallery, fresh = KnownDistances(), object(), itertools.count()
+
+    def get(xs, gallery=gallery):
+        return int(known.get(gallery, rv.Sequences(xs), lambda: torch.tensor(next(fresh))))
+
+    asked = [[[1, 2], [3]], [[1], [2, 3]], [[1, 2], [4]], [[1, 2], [3]]]
+    assert [get(xs) for xs in asked] == [0, 1, 2, 0] and get(asked[0], object()) == 3
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: setattr(model, "weights", [0, 0, 1]),
+        lambda model: setattr(model, "measure", rv.OPW()),
+        lambda model: setattr(model.members[2], "measure", rv.OPW()),
+    ],
+)
+def test_a_changed_setting_is_used_at_once(change):
+    before = distances(model := fit(small_ensemble()))
+    change(model)
+    assert not np.allclose(distances(model), before)
+    assert_array_equal(distances(model), distances(copy.deepcopy(model)))
+
+
+def test_a_member_that_needs_all_sequences_leaves_the_weights_unlearned():
+    members = [rv.LinearRVSML(select=True), rv.PlainDistance(k=5)]
+    with pytest.warns(UserWarning, match="not learned, because LinearRVSML"):
+        model = fit(rv.EnsembleRVSML(members=members), toy_data(train=(XS[:6], LABELS[:6])))
+    assert model.member_weights == pytest.approx([0.75, 0.25])
+    assert model.virtual == model.members[0].virtual
+
+
+def test_a_checkpoint_that_could_not_predict_is_refused_before_training():
+    with pytest.raises(rv.InputError, match="first member with virtual sequences"):
+        fit(rv.EnsembleRVSML(members=[rv.PlainDistance(), small_rocket()], keep_gallery=False))
+
+
 def test_a_second_fit_keeps_the_weights_that_unseen_sequences_gave():
     model = fit(small_ensemble())
     weights, before = model.member_weights, distances(model)
@@ -198,6 +286,8 @@ def test_classes_of_one_sequence_leave_nothing_to_weigh_with():
         (lambda: {"members": ["rocket"]}, "Each of members"),
         (lambda: {"members": [fit(small_rocket())]}, "already fitted"),
         (lambda: {"members": [small_ensemble()]}, "cannot be a member"),
+        (lambda: {"members": MEMBERS["fronts"]()}, "KernelizedCOV on .* Give the ensemble weights"),
+        (lambda: {"members": MEMBERS["baseline"]()}, "Give the ensemble weights"),
         (lambda: {"weights": [1, 1]}, "3 numbers"),
         (lambda: {"weights": [1, -1, 1]}, "Each of weights"),
         (lambda: {"weights": [0, 0, 0]}, "above 0"),
