@@ -49,12 +49,11 @@ def plain_dtw(train: Split, test: Split, seed: int) -> Work:
 def multirocket_hydra(train: Split, test: Split, seed: int) -> Work:
     """aeon's, with its defaults. Neither resampling to one length nor compiling is timed."""
     from aeon.classification.convolution_based import MultiRocketHydraClassifier
-    from rockets import resampled
+    from rockets import compiled, resampled
 
     length = max(9, int(train.lengths.median()))
     xs, queries = resampled(train, length), resampled(test, length)
-    MultiRocketHydraClassifier().fit(xs[:4], np.arange(4) % 2).predict(xs[:4])
-    model = MultiRocketHydraClassifier(random_state=seed, n_jobs=1)
+    model = compiled(MultiRocketHydraClassifier(random_state=seed, n_jobs=1), xs)
     return lambda: model.fit(xs, train.labels.numpy()).predict(queries)
 
 

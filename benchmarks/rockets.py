@@ -9,6 +9,7 @@ import time
 import numpy as np
 import torch
 import yaml
+from aeon.classification import BaseClassifier
 from aeon.classification.convolution_based import MiniRocketClassifier, MultiRocketClassifier
 from matrix import CONFIGS, HAS_FOLDS
 from records import RESULTS, run_name
@@ -29,12 +30,18 @@ def resampled(split: Split, length: int) -> np.ndarray:
     return torch.cat(rows).numpy()
 
 
+def compiled(model: BaseClassifier, xs: np.ndarray) -> BaseClassifier:
+    """Fits a copy, as Numba compiles anew for any other type of argument, the seed's included."""
+    model.clone().fit(xs[:4], np.arange(4) % 2).predict(xs[:4])
+    return model
+
+
 def run(peer: type, train: Split, test: Split) -> dict[str, float]:
     length = int(train.lengths.median())
     xs, queries = resampled(train, length), resampled(test, length)
-    peer(n_kernels=84).fit(xs[:4], np.arange(4) % 2).predict(xs[:4])  # compiles it
+    model = compiled(peer(random_state=0, n_jobs=torch.get_num_threads()), xs)
     start = time.process_time()
-    model = peer(random_state=0, n_jobs=torch.get_num_threads()).fit(xs, train.labels.numpy())
+    model.fit(xs, train.labels.numpy())
     accuracy = np.mean(model.predict(queries) == test.labels.numpy())
     return {"accuracy": round(100 * accuracy, 3), "cpu_seconds": round(time.process_time() - start)}
 
