@@ -16,6 +16,7 @@ from lightning_rvsml.encoders.timeline import Timeline
 _NARROWEST = 32  # channels
 _CHANNELS_PER_FEATURE = 8  # at least, so that wide frames pass no bottleneck
 _POSITION_WAVES = (math.pi, 2 * math.pi)
+_ORDINARY_SIZES = (0.5, 2.0)  # root mean squares of a standardised sequence
 
 
 class PyramidEncoder(Encoder):
@@ -56,7 +57,8 @@ class PyramidEncoder(Encoder):
 
     def forward(self, sequences: Sequences) -> Sequences:
         timeline = Timeline(sequences.lengths.numpy(), sequences.frames.device)
-        frames = self.stem(with_differences(sequences.frames, timeline, self._lags))
+        frames = _leveled(sequences.frames, timeline)
+        frames = self.stem(with_differences(frames, timeline, self._lags))
         finer: list[Tensor] = []
         for level in range(self._halvings):
             finer = [timeline.pairs(one).mean(0) for one in finer]
@@ -73,3 +75,9 @@ class PyramidEncoder(Encoder):
 
     def output_lengths(self, lengths: Tensor) -> Tensor:
         return -(-lengths // 2**self._halvings)
+
+
+def _leveled(frames: Tensor, timeline: Timeline) -> Tensor:
+    """Brings sequences far louder or quieter than is ordinary nearer to it, in the same order."""
+    sizes = (timeline.means(frames.square().mean(1, True)) + 1e-6).sqrt()
+    return frames / timeline.spread((sizes / sizes.clamp(*_ORDINARY_SIZES)) ** 0.75)

@@ -22,6 +22,7 @@ _RIVALS = 8  # kernels that compete for each frame
 _MOST_CHANNELS = 16  # that one group of kernels sees
 _POOLINGS = 3
 _STEEPNESS = 1000.0  # of the step at a threshold; a true step would let rounding decide
+_SILENCE = 1e-4  # of the responses' deviation; keeps rounding in a still stage from counting
 _FRAMES_AT_ONCE = 2048  # keeps a group's responses in cache
 
 
@@ -105,7 +106,9 @@ class RandomConvolutions(nn.Module):
         )
         whole = [shares.mean(1, True), wins.mean(1, True), peaks.amax(1, True)]
         shares, wins, peaks = map(_after, whole, (shares, wins, peaks))
-        return torch.cat([shares, (wins + 1e-4).sqrt(), peaks], 2)
+        # Relative wins and compressed peaks keep loud sequences from drowning quiet ones.
+        wins = wins / (wins.mean(3, keepdim=True) + _SILENCE)
+        return torch.cat([shares, (wins + 1e-3).sqrt(), (3 * peaks).asinh()], 2)
 
     def _dilation(self, group: int) -> int:
         return self._dilations[group // len(_FAMILIES)]

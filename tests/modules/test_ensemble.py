@@ -59,7 +59,7 @@ def test_the_distance_is_the_weighted_geometric_mean_and_decides_every_score():
     network, rocket, plain = model.members
     ideal = np.array(LABELS)[:, None] == list("abc")
     parts = [per_frame_dtw(one.encode(QUERIES), one.encode(XS)) for one in (network, plain)]
-    scored = per_frame_dtw(rocket.encode(QUERIES), ideal[:, None])
+    scored = per_frame_dtw(rocket.encode(QUERIES), ideal[:, None]) + 1e-6 * ideal.var(0).sum()
     expected = parts[0] ** 0.5 * scored**0.3 * parts[1] ** 0.2
     assert_allclose(distances(model), expected, rtol=1e-3)
     predicted = np.array(LABELS)[expected.argmin(1)]

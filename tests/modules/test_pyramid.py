@@ -32,6 +32,19 @@ def test_an_embedding_does_not_depend_on_its_batch(typical_length):
         torch.testing.assert_close(network(rv.Sequences([x])).frames, encoded)
 
 
+@pytest.mark.parametrize(
+    ("size", "seen"), [(0, 0), (0.5 / 16, 0.25), (0.6, 0.6), (1.9, 1.9), (2 * 16, 4), (2e4, 20)]
+)
+def test_only_unusual_loudness_is_leveled(size, seen):
+    network, inputs = rv.PyramidEncoder(width=8), []
+    network.typical_length = 4
+    network.build(1, 5)
+    network.stem.register_forward_pre_hook(lambda module, given: inputs.append(given[0]))
+    wave = np.float32([[1], [-1], [-1], [1]])
+    network(rv.Sequences([size * wave, 100 * wave]))
+    assert_allclose(inputs[0][:4, :1], seen * wave, rtol=1e-3)
+
+
 def test_the_loss_is_the_own_cost_plus_a_softmax_over_the_classes():
     xs, labels = reference.random_sequences(0, 5, features=6), torch.tensor([0, 2, 1, 1, 0])
     aligned = [[reference.dtw(x, virtual) for virtual in np.eye(6).reshape(3, 2, 6)] for x in xs]

@@ -47,7 +47,8 @@ def described(convolutions, x, dilations, stages):
         ):
             pooled = [pool(values[part], axis=0) for part in parts]
             found.append([pool(pooled, axis=0), *pooled])
-    return np.concatenate([shares, np.sqrt(np.array(wins) + 1e-4), peaks]).swapaxes(0, 1)
+    wins = np.sqrt(wins / (np.mean(wins, axis=2, keepdims=True) + 1e-4) + 1e-3)
+    return np.concatenate([shares, wins, np.arcsinh(3 * np.array(peaks))]).swapaxes(0, 1)
 
 
 @pytest.mark.parametrize("features", [1, 3, 40])
@@ -156,3 +157,14 @@ def test_the_estimator_takes_the_highest_score_and_is_seeded():
     assert_array_equal(first.predict(QUERIES), first.classes_[found.argmax(1)])
     assert_array_equal(found, scores(same.model_))
     assert not np.allclose(found, scores(other.model_))
+
+
+def test_quiet_sequences_are_told_apart_among_loud_ones():
+    shapes, labels = np.random.default_rng(9).normal(size=(8, 30, 1)), np.arange(48) % 8
+
+    def recordings(rng):
+        noisy = shapes[labels] + 0.7 * rng.normal(size=(48, 30, 1))
+        return list(noisy * 10 ** rng.uniform(0, 3, (48, 1, 1)))
+
+    model = fitted(recordings(np.random.default_rng(0)), labels)
+    assert np.mean(model.predict(recordings(np.random.default_rng(1))) == labels) > 0.88
