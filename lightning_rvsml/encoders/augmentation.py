@@ -1,7 +1,7 @@
 """Random changes to training sequences that should leave their class alone."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import numpy as np
 import torch
@@ -41,6 +41,13 @@ class Augmentation:
             check_number(name, getattr(self, name), allow_zero=True)
         if self.crop >= 0.5:
             raise InputError(f"crop must be below 0.5, not {self.crop!r}.")
+
+    def __repr__(self) -> str:
+        """Names `fit_to_data` only when it is on, so that released settings print as they did."""
+        shown = asdict(self)
+        if not self.fit_to_data:
+            del shown["fit_to_data"]
+        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in shown.items())})"
 
     def move(self, sequences: Sequences) -> Sequences:
         """The changes that need the original units: time and rotation."""

@@ -94,3 +94,9 @@ def test_a_level_that_tells_the_classes_apart_is_not_shifted():
 def test_the_estimator_augments_for_this_encoder():
     classifier = RVSMLClassifier(rv.PyramidEncoder(width=4), max_epochs=1)
     assert type(classifier.fit(*reference.labelled_sequences(0)).model_) is rv.TemporalRVSML
+
+
+@pytest.mark.parametrize("fit_to_data", [False, True])
+def test_an_augmentation_prints_as_the_call_that_makes_it(fit_to_data):
+    augmentation = rv.Augmentation(warp=0.3, mirror=[1, 0], fit_to_data=fit_to_data)
+    assert eval(f"rv.{augmentation!r}") == augmentation
