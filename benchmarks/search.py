@@ -24,7 +24,7 @@ K = 10
 def throughput(model: SequenceModel, queries: rv.Sequences, truth: torch.Tensor) -> None:
     predictor, encoded = model.as_predictor(), model.encode(queries)
     index, labels = predictor.index(), predictor.state.stored_gallery().labels
-    gallery, (virtual, classes) = index.training, index.virtual
+    gallery, virtual, classes = index.searched.gallery, index.virtual.gallery, index.virtual.labels
     searches = {
         "Brute force": lambda: smallest(gallery.distances(encoded), K)[1],
         "Exact, pruned": lambda: gallery.nearest(encoded, K)[1],

@@ -1,11 +1,12 @@
 """RVSML as a scikit-learn classifier (extra `sklearn`)."""
 
 import copy
+import os
 import threading
 from collections.abc import Callable
 from dataclasses import replace
 from numbers import Integral
-from typing import Any, Self, get_args
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 from lightning.pytorch import Trainer
@@ -38,7 +39,7 @@ from lightning_rvsml.modules.linear import LinearRVSML
 from lightning_rvsml.modules.members import default_members
 from lightning_rvsml.modules.rocket import RocketRVSML
 from lightning_rvsml.modules.temporal import TemporalRVSML
-from lightning_rvsml.retrieval.predictor import Search
+from lightning_rvsml.retrieval.predictor import Search, with_unknown
 from lightning_rvsml.virtual.base import VirtualSequences, with_length
 from lightning_rvsml.virtual.temporal_structure import TemporalStructure
 from lightning_rvsml.workarounds import DefaultEpochs, lightning_contained
@@ -49,6 +50,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin  # noq
 from sklearn.utils.validation import check_is_fitted  # noqa: E402
 
 __all__ = ["RVSMLClassifier"]
+
+Probabilities = Literal["votes", "calibrated"]
 
 _ENCODERS: dict[str, Callable[[], Encoder | str]] = {
     "linear": lambda: "linear",  # this and the last two are whole models
@@ -98,6 +101,8 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         random_state: An integer or a `RandomState` gives the same model every time, on the CPU.
         channels_first: Whether arrays are (features, frames), as in aeon. By default not, with a
             warning if they look so.
+        probabilities: What `predict_proba` gives: "votes" or "calibrated". By default the second
+            for "ensemble" and "rocket", and the first for the others.
 
     Attributes:
         model_: The fitted LightningModule.
@@ -112,7 +117,8 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         ['up', 'down']
     """
 
-    channels_first: bool | None = None  # for pickles of version 0.1.0
+    channels_first: bool | None = None  # these two are for pickles of version 0.1.0
+    probabilities: Probabilities | None = None
 
     def __init__(
         self,
@@ -132,16 +138,18 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         verbose: bool = False,
         random_state: int | np.random.RandomState | None = None,
         channels_first: bool | None = None,
+        probabilities: Probabilities | None = None,
     ) -> None:
         self.encoder, self.measure, self.n_neighbors = encoder, measure, n_neighbors
         self.search = search
         self.virtual, self.length, self.beta, self.lr = virtual, length, beta, lr
         self.normalize, self.max_epochs, self.batch_size = normalize, max_epochs, batch_size
         self.accelerator, self.verbose, self.random_state = accelerator, verbose, random_state
-        self.channels_first = channels_first
+        self.channels_first, self.probabilities = channels_first, probabilities
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Learn from all of `X`; nothing is held out."""
+        """Learn from all of `X`."""
+        check_choice("probabilities", self.probabilities, (None, *get_args(Probabilities)))
         X, names, layout, reading = unpacked(X), None, self.channels_first, None
         if has_names(X):
             found = labelled_frames(X, y, Options(wants_groups=False), "X")
@@ -186,23 +194,32 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         self.classes_, self.n_features_in_ = label_array(model.classes), sequences.features
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
-        """The label that most neighbours have; a tie goes to the class with the nearest one."""
-        winners = self.predict_proba(X).argmax(1)
-        return self.classes_[winners]
+    def predict(self, X: Any, *, reject: float | None = None, unknown: Any = "?") -> np.ndarray:
+        """The label that most neighbours have; a tie goes to the class with the nearest one.
+
+        With `reject`, strange sequences get the label `unknown`, as in `SequenceModel.predict`.
+        """
+        queries, options = self._queries(X), self._decision()
+        predictor = self.model_.as_predictor()
+        if reject is None:
+            return predictor.decide(queries, *options)["labels"]
+        threshold = predictor.threshold(reject)
+        return with_unknown(predictor.assess(queries, *options), threshold, unknown)
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Each class's share of the neighbours' votes, (len(X), len(classes_)).
+        """(len(X), len(classes_)) probabilities, or each class's share of the neighbours' votes.
 
-        The winner of a tie gets one rounding step more, so that the largest is the prediction.
+        The winner of a tie gets a trifle more, so that the largest is the prediction.
         """
-        check_is_fitted(self)
+        queries, (k, search) = self._queries(X), self._decision()
         predictor = self.model_.as_predictor()
-        if self.search == "virtual" or (self.model_.encodes_scores and self.n_neighbors == 1):
-            sequences = self._queries(X)
-            labels = predictor.decide(sequences, 1, "virtual")["labels"]
+        by_default = isinstance(self.model_, EnsembleRVSML | RocketRVSML)
+        if self.probabilities == "calibrated" or (by_default and self.probabilities is None):
+            return predictor.probabilities(queries, k, search).numpy()
+        if search == "virtual":
+            labels = predictor.decide(queries, k, search)["labels"]
             return (labels[:, None] == self.classes_).astype(float)
-        neighbors = self.kneighbors(X, return_distance=False)
+        neighbors = predictor.nearest(queries, k, search)[1]
         voters = predictor.state.stored_gallery().labels[neighbors]
         rows, winners = np.arange(len(voters)), vote(voters).numpy()
         shares = np.zeros((len(voters), len(self.classes_)))
@@ -211,6 +228,28 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         tied = (shares == shares.max(1, keepdims=True)).sum(1) > 1
         shares[rows, winners] += tied * np.spacing(shares[rows, winners])
         return shares
+
+    def novelty(self, X: Any) -> np.ndarray:
+        """How far each sequence is from the nearest class. Higher is stranger."""
+        queries = self._queries(X)
+        return self.model_.as_predictor().judge().novelty(queries).numpy()
+
+    def enroll(self, X: Any, y: Any, ids: Any = None) -> Self:
+        """Add sequences of new or known classes, without training. `fit` starts afresh."""
+        queries = self._queries(X)
+        self.classes_ = label_array(self.model_.enroll(queries, y, ids).classes)
+        return self
+
+    def forget(self, ids: Any = None, labels: Any = None) -> Self:
+        """Take sequences out of the gallery. By default their ids count from 0."""
+        check_is_fitted(self)
+        self.classes_ = label_array(self.model_.forget(ids, labels).classes)
+        return self
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write `model_` as a checkpoint, for `load` and the command line."""
+        check_is_fitted(self)
+        self.model_.save(path)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy. The labels of DataFrames are taken as in `fit`."""
@@ -221,7 +260,7 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
             found = labelled_frames(X, y, options, "X", state.reading)
             X, y = as_sequences(found.sequences), found.labels
         predicted = self.predict(X).tolist()
-        truth, known = match_classes(as_labels(y, len(predicted)), state.classes)
+        truth, known = match_classes(as_labels(y, len(predicted)), self.model_.classes)
         return float(
             np.average((truth == class_indices(predicted, known)).numpy(), weights=sample_weight)
         )
@@ -247,7 +286,16 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         tags.input_tags.two_d_array, tags.input_tags.three_d_array = False, True
         return tags
 
+    def _decision(self) -> tuple[int, Search]:
+        state = self.model_.as_predictor().state
+        by_scores = self.model_.encodes_scores and self.n_neighbors == 1 and state.enrolled is None
+        if self.search == "virtual" or by_scores:
+            return 1, "virtual"
+        _check_neighbors(self.n_neighbors, len(state.searched_gallery()))
+        return self.n_neighbors, self.search
+
     def _queries(self, X: Any) -> Sequences:
+        check_is_fitted(self)
         if self.channels_first and not has_names(X := unpacked(X)):
             X = in_our_layout(X, True, "X")
         return _on_cpu(self.model_.as_predictor().state.checked(X, "X"))

@@ -265,7 +265,7 @@ def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
     except (OSError, RuntimeError) as error:
         raise OSError(
             f"{path} could not be written; the disk may be full. An earlier file of that name is "
-            "unchanged. Free some space, or choose another --trainer.default_root_dir."
+            "unchanged. Free some space, or choose another place (--trainer.default_root_dir)."
         ) from error
     finally:
         unfinished.unlink(missing_ok=True)

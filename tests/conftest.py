@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", HF_HUB_OFFLINE="1")
-os.environ["WANDB_BASE_URL"] = "http://127.0.0.1:9"
+os.environ.update(WANDB_BASE_URL="http://127.0.0.1:9", ORT_DISABLE_TELEMETRY="1")
 if "PYTEST_XDIST_WORKER" in os.environ:  # each worker has one core
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 # The peer libraries only see tiny inputs here, and compiling them would take a minute.

@@ -37,13 +37,14 @@ MODELS = {
     "indrnn": lambda: IndRNN(width=4, depth=2, length=4, lr=0.05),
 }
 # The format that first had each later kind.
-SINCE = dict.fromkeys(["padded", "outlier", "pyramid", "rocket", "ensemble"], 2)
+SINCE = dict.fromkeys(["padded", "outlier", "pyramid", "rocket", "ensemble", "enrolled"], 2)
 MODELS |= {
     "padded": lambda: small_deep(encoder=rv.PaddedEncoder(nn.GRU(3, 2, batch_first=True))),
     "outlier": rv.LinearRVSML,
     "pyramid": small_pyramid,
     "rocket": small_rocket,
     "ensemble": small_ensemble,
+    "enrolled": small_ensemble,
 }
 
 if __name__ == "__main__":
@@ -56,10 +57,18 @@ if __name__ == "__main__":
         if (name := f"{kind}-v{FORMAT_VERSION}") not in expected:
             train = [x.repeat(3, 0) for x in xs]
             train[0][0, 0] = -9999 if kind == "outlier" else train[0][0, 0]
-            model = fit(make(), toy_data(train=(train, labels), test=None), 10)
-            model.trainer.save_checkpoint(FOLDER / f"{name}.ckpt", weights_only=False)
+            if kind == "enrolled":
+                groups = [i // 6 for i in range(24)]
+                model = fit(make(), toy_data(test=None, groups=groups, val_fraction=0.25), 10)
+                model.enroll(expected["queries"][:1], "aa").forget(labels="b")
+                model.save(FOLDER / f"{name}.ckpt")
+            else:
+                model = fit(make(), toy_data(train=(train, labels), test=None), 10)
+                model.trainer.save_checkpoint(FOLDER / f"{name}.ckpt", weights_only=False)
             expected[name] = {
                 "labels": model.predict(expected["queries"]).tolist(),
                 "distances": model.nearest(expected["queries"], 2)[0].tolist(),
+                "novelty": model.novelty(expected["queries"]).tolist(),
+                "threshold": model.as_predictor().threshold(0.5),
             }
     index.write_text(json.dumps(expected) + "\n")

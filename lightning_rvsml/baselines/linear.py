@@ -14,6 +14,7 @@ from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.core.split import Split
 from lightning_rvsml.encoders.compact import compact
 from lightning_rvsml.encoders.normalizer import Normalization, Normalizer
+from lightning_rvsml.export.graph import Value
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.modules.base import SequenceModel
@@ -109,6 +110,9 @@ class LinearBaseline(SequenceModel):
 
     def _embed_for_search(self) -> Encode:
         return partial(project, weight=self.weight[:, self.weight.any(0)])
+
+    def _embed_in_graph(self, normalized: Value, for_search: bool) -> Value:
+        return normalized @ self.weight[:, self.weight.any(0)]
 
 
 def _moments(split: Split, normalizer: Normalizer) -> tuple[Tensor, Tensor]:

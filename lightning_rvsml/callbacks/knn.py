@@ -17,10 +17,11 @@ from lightning_rvsml.data.base import BaseDataModule
 from lightning_rvsml.encoders.base import evaluating
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
+from lightning_rvsml.modules.base import SequenceModel
+from lightning_rvsml.modules.scoring import gallery_for
 from lightning_rvsml.modules.scoring_callback import ScoringCallback
 from lightning_rvsml.retrieval.evaluation import Report, evaluate
-
-_GALLERIES = {"val": "val_gallery", "test": "gallery"}
+from lightning_rvsml.retrieval.state import FittedState
 
 
 class KNNEvaluation(ScoringCallback):
@@ -67,21 +68,27 @@ class KNNEvaluation(ScoringCallback):
         data = self._data(trainer)
         if stage == "fit" and data is not workarounds.datamodule_of(trainer):
             _warn_if_validation_may_be_seen(data)
-        data.split("gallery")
+        gallery_for("test", data, _edited_state(module))
 
     def _run(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         data, encode = self._data(trainer), self._encoder(trainer, module)
         if stage not in data.splits:
             self.report = self.gallery = self.queries = None
             return
-        gallery, queries = data.split(_GALLERIES[stage]), data.split(stage)
+        gallery, queries = gallery_for(stage, data, _edited_state(module)), data.split(stage)
         with evaluating(module):
             self.report = evaluate(
                 encode, self.measure, gallery, queries, self.k, workarounds.ranks_of(trainer)
             )
-        self.gallery, self.queries, self.classes = gallery, queries, data.classes
+        self.gallery, self.queries, self.classes = gallery, queries, gallery.classes
         scores = self.report.scores().items()
         workarounds.log_shared(module, {f"{stage}/{name}": value for name, value in scores})
+
+
+def _edited_state(module: LightningModule) -> FittedState | None:
+    """That of a model of ours whose gallery `enroll` or `forget` has changed."""
+    state = module.fitted_state if isinstance(module, SequenceModel) else None
+    return state if state and state.enrolled is not None else None
 
 
 def _warn_if_validation_may_be_seen(data: BaseDataModule) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
@@ -10,6 +11,7 @@ import torch
 
 from lightning_rvsml.checkpoint.state_dict import check_format
 from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.workarounds import write_checkpoint
 
 _FREE_BYTES = 64 * 2**20  # above this, a checkpoint may hold no more than so many times its size:
 _MOST_GROWTH = 4
@@ -78,6 +80,20 @@ def _check_growth(path: Path, held: int) -> None:
             f"{path} would take {held:,} bytes of memory; the limit for a file of its size is "
             f"{limit:,}. If you compressed its archive, use the file that the fit wrote."
         )
+
+
+def write_model(
+    path: str | os.PathLike[str],
+    state_dict: dict[str, Any],
+    settings: dict[str, Any],
+    facts: dict[str, Any],
+) -> None:
+    """What a Trainer's weights-only checkpoint holds."""
+    if (path := Path(path).expanduser()).is_dir():
+        raise InputError(f"{path} is a folder. Name a file, such as {path / 'model.ckpt'}.")
+    lightnings = {"epoch": 0, "global_step": 0, "pytorch-lightning_version": version("lightning")}
+    content = {"state_dict": state_dict, "hyper_parameters": settings, "rvsml": facts}
+    write_checkpoint(lightnings | {"hparams_name": "kwargs"} | content, path)
 
 
 def model_config(checkpoint: dict[str, Any]) -> dict[str, Any]:

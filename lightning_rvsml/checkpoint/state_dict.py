@@ -1,6 +1,7 @@
 """A `FittedState` as entries of a state dict; formats 1 and 2."""
 
 import json
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,16 @@ from torch import Tensor
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.core.split import Split
+from lightning_rvsml.retrieval.calibration import Calibration
 from lightning_rvsml.retrieval.state import FittedState
 from lightning_rvsml.virtual.bank import Bank, UnitBank
 
-# Format 2 adds optional entries: reading options, usual ranges, trials, members' weights, and
-# networks' layouts.
+# Format 2 adds optional entries: reading options, usual ranges, trials, members' weights,
+# networks' layouts, calibrations, and a gallery's own classes, its groups, and which of its
+# sequences were enrolled or held out.
 FORMAT_VERSION = 2
 PREFIX = "memory."
+_CALIBRATIONS = ("calibration", "transfer_calibration")
 
 
 def check_format(version: int) -> None:
@@ -40,12 +44,16 @@ def state_entries(state: FittedState, prefix: str) -> dict[str, Tensor]:
         "reading": state.reading,
         "selection": state.selection,
         "member_weights": state.member_weights,
+        **{name: (found := getattr(state, name)) and asdict(found) for name in _CALIBRATIONS},
     }
     optional = {"word_center": state.word_center, "usual_range": state.usual_range}
     entries = {name: tensor for name, tensor in optional.items() if tensor is not None}
-    if state.gallery is not None:
-        facts["ids"] = state.gallery.ids
-        entries |= _store("gallery", state.gallery.sequences(), state.gallery.labels)
+    if (gallery := state.gallery) is not None:
+        facts |= {"ids": gallery.ids, "gallery_classes": gallery.classes}
+        facts["enrolled"] = state.enrolled
+        facts["held_out"] = None if state.held_out is None else state.held_out.tolist()
+        facts["groups"] = None if gallery.groups is None else gallery.groups.tolist()
+        entries |= _store("gallery", gallery.sequences(), gallery.labels)
     if isinstance(state.bank, UnitBank):
         facts["unit_length"] = state.bank.width
     elif state.bank is not None:
@@ -65,9 +73,9 @@ def pop_state(state_dict: dict[str, Any], prefix: str) -> FittedState | None:
     gallery, bank = None, None
     if "ids" in facts:
         sequences, labels = _fetch("gallery", entries)
-        gallery = Split(
-            sequences, torch.arange(len(labels)), labels, facts["ids"], facts["classes"]
-        )
+        classes = facts.get("gallery_classes", facts["classes"])
+        groups = None if facts.get("groups") is None else np.array(facts["groups"])
+        gallery = Split(sequences, torch.arange(len(labels)), labels, facts["ids"], classes, groups)
     if "unit_length" in facts:
         bank = UnitBank(len(facts["classes"]), facts["unit_length"])
     return FittedState(
@@ -84,6 +92,9 @@ def pop_state(state_dict: dict[str, Any], prefix: str) -> FittedState | None:
         reading=facts.get("reading"),
         selection=facts.get("selection"),
         member_weights=facts.get("member_weights"),
+        enrolled=facts.get("enrolled"),
+        held_out=torch.tensor(facts["held_out"]) if facts.get("held_out") else None,
+        **{name: Calibration(**facts[name]) for name in _CALIBRATIONS if facts.get(name)},
     )
 
 

@@ -79,7 +79,7 @@ class Classifier(SequenceModel):
             self._fit_alone(rvsml, source)
         state = rvsml.as_predictor().state
         state.check_features(source.train.source, "train", source.data.feature_names)
-        rvsml.fitted_state, rvsml.keep_gallery = replace(state, gallery=None), False
+        rvsml.fitted_state, rvsml.keep_gallery = state.without_gallery(), False
         rvsml.freeze()
         self._record_settings()
 

@@ -134,7 +134,8 @@ class Command(LightningCLI):
         self._report_stage("test")
 
     def predict(self) -> None:
-        table = PredictionTable(self.config.output or self._path("predictions.csv"))
+        destination = self.config.output or self._path("predictions.csv")
+        table = PredictionTable(destination, self.config.reject, self.config.unknown)
         check_not_an_input(table.destination, self.datamodule)
         data = self.datamodule
         if (
@@ -147,6 +148,8 @@ class Command(LightningCLI):
             self.model.search = self.config.search
             self.trainer.callbacks.append(table)  # type: ignore[attr-defined]
             self.trainer.predict(self.model, self.datamodule, return_predictions=False)
+        elif self.config.reject is not None:
+            raise InputError("--reject knows the gallery's classes, not --phrases. Leave out one.")
         else:
             predict_phrases(self.model, data, self.config.phrases, table.destination)
         self.trainer.print(f"Wrote {table.destination}")

@@ -17,7 +17,10 @@ from lightning_rvsml.cli.commands import Command
 from lightning_rvsml.cli.demo import demo
 from lightning_rvsml.cli.inspection import inspect
 from lightning_rvsml.cli.run import Run
+from lightning_rvsml.cli.saved_model import enroll, export
 from lightning_rvsml.core.errors import InputError, MissingExtraError
+
+_PLAIN_COMMANDS = {"demo": demo, "inspect": inspect, "enroll": enroll, "export": export}
 
 
 def run_command(name: str, options: list[str]) -> None:
@@ -49,10 +52,8 @@ def run_command(name: str, options: list[str]) -> None:
 
 
 def _dispatch(name: str, options: list[str]) -> None:
-    if name == "demo":
-        demo(options)
-    elif name == "inspect":
-        inspect(options)
+    if name in _PLAIN_COMMANDS:
+        _PLAIN_COMMANDS[name](options)
     elif name == "run":
         Run(name, options).execute()
     elif name in Command.subcommands():

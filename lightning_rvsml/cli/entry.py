@@ -17,6 +17,8 @@ Learn a distance between labelled sequences of different lengths.
   inspect   Show how a file or folder will be read: rvsml inspect train.csv
   run       Fit, test and write a folder: rvsml run --data.train train.csv --data.test test.csv
   predict   Label new sequences: rvsml predict --ckpt_path model.ckpt --data.predict new.csv
+  enroll    Add examples without training: rvsml enroll --ckpt_path model.ckpt --data.enroll new.csv
+  export    Write one ONNX file: rvsml export --ckpt_path model.ckpt --output model.onnx
   fit       Only fit
   validate  Only score the validation split
   test      Only score the test set

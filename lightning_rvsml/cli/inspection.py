@@ -6,11 +6,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from jsonargparse import ArgumentError, ArgumentParser
+from jsonargparse import ArgumentParser
 
 from lightning_rvsml.cli.folder import create_folder
-from lightning_rvsml.cli.mistakes import explain
-from lightning_rvsml.cli.options import joined
+from lightning_rvsml.cli.mistakes import parsed
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.labels import label_array, warn_of_lookalikes
 from lightning_rvsml.core.outliers import usual_range_of, warn_of_outliers_in
@@ -32,10 +31,7 @@ def inspect(options: list[str]) -> None:
     parser.add_argument("path", type=str, help="A file or a folder.")
     parser.add_argument("--output", type=str | None, help="A .png file; else in a new folder.")
     parser.add_function_arguments(read, "data", skip={"path"})
-    try:
-        given = parser.parse_args(options := list(joined(options)))
-    except ArgumentError as error:
-        raise ArgumentError(None, explain(parser, options, error)) from error
+    given = parsed(parser, options)
     if given.output and Path(given.output).suffix.lower() != ".png":
         raise InputError(f"The picture goes to a .png file, not to {given.output}.")
 

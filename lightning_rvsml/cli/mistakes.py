@@ -11,7 +11,7 @@ from jsonargparse import ArgumentError, ArgumentParser
 
 import lightning_rvsml as rv
 from lightning_rvsml import baselines, classifiers, data
-from lightning_rvsml.cli.options import as_config
+from lightning_rvsml.cli.options import as_config, joined
 from lightning_rvsml.core.errors import InputError
 
 _KINDS = (rv.SequenceModel, data.BaseDataModule, rv.Measure, rv.VirtualSequences, rv.Encoder)
@@ -23,6 +23,14 @@ def first_cause(error: BaseException) -> BaseException:
     while not isinstance(error, InputError) and error.__cause__ is not None:
         error = error.__cause__
     return error
+
+
+def parsed(parser: ArgumentParser, options: list[str]) -> Any:
+    """The options of a command that is not LightningCLI's."""
+    try:
+        return parser.parse_args(options := list(joined(options)))
+    except ArgumentError as error:
+        raise ArgumentError(None, explain(parser, options, error)) from error
 
 
 def explain(parser: ArgumentParser, options: list[str], error: ArgumentError) -> str:

@@ -32,10 +32,18 @@ _OPTIONS: dict[str, list[tuple[str, Any, Any, str]]] = {
             "First cross-validate on the training set, with so many folds.",
         ),
         ("figures", bool, True, "Save the pictures."),
+        ("diagnose", bool, True, "Save tables of groups, doubtful labels and features."),
     ],
     "predict": [
         ("output", str | None, None, "A .csv or .tsv file; else predictions.csv in a new folder."),
         ("search", Search | None, None, "shortlist is faster than exact, and virtual is fastest."),
+        (
+            "reject",
+            float | None,
+            None,
+            "Label strange sequences as unknown, and with them up to this share of known ones.",
+        ),
+        ("unknown", str, "?", "The label of a sequence that is turned away."),
         (
             "phrases",
             list[str] | dict[str, str] | str | None,

@@ -8,14 +8,19 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 
 from lightning_rvsml.io.predictions import check_destination, write_predictions
 from lightning_rvsml.modules.source import own_data
+from lightning_rvsml.retrieval.predictor import with_unknown
 from lightning_rvsml.workarounds import ranks_of
 
 
 class PredictionTable(Callback):
-    def __init__(self, destination: str | Path) -> None:
+    def __init__(self, destination: str | Path, reject: float | None, unknown: str) -> None:
         check_destination(destination)
-        self.destination = destination
+        self.destination, self._reject, self._unknown = destination, reject or 0, unknown
         self._blocks: list[dict[str, Any]] = []
+
+    def on_predict_start(self, trainer: Trainer, pl_module: Any) -> None:
+        pl_module.assesses = True
+        self._threshold = pl_module.as_predictor().threshold(self._reject)
 
     def on_predict_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any
@@ -34,9 +39,11 @@ class PredictionTable(Callback):
         write_predictions(
             self.destination,
             ids=[ids[i] for i in indices],
-            labels=found["labels"],
+            labels=with_unknown(found, self._threshold, self._unknown),
             distances=found["distances"][:, 0],
             neighbor_ids=None if neighbors is None else pl_module.train_ids[neighbors],
             neighbor_labels=None if neighbors is None else pl_module.train_labels[neighbors],
             neighbor_distances=None if neighbors is None else found["distances"],
+            confidence=found["confidence"],
+            novelty=found["novelty"],
         )

@@ -2,6 +2,7 @@
 
 import statistics
 from dataclasses import replace
+from functools import partial
 
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint
@@ -14,13 +15,16 @@ from lightning_rvsml.core.errors import InputError, check_count, warn
 from lightning_rvsml.core.outliers import check_scale, usual_range_of
 from lightning_rvsml.core.split import Split
 from lightning_rvsml.data.base import BaseDataModule
+from lightning_rvsml.io.writing import write_table
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.measures.opw import OPW
 from lightning_rvsml.modules.base import SequenceModel
 from lightning_rvsml.modules.plain import PlainDistance
 from lightning_rvsml.plots.run import run_figures
-from lightning_rvsml.retrieval.evaluation import Evaluator
+from lightning_rvsml.retrieval.diagnosis import feature_importance, group_scores, suspects
+from lightning_rvsml.retrieval.evaluation import Evaluator, Outcome
+from lightning_rvsml.retrieval.predictor import Search
 from lightning_rvsml.zero_shot.command import scores_unseen
 
 
@@ -33,6 +37,7 @@ class Run(Command):
     def run(self) -> None:
         rows: dict[str, str] = {}
         metrics: dict[str, float] = {}
+        self._outcomes: dict[str, Outcome] = {}
         if self.config.folds is not None:
             metrics |= self._cross_validate(self.config.folds)
             rows |= self._titles(f"{self.config.folds} folds", "cv/", metrics)
@@ -47,6 +52,7 @@ class Run(Command):
         stage = next((name for name in ("test", "val") if name in stages), None)
         if stage is not None:
             metrics |= self._score(self.trainer, self.model, stage, f"{stage}/")
+            self._keep_outcome(stage, self.model)
             rows |= self._titles("test" if stage == "test" else "validation", f"{stage}/", metrics)
         if stage != "test" and scores_unseen(workarounds.callbacks_of(self.trainer)):
             metrics |= self.trainer.test(self.model, self.datamodule, verbose=False)[0]
@@ -60,7 +66,26 @@ class Run(Command):
             trained = splits.get("train") or self.model.as_predictor().state.stored_gallery()
             for name, figure in run_figures(self.model, trained).items():
                 figure.savefig(self._path(f"{name}.png"))
+        if self.config.diagnose and self.trainer.is_global_zero:
+            self._diagnose(splits.get(stage or ""))
         self._report(rows, metrics)
+
+    def _diagnose(self, scored: Split | None) -> None:
+        """`scored` is the split of the final score, if there is one."""
+        model, predictor = self.model, self.model.as_predictor()
+        queries = model.last_outcome.queries if model.last_outcome else scored
+        tables = {"groups": partial(group_scores, self._outcomes)}
+        if predictor.state.gallery is not None:
+            tables["suspects"] = partial(suspects, predictor)
+        if queries:
+            search: Search = "virtual" if model.encodes_scores else "shortlist"
+            tables["features"] = partial(feature_importance, predictor, queries, model.k, search)
+        for name, table in tables.items():
+            try:
+                if columns := table():
+                    write_table(self._path(f"{name}.csv"), columns)
+            except InputError as error:  # not worth the run
+                warn(f"The table of {name} is left out. {error}")
 
     def _score(
         self, trainer: Trainer, model: SequenceModel, stage: str, prefix: str
@@ -79,6 +104,10 @@ class Run(Command):
                 plain = {}
             scores |= {f"{prefix}plain_{name}": value for name, value in plain.items()}
         return scores
+
+    def _keep_outcome(self, name: str, model: SequenceModel) -> None:
+        if model.last_outcome is not None:  # spawned processes keep theirs
+            self._outcomes[name] = model.last_outcome
 
     def _searched(self, model: SequenceModel, stage: str) -> tuple[Split, Split]:
         if (outcome := model.last_outcome) is not None:
@@ -136,6 +165,7 @@ class Run(Command):
             data.use_fold(fold, folds)
             trainer.fit(fresh["model"], data)
             scores.append(self._score(trainer, fresh["model"], "test", "cv/"))
+            self._keep_outcome(f"fold {fold}", fresh["model"])
         data.use_fold(None)
         summary: dict[str, float] = {}
         for name in scores[0]:

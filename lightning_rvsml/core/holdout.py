@@ -32,6 +32,11 @@ def hold_out(
     return held
 
 
+def thin_out(labels: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """A mask over about so many, but some of every class."""
+    return ~hold_out(labels, max(0.0, 1 - count / max(len(labels), 1)), seed)
+
+
 def assign_folds(
     labels: np.ndarray, folds: int, seed: int, groups: np.ndarray | None = None
 ) -> np.ndarray:

@@ -9,10 +9,10 @@ from lightning_rvsml.core.errors import InputError, warn
 from lightning_rvsml.core.sequences import Sequences, sum_frames
 from lightning_rvsml.core.split import Split
 
-_GAP = 10  # times the range of the other values
+GAP = 10  # times the range of the other values
 _SURE_GAP = 1000  # beyond which values are outliers in however many sequences
-_FILL_GAP = 2  # is as sure for these:
-_FILL_VALUES = (999.0, 9999.0, 99999.0, 999999.0, 32767.0, 32768.0, 65535.0)
+FILL_GAP = 2  # is as sure for these:
+FILL_VALUES = (999.0, 9999.0, 99999.0, 999999.0, 32767.0, 32768.0, 65535.0)
 _TAIL = 0.05  # of the distinct values, at each end; a repeated fill value counts once
 _FEWEST_DISTINCT = 8
 _FEW_SEQUENCES = 0.005  # of all, and at least two; in more, far values are events
@@ -52,10 +52,10 @@ def may_hold_outliers(frames: Tensor, usual: Tensor) -> bool:
     """A quick look at the extremes."""
     low, high = usual.to(frames)
     beyond = torch.maximum(low - frames.amin(0), frames.amax(0) - high)
-    return bool(((beyond > _FILL_GAP * (high - low)) & (high > low)).any())
+    return bool(((beyond > FILL_GAP * (high - low)) & (high > low)).any())
 
 
-def outliers(frames: Tensor, usual: Tensor, gap: float = _GAP) -> Tensor:
+def outliers(frames: Tensor, usual: Tensor, gap: float = GAP) -> Tensor:
     low, high = usual.to(frames)
     return _is_gap(torch.maximum(low - frames, frames - high), high - low, frames, gap)
 
@@ -116,7 +116,7 @@ def _highest(ascending: Tensor) -> Tensor:
     tail, many = (_TAIL * distinct).ceil().long(), distinct >= _FEWEST_DISTINCT
     low = ascending.gather(1, torch.searchsorted(rank, tail * many).clamp_max(rank.shape[1] - 1))
     following = ascending.roll(-1, 1)
-    gap = torch.where(many, _GAP, _SURE_GAP)
+    gap = torch.where(many, GAP, _SURE_GAP)
     breaks = _is_gap(following - ascending, ascending - low, following, gap)
     breaks &= rank >= distinct - 1 - tail
     breaks[:, -1] = True
@@ -124,5 +124,5 @@ def _highest(ascending: Tensor) -> Tensor:
 
 
 def _is_gap(gap: Tensor, width: Tensor, beyond: Tensor, times: Tensor | float) -> Tensor:
-    fills = torch.isin(beyond.abs(), beyond.new_tensor(_FILL_VALUES))
-    return (width > 0) & ((gap > times * width) | (fills & (gap > _FILL_GAP * width)))
+    fills = torch.isin(beyond.abs(), beyond.new_tensor(FILL_VALUES))
+    return (width > 0) & ((gap > times * width) | (fills & (gap > FILL_GAP * width)))

@@ -99,6 +99,10 @@ class Split(Dataset[Batch]):
             groups=None if self.groups is None else self.groups[members],
         )
 
+    def tail(self, count: int) -> "Split":
+        """The last so many members."""
+        return self.subset(np.arange(len(self)) >= len(self) - count)
+
     def present_classes(self) -> list[Label]:
         return [self.classes[i] for i in self.labels.unique().tolist()]
 

@@ -1,6 +1,6 @@
 """A DataModule for sequences that are already in memory."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from lightning_rvsml.core.axes import in_our_layout
@@ -47,7 +47,7 @@ class SequenceDataModule(BaseDataModule):
         self._has_frames = False
 
     def match_model(self, state: FittedState | None) -> bool:
-        self._model = state and replace(state, gallery=None)
+        self._model = state and state.without_gallery()
         if (
             state
             and self._has_frames

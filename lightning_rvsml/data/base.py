@@ -14,7 +14,7 @@ from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader, RandomSampler, Sampler
 
 from lightning_rvsml.core.errors import InputError, check_count
-from lightning_rvsml.core.holdout import assign_folds, hold_out
+from lightning_rvsml.core.holdout import assign_folds, hold_out, thin_out
 from lightning_rvsml.core.labels import (
     Label,
     as_labels,
@@ -307,8 +307,8 @@ class BaseDataModule(LightningDataModule, ABC):
             train, val = train.subset(~held), train.subset(held)
         searched = train
         if stage == "fit" and self.val_gallery_size and self.val_gallery_size < len(train):
-            surplus = 1 - self.val_gallery_size / len(train)
-            searched = train.subset(~hold_out(train.labels.numpy(), surplus, self.seed))
+            kept = thin_out(train.labels.numpy(), self.val_gallery_size, self.seed)
+            searched = train.subset(kept)
         return {"train": train, "val": val, "val_gallery": searched}
 
 

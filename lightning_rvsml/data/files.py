@@ -1,6 +1,7 @@
 """Users' own files, as arrays or as a DataModule."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -144,7 +145,7 @@ class FileDataModule(BaseDataModule):
         if state is not None:
             names, classes, reading = self._matched_to = (
                 state.feature_names or [],
-                state.classes,
+                list(dict.fromkeys(state.classes + state.current_classes())),
                 state.reading or {},
             )
             differs = (names and names != self.feature_names) or set(classes) - set(self.classes)
@@ -161,7 +162,8 @@ class FileDataModule(BaseDataModule):
             if name == "predict":  # a single recording needs no id, and new files no labelled paths
                 remembered = remembered | {k: v for k, v in options.changed().items() if k in _SOFT}
                 wants = replace(wants, id_column="id", path_pattern=None)
-            recordings = as_remembered(partial(read_recordings, path), wants, remembered)
+            grouped = name != "predict" and any(one.groups for one in found.values())
+            recordings = _read(path, wants, remembered, try_groups=grouped)
             if recordings.labels is None and name != "predict":
                 raise InputError(unlabelled_advice(path, options))
             if not found:
@@ -198,6 +200,16 @@ class FileDataModule(BaseDataModule):
 
     def default_val_fraction(self) -> float:
         return _VAL_FRACTION_WITHOUT_TEST if "test" not in self.paths() else 0.0
+
+
+def _read(
+    path: str | Path, options: Options, remembered: dict[str, Any], *, try_groups: bool
+) -> Recordings:
+    """Scored files need no groups, but those that they have get scores of their own."""
+    if try_groups:
+        with suppress(InputError):
+            return _read(path, replace(options, wants_groups=True), remembered, try_groups=False)
+    return as_remembered(partial(read_recordings, path), options, remembered)
 
 
 def unlabelled_advice(path: str | Path, options: Options) -> str:

@@ -15,8 +15,8 @@ from lightning_rvsml.encoders.timeline import Timeline
 
 _NARROWEST = 32  # channels
 _CHANNELS_PER_FEATURE = 8  # at least, so that wide frames pass no bottleneck
-_POSITION_WAVES = (math.pi, 2 * math.pi)
-_ORDINARY_SIZES = (0.5, 2.0)  # root mean squares of a standardised sequence
+POSITION_WAVES = (math.pi, 2 * math.pi)
+ORDINARY_SIZES = (0.5, 2.0)  # root mean squares of a standardised sequence
 
 
 class PyramidEncoder(Encoder):
@@ -49,13 +49,19 @@ class PyramidEncoder(Encoder):
             nn.Sequential(nn.Linear(3 * finer, coarser, bias=False), FrameNorm(coarser), nn.ReLU())
             for finer, coarser in pairwise(widths)
         )
-        self.merge = nn.Linear(sum(widths) + 2 * len(_POSITION_WAVES), self.width)
+        self.merge = nn.Linear(sum(widths) + 2 * len(POSITION_WAVES), self.width)
         self.blocks = nn.ModuleList(ContextBlock(self.width, 2**i) for i in range(self.depth))
         self.head = nn.Sequential(
             FrameNorm(self.width), nn.ReLU(), nn.Linear(self.width, dimension)
         )
 
-    def forward(self, sequences: Sequences) -> Sequences:
+    @property
+    def lags(self) -> tuple[int, ...]:
+        """Those of the differences that the first layer reads."""
+        return self._lags
+
+    def forward(self, sequences: Sequences, *, with_inner: bool = False) -> Sequences:
+        """`with_inner` puts the `width` values that leave the first block before each frame."""
         timeline = Timeline(sequences.lengths.numpy(), sequences.frames.device)
         frames = _leveled(sequences.frames, timeline)
         frames = self.stem(with_differences(frames, timeline, self._lags))
@@ -67,11 +73,16 @@ class PyramidEncoder(Encoder):
             if level < len(self.scales):
                 finer.append(frames)
                 frames = self.scales[level](timeline.around(frames, (-1, 0, 1)))
-        phases = timeline.progress(frames) * frames.new_tensor(_POSITION_WAVES)
+        phases = timeline.progress(frames) * frames.new_tensor(POSITION_WAVES)
         frames = self.merge(torch.cat([frames, *finer, phases.cos(), phases.sin()], 1))
+        inner = frames
         for block in self.blocks:
             frames = block(frames, timeline)
-        return Sequences.from_frames(normalize(self.head(frames), dim=1), timeline.lengths)
+            inner = frames if block is self.blocks[0] else inner
+        frames = normalize(self.head(frames), dim=1)
+        if with_inner:
+            frames = torch.cat([normalize(inner, dim=1), frames], 1)
+        return Sequences.from_frames(frames, timeline.lengths)
 
     def output_lengths(self, lengths: Tensor) -> Tensor:
         return -(-lengths // 2**self._halvings)
@@ -80,4 +91,4 @@ class PyramidEncoder(Encoder):
 def _leveled(frames: Tensor, timeline: Timeline) -> Tensor:
     """Brings sequences far louder or quieter than is ordinary nearer to it, in the same order."""
     sizes = (timeline.means(frames.square().mean(1, True)) + 1e-6).sqrt()
-    return frames / timeline.spread((sizes / sizes.clamp(*_ORDINARY_SIZES)) ** 0.75)
+    return frames / timeline.spread((sizes / sizes.clamp(*ORDINARY_SIZES)) ** 0.75)

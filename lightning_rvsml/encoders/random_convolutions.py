@@ -14,15 +14,15 @@ from torch.nn.functional import normalize
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.encoders.timeline import Timeline
 
-_TAPS = np.arange(-4, 5)
+TAPS = np.arange(-4, 5)
 _DILATIONS = 7
-_FAMILIES = ("centered", "uncentered", "smooth", "slopes")
-_GROUPS = _DILATIONS * len(_FAMILIES)
-_RIVALS = 8  # kernels that compete for each frame
+FAMILIES = ("centered", "uncentered", "smooth", "slopes")
+_GROUPS = _DILATIONS * len(FAMILIES)
+RIVALS = 8  # kernels that compete for each frame
 _MOST_CHANNELS = 16  # that one group of kernels sees
 _POOLINGS = 3
-_STEEPNESS = 1000.0  # of the step at a threshold; a true step would let rounding decide
-_SILENCE = 1e-4  # of the responses' deviation; keeps rounding in a still stage from counting
+STEEPNESS = 1000.0  # of the step at a threshold; a true step would let rounding decide
+SILENCE = 1e-4  # of the responses' deviation; keeps rounding in a still stage from counting
 _FRAMES_AT_ONCE = 2048  # keeps a group's responses in cache
 
 
@@ -41,11 +41,11 @@ class RandomConvolutions(nn.Module):
         super().__init__()
         channels = min(features, _MOST_CHANNELS)
         width = _group_width(kernels)
-        widest = max(1.0, (typical_length - 1) / (len(_TAPS) - 1))
-        self._dilations = [int(widest ** (i / (_DILATIONS - 1))) for i in range(_DILATIONS)]
-        self._stages = stages
+        widest = max(1.0, (typical_length - 1) / (len(TAPS) - 1))
+        self.dilations = [int(widest ** (i / (_DILATIONS - 1))) for i in range(_DILATIONS)]
+        self.stages = stages
         self.register_buffer("mixes", torch.zeros(_GROUPS, features, channels))
-        self.register_buffer("weights", torch.zeros(_GROUPS, len(_TAPS) * channels, width))
+        self.register_buffer("weights", torch.zeros(_GROUPS, len(TAPS) * channels, width))
         self.register_buffer("thresholds", torch.zeros(_GROUPS, width))
 
     @staticmethod
@@ -60,11 +60,11 @@ class RandomConvolutions(nn.Module):
         slopes = timeline.around(frames, [1]) - frames
         mixes = _random_mixes(features, channels, random)
         for group, mix in enumerate(mixes):
-            family, dilation = _FAMILIES[group % len(_FAMILIES)], self._dilation(group)
+            family, dilation = FAMILIES[group % len(FAMILIES)], self._dilation(group)
             signal = slopes if family == "slopes" else frames
             mix = mix / _spread(signal @ mix, 0)
             weights = _random_kernels(family, channels, width, random)
-            responses = timeline.around(signal @ mix, (dilation * _TAPS).tolist()) @ weights
+            responses = timeline.around(signal @ mix, (dilation * TAPS).tolist()) @ weights
             unit = _spread(responses, None)
             rows = torch.randint(len(responses), (1, width), generator=random)
             self.mixes[group], self.weights[group] = mix, weights / unit
@@ -79,26 +79,26 @@ class RandomConvolutions(nn.Module):
         lengths, parts, start = sequences.lengths[order].tolist(), [], 0
         with torch.autocast(sequences.frames.device.type, enabled=False):
             while start < len(order):  # sequences of about one length need little padding
-                stop = start + max(1, _FRAMES_AT_ONCE // max(lengths[start], self._stages))
+                stop = start + max(1, _FRAMES_AT_ONCE // max(lengths[start], self.stages))
                 parts.append(self._pooled(sequences[order[start:stop]]))
                 start = stop
         return torch.cat(parts)[order.argsort().to(sequences.frames.device)]
 
     def _pooled(self, sequences: Sequences) -> Tensor:
-        frames, stages = sequences.frames, _Stages(sequences, self._stages)
+        frames, stages = sequences.frames, _Stages(sequences, self.stages)
         slopes = Timeline(sequences.lengths.numpy(), frames.device).around(frames, [1]) - frames
         mixes, weights, thresholds = (
             tensor.to(frames) for tensor in (self.mixes, self.weights, self.thresholds)
         )
-        steps, pooled = -_STEEPNESS * thresholds - 0.1, []
+        steps, pooled = -STEEPNESS * thresholds - 0.1, []
         for group in range(_GROUPS):
-            family = _FAMILIES[group % len(_FAMILIES)]
-            if family == _FAMILIES[0]:
+            family = FAMILIES[group % len(FAMILIES)]
+            if family == FAMILIES[0]:
                 rows = stages.rows(self._dilation(group))
             signal = (slopes if family == "slopes" else frames) @ mixes[group]
             taps = signal.index_select(0, rows).view(*stages.shape, -1)
             responses = taps @ weights[group]
-            above = torch.add(steps[group], responses, alpha=_STEEPNESS).clamp_(0, 1)
+            above = torch.add(steps[group], responses, alpha=STEEPNESS).clamp_(0, 1)
             pooled += [stages.means(above), stages.means(_winners(responses)), responses.amax(1)]
         shares, wins, peaks = (
             torch.stack(pooled[kind::_POOLINGS], 1).unflatten(0, (len(sequences), -1))
@@ -107,11 +107,11 @@ class RandomConvolutions(nn.Module):
         whole = [shares.mean(1, True), wins.mean(1, True), peaks.amax(1, True)]
         shares, wins, peaks = map(_after, whole, (shares, wins, peaks))
         # Relative wins and compressed peaks keep loud sequences from drowning quiet ones.
-        wins = wins / (wins.mean(3, keepdim=True) + _SILENCE)
+        wins = wins / (wins.mean(3, keepdim=True) + SILENCE)
         return torch.cat([shares, (wins + 1e-3).sqrt(), (3 * peaks).asinh()], 2)
 
     def _dilation(self, group: int) -> int:
-        return self._dilations[group // len(_FAMILIES)]
+        return self.dilations[group // len(FAMILIES)]
 
 
 class _Stages:
@@ -132,7 +132,7 @@ class _Stages:
 
     def rows(self, dilation: int) -> Tensor:
         """The frame under each tap of a kernel at each cell. Edge frames are repeated."""
-        rows = np.maximum(np.minimum(self._centers + dilation * _TAPS, self._last), self._first)
+        rows = np.maximum(np.minimum(self._centers + dilation * TAPS, self._last), self._first)
         return torch.from_numpy(rows.ravel()).to(self._device)
 
     def means(self, cells: Tensor) -> Tensor:
@@ -140,7 +140,7 @@ class _Stages:
 
 
 def _group_width(kernels: int) -> int:
-    return _RIVALS * math.ceil(kernels / _GROUPS / _RIVALS)
+    return RIVALS * math.ceil(kernels / _GROUPS / RIVALS)
 
 
 def _after(whole: Tensor, stages: Tensor) -> Tensor:
@@ -149,7 +149,7 @@ def _after(whole: Tensor, stages: Tensor) -> Tensor:
 
 def _winners(responses: Tensor) -> Tensor:
     """The size of each response that is the highest among its rivals, and else 0."""
-    rivals = responses.unflatten(2, (_RIVALS, -1))
+    rivals = responses.unflatten(2, (RIVALS, -1))
     highest = rivals.amax(2, keepdim=True)
     wins = torch.ge(rivals, highest, out=torch.empty_like(rivals))
     return wins.mul_(highest.abs()).flatten(2)
@@ -176,7 +176,7 @@ def _random_mixes(features: int, channels: int, random: torch.Generator) -> Tens
 
 def _random_kernels(family: str, channels: int, count: int, random: torch.Generator) -> Tensor:
     """(taps x channels, count), each of length 1 and on a few channels."""
-    weights = torch.randn(count, len(_TAPS), channels, generator=random)
+    weights = torch.randn(count, len(TAPS), channels, generator=random)
     if family == "smooth":
         weights = weights.cumsum(1)
     if family != "uncentered":  # only those see the level of a signal

@@ -46,6 +46,11 @@ class TemporalEncoder(Encoder):
             FrameNorm(self.width), nn.ReLU(), nn.Linear(self.width, dimension)
         )
 
+    @property
+    def lags(self) -> tuple[int, ...]:
+        """Those of the differences that the first layer reads."""
+        return self._lags
+
     def forward(self, sequences: Sequences) -> Sequences:
         timeline = Timeline(sequences.lengths.numpy(), sequences.frames.device)
         frames = self.stem(with_differences(sequences.frames, timeline, self._lags))

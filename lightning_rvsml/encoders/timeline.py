@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_rvsml.core.sequences import Sequences
+
 
 class Timeline:
     """Where each stacked frame's own sequence starts and ends.
@@ -60,3 +62,17 @@ class Timeline:
 
     def _tensor(self, values: np.ndarray) -> Tensor:
         return torch.from_numpy(values).to(self._device)
+
+
+def halvings_to(most: int, length: int) -> int:
+    """How often a length must be halved to be no more than `most`."""
+    return (-(-length // most) - 1).bit_length()
+
+
+def shortened(sequences: Sequences, typical_length: int, most: int) -> Sequences:
+    """With pairs of adjacent frames averaged, until a typical sequence has at most so many."""
+    for _ in range(halvings_to(most, typical_length)):
+        timeline = Timeline(sequences.lengths.numpy(), sequences.frames.device)
+        frames = timeline.pairs(sequences.frames).mean(0)
+        sequences = Sequences.from_frames(frames, timeline.halved().lengths)
+    return sequences

@@ -1,18 +1,12 @@
 """The table of predictions."""
 
-import csv
 import json
-import re
-import uuid
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TextIO
 
 from lightning_rvsml.core.errors import InputError
-
-_SEPARATORS = {".csv": ",", ".tsv": "\t"}
-_FORMULA = re.compile(r"\s*[-+=@\uff0b\uff0d\uff1d\uff20]|[\t\r\n]")
-_NUMBER = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
+from lightning_rvsml.io.writing import SEPARATORS, rounded, write_table
 
 
 def write_predictions(
@@ -24,16 +18,18 @@ def write_predictions(
     neighbor_ids: Iterable[Any] | None = None,
     neighbor_labels: Iterable[Any] | None = None,
     neighbor_distances: Iterable[Any] | None = None,
+    confidence: Iterable[Any] | None = None,
+    novelty: Iterable[Any] | None = None,
 ) -> None:
     """Write one row per sequence to a .csv or .tsv file, or as CSV to an open text stream.
 
-    Each neighbour argument holds one list per sequence, nearest first, and is written as JSON;
-    None leaves its column out. Text that a spreadsheet would run gets an apostrophe in front.
+    Each neighbour argument holds one list per sequence, nearest first, and is written as JSON.
+    None leaves a column out. Text that a spreadsheet would run gets an apostrophe in front.
     """
     columns = {
-        "id": [_cell(value) for value in _plain(ids)],
-        "label": [_cell(value) for value in _plain(labels)],
-        "distance": [_rounded(value) for value in _plain(distances)],
+        "id": _plain(ids),
+        "label": _plain(labels),
+        "distance": [rounded(value) for value in _plain(distances)],
     }
     if neighbor_ids is not None:
         columns["neighbors"] = [_json(row) for row in _plain(neighbor_ids)]
@@ -41,46 +37,23 @@ def write_predictions(
         columns["neighbor_labels"] = [_json(row) for row in _plain(neighbor_labels)]
     if neighbor_distances is not None:
         rows = _plain(neighbor_distances)
-        columns["neighbor_distances"] = [_json([_rounded(d) for d in row]) for row in rows]
+        columns["neighbor_distances"] = [_json([rounded(d) for d in row]) for row in rows]
+    for name, values in (("confidence", confidence), ("novelty", novelty)):
+        if values is not None:
+            columns[name] = [rounded(value) for value in _plain(values)]
     for name, column in columns.items():
         if len(column) != len(columns["id"]):
             raise InputError(f"There are {len(columns['id'])} ids but {len(column)} of {name}.")
-
-    if not isinstance(destination, str | Path):
-        _write(destination, columns, ",")
-        return
-    path = check_destination(destination)
-    unfinished = path.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        file = unfinished.open("x", encoding="utf-8", errors="backslashreplace", newline="")
-        try:
-            with file:
-                _write(file, columns, _SEPARATORS[Path(destination).suffix.lower()])
-            unfinished.replace(path)
-        finally:
-            unfinished.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(
-            f"{destination} cannot be written ({error.strerror}). Choose another place."
-        ) from None
+    if isinstance(destination, str | Path):
+        check_destination(destination)
+    write_table(destination, columns)
 
 
-def check_destination(destination: str | Path) -> Path:
-    """The file to write, so that a bad name can be refused before any predicting is done."""
+def check_destination(destination: str | Path) -> None:
+    """So that a bad name can be refused before any predicting is done."""
     path = Path(destination).expanduser()
-    if path.suffix.lower() not in _SEPARATORS or path.is_dir():
+    if path.suffix.lower() not in SEPARATORS or path.is_dir():
         raise InputError(f"Predictions go to a .csv or .tsv file, not to {destination}.")
-    return path.resolve()
-
-
-def _write(file: TextIO, columns: dict[str, list[Any]], separator: str) -> None:
-    # Before Python 3.13, a lone carriage return is quoted only if rows end with one.
-    returns = any("\r" in str(cell) for name in ("id", "label") for cell in columns[name])
-    quoting: Any = csv.QUOTE_NONNUMERIC if returns else csv.QUOTE_MINIMAL
-    writer = csv.writer(file, delimiter=separator, lineterminator="\n", quoting=quoting)
-    writer.writerow(columns)
-    writer.writerows(zip(*columns.values(), strict=True))
 
 
 def _plain(values: Any) -> Any:
@@ -90,16 +63,6 @@ def _plain(values: Any) -> Any:
     if isinstance(values, Iterable) and not isinstance(values, str):
         return [_plain(value) for value in values]
     return values
-
-
-def _cell(value: Any) -> Any:
-    if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value):
-        return "'" + value
-    return value
-
-
-def _rounded(distance: float) -> float:
-    return float(f"{distance:.7g}")
 
 
 def _json(values: list[Any]) -> str:

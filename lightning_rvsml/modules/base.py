@@ -1,5 +1,6 @@
 """The one base of every model. It joins Lightning's hooks to the parts that do the work."""
 
+import os
 import threading
 import warnings
 from abc import ABC, abstractmethod
@@ -17,6 +18,7 @@ from torch import Tensor, nn
 from lightning_rvsml import workarounds
 from lightning_rvsml.checkpoint import state_dict as stored
 from lightning_rvsml.checkpoint.class_paths import class_path
+from lightning_rvsml.checkpoint.files import write_model
 from lightning_rvsml.checkpoint.moved import migrate_pickled_model
 from lightning_rvsml.checkpoint.settings import arguments, restore
 from lightning_rvsml.core.devices import or_in_float32, widest
@@ -26,6 +28,9 @@ from lightning_rvsml.core.sequences import Sequences, moved
 from lightning_rvsml.core.split import Batch, Split
 from lightning_rvsml.encoders.base import is_frozen, wake
 from lightning_rvsml.encoders.normalizer import Normalization, Normalizer
+from lightning_rvsml.export.encoders import normalized
+from lightning_rvsml.export.file import export
+from lightning_rvsml.export.graph import Value
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.modules.batches import unlabelled
 from lightning_rvsml.modules.fit import Fit, progress_of, saves_gallery
@@ -33,10 +38,11 @@ from lightning_rvsml.modules.optimizer import AdamW
 from lightning_rvsml.modules.scoring import Positions, Scoring
 from lightning_rvsml.modules.source import TrainingSource, own_data
 from lightning_rvsml.objectives.base import TrainingData
+from lightning_rvsml.retrieval.editing import Edit, enrolled, forgotten
 from lightning_rvsml.retrieval.embedder import Embedder, Encode
 from lightning_rvsml.retrieval.evaluation import NEIGHBORS_REPORTED, Outcome
 from lightning_rvsml.retrieval.fusion import Fusion
-from lightning_rvsml.retrieval.predictor import Predictor, Search, like_input
+from lightning_rvsml.retrieval.predictor import Predictor, Search, like_input, with_unknown
 from lightning_rvsml.retrieval.state import FittedState
 from lightning_rvsml.virtual.base import VirtualSequences
 from lightning_rvsml.zero_shot.phrases import phrase_distances
@@ -57,6 +63,7 @@ class SequenceModel(LightningModule, ABC):
     virtual: VirtualSequences | None = None
     encodes_scores = False  # one frame with a score for each class, in place of a sequence
     can_hold_out = True  # whether an ensemble can keep some training sequences from it
+    assesses = False  # whether `Trainer.predict` also gives confidence and novelty
     fitted_state: FittedState | None = None
     last_outcome: Outcome | None = None  # of the latest validation or test
     _predictor: Predictor | None = None
@@ -77,8 +84,8 @@ class SequenceModel(LightningModule, ABC):
 
     @property
     def classes(self) -> list[Label]:
-        """The labels seen in training; empty before it."""
-        return self.fitted_state.classes if self.fitted_state else []
+        """The labels that it predicts: those of training, as `enroll` and `forget` left them."""
+        return self.fitted_state.current_classes() if self.fitted_state else []
 
     @property
     def feature_names(self) -> list[str] | None:
@@ -125,11 +132,16 @@ class SequenceModel(LightningModule, ABC):
         search: Search | None = None,
         phrases: Any = None,
         word_vectors: Any = None,
+        reject: float | None = None,
+        unknown: Any = "?",
     ) -> Any:
         """The label that most of the k nearest training sequences have; the nearest breaks ties.
 
         `search` is "exact", "shortlist" (see `nearest`) or "virtual", which takes the class of the
         nearest virtual sequence at a cost that does not depend on the training set.
+
+        With `reject`, sequences of high `novelty` get the label `unknown`. It is the share of
+        sequences of known classes that may be turned away too, such as 0.05.
 
         A model trained on `Semantic` targets can instead choose the nearest of `phrases`: a list,
         a dict by label, or a file. `word_vectors` are by default those that it was trained with.
@@ -137,14 +149,74 @@ class SequenceModel(LightningModule, ABC):
         The result is an array, or a tensor if the sequences are tensors and the labels numbers.
         """
         predictor = self.as_predictor()
-        sequences = predictor.state.checked(xs)
+        sequences, k = predictor.state.checked(xs), self.k if k is None else k
+        if reject is not None:
+            if phrases is not None:
+                raise InputError("reject knows the gallery's classes, not phrases. Leave out one.")
+            threshold = predictor.threshold(reject)
+            found = predictor.assess(sequences, k, self._search(search))
+            return like_input(with_unknown(found, threshold, unknown), xs, sequences)
         if phrases is None:
-            found = predictor.decide(sequences, self.k if k is None else k, self._search(search))
+            found = predictor.decide(sequences, k, self._search(search))
             return like_input(found["labels"], xs, sequences)
         choices, distances = phrase_distances(
             predictor, self.virtual, sequences, phrases, word_vectors
         )
         return like_input(label_array(choices)[distances.argmin(1).numpy()], xs, sequences)
+
+    def predict_proba(self, xs: Any, *, k: int | None = None, search: Search | None = None) -> Any:
+        """The probability of each of `classes`, (len(xs), len(classes)), if it is one of them.
+
+        The highest is that of the label which `predict` gives with the same options.
+        """
+        predictor = self.as_predictor()
+        sequences, k = predictor.state.checked(xs), self.k if k is None else k
+        return like_input(
+            predictor.probabilities(sequences, k, self._search(search)), xs, sequences
+        )
+
+    def novelty(self, xs: Any) -> Any:
+        """How far each sequence is from the nearest class. Higher is stranger."""
+        sequences = self.as_predictor().state.checked(xs)
+        return like_input(self.as_predictor().judge().novelty(sequences), xs, sequences)
+
+    def enroll(self, xs: Any, labels: Any, ids: Any = None) -> Self:
+        """Add sequences of new or known classes to the gallery, in place and without training.
+
+        `labels` has one for each sequence, or is one for all. `ids` name them for `forget`; by
+        default they are numbered on from the gallery's.
+        """
+        return self._edit(lambda state: enrolled(state, state.checked(xs), labels, ids))
+
+    def forget(self, ids: Any = None, labels: Any = None) -> Self:
+        """Take the sequences with these ids, and all with these labels, out of the gallery.
+
+        The weights keep what they have learned from them.
+        """
+        return self._edit(lambda state: forgotten(state, ids, labels))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a checkpoint that `load` and the command line open. It needs no Trainer."""
+        self.as_predictor()  # refuses an unfitted model
+        with self._lock, self.saving_gallery(True):
+            write_model(path, self.state_dict(), dict(self.hparams), self._facts(finished=True))
+
+    def export(
+        self, path: str | os.PathLike[str], *, xs: Any = None, prototypes: int | None = None
+    ) -> dict[str, float]:
+        """Write an ONNX file that turns one raw sequence into a score for each of `classes`.
+
+        Args:
+            path: The file. Its input is "frames", float32, and its output "scores", highest best.
+            xs: Sequences on which it is checked; by default, disturbed copies of the gallery's.
+            prototypes: The most sequences of a class that it holds. By default it has about 1,000
+                in all.
+
+        Returns:
+            Its `agreement` with `predict` on so many `sequences`, as a fraction, the `prototypes`
+            that it holds, its size in `bytes`, and the median `milliseconds` for one sequence.
+        """
+        return export(self.as_predictor(), path, xs, prototypes, self.k, self._search(None))
 
     def as_predictor(self) -> Predictor:
         """The part that encodes and searches. It shares this model's weights."""
@@ -155,10 +227,10 @@ class SequenceModel(LightningModule, ABC):
             )
         known, fusion = self._predictor, self._fusion()
         if not known or (known.state, known.measure, known.fusion) != (state, self.measure, fusion):
-            embedder = Embedder(
-                self, self._normalized, self._embed, self._embed_for_search, self._lock
-            )
-            known = self._predictor = Predictor(embedder, self.measure, state, fusion)
+            steps = self._normalized, self._embed, self._embed_for_search
+            embedder = Embedder(self, *steps, self._lock, self._in_graph)
+            known = Predictor(embedder, self.measure, state, fusion, self._memorizes)
+            self._predictor = known
         return known
 
     def display_name(self) -> str:
@@ -230,7 +302,7 @@ class SequenceModel(LightningModule, ABC):
         # A checkpoint, restored after setup, may have brought the gallery of other data.
         fit, restored = self._current_fit(), self.as_predictor().state
         restored.check_classes(fit.state.classes)
-        self.fitted_state = replace(restored, gallery=fit.state.gallery)
+        self.fitted_state = restored.with_gallery_of(fit.state)
         fit.begin(self, self.as_predictor())
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
@@ -289,19 +361,15 @@ class SequenceModel(LightningModule, ABC):
         indices = (
             batch.indices if isinstance(batch, Batch) else self._positions.next(len(sequences))
         )
-        found = predictor.decide(sequences, self.k, self._search(None), NEIGHBORS_REPORTED)
+        decide = predictor.assess if self.assesses else predictor.decide
+        found = decide(sequences, self.k, self._search(None), NEIGHBORS_REPORTED)
         return {"indices": indices, **found}
 
     # Checkpoints
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         trainer = workarounds.attached_trainer(self)  # none after a forked or spawned fit
-        checkpoint["rvsml"] = {
-            "format_version": stored.FORMAT_VERSION,
-            "class_path": class_path(type(self)),
-            "k": arguments(self).get("k"),
-            "finished": trainer is None or trainer.state.finished,
-        }
+        checkpoint["rvsml"] = self._facts(finished=trainer is None or trainer.state.finished)
         if "optimizer_states" in checkpoint and self._fit is not None and trainer:
             checkpoint["rvsml"] |= self._fit.resume_point(self)
         # With weight averaging, the state dict is that of a copy without the gallery.
@@ -327,13 +395,21 @@ class SequenceModel(LightningModule, ABC):
         finally:
             self._gallery_wanted = None
 
+    def _facts(self, *, finished: bool) -> dict[str, Any]:
+        return {
+            "format_version": stored.FORMAT_VERSION,
+            "class_path": class_path(type(self)),
+            "k": arguments(self).get("k"),
+            "finished": finished,
+        }
+
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
         if (state := self.fitted_state) is not None:
             wanted = self._gallery_wanted
             if wanted is None:
                 wanted = saves_gallery(state, workarounds.attached_trainer(self))
-            state = state if wanted and self.keep_gallery else replace(state, gallery=None)
+            state = state if wanted and self.keep_gallery else state.without_gallery()
             destination.update(stored.state_entries(state, prefix))
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
@@ -346,7 +422,7 @@ class SequenceModel(LightningModule, ABC):
         if state is None:
             return
         if state.gallery is None and previous and previous.classes == state.classes:
-            state = replace(state, gallery=previous.gallery)
+            state = state.with_gallery_of(previous)
         self._set_state(state)
         self._only_tuned = False
         if previous is None or workarounds.attached_trainer(self):  # keep training's precision
@@ -379,6 +455,17 @@ class SequenceModel(LightningModule, ABC):
     def _embed_for_search(self) -> Encode:
         """An `_embed` with the same distances, for the current weights."""
         return self._embed
+
+    def _embed_in_graph(self, normalized: Value, for_search: bool) -> Value:
+        """What `_embed` or `_embed_for_search` does, for `export`."""
+        raise InputError(
+            f"{type(self).__name__} cannot be exported. The linear, deep, temporal, closed-form "
+            "and plain models can, and ensembles of them."
+        )
+
+    def _memorizes(self, state: FittedState) -> bool:
+        """Whether training sequences may end up far closer together than new ones would."""
+        return True
 
     def _fusion(self) -> Fusion | None:
         """What ranks the training sequences, if not `measure` alone."""
@@ -449,6 +536,26 @@ class SequenceModel(LightningModule, ABC):
     def _normalized(self, sequences: Sequences) -> Sequences:
         return self.normalizer(self._incoming(moved(sequences, self.normalizer.center.device)))
 
+    def _in_graph(self, frames: Value, for_search: bool) -> Value:
+        return self._embed_in_graph(normalized(self.normalizer, frames), for_search)
+
+    def _edit(self, change: Callable[[FittedState], Edit]) -> Self:
+        """The model changes only once nothing can fail."""
+        with self._lock:
+            predictor = self.as_predictor()
+            if not self.keep_gallery:
+                raise InputError(
+                    "This model does not keep its gallery, so a change to it could not be saved. "
+                    "Fit one with keep_gallery=True."
+                )
+            self._predictor = predictor = predictor.edited(*change(predictor.state))
+            self.fitted_state, self.last_outcome = predictor.state, None
+        return self
+
+    def _decides_by_scores(self) -> bool:
+        """Scores know nothing of what `enroll` and `forget` did."""
+        return self.encodes_scores and self.as_predictor().state.enrolled is None
+
     def _batches(self, train: Split, planned: bool) -> tuple[int, bool]:
         size, shuffle = self._preferred_batches(len(train))
         return self._planned_batch_size(train) if planned else size, shuffle
@@ -464,7 +571,7 @@ class SequenceModel(LightningModule, ABC):
         return data if data and data.match_model(self.fitted_state) else None
 
     def _search(self, search: Search | None) -> Search:
-        search = search or self.search or ("virtual" if self.encodes_scores else None)
+        search = search or self.search or ("virtual" if self._decides_by_scores() else None)
         if self.as_predictor().state.gallery is not None:
             return search or "exact"
         if search is None and self.keep_gallery:
@@ -478,7 +585,7 @@ class SequenceModel(LightningModule, ABC):
 
     def _start_scoring(self, stage: str) -> None:
         predictor = self.as_predictor()
-        self._scoring = Scoring(self.trainer, stage, predictor, self.k, self.encodes_scores)
+        self._scoring = Scoring(self.trainer, stage, predictor, self.k, self._decides_by_scores())
 
     def _score(self, batch: Any) -> None:
         if self._scoring is not None:
@@ -486,6 +593,8 @@ class SequenceModel(LightningModule, ABC):
 
     def _finish_scoring(self, stage: str) -> None:
         if self._scoring is not None:
+            if calibration := self._scoring.calibration():
+                self.fitted_state = replace(self.as_predictor().state, calibration=calibration)
             self.last_outcome, self._scoring = self._scoring.outcome(), None
             scores = self.last_outcome.report.scores().items()
             workarounds.log_shared(self, {f"{stage}/{name}": value for name, value in scores})

@@ -10,6 +10,8 @@ from lightning_rvsml.encoders.base import Encoder, run_encoder
 from lightning_rvsml.encoders.compact import compact_encoder
 from lightning_rvsml.encoders.mlp import MLPEncoder
 from lightning_rvsml.encoders.normalizer import Normalization
+from lightning_rvsml.export.encoders import encoded
+from lightning_rvsml.export.graph import Value
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.starts import Start
 from lightning_rvsml.modules.alternation import Alternation, checked_virtual, with_targets
@@ -115,3 +117,6 @@ class DeepRVSML(SequenceModel):
 
     def _embed_for_search(self) -> Encode:
         return partial(run_encoder, compact_encoder(self.encoder))
+
+    def _embed_in_graph(self, normalized: Value, for_search: bool) -> Value:
+        return encoded(compact_encoder(self.encoder) if for_search else self.encoder, normalized)

@@ -8,6 +8,7 @@ from lightning_rvsml import workarounds
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.encoders.normalizer import Normalizer
+from lightning_rvsml.export.graph import Value
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.modules.base import SequenceModel
 from lightning_rvsml.modules.fit import Fit, progress_of
@@ -26,7 +27,8 @@ class EnsembleRVSML(SequenceModel):
     """Ranks the training sequences by a weighted geometric mean of its members' distances.
 
     For the first half of a fit, a quarter of the training set is held out. It decides the weights,
-    so that a member that is poor on this data counts little. Then all of it is learned from.
+    so that a member that is poor on this data counts little, and calibrates `predict_proba` and
+    `reject`. Then all of it is learned from.
 
     `encode`, the pictures of alignments and `search="virtual"` use the first member alone.
 
@@ -109,14 +111,14 @@ class EnsembleRVSML(SequenceModel):
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         super().on_train_batch_start(batch, batch_idx)
         if not self.automatic_optimization or self._joint_fit().is_due(progress_of(self.trainer)):
-            self._set_weights(self._joint_fit().weigh())
+            self._record(self._joint_fit().weigh())
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
         """A score that may choose this epoch's model must be that of weights which suit it."""
         trainer = self.trainer
         choosers = trainer.early_stopping_callbacks + trainer.checkpoint_callbacks
         if trainer.is_last_batch and any(getattr(one, "monitor", None) for one in choosers):
-            self._set_weights(self._joint_fit().weights_so_far())
+            self._record(self._joint_fit().findings_so_far())
 
     def on_train_epoch_end(self) -> None:
         """Members that store their alignments get new ones."""
@@ -124,7 +126,7 @@ class EnsembleRVSML(SequenceModel):
 
     def on_train_end(self) -> None:
         if not workarounds.searches_rate(self.trainer):
-            self._set_weights(self._joint_fit().weights_so_far())  # if the fit stopped early
+            self._record(self._joint_fit().findings_so_far())  # if the fit stopped early
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
@@ -135,9 +137,9 @@ class EnsembleRVSML(SequenceModel):
         if self._joint is not None:
             self._joint.holds_out = checkpoint.get("rvsml", {}).get("holds_out", False)
 
-    def _set_weights(self, weights: list[float] | None) -> None:
-        if weights is not None:
-            self.fitted_state = replace(self.as_predictor().state, member_weights=weights)
+    def _record(self, findings: dict[str, Any]) -> None:
+        if findings:
+            self.fitted_state = replace(self.as_predictor().state, **findings)
 
     def _start_fit(self, source: TrainingSource) -> Fit:
         previous = None if self._untrained or not self._networks() else self.fitted_state
@@ -167,6 +169,9 @@ class EnsembleRVSML(SequenceModel):
 
     def _embed_for_search(self) -> Encode:
         return self.members[0].as_predictor().embedder.for_search().embed
+
+    def _in_graph(self, frames: Value, for_search: bool) -> Value:
+        return self.members[0].as_predictor().embedder.in_graph(frames, for_search)
 
     def _fusion(self) -> Fusion:
         return Fusion([as_member(one, self._lock) for one in self.members], self.member_weights)

@@ -1,7 +1,7 @@
 """One fit of all the members of an ensemble, driven by the ensemble's Trainer."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from typing import Any
 
 import torch
 from lightning.pytorch import Trainer
@@ -15,10 +15,13 @@ from lightning_rvsml.modules.members import as_member, prior_weight, unfitted_co
 from lightning_rvsml.modules.source import TrainingSource
 from lightning_rvsml.objectives.base import Progress
 from lightning_rvsml.objectives.weighing import HeldOut, stacked_weights
+from lightning_rvsml.retrieval.comparison import Opinion
 from lightning_rvsml.retrieval.embedder import Embedder
 
 _HELD_STEPS = 0.5  # of all steps
 _HELD_STEPS_WITHOUT_AN_END = 1000
+
+_Views = tuple[Opinion, Opinion]  # class distances as trained, and as they are with new classes
 
 
 class JointFit:
@@ -35,7 +38,7 @@ class JointFit:
         self._members, self._source = members, source
         self._fits = [member.start_as_member(source, untrained=untrained) for member in members]
         for member, fit in zip(members, self._fits, strict=True):
-            member.fitted_state = replace(member.as_predictor().state, gallery=None)
+            member.fitted_state = member.as_predictor().state.without_gallery()
             if fit.objective is None:
                 member.requires_grad_(False)  # or DDP would wait for their gradients
         self.epochs = max(fit.epochs for fit in self._fits)
@@ -43,7 +46,7 @@ class JointFit:
         if learns_weights and len(members) > 1:
             self._division = HeldOut(self._fits[0].data.split, source.data.seed)
         self.holds_out = False
-        self._solved: dict[SequenceModel, Tensor] = {}  # class distances, which do not change
+        self._solved: dict[SequenceModel, _Views] = {}  # they do not change
 
     def begin(self, trainer: Trainer, *, weighed: bool) -> None:
         """After any checkpoint is restored. Nothing is held out once the weights are final."""
@@ -77,26 +80,26 @@ class JointFit:
         steps = _HELD_STEPS * progress.steps if progress.has_end else _HELD_STEPS_WITHOUT_AN_END
         return progress.step >= steps
 
-    def weigh(self) -> list[float] | None:
-        """The final weights, unless they are known. From then on, nothing is held out."""
-        weights, self.holds_out = self._weights({}), False
-        return weights
+    def weigh(self) -> dict[str, Any]:
+        """What the held-out sequences say, as fields of a state. Then nothing is held out."""
+        findings, self.holds_out = self._findings({}), False
+        return findings
 
-    def weights_so_far(self) -> list[float] | None:
-        """Weights for the networks as they are now. Asking leaves the rest of the fit as it is."""
+    def findings_so_far(self) -> dict[str, Any]:
+        """That for the networks as they are now. Asking leaves the rest of the fit as it is."""
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self._source.data.seed)
-            return self._weights(self._solved)
+            return self._findings(self._solved)
 
-    def _weights(self, solved: dict[SequenceModel, Tensor]) -> list[float] | None:
+    def _findings(self, solved: dict[SequenceModel, _Views]) -> dict[str, Any]:
         if (held := self._division) is None or not self.holds_out:
-            return None
+            return {}
         priors, found = [prior_weight(member) for member in self._members], []
         if not len(held.queries):
-            return priors
+            return {"member_weights": priors}
         for member in self._members:
             if member.automatic_optimization:
-                found.append(held.class_distances(as_member(member), self._source.ranks))
+                found.append(self._views(member, held))
                 continue
             if member not in solved:
                 try:
@@ -106,10 +109,22 @@ class JointFit:
                         f"The members' weights are not learned, because {type(member).__name__} "
                         f"cannot be fitted on only {len(held.rest):,} of the sequences: {error}"
                     )
-                    return priors
-                solved[member] = held.class_distances(as_member(twin), self._source.ranks)
+                    return {"member_weights": priors}
+                solved[member] = self._views(twin, held)
             found.append(solved[member])
-        return stacked_weights(torch.stack(found), held.queries.labels, priors)
+        trained, transferring = zip(*found, strict=True)
+        logs = torch.stack([opinion.logs for opinion in trained])
+        return {
+            "member_weights": stacked_weights(logs, held.queries.labels, priors),
+            "calibration": held.calibration(trained),
+            "transfer_calibration": held.calibration(transferring),
+        }
+
+    def _views(self, model: SequenceModel, held: HeldOut) -> _Views:
+        member, ranks = as_member(model), self._source.ranks
+        trained = held.class_distances(member, ranks)
+        differs = member.pyramid is not None or member.scored is not None
+        return trained, held.class_distances(member, ranks, True) if differs else trained
 
     def _blind(self, member: SequenceModel, held: HeldOut) -> SequenceModel:
         """A solved member as it would be without the held-out sequences, which it has seen."""

@@ -14,6 +14,7 @@ from lightning_rvsml.core.errors import InputError, check_number, warn
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.encoders.compact import compact
 from lightning_rvsml.encoders.normalizer import Normalization
+from lightning_rvsml.export.graph import Value
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.starts import Start
 from lightning_rvsml.modules.alternation import Alternation, checked_virtual, with_targets
@@ -37,6 +38,7 @@ from lightning_rvsml.virtual.base import (
 from lightning_rvsml.virtual.temporal_structure import TemporalStructure
 
 _DEFAULT_SOLVES = 20
+_SEQUENCES_PER_FEATURE = 20  # from which one sequence hardly moves the projection
 
 
 class LinearRVSML(SequenceModel):
@@ -196,6 +198,13 @@ class LinearRVSML(SequenceModel):
 
     def _embed_for_search(self) -> Encode:
         return partial(project, weight=compact(self.weight.detach()))
+
+    def _embed_in_graph(self, normalized: Value, for_search: bool) -> Value:
+        return normalized @ (compact(self.weight.detach()) if for_search else self.weight)
+
+    def _memorizes(self, state: FittedState) -> bool:
+        trained = len(state.gallery or ()) - (state.enrolled or 0)
+        return trained < _SEQUENCES_PER_FEATURE * state.features
 
     def _preferred_batches(self, sequences: int) -> tuple[int, bool]:
         return 256, False  # the sums depend on neither the size nor the order of the batches

@@ -2,6 +2,7 @@
 
 import os
 from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,9 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning_rvsml.checkpoint.class_paths import find_class
 from lightning_rvsml.checkpoint.files import model_config, read_checkpoint
 from lightning_rvsml.checkpoint.settings import restore
-from lightning_rvsml.checkpoint.state_dict import copy_state_entries
+from lightning_rvsml.checkpoint.state_dict import pop_state, state_entries
 from lightning_rvsml.encoders.base import Encoder
+from lightning_rvsml.io.options import Options
 from lightning_rvsml.modules.base import SequenceModel
 from lightning_rvsml.workarounds import write_checkpoint
 
@@ -36,6 +38,11 @@ def load(path: str | os.PathLike[str], *, encoder: Encoder | None = None) -> Seq
     with torch.random.fork_rng(devices=[]):
         model = find_class(config["class_path"], SequenceModel)(**given)
         model.load_state_dict(checkpoint["state_dict"])
+    state = model.as_predictor().state
+    # Format 1 has the reading options only beside the model, where `save` would lose them.
+    if state.reading is None and "FileDataModule" in checkpoint:
+        reading = Options.among(checkpoint["FileDataModule"]).changed()
+        model.fitted_state = replace(state, reading=reading)
     return model.eval()
 
 
@@ -61,5 +68,9 @@ def save_chosen_model(trainer: Trainer, model: SequenceModel, path: Path) -> Non
             trainer.save_checkpoint(path, weights_only=True)
         elif trainer.is_global_zero:
             checkpoint = read_checkpoint(best)
-            copy_state_entries(model.state_dict(), checkpoint["state_dict"])
+            weights = checkpoint["state_dict"]
+            chosen = pop_state(weights, "")
+            assert chosen is not None
+            own = pop_state(model.state_dict(), "") or chosen
+            weights |= state_entries(chosen.with_gallery_of(own), "")
             write_checkpoint(checkpoint, path)

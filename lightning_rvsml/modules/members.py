@@ -9,12 +9,16 @@ from lightning_rvsml.core.errors import InputError, check_number
 from lightning_rvsml.encoders.augmentation import Augmentation
 from lightning_rvsml.encoders.pyramid import PyramidEncoder
 from lightning_rvsml.modules.base import SequenceModel
+from lightning_rvsml.modules.deep import DeepRVSML
 from lightning_rvsml.modules.loading import own_model
 from lightning_rvsml.modules.plain import PlainDistance
 from lightning_rvsml.modules.rocket import RocketRVSML
 from lightning_rvsml.modules.temporal import TemporalRVSML
 from lightning_rvsml.retrieval.fusion import Member
 from lightning_rvsml.virtual.temporal_structure import TemporalStructure
+
+# In confidence and novelty. The learned weights did worse there, being fitted to few sequences.
+_PLAIN_SAY = 2 / 3
 
 
 def default_members(**network: Any) -> list[SequenceModel]:
@@ -78,7 +82,11 @@ def as_member(model: SequenceModel, lock: Any = None) -> Member:
     embedder = replace(predictor.embedder, lock=lock or predictor.embedder.lock)
     scored = model.classes if model.encodes_scores else None
     known = None if model.automatic_optimization else predictor.known_distances
-    return Member(embedder, model.measure, scored, known)
+    # By exact type, since a subclass may do more than run its encoder.
+    encoder = model.encoder if type(model) in (TemporalRVSML, DeepRVSML) else None
+    pyramid = encoder if type(encoder) is PyramidEncoder else None
+    say = _PLAIN_SAY if isinstance(model, PlainDistance) else 1.0
+    return Member(embedder, model.measure, scored, known, pyramid, say)
 
 
 def unfitted_copy(member: SequenceModel) -> SequenceModel:

@@ -3,7 +3,9 @@
 from lightning_rvsml.core.errors import check_count
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.encoders.normalizer import Normalization
-from lightning_rvsml.encoders.timeline import Timeline
+from lightning_rvsml.encoders.timeline import halvings_to, shortened
+from lightning_rvsml.export.graph import Value
+from lightning_rvsml.export.timeline import halved
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.modules.base import SequenceModel
@@ -58,8 +60,13 @@ class PlainDistance(SequenceModel):
 
     def _embed(self, normalized: Sequences) -> Sequences:
         length = self.as_predictor().state.typical_length
-        while self.shorten_to and length > self.shorten_to:
-            timeline = Timeline(normalized.lengths.numpy(), normalized.frames.device)
-            frames, length = timeline.pairs(normalized.frames).mean(0), (length + 1) // 2
-            normalized = Sequences.from_frames(frames, timeline.halved().lengths)
+        return shortened(normalized, length, self.shorten_to or length)
+
+    def _embed_in_graph(self, normalized: Value, for_search: bool) -> Value:
+        length = self.as_predictor().state.typical_length
+        for _ in range(halvings_to(self.shorten_to or length, length)):
+            normalized = halved(normalized)
         return normalized
+
+    def _memorizes(self, state: FittedState) -> bool:
+        return False

@@ -9,6 +9,8 @@ from lightning_rvsml.core.errors import InputError, check_count, check_number
 from lightning_rvsml.core.sequences import Sequences, blocks
 from lightning_rvsml.encoders.normalizer import Normalization
 from lightning_rvsml.encoders.random_convolutions import RandomConvolutions
+from lightning_rvsml.export.convolutions import described
+from lightning_rvsml.export.graph import Value
 from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.modules.base import SequenceModel
 from lightning_rvsml.modules.fit import Fit
@@ -108,6 +110,9 @@ class RocketRVSML(SequenceModel):
         starts = range(0, len(normalized), _SCORED_AT_ONCE)
         scores = [self._scores(normalized[start : start + _SCORED_AT_ONCE]) for start in starts]
         return Sequences.from_frames(torch.cat(scores), [1] * len(normalized))
+
+    def _embed_in_graph(self, normalized: Value, for_search: bool) -> Value:
+        return (described(self.convolutions, normalized) - self.center) @ self.weight + self.bias
 
     def _scores(self, normalized: Sequences) -> Tensor:
         descriptors = self.convolutions(normalized).flatten(1)

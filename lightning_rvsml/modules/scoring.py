@@ -14,8 +14,11 @@ from lightning_rvsml.core.errors import InputError, warn
 from lightning_rvsml.core.labels import Label, match_classes
 from lightning_rvsml.core.sequences import Sequences, concatenate
 from lightning_rvsml.core.split import Batch, Split
+from lightning_rvsml.data.base import BaseDataModule
 from lightning_rvsml.modules.batches import labelled
 from lightning_rvsml.modules.source import own_data
+from lightning_rvsml.retrieval.calibration import Calibration
+from lightning_rvsml.retrieval.editing import without_validation
 from lightning_rvsml.retrieval.evaluation import Evaluator, Outcome
 from lightning_rvsml.retrieval.predictor import Predictor
 from lightning_rvsml.retrieval.state import FittedState
@@ -33,7 +36,10 @@ class Positions:
 
 
 class Scoring:
-    """Searches the training set of our DataModule if there is one, and else the model's own."""
+    """Searches the training set of our DataModule if there is one, and else the model's own.
+
+    A gallery that `enroll` or `forget` has changed is always the one searched.
+    """
 
     def __init__(
         self, trainer: Trainer, stage: str, predictor: Predictor, k: int, by_scores: bool
@@ -43,15 +49,17 @@ class Scoring:
         state, data = predictor.state, own_data(trainer, "validate" if stage == "val" else stage)
         self._queries = None if data is None else data.split(stage)
         if data is None:
-            gallery = state.stored_gallery()
+            gallery = state.searched_gallery()
         else:
             state.check_split(data.split(stage), stage, data.feature_names)
-            name = "val_gallery" if stage == "val" else "gallery"
-            gallery = data.splits.get(name) or state.stored_gallery().relabelled(data.classes)
-            if trainer.state.fn != "fit" and "gallery" in data.splits:
+            gallery = gallery_for(stage, data, state)
+            if trainer.state.fn != "fit" and "gallery" in data.splits and state.enrolled is None:
                 _say_if_another_gallery(data.splits["gallery"], state)
         scored, classes = match_classes(state.classes, gallery.classes)
         self._scored = scored if by_scores else None
+        # Held-out sequences calibrate the model, unless those of an ensemble's own have.
+        fitting = trainer.state.fn == "fit" and not trainer.sanity_checking
+        self._calibrates = fitting and state.transfer_calibration is None
         self._gallery = replace(gallery, classes=classes) if by_scores else gallery
         self._evaluator: Evaluator | None = None
         self._seen: list[tuple[Tensor, Sequences, list[Label]]] = []
@@ -67,12 +75,18 @@ class Scoring:
             self._ranks,
             self._scored,
             self._predictor.fusion,
+            self._predictor.state.has_new_classes(self._gallery),
+            self._calibrates,
         )
         if self._queries and not isinstance(batch, Batch):
             raise InputError("A DataModule of this package must give its own kind of Batch.")
         self._evaluator.update(
             (batch.unrounded or batch) if self._queries else self._numbered(batch)
         )
+
+    def calibration(self) -> Calibration | None:
+        """Every rank must call this."""
+        return self._evaluator.calibration() if self._evaluator and self._calibrates else None
 
     def outcome(self) -> Outcome:
         assert self._evaluator is not None
@@ -114,6 +128,19 @@ class Scoring:
         loader = loader[0] if isinstance(loader, list | tuple) else loader
         shared = isinstance(loader, DataLoader) and isinstance(loader.sampler, DistributedSampler)
         return len(loader.sampler.dataset) if shared else math.inf
+
+
+def gallery_for(stage: str, data: BaseDataModule, state: FittedState | None) -> Split:
+    """What a validation or a test searches. Its labels count in the DataModule's classes."""
+    name = "val_gallery" if stage == "val" else "gallery"
+    if state is None or (state.enrolled is None and name in data.splits):
+        return data.split(name)
+    gallery = state.searched_gallery()
+    if stage == "val" and "train" in data.splits:
+        gallery = without_validation(
+            state, {*data.split("gallery").ids} - {*data.split("train").ids}
+        )
+    return gallery.relabelled(data.classes)
 
 
 def _say_if_another_gallery(searched: Split, state: FittedState) -> None:

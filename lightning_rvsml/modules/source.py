@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from lightning_rvsml import workarounds
-from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.errors import InputError, warn
 from lightning_rvsml.core.labels import check_discrete, class_indices
 from lightning_rvsml.core.outliers import usual_range_of, warn_of_outliers_in
 from lightning_rvsml.core.ranks import Ranks
@@ -68,13 +68,20 @@ class TrainingSource:
         if k > len(gallery):
             raise InputError(f"k is {k}, but there are {len(gallery)} sequences. Lower k.")
         classes, source = gallery.present_classes(), gallery.source
-        gallery = gallery.relabelled(classes)
+        gallery, unlearned = gallery.relabelled(classes), ~torch.isin(gallery.rows, self.train.rows)
+        own: Any = {
+            "held_out": unlearned if unlearned.any() else None,
+            "reading": self.data.reading,
+        }
         if previous is not None:
             previous.check_classes(classes)
             previous.check_split(gallery, "train", names)
-            return replace(
-                previous, feature_names=names, gallery=gallery, reading=self.data.reading
-            )
+            if previous.enrolled is not None:
+                warn(
+                    "A fit makes its training set the gallery, which undoes enroll and forget. "
+                    "Call them again afterwards."
+                )
+            return replace(previous, feature_names=names, gallery=gallery, enrolled=None, **own)
         if learns and len(classes) < 2:
             raise InputError(
                 f"Every training sequence has the label {classes[0]!r}. That is one class, and "
@@ -86,7 +93,7 @@ class TrainingSource:
         usual = usual_range_of(self.train)
         warn_of_outliers_in(gallery, usual, "train", names)
         facts = classes, source.features, names, source.frames.dtype, length, gallery
-        return FittedState(*facts, usual_range=usual, reading=self.data.reading)
+        return FittedState(*facts, usual_range=usual, **own)
 
     def normalizer(self, kind: Normalization, incoming: Encode, usual: Tensor | None) -> Normalizer:
         """Fitted on what `incoming` makes of the training sequences."""

@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from lightning_rvsml.core.holdout import hold_out
+from lightning_rvsml.core.holdout import hold_out, thin_out
 from lightning_rvsml.core.ranks import Ranks
 from lightning_rvsml.core.sequences import FRAMES_PER_BLOCK, concatenate
 from lightning_rvsml.core.split import Batch, Split
+from lightning_rvsml.retrieval.calibration import Calibration, Evidence, calibrate
+from lightning_rvsml.retrieval.comparison import Opinion
 from lightning_rvsml.retrieval.fusion import Member, MemberGallery
 
 _HELD_OUT = 0.25
@@ -47,22 +48,28 @@ class HeldOut:
             torch.cat([own.indices, others.indices]),
         )
 
-    def class_distances(self, member: Member, ranks: Ranks) -> Tensor:
-        """(queries, classes) logarithms of the distance to the nearest of each class."""
-        gallery, labels = MemberGallery(member, self._searched), self._searched.labels
-        found = torch.zeros(len(self.queries), len(self._train.classes), dtype=torch.float64)
+    def class_distances(self, member: Member, ranks: Ranks, transfers: bool = False) -> Opinion:
+        """The member's distances from the queries to the nearest of each class."""
+        gallery, classes = (
+            MemberGallery(member, self._searched, transfers),
+            len(self._train.classes),
+        )
+        found = torch.zeros(len(self.queries), classes, dtype=torch.float64)
         for batch in self.queries.batches(FRAMES_PER_BLOCK, ranks):
-            logs = gallery.log_distances(batch)
-            found[batch.indices] = found[batch.indices].scatter_reduce(
-                1, labels.expand_as(logs), logs, "amin", include_self=False
-            )
-        return ranks.sum(found)
+            opinion = gallery.opinion(gallery.log_distances(batch))
+            found[batch.indices] = opinion.by_class(self._searched.labels, classes).logs
+        return gallery.opinion(ranks.sum(found))
+
+    def calibration(self, by_class: Sequence[Opinion]) -> Calibration | None:
+        """From the members' `class_distances`."""
+        evidence = Evidence.of(by_class, len(self._train.classes))
+        return calibrate([evidence.sample(self.queries.labels)])
 
 
 def stacked_weights(distances: Tensor, labels: Tensor, priors: Sequence[float]) -> list[float]:
     """Weights under which a softmax over the classes fits the labels, drawn towards the `priors`.
 
-    `distances` are the members' `class_distances`. The weights add up to 1.
+    `distances` are the logs of the members' `class_distances`. The weights add up to 1.
     """
     with torch.inference_mode(False), torch.enable_grad():
         prior = distances.new_tensor(priors)
@@ -79,6 +86,4 @@ def stacked_weights(distances: Tensor, labels: Tensor, priors: Sequence[float]) 
 
 
 def _at_most(split: Split, count: int, seed: int) -> Split:
-    """About so many, but some of every class."""
-    surplus = max(0.0, 1 - count / max(len(split), 1))
-    return split.subset(np.logical_not(hold_out(split.labels.numpy(), surplus, seed)))
+    return split.subset(thin_out(split.labels.numpy(), count, seed))

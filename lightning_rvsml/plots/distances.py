@@ -51,7 +51,7 @@ def split_distances(model: SequenceModel, split: Split) -> "Figure":
             if predictor.fusion is None:
                 after = model.measure.pairwise(predictor.embedder.for_search().encode_all(sample))
             else:
-                after = predictor.fusion.pairwise(batch)
+                after = predictor.fusion.pairwise(batch, predictor.state.has_new_classes())
             spaces = {"Before learning": before, "After learning": after}
         matrices = [to_numpy(matrix) for matrix in spaces.values()]
 

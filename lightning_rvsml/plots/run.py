@@ -70,7 +70,8 @@ def _alignment(model: SequenceModel, split: Split, outcome: Outcome | None) -> "
 
 
 def _virtual_alignment(model: SequenceModel, split: Split) -> "Figure | None":
-    learned = {str(label): label for label in model.classes}
+    trained = model.as_predictor().state.classes
+    learned = {str(label): label for label in model.classes if label in trained}
     members = torch.tensor([str(label) in learned for label in split.classes])[
         split.labels
     ].nonzero()

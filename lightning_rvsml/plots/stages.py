@@ -50,16 +50,18 @@ def virtual_alignment(model: SequenceModel, x: Any, label: Any) -> "Figure":
             f"{type(model).__name__} has no virtual sequences. Use plots.alignment for two "
             "sequences, or fit LinearRVSML or DeepRVSML."
         )
-    if label not in model.classes:
-        known = ", ".join(map(repr, model.classes[:10])) + ", ..." * (len(model.classes) > 10)
-        raise InputError(f"The model has no class {label!r}. Use one of its classes: {known}.")
+    trained = predictor.state.classes
+    if label not in (drawn := [one for one in model.classes if one in trained]):
+        known = ", ".join(map(repr, drawn[:10])) + ", ..." * (len(drawn) > 10)
+        lack = "virtual sequence for the enrolled" if label in model.classes else "class"
+        raise InputError(f"The model has no {lack} {label!r}. Use one of its classes: {known}.")
     sequence = predictor.state.checked(as_sequence(x, name="x"), "x")
     with torch.no_grad():
         inputs, encoded = (
             to_numpy(predictor.embedder.normalize(sequence).frames),
             model.encode(sequence),
         )
-        candidates = (bank.classes == model.classes.index(label)).nonzero()[:, 0]
+        candidates = (bank.classes == trained.index(label)).nonzero()[:, 0]
         which, distance, plan = _nearest(model.measure, bank, encoded.to("cpu"), candidates)
 
     figure = new_figure(9, 6.4)

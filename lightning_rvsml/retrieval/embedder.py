@@ -23,6 +23,10 @@ from lightning_rvsml.encoders.base import evaluating
 Encode = Callable[[Sequences], Sequences]
 
 
+def _not_exported(frames: Any, for_search: bool) -> Any:
+    raise InputError("Only the models of this package can be exported.")
+
+
 @dataclass(frozen=True)
 class Embedder:
     """Normalises sequences and then embeds them, by the current weights of `network`."""
@@ -32,6 +36,7 @@ class Embedder:
     embed: Encode
     compact: Callable[[], Encode] | None = None  # makes an `embed` that may have fewer outputs
     lock: Any = field(default_factory=threading.RLock)  # one for each network
+    in_graph: Callable[[Any, bool], Any] = _not_exported  # does the same in a graph, or compactly
 
     def __call__(self, sequences: Sequences) -> Sequences:
         return self.embed(self.normalize(sequences))
@@ -45,6 +50,11 @@ class Embedder:
         """Threads take turns, or one would end eval mode while another still encodes."""
         with self.lock, evaluating(self.network):
             yield
+
+    def evaluated(self, sequences: Sequences) -> Sequences:
+        """In eval mode."""
+        with self.evaluating():
+            return self(sequences)
 
     def encode_all(self, sequences: Sequences, first: int = 0) -> Sequences:
         """In eval mode, onto the CPU. Errors count the sequences from `first`."""

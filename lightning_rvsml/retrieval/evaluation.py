@@ -9,9 +9,10 @@ from lightning_rvsml.core.ranks import ALONE, Ranks
 from lightning_rvsml.core.sequences import FRAMES_PER_BLOCK
 from lightning_rvsml.core.split import Batch, Split
 from lightning_rvsml.measures.base import Measure
-from lightning_rvsml.measures.gallery import Gallery, smallest
 from lightning_rvsml.metrics.functional import average_precisions, knn_labels
-from lightning_rvsml.retrieval.embedder import Encode, encode_batch, encode_split
+from lightning_rvsml.retrieval.calibration import Calibration, Evidence, calibrate
+from lightning_rvsml.retrieval.embedder import Encode, encode_batch
+from lightning_rvsml.retrieval.encoded_gallery import EncodedGallery
 from lightning_rvsml.retrieval.fusion import FusedGallery, Fusion
 
 NEIGHBORS_REPORTED = 5
@@ -27,6 +28,9 @@ class Report:
     average_precisions: Tensor  # NaN where the gallery lacks the query's class
     neighbors: Tensor  # (queries, up to NEIGHBORS_REPORTED) positions in the gallery
     distances: Tensor  # to those neighbours
+
+    def select(self, mask: Tensor) -> "Report":
+        return Report(*(column[mask] for column in vars(self).values()))
 
     def scores(self) -> dict[str, float]:
         return {
@@ -49,7 +53,7 @@ class Evaluator:
 
     The k nearest vote on a label, unless `encode` gives one frame of class scores: `scored` then
     holds the label of each score, and the highest decides. A `fusion` ranks in place of `encode`
-    and `measure`.
+    and `measure`; it `transfers` to classes that it was not trained on.
     """
 
     def __init__(
@@ -61,15 +65,17 @@ class Evaluator:
         ranks: Ranks = ALONE,
         scored: Tensor | None = None,
         fusion: Fusion | None = None,
+        transfers: bool = False,
+        calibrates: bool = False,
     ) -> None:
         self._encode, self._labels, self._k, self._scored = encode, gallery.labels, k, scored
-        self._gallery: Gallery | FusedGallery
-        if fusion is None:
-            encoded = encode_split(encode, gallery)
-            self._gallery = Gallery(measure, encoded, gallery_as_rows=True, labels=gallery.labels)
-        else:
-            self._gallery = FusedGallery(fusion, gallery)
-        self._ranks = ranks
+        self._gallery = (
+            EncodedGallery(encode, measure, gallery)
+            if fusion is None
+            else FusedGallery(fusion, gallery, transfers)
+        )
+        self._ranks, self._classes, self._calibrates = ranks, len(gallery.classes), calibrates
+        self._samples: list[Tensor] = []
         self._blocks: list[tuple[Tensor, ...]] = []
 
     def update(self, batch: Batch) -> None:
@@ -78,17 +84,24 @@ class Evaluator:
             return
         labels = batch.labels.cpu()
         if isinstance(self._gallery, FusedGallery):
-            distances = self._gallery.recurring_distances(batch)
+            found = self._gallery.compare_recurring(batch)
         else:
-            encoded = encode_batch(self._encode, batch)
-            distances = self._gallery.distances(encoded)
-        nearest, neighbors = smallest(distances, min(NEIGHBORS_REPORTED, len(self._gallery)))
+            found = self._gallery.compare_encoded(encoded := encode_batch(self._encode, batch))
+        if self._calibrates:
+            by_class = found.by_class(self._labels, self._classes)
+            self._samples.append(Evidence.of(by_class, len(self._labels.unique())).sample(labels))
+        nearest, neighbors = found.nearest(min(NEIGHBORS_REPORTED, len(self._gallery)))
+        distances = found.distances
         if self._scored is None:
             predicted = knn_labels(distances, self._labels, self._k)
         else:
             predicted = self._scored[encoded.frames.argmax(1).cpu()]
         precisions = average_precisions(distances, labels, self._labels)
         self._blocks.append((batch.indices, labels, predicted, precisions, neighbors, nearest))
+
+    def calibration(self) -> Calibration | None:
+        """What the queries say, if it `calibrates`. Every rank must call this."""
+        return calibrate(self._ranks.gather(self._samples))
 
     def report(self) -> Report:
         columns = [

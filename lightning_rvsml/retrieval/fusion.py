@@ -1,32 +1,57 @@
 """One distance from those of several models: their weighted geometric mean."""
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot
+from torch.nn.functional import normalize, one_hot
 
 from lightning_rvsml.core.labels import Label, match_classes
-from lightning_rvsml.core.sequences import FRAMES_PER_BLOCK, Sequences, blocks
+from lightning_rvsml.core.sequences import Sequences, concatenate
 from lightning_rvsml.core.split import Batch, Split
+from lightning_rvsml.encoders.compact import compact_encoder
+from lightning_rvsml.encoders.pyramid import PyramidEncoder
 from lightning_rvsml.measures.base import Measure
-from lightning_rvsml.measures.dtw import DTW
-from lightning_rvsml.measures.gallery import Gallery, check_search, smallest
-from lightning_rvsml.measures.soft_dtw import SoftDTW
-from lightning_rvsml.retrieval.embedder import Embedder, encode_batch, encode_split
+from lightning_rvsml.measures.gallery import check_search
+from lightning_rvsml.retrieval.comparison import Comparison, Opinion, query_blocks
+from lightning_rvsml.retrieval.embedder import Embedder, encode_split
+from lightning_rvsml.retrieval.encoded_gallery import EncodedGallery
 from lightning_rvsml.retrieval.known_distances import KnownDistances
-
-_DISTANCES_AT_ONCE = 1 << 22
-_FLOOR = 1e-6  # of the frames' variance; below it, rounding would decide a logarithm
 
 
 @dataclass(frozen=True)
 class Member:
+    """A model in a fusion.
+
+    Its last layers are shaped to the trained classes, and tell others apart poorly. So when the
+    fusion `transfers`, it compares a pyramid's inner frames, and only the direction of scores.
+    """
+
     embedder: Embedder
     measure: Measure
     scored: list[Label] | None  # the class of each score, if it encodes to one frame of scores
     known: Callable[[], KnownDistances] | None = None  # for its current weights
+    pyramid: PyramidEncoder | None = None  # its encoder, if that is one
+    say: float = 1.0  # in confidence and novelty
+
+    def with_every_view(self) -> Embedder:
+        """One pass gives both views, so that a first new class needs no new pass over a gallery."""
+        if self.pyramid is None:
+            return self.embedder.for_search()
+        return replace(self.embedder, embed=partial(_with_inner, compact_encoder(self.pyramid)))
+
+    def view(self, encoded: Sequences, transfers: bool) -> Sequences:
+        """The part that is compared, of what `with_every_view` gives."""
+        if self.pyramid is not None:
+            width = self.pyramid.width
+            part = encoded.frames[:, :width] if transfers else encoded.frames[:, width:]
+            return encoded.with_frames(part.contiguous())
+        if self.scored is not None and transfers:
+            return encoded.with_frames(normalize(encoded.frames))
+        return encoded
 
 
 @dataclass(frozen=True)
@@ -34,113 +59,116 @@ class Fusion:
     members: Sequence[Member]
     weights: Sequence[float]  # that add up to 1
 
-    def pairwise(self, batch: Batch) -> Tensor:
+    def counting(self) -> list[tuple[Member, float]]:
+        return [pair for pair in zip(self.members, self.weights, strict=True) if pair[1] > 0]
+
+    def pairwise(self, batch: Batch, transfers: bool) -> Tensor:
         """Distances within a batch, to which its labels contribute nothing."""
-        blind = replace(self, members=[replace(one, scored=None) for one in self.members])
-        return FusedGallery(blind, Split.of(batch.sequences, batch.labels)).distances(batch)
+        unlabelled = Split.of(batch.sequences, [math.inf] * len(batch))
+        return FusedGallery(self, unlabelled, transfers).compare(batch).distances
 
 
 class MemberGallery:
-    """A gallery as one member sees it. Queries are raw sequences, and distances logarithms."""
+    """A gallery as one member sees it. Queries are raw sequences."""
 
-    def __init__(self, member: Member, gallery: Split) -> None:
-        self._split, self._known = gallery, member.known
-        self._embedder, self.aligns = member.embedder.for_search(), member.scored is None
-        with self._embedder.evaluating():
-            encoded = (
-                encode_split(self._embedder, gallery)
-                if member.scored is None
-                else _ideal_scores(self._embedder, member.scored, gallery)
-            )
-        self._gallery = Gallery(
-            member.measure, encoded, gallery_as_rows=True, labels=gallery.labels
+    def __init__(
+        self, member: Member, split: Split, transfers: bool, encoded: Sequences | None = None
+    ) -> None:
+        self.member, self._split, self.aligns = member, split, member.scored is None
+        self._encode = member.with_every_view().evaluated
+        self._encoded = self._stand_ins(split) if encoded is None else encoded
+        self.seen = EncodedGallery(
+            lambda sequences: member.view(self._encode(sequences), transfers),
+            member.measure,
+            split,
+            member.view(self._encoded, transfers),
         )
-        # A sum along a path grows with the lengths, which would favour short sequences.
-        self._lengths = encoded.lengths if isinstance(member.measure, DTW | SoftDTW) else None
-        sample = encoded.frames[:: 1 + len(encoded.frames) // 4096].double()
-        self._floor = _FLOOR * (float(sample.var(0, correction=0).sum()) or 1.0)
+
+    def edited(self, split: Split, kept: Tensor, transfers: bool) -> "MemberGallery":
+        """As `EncodedGallery.edited`."""
+        parts = [self._encoded[kept]]
+        if len(added := split.tail(len(split) - len(kept))):
+            parts.append(self._stand_ins(added))
+        return MemberGallery(self.member, split, transfers, concatenate(parts))
 
     def log_distances(self, queries: Batch, candidates: Tensor | None = None) -> Tensor:
-        """(queries, gallery), or to each query's row of `candidates`."""
-        encoded = self._encoded(queries)
-        if candidates is None:
-            distances, candidates = self._gallery.distances(encoded), torch.arange(len(self))
-        else:
-            distances = self._gallery.among(encoded, candidates)
-        if self._lengths is not None:
-            distances = distances / (encoded.lengths[:, None] + self._lengths[candidates])
-        return (distances.double() + self._floor).log()
+        """(queries, gallery), or to each query's row of `candidates`.
+
+        They are per frame, since sums along paths would favour short sequences.
+        """
+        return self.seen.compare(queries, candidates).opinions[0].per_frame
 
     def recurring_log_distances(self, queries: Batch) -> Tensor:
         """`log_distances` for queries that are likely to come again."""
-        if self._known is None:
+        if self.member.known is None:
             return self.log_distances(queries)
-        return self._known().get(
-            self._split, queries.sequences, lambda: self.log_distances(queries)
-        )
+        known = self.member.known()
+        return known.get(self._split, queries.sequences, lambda: self.log_distances(queries))
 
-    def candidates(self, queries: Batch, count: int) -> Tensor:
-        return self._gallery.candidates(self._encoded(queries), count)
+    def opinion(self, logs: Tensor) -> Opinion:
+        return Opinion(logs, logs, self.seen.floor, self.member.say)
 
-    def __len__(self) -> int:
-        return len(self._gallery)
-
-    def _encoded(self, queries: Batch) -> Sequences:
-        with self._embedder.evaluating():
-            return encode_batch(self._embedder, queries)
+    def _stand_ins(self, split: Split) -> Sequences:
+        """Scores are 1 for a sequence's own class and 0 for the others, if that class has one."""
+        if (scored := self.member.scored) is None:
+            return encode_split(self._encode, split)
+        columns = match_classes(split.classes, scored)[0][split.labels]
+        new = columns >= len(scored)
+        scores = one_hot(columns.where(~new, 0), len(scored)).float()
+        if new.any():
+            scores[new] = encode_split(self._encode, split.subset(new.numpy())).frames.float()
+        return Sequences.from_frames(scores, [1] * len(split))
 
 
 class FusedGallery:
     """A gallery that every member has encoded. Queries are raw sequences."""
 
-    def __init__(self, fusion: Fusion, gallery: Split) -> None:
-        weighted = zip(fusion.members, fusion.weights, strict=True)
-        self._members = [(MemberGallery(one, gallery), w) for one, w in weighted if w > 0]
-        self._size, self._dtype = len(gallery), gallery.source.frames.dtype
+    def __init__(
+        self,
+        fusion: Fusion,
+        split: Split,
+        transfers: bool,
+        parts: Sequence[MemberGallery] | None = None,
+    ) -> None:
+        members, self.weights = zip(*fusion.counting(), strict=True)
+        self.parts = parts or [MemberGallery(member, split, transfers) for member in members]
+        self._fusion, self._size, self._dtype = fusion, len(split), split.source.frames.dtype
 
     def __len__(self) -> int:
         return self._size
 
-    def distances(self, queries: Batch, candidates: Tensor | None = None) -> Tensor:
-        """(queries, gallery), or to each query's row of `candidates`."""
-        return self._fused(lambda member: member.log_distances(queries, candidates))
+    def edited(self, split: Split, kept: Tensor, transfers: bool) -> "FusedGallery":
+        """As `EncodedGallery.edited`."""
+        parts = [part.edited(split, kept, transfers) for part in self.parts]
+        return FusedGallery(self._fusion, split, transfers, parts)
 
-    def recurring_distances(self, queries: Batch) -> Tensor:
-        """`distances` for queries that are likely to come again."""
-        return self._fused(lambda member: member.recurring_log_distances(queries))
+    def compare(self, queries: Batch, shortlist: int | Tensor | None = None) -> Comparison:
+        """As `EncodedGallery.compare`. The weightiest member that aligns draws up a shortlist."""
+        candidates = shortlist
+        if isinstance(candidates, int):
+            weighted = zip(self.parts, self.weights, strict=True)
+            chooser, _ = max(weighted, key=lambda pair: (pair[0].aligns, pair[1]))
+            few = candidates < self._size and chooser.aligns
+            candidates = chooser.seen.candidates(queries, candidates) if few else None
+        logs = [part.log_distances(queries, candidates) for part in self.parts]
+        return self._fused(logs, candidates)
+
+    def compare_recurring(self, queries: Batch) -> Comparison:
+        """`compare` for queries that are likely to come again."""
+        return self._fused([part.recurring_log_distances(queries) for part in self.parts], None)
 
     def nearest(self, queries: Sequences, k: int, shortlist: int | None) -> tuple[Tensor, Tensor]:
-        """As `Gallery.nearest`. The weightiest member that aligns draws up a shortlist."""
+        """As `Gallery.nearest`."""
         check_search(k, shortlist, self._size)
-        chooser, _ = max(self._members, key=lambda pair: (pair[0].aligns, pair[1]))
-        found = []
-        for block in _blocks(queries, max(1, _DISTANCES_AT_ONCE // self._size)):
-            if shortlist is None or shortlist >= self._size or not chooser.aligns:
-                found.append(smallest(self.distances(block), k))
-                continue
-            candidates = chooser.candidates(block, shortlist)
-            distances, chosen = smallest(self.distances(block, candidates), k)
-            found.append((distances, candidates.gather(1, chosen)))
+        found = [self.compare(b, shortlist).nearest(k) for b in query_blocks(queries, self._size)]
         nearest, indices = zip(*found, strict=True)
         return torch.cat(nearest), torch.cat(indices)
 
-    def _fused(self, log_distances: Callable[[MemberGallery], Tensor]) -> Tensor:
-        logs = [weight * log_distances(member) for member, weight in self._members]
-        return sum(logs[1:], logs[0]).exp().to(self._dtype)
+    def _fused(self, logs: list[Tensor], candidates: Tensor | None) -> Comparison:
+        terms = [weight * one for weight, one in zip(self.weights, logs, strict=True)]
+        opinions = [part.opinion(one) for part, one in zip(self.parts, logs, strict=True)]
+        return Comparison(sum(terms[1:], terms[0]).exp().to(self._dtype), opinions, candidates)
 
 
-def _blocks(queries: Sequences, most: int) -> Iterator[Batch]:
-    """So that neither the encoded frames nor the distances take much memory."""
-    for part in blocks(queries.lengths, FRAMES_PER_BLOCK):
-        for rows in torch.arange(len(queries))[part].split(most):
-            yield Batch(queries[rows], rows, rows)
-
-
-def _ideal_scores(embedder: Embedder, scored: list[Label], gallery: Split) -> Sequences:
-    """1 for a sequence's own class and 0 for the others. If it has no score, its encoding."""
-    columns = match_classes(gallery.classes, scored)[0][gallery.labels]
-    unknown = columns >= len(scored)
-    scores = one_hot(columns.where(~unknown, 0), len(scored)).float()
-    if unknown.any():
-        scores[unknown] = encode_split(embedder, gallery.subset(unknown.numpy())).frames.float()
-    return Sequences.from_frames(scores, [1] * len(gallery))
+def _with_inner(encoder: torch.nn.Module, sequences: Sequences) -> Sequences:
+    return encoder(sequences.to(next(encoder.parameters())), with_inner=True)

@@ -1,18 +1,19 @@
 """What a fitted model knows besides its weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.core.labels import Label
+from lightning_rvsml.core.labels import Label, match_classes
 from lightning_rvsml.core.outliers import warn_of_outliers, warn_of_outliers_in
 from lightning_rvsml.core.sequences import Sequences, as_sequences, check_features
 from lightning_rvsml.core.split import Split
 from lightning_rvsml.io.dataframes import has_names, read_frames, unpacked
 from lightning_rvsml.io.options import Options
+from lightning_rvsml.retrieval.calibration import Calibration
 from lightning_rvsml.virtual.bank import Bank
 
 
@@ -36,6 +37,35 @@ class FittedState:
     reading: dict[str, Any] | None = None  # the options with which its files were read
     selection: dict[str, Any] | None = None  # the "trials" that replaced its "given" settings
     member_weights: list[float] | None = None  # that an ensemble has learned
+    enrolled: int | None = None  # sequences at the end of the gallery; None if it is as trained
+    held_out: Tensor | None = None  # marks those of the gallery that only served to validate
+    calibration: Calibration | None = None  # from sequences that the fit held out
+    transfer_calibration: Calibration | None = None  # the same, for a gallery with new classes
+
+    def current_classes(self) -> list[Label]:
+        """Those that a prediction chooses among."""
+        return self.classes if self.gallery is None else self.gallery.classes
+
+    def has_new_classes(self, gallery: Split | None = None) -> bool:
+        """Whether that gallery, or else its own, has a class that it was not trained on."""
+        classes = self.current_classes() if gallery is None else gallery.present_classes()
+        return len(match_classes(classes, self.classes)[1]) > len(self.classes)
+
+    def current_calibration(self) -> Calibration | None:
+        return self.transfer_calibration if self.has_new_classes() else self.calibration
+
+    def with_gallery_of(self, other: "FittedState") -> "FittedState":
+        return replace(
+            self, gallery=other.gallery, enrolled=other.enrolled, held_out=other.held_out
+        )
+
+    def without_gallery(self) -> "FittedState":
+        return replace(self, gallery=None, enrolled=None, held_out=None)
+
+    def searched_gallery(self) -> Split:
+        if not len(gallery := self.stored_gallery()):
+            raise InputError("This model has forgotten all its sequences. Enroll some first.")
+        return gallery
 
     def stored_gallery(self) -> Split:
         if self.gallery is None:

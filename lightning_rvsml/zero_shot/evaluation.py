@@ -110,7 +110,8 @@ def _mean(correct: Tensor) -> float:
 
 def _check_unseen(data: BaseDataModule, module: LightningModule) -> None:
     unseen = data.split("unseen").present_classes()
-    trained = module.classes if isinstance(module, SequenceModel) else []
+    state = module.fitted_state if isinstance(module, SequenceModel) else None
+    trained = state.classes if state else []
     if seen := [label for label in unseen if label in trained]:
         raise InputError(
             f"The model was trained on {seen}, so these classes are not unseen. Train it with the "

@@ -90,6 +90,9 @@ def test_stored_checkpoints_still_give_their_results(name):
     model = rv.load(STORED / f"{name}.ckpt")
     assert model.predict(expected["queries"]).tolist() == expected[name]["labels"]
     assert_allclose(model.nearest(expected["queries"], 2)[0], expected[name]["distances"], 1e-3)
+    if "novelty" in expected[name]:
+        assert_allclose(model.novelty(expected["queries"]), expected[name]["novelty"], 0.02)
+        assert model.as_predictor().threshold(0.5) == expected[name]["threshold"]
 
 
 @pytest.mark.slow

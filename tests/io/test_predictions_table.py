@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.io import predictions
+from lightning_rvsml.io import writing
 from lightning_rvsml.io.predictions import write_predictions
 
 ONE_ROW = {"ids": [1], "labels": ["a"], "distances": [0.5]}
@@ -61,7 +61,7 @@ def test_a_failed_write_keeps_the_old_file(monkeypatch):
         raise OSError(28, "No space left on device")
 
     Path("out.csv").write_text("old")
-    monkeypatch.setattr(predictions, "_write", fill_the_disk)
+    monkeypatch.setattr(writing, "_write", fill_the_disk)
     with pytest.raises(InputError, match="No space"):
         write_predictions("out.csv", **ONE_ROW)
     assert {path.name: path.read_text() for path in Path().iterdir()} == {"out.csv": "old"}

@@ -186,9 +186,9 @@ def test_encode_nearest_predict_and_the_trainer_agree(make):
 
 def test_the_gallery_is_prepared_once_until_the_weights_change():
     model, queries = fit(rv.LinearRVSML()), labelled_sequences(1)[0]
-    before, gallery = model.nearest(queries)[0], model.as_predictor().index().training
+    before, gallery = model.nearest(queries)[0], model.as_predictor().index().searched
     model.predict(queries[:1])
-    assert model.as_predictor().index().training is gallery
+    assert model.as_predictor().index().searched is gallery
     with torch.no_grad():
         model.weight *= 2
     assert_allclose(model.nearest(queries)[0], 4 * before, rtol=1e-5)

@@ -1,0 +1,159 @@
+"""Scores what a fitted model can do: new classes, rejection, probabilities, export and suspects.
+
+    python benchmarks/after_training.py --data DIR new_classes --sets HAS FiftyWords Handwriting
+    python benchmarks/after_training.py --data DIR confidence --sets Libras --seeds 0 1 2
+
+DIR holds the folders has and archive. Each run is recorded in after_training.json as it ends and is
+not repeated, and the tables of docs/results.md are rewritten. A run gets one core.
+"""
+
+import argparse
+import tempfile
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from records import AFTER_TRAINING, run_name
+from sklearn.metrics import roc_auc_score
+from tables import rewrite_tables
+from threadpoolctl import threadpool_limits
+from timing import quiet_trainer
+
+import lightning_rvsml as rv
+from lightning_rvsml.core.split import Split
+from lightning_rvsml.data import HAS, FileDataModule
+from lightning_rvsml.estimators import RVSMLClassifier
+from lightning_rvsml.retrieval.diagnosis import suspects
+
+DRAWS = 20
+REJECT = 0.1
+SWAPPED = 0.03
+
+
+def splits(folder: Path, name: str) -> tuple[Split, Split]:
+    """NAME:text numbers the classes in the order of their labels as text, where 10 precedes 2."""
+    name, _, order = name.partition(":")
+    if name == "HAS":
+        data: Any = HAS(root=folder / "has")
+    else:
+        data = FileDataModule(train=folder / "archive" / name, interpolate=True)
+    data.setup()
+    classes = sorted(data.classes, key=str if order else None)
+    return data.splits["gallery"].relabelled(classes), data.splits["test"].relabelled(classes)
+
+
+def fitted(kind: str, train: Split, labels: np.ndarray, seed: int) -> rv.SequenceModel:
+    return RVSMLClassifier(kind, random_state=seed).fit(train.sequences(), labels).model_
+
+
+def percent(right: Any) -> float:
+    return 100 * float(np.mean(np.asarray(right)))
+
+
+def new_classes(kind: str, train: Split, test: Split, seed: int) -> dict[str, float]:
+    """Every third class is left out of training. Its examples are drawn from the training set."""
+    known, others = (train.subset((train.labels % 3 == 2).numpy() == new) for new in (False, True))
+    model = fitted(kind, known, known.labels.numpy(), seed)
+    queries, truth, labels = test.sequences(), test.labels.numpy(), others.labels.numpy()
+    new, random = truth % 3 == 2, np.random.default_rng(seed)
+    scores = {
+        "auroc": roc_auc_score(new, model.novelty(queries)),
+        "known_before": percent((model.predict(queries).numpy() == truth)[~new]),
+    }
+    # Each class's nearest example decides, so one search of all examples serves every draw.
+    whole = deepcopy(model).enroll(others.sequences(), labels)
+    near, order = whole.nearest(queries, len(train))
+    learned = near.scatter(1, order, near).numpy()
+    gallery, everyone = whole.as_predictor().state.stored_gallery().sequences(), whole.train_labels
+    plain = rv.DTW().pairwise(queries, gallery) / (queries.lengths[:, None] + gallery.lengths)
+    scores["plain_auroc"] = roc_auc_score(new, plain[:, : len(known)].amin(1))
+
+    def draw(count: int) -> np.ndarray:
+        each = (random.permutation(np.flatnonzero(labels == one)) for one in np.unique(labels))
+        return len(known) + np.concatenate([members[:count] for members in each])
+
+    ones = [draw(1) for _ in range(DRAWS)]
+    fives = [np.r_[: len(known), draw(5)] for _ in range(DRAWS)]
+    for prefix, distances in (("", learned), ("plain_", plain.numpy())):
+        one, five = (
+            np.stack([everyone[d][distances[:, d].argmin(1)] == truth for d in draws])
+            for draws in (ones, fives)
+        )
+        scores[f"{prefix}one_shot"] = percent(one[:, new])
+        scores[f"{prefix}five_new"] = percent(five[:, new])
+        scores[f"{prefix}five_known"] = percent(five[:, ~new])
+    examples = fives[0][len(known) :]
+    model.enroll(gallery[examples], everyone[examples])
+    refused = model.predict(queries, reject=REJECT, unknown=-1).numpy() == -1
+    return scores | {"refused_new": percent(refused[new]), "refused_known": percent(refused[~new])}
+
+
+def calibration_error(chances: np.ndarray, truth: np.ndarray, bins: int) -> float:
+    """The gap between confidence and accuracy, averaged over bins of confidence of equal width."""
+    confidence = chances.max(1)
+    which = np.minimum((confidence * bins).astype(int), bins - 1)
+    gaps = np.bincount(which, confidence - (chances.argmax(1) == truth))
+    return float(np.abs(gaps).sum() / len(truth))
+
+
+def confidence(kind: str, train: Split, test: Split, seed: int) -> dict[str, float]:
+    """Rejection, calibration and the exported file, with all classes trained."""
+    model = fitted(kind, train, train.labels.numpy(), seed)
+    queries, truth = test.sequences(), test.labels.numpy()
+    chances = model.predict_proba(queries).numpy()
+    scores = {
+        "accuracy": percent(model.predict(queries).numpy() == truth),
+        "refused": percent(model.predict(queries, reject=REJECT, unknown=-1).numpy() == -1),
+        **{f"ece_{bins}": calibration_error(chances, truth, bins) for bins in (10, 15)},
+    }
+    for prefix, prototypes in (("", None), ("few_", 5)):
+        with tempfile.TemporaryDirectory() as folder:
+            report = model.export(path := Path(folder, "model.onnx"), prototypes=prototypes)
+            import onnxruntime  # only now that export has turned its telemetry off
+
+            session = onnxruntime.InferenceSession(path)
+        found = [session.run(None, {"frames": x.float().numpy()})[0].argmax() for x in queries]
+        scores[f"{prefix}onnx_accuracy"] = percent(found == truth)
+        scores[f"{prefix}megabytes"] = report["bytes"] / 1e6
+        scores[f"{prefix}milliseconds"] = report["milliseconds"]
+    return scores
+
+
+def wrong_labels(kind: str, train: Split, test: Split, seed: int) -> dict[str, float]:
+    """Some training sequences get the label of another class, at random."""
+    random, labels = np.random.default_rng(seed), train.labels.numpy().copy()
+    swapped = random.choice(len(labels), round(SWAPPED * len(labels)), replace=False)
+    shifts = random.integers(1, len(train.classes), len(swapped))
+    labels[swapped] = (labels[swapped] + shifts) % len(train.classes)
+    top = suspects(fitted(kind, train, labels, seed).as_predictor())["id"][: len(swapped)]
+    return {"swapped": len(swapped), "found": int(np.isin(swapped, top).sum())}
+
+
+TRIALS = {trial.__name__: trial for trial in (new_classes, confidence, wrong_labels)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("trial", choices=list(TRIALS))
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--sets", nargs="+", required=True)
+    parser.add_argument("--model", default="ensemble", help="as in RVSMLClassifier")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0])
+    given = parser.parse_args()
+    quiet_trainer()  # for its silencing of Lightning's banners
+    for seed in given.seeds:
+        for name in given.sets:
+            row, run = f"{given.trial}/{given.model}/{name}", run_name(seed, None)
+            if run not in AFTER_TRAINING.of(row):
+                with threadpool_limits(1):
+                    scores = TRIALS[given.trial](given.model, *splits(given.data, name), seed)
+                AFTER_TRAINING.add(row, run, {k: round(float(v), 4) for k, v in scores.items()})
+                print(row, run, AFTER_TRAINING.of(row)[run], flush=True)
+    rewrite_tables()
+
+
+if __name__ == "__main__":
+    main()

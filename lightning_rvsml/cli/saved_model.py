@@ -1,0 +1,107 @@
+"""`rvsml enroll` and `rvsml export`, which work on a saved model and need no Trainer."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from jsonargparse import ArgumentParser
+
+from lightning_rvsml.cli.folder import create_folder, remove_if_empty
+from lightning_rvsml.cli.mistakes import parsed
+from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.labels import match_classes
+from lightning_rvsml.core.sequences import as_sequences
+from lightning_rvsml.data.files import label_values, read, unlabelled_advice
+from lightning_rvsml.io.archive import archive_files
+from lightning_rvsml.io.formats import read_recordings
+from lightning_rvsml.io.options import Options, as_remembered
+from lightning_rvsml.io.recordings import Recordings
+from lightning_rvsml.modules.base import SequenceModel
+from lightning_rvsml.modules.loading import load
+
+
+def enroll(options: list[str]) -> None:
+    parser = _parser("enroll", "Add sequences to a model's gallery, or forget some.", "model.ckpt")
+    parser.add_argument("--data.enroll", type=str | None, help="Labelled sequences to add.")
+    parser.add_argument("--label", type=str | None, help="The label of all, if they have none.")
+    for kind in ("ids", "labels"):
+        text = f"First take out the sequences with these {kind}: one, or a list such as [a,b]."
+        parser.add_argument(f"--forget_{kind}", type=list[str | int] | str | None, help=text)
+    given = parsed(parser, options)
+    forgets = given.forget_ids is not None or given.forget_labels is not None
+    if given.data.enroll is None and not forgets:
+        raise InputError("Give --data.enroll FILE, --forget_ids or --forget_labels.")
+    if given.output and Path(given.output).suffix.lower() != ".ckpt":
+        raise InputError(f"The model goes to a .ckpt file, not to {given.output}.")
+
+    model, done = load(given.ckpt_path), []
+    if forgets:
+        before = len(model.train_ids)
+        model.forget(given.forget_ids, given.forget_labels)
+        done.append(f"Forgot {before - len(model.train_ids):,} sequences.")
+    if given.data.enroll is not None:
+        done.append(_enroll_file(model, given.data.enroll, given.label, given.data.as_dict()))
+    path = given.output or create_folder(Path("runs"), "enroll") / "model.ckpt"
+    model.save(path)
+    done.append(f"The gallery has {len(model.train_ids):,} of {len(model.classes):,} classes.")
+    print(" ".join(done), f"Saved {path}", sep="\n")
+
+
+def export(options: list[str]) -> None:
+    parser = _parser("export", "Write a model as one ONNX file, and check it.", "model.onnx")
+    parser.add_argument("--data.test", type=str | None, help="Sequences to check the file on.")
+    parser.add_argument("--prototypes", type=int | None, help="The most sequences of each class.")
+    given = parsed(parser, options)
+    model, xs = load(given.ckpt_path), None
+    if (source := given.data.test) is not None:
+        xs = _read(model, source, given.data.as_dict(), labelled=False).sequences
+    path = Path(given.output or create_folder(Path("runs"), "export") / "model.onnx")
+    try:
+        found = model.export(path, xs=xs, prototypes=given.prototypes)
+    finally:
+        if not given.output:
+            remove_if_empty(path.parent)
+    origin = (
+        f"sequences of {source}" if source else "made-up sequences (--data.test gives real ones)"
+    )
+    print(
+        f"The file agrees with predict on {found['agreement']:.1%} of {found['sequences']:,} "
+        f"{origin}.\nIt holds {found['prototypes']:,} prototypes in {found['bytes'] / 1e6:.2f} MB, "
+        f"and takes {found['milliseconds']:.2g} ms for a sequence on one core.\nSaved {path}"
+    )
+
+
+def _parser(name: str, description: str, result: str) -> ArgumentParser:
+    parser = ArgumentParser(prog=f"rvsml {name}", description=description, exit_on_error=False)
+    parser.add_argument("--ckpt_path", type=str, required=True, help="A model, or a run's folder.")
+    parser.add_argument("--output", type=str | None, help=f"A file; else {result} in a new folder.")
+    parser.add_function_arguments(read, "data", skip={"path", "features"})
+    return parser
+
+
+def _read(model: SequenceModel, path: str, flags: dict[str, Any], *, labelled: bool) -> Recordings:
+    """As the model's own files were read, unless a flag says otherwise."""
+    state = model.as_predictor().state
+    options = Options.among(flags | {"features": state.feature_names})
+    options = replace(options, wants_labels=labelled, wants_groups=False)
+    both = None if options.path_pattern else archive_files(path)
+    source = both[0 if labelled else 1] if both else path
+    found = as_remembered(partial(read_recordings, source), options, state.reading or {})
+    state.check_features(as_sequences(found.sequences, name=path), path)
+    return found
+
+
+def _enroll_file(model: SequenceModel, path: str, label: str | None, flags: dict[str, Any]) -> str:
+    found = _read(model, path, flags, labelled=label is None)
+    texts = found.labels if label is None else [label] * len(found.ids)
+    if texts is None:
+        advice = unlabelled_advice(path, Options.among(flags))
+        raise InputError(f"{advice} If all are of one class, name it with --label.")
+    before, ids, taken = model.classes, found.ids, model.train_ids.tolist()
+    if (match_classes(ids, taken)[0] < len(taken)).any():  # many files count from 1
+        ids = [f"{Path(path).name}:{one}" for one in ids]
+    values = label_values(texts, before or model.as_predictor().state.classes)
+    model.enroll(found.sequences, [values[text] for text in texts], ids)
+    new = ", ".join(str(one) for one in model.classes if one not in before)
+    return f"Enrolled {len(ids):,} sequences" + (f"; new classes: {new}." if new else ".")

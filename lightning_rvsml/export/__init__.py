@@ -1,0 +1,1 @@
+"""A fitted model as one ONNX file. Nothing here knows Lightning."""

@@ -1,0 +1,151 @@
+"""Writes an ONNX graph as if it were array code.
+
+torch's exporter cannot follow our models, whose ragged indices come from NumPy and whose
+alignments come from compiled kernels.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from lightning_rvsml.core.errors import require
+
+FLOAT, DOUBLE = 1, 11  # ONNX's codes of these types
+_OPSET, _IR_VERSION = 18, 8  # which onnxruntime reads since 1.14
+
+
+class Graph:
+    """Python floats become float32 constants and ints int64, so write 2.0 beside frames."""
+
+    def __init__(self) -> None:
+        self._onnx = require("onnx", extra="onnx")
+        self._names = (f"v{number}" for number in count())
+        self._nodes: list[Any] = []
+        self._constants: list[Any] = []
+        self.size = 0  # of the constants, in bytes
+
+    def constant(self, values: Any) -> "Value":
+        """Tensors become float32 too. Only NumPy arrays keep float64."""
+        if isinstance(values, Value):
+            return values
+        array = np.asarray(values.numpy(force=True) if isinstance(values, Tensor) else values)
+        if array.dtype.kind == "f" and not isinstance(values, np.ndarray):
+            array = array.astype(np.float32)
+        value, self.size = Value(self, next(self._names)), self.size + array.nbytes
+        self._constants.append(self._onnx.numpy_helper.from_array(array, value.name))
+        return value
+
+    def apply(self, operator: str, *inputs: Any, **attributes: Any) -> "Value":
+        return self._add(operator, inputs, 1, attributes)[0]
+
+    def loop(
+        self, times: Any, start: Sequence[Any], step: Callable[..., Sequence["Value"]]
+    ) -> list["Value"]:
+        """The float32 values `start`, after `step(index, *values)` has replaced them so often."""
+        helper, kinds = self._onnx.helper, self._onnx.TensorProto
+        outer, self._nodes = self._nodes, []
+        index, going, *carried = (Value(self, next(self._names)) for _ in range(2 + len(start)))
+        still_going, results = going.apply("Identity"), step(index, *carried)
+        body = helper.make_graph(
+            self._nodes,
+            next(self._names),
+            [self._typed(index, kinds.INT64, []), self._typed(going, kinds.BOOL, [])]
+            + [self._typed(value) for value in carried],
+            [self._typed(still_going, kinds.BOOL, [])] + [self._typed(value) for value in results],
+        )
+        self._nodes = outer
+        return self._add("Loop", (times, True, *start), len(start), {"body": body})
+
+    def serialized(
+        self,
+        inputs: dict[str, list[Any]],
+        outputs: dict[str, tuple["Value", list[Any]]],
+        metadata: dict[str, str],
+    ) -> bytes:
+        """The file's content. The lists are shapes, and an input is `Value(graph, its name)`."""
+        helper = self._onnx.helper
+        named = [helper.make_node("Identity", [v.name], [name]) for name, (v, _) in outputs.items()]
+        graph = helper.make_graph(
+            self._nodes + named,
+            "rvsml",
+            [self._typed(Value(self, name), FLOAT, shape) for name, shape in inputs.items()],
+            [self._typed(Value(self, name), FLOAT, shape) for name, (_, shape) in outputs.items()],
+            self._constants,
+        )
+        model = helper.make_model(
+            graph,
+            opset_imports=[helper.make_opsetid("", _OPSET)],
+            ir_version=_IR_VERSION,
+            producer_name="lightning-rvsml",
+        )
+        helper.set_model_props(model, metadata)
+        return model.SerializeToString()
+
+    def _add(
+        self, operator: str, inputs: Sequence[Any], outputs: int, attributes: dict[str, Any]
+    ) -> list["Value"]:
+        given = [self.constant(value).name for value in inputs]
+        names = [next(self._names) for _ in range(outputs)]
+        self._nodes.append(self._onnx.helper.make_node(operator, given, names, **attributes))
+        return [Value(self, name) for name in names]
+
+    def _typed(self, value: "Value", kind: int = FLOAT, shape: list[Any] | None = None) -> Any:
+        return self._onnx.helper.make_tensor_value_info(value.name, kind, shape)
+
+
+def _binary(operator: str) -> Callable[["Value", Any], "Value"]:
+    return lambda first, second: first.apply(operator, second)
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """An array in a graph. `/` rounds towards 0 for integers."""
+
+    graph: Graph
+    name: str
+
+    __add__, __sub__, __mul__ = _binary("Add"), _binary("Sub"), _binary("Mul")
+    __truediv__, __matmul__ = _binary("Div"), _binary("MatMul")
+    __lt__, __gt__ = _binary("Less"), _binary("Greater")
+    __le__, __ge__ = _binary("LessOrEqual"), _binary("GreaterOrEqual")
+    __and__, __or__ = _binary("And"), _binary("Or")
+
+    def apply(self, operator: str, *others: Any, **attributes: Any) -> "Value":
+        return self.graph.apply(operator, self, *others, **attributes)
+
+    def length(self) -> "Value":
+        """That of the first axis."""
+        return self.apply("Shape").take(0)
+
+    def range(self) -> "Value":
+        """The integers from 0 to below this one."""
+        return self.graph.apply("Range", 0, self, 1)
+
+    def take(self, indices: Any, axis: int = 0) -> "Value":
+        return self.apply("Gather", indices, axis=axis)
+
+    def reshape(self, *shape: int) -> "Value":
+        """A size of 0 keeps that of the same axis."""
+        return self.apply("Reshape", shape)
+
+    def unsqueeze(self, *axes: int) -> "Value":
+        return self.apply("Unsqueeze", axes)
+
+    def reduce(self, kind: str, *axes: int, keep: bool = True) -> "Value":
+        """`kind` is Sum, Mean, Min, Max, L2, SumSquare or LogSumExp."""
+        return self.apply(f"Reduce{kind}", axes, keepdims=int(keep))
+
+    def cast(self, kind: int = FLOAT) -> "Value":
+        return self.apply("Cast", to=kind)
+
+    def where(self, chosen: Any, otherwise: Any) -> "Value":
+        return self.apply("Where", chosen, otherwise)
+
+
+def joined(values: Sequence[Any], axis: int) -> Value:
+    graph = next(value.graph for value in values if isinstance(value, Value))
+    return graph.apply("Concat", *values, axis=axis)

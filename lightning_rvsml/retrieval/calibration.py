@@ -1,0 +1,91 @@
+"""From distances to probabilities and novelty, and what held-out sequences say about both."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from lightning_rvsml.core.errors import warn
+from lightning_rvsml.retrieval.comparison import Opinion
+
+# These four were chosen on the development sets.
+USUAL_SHARPNESS = 1.75
+_CLASS_POWER = 0.4  # among more classes, the same margin over the runner-up means more
+_LARGE_MARGIN = 1.5  # beyond which a margin counts less and less
+_RELUCTANCE = 20.0  # the log-likelihood that it takes to change the sharpness e times
+
+_STEPS = torch.arange(-20, 21, dtype=torch.float64) / 10  # logarithms of the factors that are tried
+_MOST_KEPT = 1000  # novelties
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What the distances to each class say about some queries."""
+
+    margins: Tensor  # (queries, classes): how much further each class is than the nearest
+    novelty: Tensor
+    copies: Tensor  # whether a query repeats a sequence that it was compared with
+
+    @classmethod
+    def of(cls, by_class: Sequence[Opinion], classes: int) -> "Evidence":
+        """`classes` counts those that have members."""
+        says = torch.tensor([opinion.say for opinion in by_class], dtype=torch.float64)
+        says = (says / says.sum())[:, None, None]
+        logs = torch.stack([opinion.logs for opinion in by_class])
+        margins = _LARGE_MARGIN * ((logs - logs.amin(2, keepdim=True)) / _LARGE_MARGIN).log1p()
+        per_frame = torch.stack([opinion.per_frame for opinion in by_class])
+        floors = per_frame.new_tensor([2 * opinion.floor for opinion in by_class]).log()
+        return cls(
+            (says * margins).sum(0) * classes**_CLASS_POWER,
+            (says * per_frame).sum(0).amin(1).exp(),
+            (per_frame.amin(2) < floors[:, None]).any(0),
+        )
+
+    def probabilities(self, sharpness: float, winners: Tensor) -> Tensor:
+        """Where a vote or a fusion chose another class than the margins do, it just leads."""
+        ahead = self.margins.amin(1, keepdim=True) - 1e-9
+        return (-sharpness * self.margins.scatter(1, winners[:, None], ahead)).softmax(1)
+
+    def sample(self, labels: Tensor) -> Tensor:
+        """For `calibrate`: a row for each query of a class that it met, unless it is a copy.
+
+        A row holds the novelty, and then the loss at each sharpness.
+        """
+        listed = labels < self.margins.shape[1]
+        own = self.margins.gather(1, labels.where(listed, 0)[:, None])[:, 0]
+        fair = listed & own.isfinite() & ~self.copies
+        margins, own = self.margins[fair], own[fair]
+        losses = [s * own + (-s * margins).logsumexp(1) for s in USUAL_SHARPNESS * _STEPS.exp()]
+        return torch.stack([self.novelty[fair], *losses], 1)
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """What sequences of known classes look like to a model that has not learned from them."""
+
+    sharpness: float
+    novelties: list[float]  # ascending
+
+    def threshold(self, reject: float) -> float:
+        """The novelty that at most this share of such sequences exceeds."""
+        count = len(self.novelties)
+        place = math.ceil((count + 1) * (1 - reject) - 1e-9)  # a new one ranks anywhere among them
+        if place > count:
+            warn(
+                f"The threshold rests on only {count} sequences, so it turns away about "
+                f"{1 / (count + 1):.1%} of the known ones, not {reject:.2%}. Hold out more."
+            )
+        return self.novelties[min(max(place, 1), count) - 1]
+
+
+def calibrate(samples: Sequence[Tensor]) -> Calibration | None:
+    """From what `Evidence.sample` gave; None without a single row."""
+    if not sum(map(len, samples)):
+        return None
+    rows = torch.cat(list(samples))
+    best = (rows[:, 1:].sum(0) + _RELUCTANCE * _STEPS.abs()).argmin()
+    novelties = rows[:, 0].sort().values
+    kept = torch.linspace(0, len(rows) - 1, min(len(rows), _MOST_KEPT)).round().long()
+    return Calibration(USUAL_SHARPNESS * float(_STEPS[best].exp()), novelties[kept].tolist())

@@ -1,0 +1,134 @@
+"""What to fix next in the data: weak groups, doubtful labels, and features that do not matter.
+
+Each function gives the columns of a table.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from lightning_rvsml.core.labels import match_classes
+from lightning_rvsml.core.sequences import FRAMES_PER_BLOCK, Sequences
+from lightning_rvsml.core.split import Split
+from lightning_rvsml.retrieval.comparison import query_blocks
+from lightning_rvsml.retrieval.encoded_gallery import EncodedGallery
+from lightning_rvsml.retrieval.evaluation import Outcome
+from lightning_rvsml.retrieval.fusion import FusedGallery
+from lightning_rvsml.retrieval.predictor import Predictor, Search
+from lightning_rvsml.retrieval.unlearned import unlearned_gallery
+
+Table = dict[str, list[Any]]
+
+_CANDIDATES = 64  # likely neighbours, among which a label is judged
+_WITNESSES = 3  # the nearest sequences of a class, whose distances are averaged
+_MOST_ACQUITTAL = -0.1  # a logarithm
+_MOST_BLOCKS = 32  # of adjacent features
+_PREDICTIONS, _FEWEST_QUERIES, _MOST_QUERIES = 640, 32, 128  # for all features together
+
+
+def group_scores(outcomes: Mapping[str, Outcome]) -> Table:
+    """The worst group first. The keys say what was scored."""
+    rows = []
+    for scored, outcome in outcomes.items():
+        if (groups := outcome.queries.groups) is None:
+            continue
+        groups = groups[outcome.report.indices.numpy()]
+        for group in dict.fromkeys(groups.tolist()):
+            part = outcome.report.select(torch.from_numpy(groups == group))
+            rows.append({"group": group, "scored": scored, "sequences": len(part.labels)})
+            rows[-1] |= {name: round(value, 4) for name, value in part.scores().items()}
+    return _columns(sorted(rows, key=lambda row: (row["accuracy"], row["map"])))
+
+
+def suspects(predictor: Predictor) -> Table:
+    """Training sequences that lie nearer to another class than to their own, the clearest first."""
+    split, views = predictor.state.searched_gallery(), _views(predictor)
+    rows, count = [], min(_CANDIDATES, len(split))
+    for members in split.shares(FRAMES_PER_BLOCK):
+        for batch in query_blocks(split.view(members), len(split)):
+            own, near = members[batch.indices], views[0].candidates(batch, count)
+            logs = torch.stack([v.compare(batch, near).opinions[0].per_frame for v in views])
+            rows += _doubtful(split, own, near, logs.masked_fill(near == own[:, None], torch.inf))
+    names = ("id", "label", "suggested", "nearest", "suspicion")
+    return {name: [] for name in names} | _columns(sorted(rows, key=lambda row: -row["suspicion"]))
+
+
+def feature_importance(predictor: Predictor, queries: Split, k: int, search: Search) -> Table:
+    """What is lost when a feature is taken from another sequence, the most important first."""
+    state, random = predictor.state, torch.Generator().manual_seed(0)
+    groups = torch.arange(state.features).tensor_split(min(state.features, _MOST_BLOCKS))
+    count = min(max(_PREDICTIONS // len(groups), _FEWEST_QUERIES), _MOST_QUERIES)
+    truth = match_classes(queries.classes, state.current_classes())[0][queries.labels]
+    known = (truth < len(state.current_classes())).nonzero()[:, 0]
+    chosen = known[torch.randperm(len(known), generator=random)[:count]]
+    if len(chosen) < 2 or len(groups) < 2:
+        return {}
+    sequences, truth = queries.take(chosen).sequences, truth[chosen]
+    donors = zip(sequences[torch.arange(len(chosen)).roll(1)], sequences.lengths, strict=True)
+    others = torch.cat([interpolate(x.T[None], int(n), mode="linear")[0].T for x, n in donors])
+
+    def scores(given: Sequences) -> Tensor:
+        chances = predictor.probabilities(given, k, search)
+        right = chances.argmax(1) == truth
+        return torch.stack([chances.gather(1, truth[:, None]).mean(), right.double().mean()])
+
+    rows, whole = [], scores(sequences)
+    names = state.feature_names or list(map(str, range(state.features)))
+    for group in groups:
+        swapped = sequences.frames.clone()
+        swapped[:, group] = others[:, group]
+        lost = np.round((whole - scores(sequences.with_frames(swapped))).numpy(), 4).tolist()
+        name = " to ".join(dict.fromkeys([names[group[0]], names[group[-1]]]))
+        rows.append({"feature": name, "importance": lost[0], "accuracy_lost": lost[1]})
+    return _columns(sorted(rows, key=lambda row: -row["importance"]))
+
+
+def _views(predictor: Predictor) -> list[EncodedGallery]:
+    """The model's distance, unless that is between class scores, and then plain DTW.
+
+    An ensemble's is that of its first member that aligns, as it is for new classes.
+    """
+    split, searched = predictor.state.searched_gallery(), predictor.index().searched
+    if isinstance(searched, FusedGallery):
+        aligning = [part for part in searched.parts if part.aligns][:1]
+        own = [part.edited(split, torch.arange(len(split)), True).seen for part in aligning]
+    else:
+        own = [searched] if (searched.encoded.lengths > 1).any() else []
+    return [*own, unlearned_gallery(split)]
+
+
+def _doubtful(split: Split, members: Tensor, near: Tensor, logs: Tensor) -> list[dict[str, Any]]:
+    """`logs` are each view's, of the distances from `members` to their rows of `near`."""
+    labels, own = split.labels[near], split.labels[members, None]
+    nearest = logs.mean(0).masked_fill(labels == own, torch.inf).argmin(1, keepdim=True)
+    rival = labels.gather(1, nearest)
+    furthest = logs.where(logs.isfinite(), -torch.inf).amax(2)  # for a class that is not near
+
+    def distance(label: Tensor) -> Tensor:
+        least = logs.where(labels == label, torch.inf).sort(2).values[..., :_WITNESSES]
+        mean = least.where(least.isfinite(), torch.nan).nanmean(2)
+        return furthest.where(mean.isnan(), mean)
+
+    # The model counts twice, but can hardly acquit: it may have learned a wrong label by heart.
+    *learned, plain = distance(own) - distance(rival)
+    terms = [plain, *2 * [one.clamp_min(_MOST_ACQUITTAL) for one in learned]]
+    ratios = torch.stack(terms).mean(0).exp().where(rival[:, 0] != own[:, 0], 0)
+    has_peers = split.labels.bincount()[own[:, 0]] > 1
+    return [
+        {
+            "id": split.ids[members[i]],
+            "label": split.classes[own[i]],
+            "suggested": split.classes[rival[i]],
+            "nearest": split.ids[near[i, nearest[i]]],
+            "suspicion": round(float(ratios[i]), 4),
+        }
+        for i in ((ratios > 1) & has_peers).nonzero()[:, 0].tolist()
+    ]
+
+
+def _columns(rows: list[dict[str, Any]]) -> Table:
+    return {name: [row[name] for row in rows] for name in (rows[0] if rows else ())}

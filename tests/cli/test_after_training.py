@@ -1,0 +1,150 @@
+"""`rvsml enroll` and `rvsml export`, confidence in predictions, and the tables of a run."""
+
+import csv
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from reference import labelled_sequences
+
+import lightning_rvsml as rv
+from lightning_rvsml.cli import main
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "deployment" / "predict_with_onnx.py"
+STRANGE = [np.full((9, 3), [3, -3, step], "f") for step in range(3)]
+
+
+def write(path, xs, labels, groups=None, names=("id", "kind", "x", "y", "noise"), separator=","):
+    """The names are also the order of the columns."""
+    rows = [
+        {"id": i, "kind": labels[i], "group": groups and groups[i]}
+        | dict(zip(("x", "y", "noise"), frame.tolist(), strict=True))
+        for i, x in enumerate(xs)
+        for frame in x
+    ]
+    pd.DataFrame(rows)[[*names] + ["group"] * bool(groups)].to_csv(path, index=False, sep=separator)
+
+
+def command(*args):
+    """Its new folder, if it makes one."""
+    before = set(Path().glob("runs/*"))
+    quiet = ["--trainer.enable_progress_bar=false"] * (args[0] not in ("enroll", "export"))
+    main([*args, *quiet])
+    return next(iter(set(Path().glob("runs/*")) - before), None)
+
+
+def run(*options):
+    fixed = ["--data.train=train.csv", "--data.label_column=kind", "--figures=false"]
+    return command("run", "--model=LinearRVSML", *fixed, *options)
+
+
+def rows(path):
+    with Path(path).open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.fixture
+def model():
+    write("train.csv", *labelled_sequences(0, classes=(1, 2, 3)))
+    write("new.csv", STRANGE, [7] * 3, names=("noise", "kind", "y", "id", "x"), separator=";")
+    return f"--ckpt_path={run('--diagnose=false', '--data.val_fraction=0.3')}"
+
+
+def test_from_a_run_to_new_classes_to_a_file_that_needs_no_torch(model, capsys):
+    predict = ["predict", "--data.predict=new.csv", "--reject=0.2", "--unknown==none"]
+    table = rows(command(*predict, model) / "predictions.csv")
+    assert list(table[0])[-3:] == ["neighbor_distances", "confidence", "novelty"]
+    assert [row["label"] for row in table] == ["'=none"] * 3
+    old = rv.load(model.partition("=")[2])
+    assert_allclose([float(row["novelty"]) for row in table], old.novelty(STRANGE), rtol=1e-5)
+    confidence = [float(row["confidence"]) for row in table]
+    assert_allclose(confidence, old.predict_proba(STRANGE).max(1), rtol=1e-5)
+
+    folder = command("enroll", model, "--data.enroll=new.csv", "--forget_labels=2")
+    said = "Forgot 8 sequences. Enrolled 3 sequences; new classes: 7. The gallery has 19 of 3"
+    assert said in capsys.readouterr().out
+    assert rv.load(folder).classes == [1, 3, 7] and rv.load(model[12:]).classes == [1, 2, 3]
+    table = rows(command(*predict, f"--ckpt_path={folder}") / "predictions.csv")
+    assert [(row["label"], json.loads(row["neighbors"])[0]) for row in table] == [
+        ("7", f"new.csv:{i}") for i in range(3)
+    ]
+    scores = command("test", f"--ckpt_path={folder}", "--data.test=new.csv") / "metrics.json"
+    assert json.loads(scores.read_text())["test/accuracy"] == 1
+
+    command("export", f"--ckpt_path={folder}", "--data.test=new.csv", "--output=model.onnx")
+    assert "agrees with predict on 100.0% of 3 sequences of new.csv" in capsys.readouterr().out
+    pd.DataFrame(STRANGE[0], columns=["x", "y", "noise"]).iloc[:, ::-1].to_csv("one.csv")
+    check = "import runpy, sys; sys.modules['torch'] = None; sys.argv.pop(0); "
+    check += "runpy.run_path(sys.argv[0], run_name='__main__')"
+    printed = subprocess.check_output(
+        [sys.executable, "-c", check, EXAMPLE, "model.onnx", "one.csv"]
+    )
+    assert printed.split() == [b"one.csv:", b"7"]
+
+
+def test_unlabelled_files_are_enrolled_under_one_label_and_ids_can_be_forgotten(model):
+    write("bare.csv", STRANGE[:1], [0], names=("x", "y", "noise"))
+    command("enroll", model, "--data.enroll=bare.csv", "--label=1", "--output=a.ckpt")
+    assert rv.load("a.ckpt").train_labels.tolist() == [1, 2, 3] * 8 + [1]
+    command("enroll", "--ckpt_path=a.ckpt", "--forget_ids=[0,1]", "--output=a.ckpt")
+    assert rv.load("a.ckpt").train_labels.tolist() == ([1, 2, 3] * 8 + [1])[2:]
+
+
+def test_mistakes_are_named_and_leave_nothing_behind(model, capsys):
+    write("bare.csv", STRANGE, [0] * 3, names=("id", "x", "y", "noise"))
+    write("narrow.csv", STRANGE, [0] * 3, names=("id", "kind", "x", "y"))
+    before = set(Path().rglob("*"))
+    for options, message in {
+        "enroll": "Give --data.enroll FILE",
+        "enroll --data.enroll bare.csv": "name it with --label",
+        "enroll --data.enroll narrow.csv": "noise",
+        "enroll --data.enroll new.csv --output new.csv": "to a .ckpt file",
+        "enroll --forget_labels [1,9]": "no label 9",
+        "export --output train.csv": "to a .onnx file",
+        "export --prototypes 0": "prototypes must be",
+        "export --prototypes few": "--prototypes",
+        "predict --data.predict new.csv --reject 5": "reject is the share",
+    }.items():
+        with pytest.raises(SystemExit):
+            command(*options.split(), model)
+        assert message in capsys.readouterr().err
+        if not options.startswith("predict"):
+            assert set(Path().rglob("*")) == before
+
+
+def test_a_run_points_to_weak_groups_wrong_labels_and_useless_features():
+    xs, labels = labelled_sequences(0, 20, classes=("a", "=1+1", "c"))
+    labels[4], labels[30] = "c", "=1+1"
+    write("train.csv", xs, labels, [f"p{i // 15}" for i in range(60)])
+    xs, labels = labelled_sequences(1, 6, classes=("a", "=1+1", "c"))
+    write("test.csv", xs, labels[:12] + ["a"] * 6, ["good"] * 12 + ["@bad"] * 6)
+    folder = run("--data.test=test.csv", "--folds=2")
+
+    groups = pd.read_csv(folder / "groups.csv").set_index("group")
+    assert groups.index[0] == "'@bad" and set(groups.index[1:]) == {"good", "p0", "p1", "p2", "p3"}
+    assert groups.iloc[0].tolist()[:3] == ["test", 6, 0.3333]
+    tested = groups[groups.scored == "test"]
+    whole = json.loads((folder / "metrics.json").read_text())
+    for name in ("accuracy", "map"):
+        mean = np.average(tested[name], weights=tested.sequences)
+        assert mean == pytest.approx(whole[f"test/{name}"], abs=1e-4)
+
+    top = {(r["id"], r["label"], r["suggested"]) for r in rows(folder / "suspects.csv")[:2]}
+    assert top == {("4", "c", "'=1+1"), ("30", "'=1+1", "a")}
+    features = pd.read_csv(folder / "features.csv").set_index("feature").importance
+    assert features.index[-1] == "noise" and abs(features["noise"]) < 0.05 < features["x"]
+
+
+def test_a_test_file_needs_no_groups_though_the_training_file_names_them():
+    xs, labels = labelled_sequences(0)
+    write("train.csv", xs, labels, [i // 6 for i in range(1, 25)])
+    Path("train.csv").write_text(Path("train.csv").read_text().replace("group", "person"))
+    write("test.csv", *labelled_sequences(1))
+    folder = run("--data.test=test.csv", "--data.group_column=person")
+    assert {"suspects.csv", "features.csv"} <= (names := {path.name for path in folder.iterdir()})
+    assert "groups.csv" not in names

@@ -1,0 +1,175 @@
+"""The ONNX file, run by onnxruntime, against the model that it came from."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from numpy.testing import assert_allclose
+from reference import dtw, labelled_sequences, random_sequences
+from torch import nn
+from training import (
+    fit,
+    small_deep,
+    small_ensemble,
+    small_pyramid,
+    small_rocket,
+    small_temporal,
+    toy_data,
+)
+
+import lightning_rvsml as rv
+from lightning_rvsml.baselines import RVML, LinearBaseline
+from lightning_rvsml.classifiers import IndRNN
+
+MODELS = {
+    "plain": lambda: rv.PlainDistance(shorten_to=20),
+    "window": lambda: rv.PlainDistance(measure=rv.DTW(window=1), normalize="standardize"),
+    "soft": lambda: rv.LinearRVSML(measure=rv.SoftDTW(gamma=0.1)),
+    "opw": lambda: rv.LinearRVSML(measure=rv.OPW(max_iter=3)),
+    "sinkhorn": lambda: rv.LinearRVSML(measure=rv.Sinkhorn()),
+    "baseline": lambda: LinearBaseline(method=RVML()),
+    "deep": small_deep,
+    "windowed": lambda: small_deep(encoder=rv.WindowedEncoder(width=8, depth=1, batch_norm=False)),
+    "temporal": small_temporal,
+    "pyramid": small_pyramid,
+    "rocket": small_rocket,
+    "ensemble": small_ensemble,
+}
+LENGTHS = (1, 2, 3, 7, 8, 9, 33, 64, 201)
+QUERIES = [random_sequences(n, 1, shortest=n, longest=n, dtype=np.float32)[0] for n in LENGTHS]
+
+
+def long_data(**options):
+    """Long enough to be halved three times."""
+    xs, labels = labelled_sequences(0, 3)
+    noise = np.random.default_rng(0)
+    xs = [x.repeat(9, 0) + noise.normal(0, 0.1, (9 * len(x), 3)).astype("f") for x in xs]
+    return toy_data(train=(xs, labels), test=None, **options)
+
+
+def run(xs, path="model.onnx"):
+    session = onnxruntime.InferenceSession(path)
+    return np.stack([session.run(["scores"], {"frames": x})[0] for x in xs])
+
+
+def nearest_of_each_class(model, xs):
+    distances, indices = model.nearest(xs, len(model.train_ids))
+    labels = model.train_labels[indices]
+    return np.stack([np.where(labels == c, distances, np.inf).min(1) for c in model.classes], 1)
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_scores_are_minus_the_distances_at_any_length_and_with_enrolled_classes(kind):
+    model = fit(MODELS[kind](), long_data(), 2)
+    if kind != "rocket":
+        assert model.export("model.onnx", xs=QUERIES)["agreement"] == 1
+        assert_allclose(-run(QUERIES), nearest_of_each_class(model, QUERIES), rtol=5e-3)
+    model.enroll(random_sequences(5, 2), "new").forget(labels="a")
+    assert model.export("model.onnx", xs=QUERIES)["prototypes"] == 8
+    assert_allclose(-run(QUERIES), nearest_of_each_class(model, QUERIES), rtol=5e-3)
+
+
+def test_the_file_agrees_with_the_reference_and_holds_the_names():
+    xs, labels = labelled_sequences(0, 1, classes=("b", "ä\n=", 7))
+    xs = [x + np.float32(1000) for x in xs]
+    model = fit(rv.PlainDistance(), toy_data(train=(xs, labels), test=None, feature_names="xyz"))
+    report = model.export(Path("new", "model.onnx"))
+    queries = [query + np.float32(1000) for query in QUERIES[:6]]
+    expected = [[dtw(xs[labels.index(c)], query)[0] for c in model.classes] for query in queries]
+    assert_allclose(-run(queries, "new/model.onnx"), expected, rtol=1e-4)
+    onnx.checker.check_model(file := onnx.load("new/model.onnx"), full_check=True)
+    names = {entry.key: json.loads(entry.value) for entry in file.metadata_props}
+    assert names == {"classes": [7, "b", "ä\n="], "feature_names": ["x", "y", "z"]}
+    assert report["bytes"] == Path("new/model.onnx").stat().st_size
+    assert [path.name for path in Path("new").iterdir()] == ["model.onnx"]
+
+
+def test_the_closed_form_needs_no_prototypes():
+    model = fit(small_rocket(stages=4), long_data())
+    assert model.export("model.onnx")["prototypes"] == 0
+    scores = np.concatenate(model.encode(QUERIES))
+    assert_allclose(-run(QUERIES), ((scores[:, None] - np.eye(3)) ** 2).sum(2), rtol=5e-3)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        small_temporal,
+        small_ensemble,
+        lambda **options: rv.LinearRVSML(measure=rv.OPW(max_iter=2), **options),
+        lambda **options: rv.LinearRVSML(virtual=rv.Barycenter(length=3), **options),
+    ],
+)
+def test_a_model_without_a_gallery_scores_against_its_virtual_sequences(make):
+    fit(make(keep_gallery=False), epochs=2).save("model.ckpt")
+    model = rv.load("model.ckpt")
+    assert model.export("model.onnx")["agreement"] > 0.95
+    virtual = list(model.fitted_state.bank.sequences().padded().numpy())
+    assert_allclose(-run(QUERIES), model.measure.pairwise(model.encode(QUERIES), virtual), 5e-3)
+
+
+@pytest.mark.filterwarnings("ignore:.*far from this feature")
+def test_outliers_are_tamed_as_in_the_model():
+    xs, labels = labelled_sequences(0)
+    xs[0][0, 0] = -9999
+    model, queries = (
+        fit(rv.LinearRVSML(), toy_data(train=(xs, labels))),
+        labelled_sequences(1, 1)[0],
+    )
+    queries[0][1, 0], queries[1][2, 1], queries[2][0, 0] = 999, -500, 9
+    model.export("model.onnx", xs=queries)
+    assert_allclose(-run(queries), nearest_of_each_class(model, queries), rtol=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["plain", "rocket", "ensemble"])
+def test_missing_values_give_no_score(kind):
+    fit(MODELS[kind](), epochs=1).export("model.onnx", xs=QUERIES[:1])
+    for bad in (np.nan, np.inf):
+        query = QUERIES[4].copy()
+        query[3, 1] = bad
+        assert np.isnan(run([query])).all()
+
+
+def test_prototypes_cover_each_way_of_doing_a_class():
+    ways = [0, 10, 20, 30]
+    xs = [np.full((5, 1), way + step / 10, "f") for way in ways for step in range(-3, 4)]
+    labels = [way % 20 for way in ways for _ in range(7)]
+    model = fit(rv.PlainDistance(), toy_data(train=(xs, labels), test=None))
+    report = model.export("model.onnx", xs=xs, prototypes=2)
+    assert (report["prototypes"], report["sequences"], report["agreement"]) == (4, 28, 1)
+    with pytest.warns(UserWarning, match="agrees with predict on only"):
+        report = model.export("model.onnx", xs=xs, prototypes=1)
+    assert report["agreement"] == np.mean(np.take(model.classes, run(xs).argmax(1)) == labels) < 0.8
+
+
+class Doubled(rv.LinearRVSML):
+    def _normalized(self, sequences):
+        return super()._normalized(sequences.with_frames(2 * sequences.frames))
+
+
+class Wider(rv.LinearRVSML):
+    def _embed_for_search(self):
+        return self._embed
+
+
+@pytest.mark.parametrize(
+    ("make", "options", "message"),
+    [
+        (lambda: IndRNN(width=4, depth=1, length=4), {}, "IndRNN cannot be exported"),
+        (lambda: small_deep(encoder=rv.PaddedEncoder(nn.Linear(3, 2))), {}, "PaddedEncoder cannot"),
+        (lambda: rv.PlainDistance(measure=rv.DTW(strict=True)), {}, "strict=True.* cannot be"),
+        (Doubled, {}, "differ from the model's"),
+        (Wider, {}, "differ from the model's"),
+        (rv.PlainDistance, {"prototypes": 0}, "prototypes must be"),
+        (rv.PlainDistance, {"xs": [np.zeros((4, 2))]}, "2 features"),
+        (rv.PlainDistance, {"path": "model.ckpt"}, "to a .onnx file"),
+    ],
+)
+def test_what_cannot_be_exported_leaves_an_earlier_file_as_it_is(make, options, message):
+    Path("model.onnx").write_text("earlier")
+    with pytest.raises(rv.InputError, match=message):
+        fit(make(), epochs=1).export(**{"path": "model.onnx"} | options)
+    assert Path("model.onnx").read_text() == "earlier"
