@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from after_training_tables import AFTER_TRAINING_TABLES
 from archive_tables import ARCHIVE_TABLES
 from matrix import ACTION, CLASSIFIERS, DAILY, HAS_FOLDS, MEASURES
-from records import ARCHIVE, RESULTS, TIMES, Rows, mean
+from records import AFTER_TRAINING, ARCHIVE, RESULTS, TIMES, Rows, mean
 
 HERE = Path(__file__).parent
 PAGE = HERE.parent / "docs" / "results.md"
@@ -135,6 +136,8 @@ def table(name: str) -> str:
         header, *lines = times()
     elif name in ARCHIVE_TABLES:
         header, *lines = ARCHIVE_TABLES[name](ARCHIVE.read())
+    elif name in AFTER_TRAINING_TABLES:
+        header, *lines = AFTER_TRAINING_TABLES[name](AFTER_TRAINING.read())
     elif name in DATASETS:
         header, *lines = comparison(name, results)
     else:

@@ -39,7 +39,7 @@ from lightning_rvsml.modules.linear import LinearRVSML
 from lightning_rvsml.modules.members import default_members
 from lightning_rvsml.modules.rocket import RocketRVSML
 from lightning_rvsml.modules.temporal import TemporalRVSML
-from lightning_rvsml.retrieval.predictor import Search, with_unknown
+from lightning_rvsml.retrieval.predictor import Search
 from lightning_rvsml.virtual.base import VirtualSequences, with_length
 from lightning_rvsml.virtual.temporal_structure import TemporalStructure
 from lightning_rvsml.workarounds import DefaultEpochs, lightning_contained
@@ -191,8 +191,12 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
             replace(model.as_predictor().state, reading=reading),
         )
         self.model_, self.n_iter_ = model.eval(), trainer.current_epoch
-        self.classes_, self.n_features_in_ = label_array(model.classes), sequences.features
+        self.n_features_in_ = sequences.features
         return self
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return label_array(self.model_.classes)
 
     def predict(self, X: Any, *, reject: float | None = None, unknown: Any = "?") -> np.ndarray:
         """The label that most neighbours have; a tie goes to the class with the nearest one.
@@ -200,11 +204,7 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         With `reject`, strange sequences get the label `unknown`, as in `SequenceModel.predict`.
         """
         queries, options = self._queries(X), self._decision()
-        predictor = self.model_.as_predictor()
-        if reject is None:
-            return predictor.decide(queries, *options)["labels"]
-        threshold = predictor.threshold(reject)
-        return with_unknown(predictor.assess(queries, *options), threshold, unknown)
+        return self.model_.as_predictor().labels(queries, *options, reject, unknown)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """(len(X), len(classes_)) probabilities, or each class's share of the neighbours' votes.
@@ -234,16 +234,16 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         queries = self._queries(X)
         return self.model_.as_predictor().judge().novelty(queries).numpy()
 
-    def enroll(self, X: Any, y: Any, ids: Any = None) -> Self:
+    def enroll(self, X: Any, y: Any = None, ids: Any = None) -> Self:
         """Add sequences of new or known classes, without training. `fit` starts afresh."""
-        queries = self._queries(X)
-        self.classes_ = label_array(self.model_.enroll(queries, y, ids).classes)
+        check_is_fitted(self)
+        self.model_.enroll(self._laid_out(X), y, ids)
         return self
 
     def forget(self, ids: Any = None, labels: Any = None) -> Self:
         """Take sequences out of the gallery. By default their ids count from 0."""
         check_is_fitted(self)
-        self.classes_ = label_array(self.model_.forget(ids, labels).classes)
+        self.model_.forget(ids, labels)
         return self
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -254,10 +254,7 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy. The labels of DataFrames are taken as in `fit`."""
         check_is_fitted(self)
-        state = self.model_.as_predictor().state
-        if has_names(X := unpacked(X), None if state.feature_names else state.features):
-            options = Options(features=state.feature_names, wants_groups=False)
-            found = labelled_frames(X, y, options, "X", state.reading)
+        if found := self.model_.as_predictor().state.labelled_tables(X := unpacked(X), y, "X"):
             X, y = as_sequences(found.sequences), found.labels
         predicted = self.predict(X).tolist()
         truth, known = match_classes(as_labels(y, len(predicted)), self.model_.classes)
@@ -296,9 +293,11 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
 
     def _queries(self, X: Any) -> Sequences:
         check_is_fitted(self)
-        if self.channels_first and not has_names(X := unpacked(X)):
-            X = in_our_layout(X, True, "X")
-        return _on_cpu(self.model_.as_predictor().state.checked(X, "X"))
+        return _on_cpu(self.model_.as_predictor().state.checked(self._laid_out(X), "X"))
+
+    def _laid_out(self, X: Any) -> Any:
+        turned = self.channels_first and not has_names(X := unpacked(X))
+        return in_our_layout(X, True, "X") if turned else X
 
     def _new_model(self) -> SequenceModel:
         encoder = _part("encoder", self.encoder, _ENCODERS, Encoder)

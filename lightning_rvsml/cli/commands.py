@@ -146,6 +146,7 @@ class Command(LightningCLI):
             data.train = data.val = data.test = None
         if self.config.phrases is None:
             self.model.search = self.config.search
+            self.model.assesses = self.config.confidence or bool(self.config.reject)
             self.trainer.callbacks.append(table)  # type: ignore[attr-defined]
             self.trainer.predict(self.model, self.datamodule, return_predictions=False)
         elif self.config.reject is not None:

@@ -43,6 +43,7 @@ _OPTIONS: dict[str, list[tuple[str, Any, Any, str]]] = {
             None,
             "Label strange sequences as unknown, and with them up to this share of known ones.",
         ),
+        ("confidence", bool, True, "Add confidence and novelty, which takes longer."),
         ("unknown", str, "?", "The label of a sequence that is turned away."),
         (
             "phrases",

@@ -19,7 +19,6 @@ class PredictionTable(Callback):
         self._blocks: list[dict[str, Any]] = []
 
     def on_predict_start(self, trainer: Trainer, pl_module: Any) -> None:
-        pl_module.assesses = True
         self._threshold = pl_module.as_predictor().threshold(self._reject)
 
     def on_predict_batch_end(
@@ -39,11 +38,13 @@ class PredictionTable(Callback):
         write_predictions(
             self.destination,
             ids=[ids[i] for i in indices],
-            labels=with_unknown(found, self._threshold, self._unknown),
+            labels=with_unknown(found, self._threshold, self._unknown)
+            if self._reject
+            else found["labels"],
             distances=found["distances"][:, 0],
             neighbor_ids=None if neighbors is None else pl_module.train_ids[neighbors],
             neighbor_labels=None if neighbors is None else pl_module.train_labels[neighbors],
             neighbor_distances=None if neighbors is None else found["distances"],
-            confidence=found["confidence"],
-            novelty=found["novelty"],
+            confidence=found.get("confidence"),
+            novelty=found.get("novelty"),
         )

@@ -5,12 +5,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from jsonargparse import ArgumentParser
 
 from lightning_rvsml.cli.folder import create_folder, remove_if_empty
 from lightning_rvsml.cli.mistakes import parsed
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.core.labels import match_classes
 from lightning_rvsml.core.sequences import as_sequences
 from lightning_rvsml.data.files import label_values, read, unlabelled_advice
 from lightning_rvsml.io.archive import archive_files
@@ -19,6 +19,7 @@ from lightning_rvsml.io.options import Options, as_remembered
 from lightning_rvsml.io.recordings import Recordings
 from lightning_rvsml.modules.base import SequenceModel
 from lightning_rvsml.modules.loading import load
+from lightning_rvsml.retrieval.editing import any_taken
 
 
 def enroll(options: list[str]) -> None:
@@ -39,13 +40,13 @@ def enroll(options: list[str]) -> None:
     if forgets:
         before = len(model.train_ids)
         model.forget(given.forget_ids, given.forget_labels)
-        done.append(f"Forgot {before - len(model.train_ids):,} sequences.")
+        done.append(f"Sequences forgotten: {before - len(model.train_ids):,}")
     if given.data.enroll is not None:
         done.append(_enroll_file(model, given.data.enroll, given.label, given.data.as_dict()))
     path = given.output or create_folder(Path("runs"), "enroll") / "model.ckpt"
     model.save(path)
-    done.append(f"The gallery has {len(model.train_ids):,} of {len(model.classes):,} classes.")
-    print(" ".join(done), f"Saved {path}", sep="\n")
+    done.append(f"Sequences now: {len(model.train_ids):,}; classes: {len(model.classes):,}")
+    print(*done, f"Saved {path}", sep="\n")
 
 
 def export(options: list[str]) -> None:
@@ -98,10 +99,13 @@ def _enroll_file(model: SequenceModel, path: str, label: str | None, flags: dict
     if texts is None:
         advice = unlabelled_advice(path, Options.among(flags))
         raise InputError(f"{advice} If all are of one class, name it with --label.")
-    before, ids, taken = model.classes, found.ids, model.train_ids.tolist()
-    if (match_classes(ids, taken)[0] < len(taken)).any():  # many files count from 1
-        ids = [f"{Path(path).name}:{one}" for one in ids]
+    before, gallery = model.classes, model.as_predictor().state.stored_gallery()
+    held = {x.numpy().tobytes() for x in gallery.sequences().to(torch.float32)}
+    if all(x.astype("float32").tobytes() in held for x in found.sequences):
+        raise InputError(f"The gallery already has the sequences of {path}. Forget those first.")
+    choices: Any = found.ids, [f"{path}:{one}" for one in found.ids]  # many files count from 1
+    ids = next((one for one in choices if not any_taken(one, gallery.ids)), None)
     values = label_values(texts, before or model.as_predictor().state.classes)
     model.enroll(found.sequences, [values[text] for text in texts], ids)
     new = ", ".join(str(one) for one in model.classes if one not in before)
-    return f"Enrolled {len(ids):,} sequences" + (f"; new classes: {new}." if new else ".")
+    return f"Sequences enrolled: {len(texts):,}" + f"\nNew classes: {new}" * bool(new)

@@ -61,14 +61,15 @@ def export(
         found, seconds = zip(*(_timed(session, frames) for frames in rounded), strict=True)
     except Exception as error:  # its errors have no base of their own
         raise InputError(f"{_UNFAITHFUL} onnxruntime says: {error}") from error
-    _check_faithful(torch.stack(found), scores.expected(rounded.to(state.dtype)))
+    _check_faithful(torch.stack(found), scores.expected(rounded.to(state.dtype)), scores.floor)
 
     labels = label_array(state.current_classes())[torch.stack(found).argmax(1).numpy()]
     agreement = float(np.mean(labels == predictor.decide(queries, k, search)["labels"]))
     if agreement < _GOOD_AGREEMENT:
         warn(
-            f"The file agrees with predict on only {agreement:.0%} of {len(queries):,} sequences. "
-            "It takes the nearest of its prototypes, in float32: raise prototypes, or set k to 1."
+            f"The file agrees with predict on only {agreement:.0%} of {len(queries):,} "
+            f"{'made-up ' * (xs is None)}sequences. It takes the nearest of its "
+            "prototypes, in float32: raise prototypes, or set k to 1."
         )
     with replacing(path) as unfinished:
         unfinished.write_bytes(content)
@@ -124,7 +125,8 @@ def _timed(session: Any, frames: Tensor) -> tuple[Tensor, float]:
     return torch.from_numpy(scores), time.perf_counter() - start
 
 
-def _check_faithful(found: Tensor, expected: Tensor) -> None:
-    errors = (found - expected).abs().amax(1) / expected.abs().amax(1).clamp_min(1e-30)
+def _check_faithful(found: Tensor, expected: Tensor, floor: float) -> None:
+    """Near `floor`, distances are mostly rounding."""
+    errors = (found - expected).abs().amax(1) / expected.abs().amax(1).clamp_min(1e4 * floor)
     if not errors.quantile(0.75) <= _TOLERANCE:
         raise InputError(_UNFAITHFUL)

@@ -25,6 +25,7 @@ class GalleryScores:
         self._predictor, self._prototypes = predictor, prototypes
         self._labels = predictor.state.searched_gallery().labels[prototypes]
         self._searched, self.count = predictor.index().searched, len(prototypes)
+        self.floor = self._searched.floor
 
     def in_graph(self, frames: Value) -> Value:
         predictor, searched = self._predictor, self._searched
@@ -64,6 +65,7 @@ class VirtualScores:
     """A class's score is minus the distance to its nearest virtual sequence."""
 
     count = 0  # of prototypes
+    floor = 1e-6
 
     def __init__(self, predictor: Predictor) -> None:
         self._predictor, self._virtual = predictor, predictor.index().virtual

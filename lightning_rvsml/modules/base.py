@@ -42,7 +42,7 @@ from lightning_rvsml.retrieval.editing import Edit, enrolled, forgotten
 from lightning_rvsml.retrieval.embedder import Embedder, Encode
 from lightning_rvsml.retrieval.evaluation import NEIGHBORS_REPORTED, Outcome
 from lightning_rvsml.retrieval.fusion import Fusion
-from lightning_rvsml.retrieval.predictor import Predictor, Search, like_input, with_unknown
+from lightning_rvsml.retrieval.predictor import Predictor, Search, like_input
 from lightning_rvsml.retrieval.state import FittedState
 from lightning_rvsml.virtual.base import VirtualSequences
 from lightning_rvsml.zero_shot.phrases import phrase_distances
@@ -150,15 +150,11 @@ class SequenceModel(LightningModule, ABC):
         """
         predictor = self.as_predictor()
         sequences, k = predictor.state.checked(xs), self.k if k is None else k
-        if reject is not None:
-            if phrases is not None:
-                raise InputError("reject knows the gallery's classes, not phrases. Leave out one.")
-            threshold = predictor.threshold(reject)
-            found = predictor.assess(sequences, k, self._search(search))
-            return like_input(with_unknown(found, threshold, unknown), xs, sequences)
+        if reject is not None and phrases is not None:
+            raise InputError("reject knows the gallery's classes, not phrases. Leave out one.")
         if phrases is None:
-            found = predictor.decide(sequences, k, self._search(search))
-            return like_input(found["labels"], xs, sequences)
+            labels = predictor.labels(sequences, k, self._search(search), reject, unknown)
+            return like_input(labels, xs, sequences)
         choices, distances = phrase_distances(
             predictor, self.virtual, sequences, phrases, word_vectors
         )
@@ -180,13 +176,14 @@ class SequenceModel(LightningModule, ABC):
         sequences = self.as_predictor().state.checked(xs)
         return like_input(self.as_predictor().judge().novelty(sequences), xs, sequences)
 
-    def enroll(self, xs: Any, labels: Any, ids: Any = None) -> Self:
+    def enroll(self, xs: Any, labels: Any = None, ids: Any = None) -> Self:
         """Add sequences of new or known classes to the gallery, in place and without training.
 
-        `labels` has one for each sequence, or is one for all. `ids` name them for `forget`; by
-        default they are numbered on from the gallery's.
+        `labels` has one for each sequence, or is one for all; DataFrames may bring their own.
+        `ids` name them for `forget`. By default they are a table's if those are free, or else
+        numbered on from the gallery's.
         """
-        return self._edit(lambda state: enrolled(state, state.checked(xs), labels, ids))
+        return self._edit(lambda state: enrolled(state, xs, labels, ids, self.k))
 
     def forget(self, ids: Any = None, labels: Any = None) -> Self:
         """Take the sequences with these ids, and all with these labels, out of the gallery.

@@ -81,7 +81,9 @@ class TrainingSource:
                     "A fit makes its training set the gallery, which undoes enroll and forget. "
                     "Call them again afterwards."
                 )
-            return replace(previous, feature_names=names, gallery=gallery, enrolled=None, **own)
+            # A resumed fit gets its calibrations back from the checkpoint.
+            own |= dict.fromkeys(["enrolled", "calibration", "transfer_calibration"])
+            return replace(previous, feature_names=names, gallery=gallery, **own)
         if learns and len(classes) < 2:
             raise InputError(
                 f"Every training sequence has the label {classes[0]!r}. That is one class, and "

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.errors import InputError, warn
 from lightning_rvsml.core.labels import (
     Label,
     as_labels,
@@ -17,16 +17,24 @@ from lightning_rvsml.core.labels import (
     sorted_classes,
     warn_of_lookalikes,
 )
-from lightning_rvsml.core.sequences import Sequences, as_sequences, concatenate
+from lightning_rvsml.core.sequences import as_sequences, concatenate
 from lightning_rvsml.core.split import Split
+from lightning_rvsml.io.dataframes import unpacked
 from lightning_rvsml.retrieval.state import FittedState
 
 Edit = tuple[FittedState, Tensor]  # the new state, and the old positions that start its gallery
 
 
-def enrolled(state: FittedState, sequences: Sequences, labels: Any, ids: Any) -> Edit:
-    old, count = _editable(state), len(sequences)
+def enrolled(state: FittedState, xs: Any, labels: Any, ids: Any, voters: int) -> Edit:
+    old, own_ids = _editable(state), None
+    if not _is_one(labels) and (found := state.labelled_tables(xs := unpacked(xs), labels)):
+        own_ids = found.ids if "id" in found.columns.values() else None
+        xs, labels = as_sequences(found.sequences), found.labels
+    sequences = state.checked(xs)
+    count = len(sequences)
     labels = as_labels([labels] * count if _is_one(labels) else labels, count)
+    if ids is None and own_ids and not any_taken(own_ids, old.ids):
+        ids = own_ids
     positions, classes = match_classes(labels, list(dict.fromkeys(old.classes + state.classes)))
     warn_of_lookalikes([*classes[len(old.classes) :], *old.classes])
     frames = sequences.frames.detach().cpu().to(old.source.frames.dtype)
@@ -39,6 +47,11 @@ def enrolled(state: FittedState, sequences: Sequences, labels: Any, ids: Any) ->
         classes,
         None if old.groups is None else np.append(old.groups.astype(str), [""] * count),
     )
+    if 2 * int((sizes := gallery.labels.bincount()[positions]).min()) <= voters - 1:
+        warn(
+            f"The class {classes[positions[sizes.argmin()]]!r} has too few sequences to win a vote "
+            f"of {voters} neighbours. Predict with k=1, or enroll more."
+        )
     return _edited(state, gallery, torch.arange(len(old)), (state.enrolled or 0) + count)
 
 
@@ -48,6 +61,8 @@ def forgotten(state: FittedState, ids: Any, labels: Any) -> Edit:
         raise InputError("Say what to forget: ids, labels, or both.")
     gone = torch.isin(match_classes(old.ids, old.ids)[0], _positions("id", ids, old.ids))
     gone |= torch.isin(old.labels, _positions("label", labels, old.classes))
+    if not gone.any():
+        return state, torch.arange(len(old))
     still_enrolled = int((~gone[len(old) - (state.enrolled or 0) :]).sum())
     return _edited(state, old.subset(~gone.numpy()), (~gone).nonzero()[:, 0], still_enrolled)
 
@@ -59,6 +74,10 @@ def without_validation(state: FittedState, ids: set[Label]) -> Split:
     return gallery.subset(
         np.array([i >= trained or x not in ids for i, x in enumerate(gallery.ids)])
     )
+
+
+def any_taken(ids: list[Label], taken: list[Label]) -> bool:
+    return bool((match_classes(ids, taken)[0] < len(taken)).any())
 
 
 def _editable(state: FittedState) -> Split:
@@ -108,4 +127,4 @@ def _positions(kind: str, given: Any, known: list[Label]) -> Tensor:
 
 
 def _is_one(value: Any) -> bool:
-    return isinstance(value, str | int | float | np.generic)
+    return isinstance(value, str | int | float) or getattr(value, "ndim", None) == 0

@@ -132,6 +132,7 @@ class FusedGallery:
     ) -> None:
         members, self.weights = zip(*fusion.counting(), strict=True)
         self.parts = parts or [MemberGallery(member, split, transfers) for member in members]
+        self.floor = min(part.seen.floor for part in self.parts)
         self._fusion, self._size, self._dtype = fusion, len(split), split.source.frames.dtype
 
     def __len__(self) -> int:

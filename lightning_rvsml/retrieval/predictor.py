@@ -99,6 +99,14 @@ class Predictor:
         labels = names[vote(gallery.labels[neighbors[:, :k]]).numpy()]
         return {"labels": labels, "distances": distances, "neighbors": neighbors}
 
+    def labels(
+        self, sequences: Sequences, k: int, search: Search, reject: float | None, unknown: Any
+    ) -> np.ndarray:
+        if reject is None:
+            return self.decide(sequences, k, search)["labels"]
+        threshold = self.threshold(reject)
+        return with_unknown(self.assess(sequences, k, search), threshold, unknown)
+
     def probabilities(self, sequences: Sequences, k: int, search: Search) -> Tensor:
         return torch.cat([one.probabilities for one in self._verdicts(sequences, k, search)])
 

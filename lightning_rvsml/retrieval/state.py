@@ -11,8 +11,9 @@ from lightning_rvsml.core.labels import Label, match_classes
 from lightning_rvsml.core.outliers import warn_of_outliers, warn_of_outliers_in
 from lightning_rvsml.core.sequences import Sequences, as_sequences, check_features
 from lightning_rvsml.core.split import Split
-from lightning_rvsml.io.dataframes import has_names, read_frames, unpacked
+from lightning_rvsml.io.dataframes import has_names, labelled_frames, read_frames, unpacked
 from lightning_rvsml.io.options import Options
+from lightning_rvsml.io.recordings import Recordings
 from lightning_rvsml.retrieval.calibration import Calibration
 from lightning_rvsml.virtual.bank import Bank
 
@@ -86,6 +87,13 @@ class FittedState:
             ids = range(len(sequences))
             warn_of_outliers(sequences, self.usual_range, name, ids, self.feature_names)
         return sequences
+
+    def labelled_tables(self, xs: Any, labels: Any, name: str = "xs") -> Recordings | None:
+        """Unpacked DataFrames with their labels, taken as a fit does; None for other sequences."""
+        if not has_names(xs, None if self.feature_names else self.features):
+            return None
+        options = Options(features=self.feature_names, wants_groups=False)
+        return labelled_frames(xs, labels, options, name, self.reading)
 
     def check_split(self, split: Split, name: str, feature_names: list[str] | None = None) -> None:
         self.check_features(split.source, name, feature_names)

@@ -17,10 +17,15 @@ from lightning_rvsml.retrieval.state import FittedState
 from lightning_rvsml.virtual.bank import UnitBank
 
 _FLOOR = 1e-6  # virtual elements are about 1 apart
+_RIVALS = torch.arange(8)  # so many of each class, evenly spaced
 
 
 class VirtualGallery:
-    """Forgotten classes are left out. Enrolled sequences have no virtual ones, and stand in."""
+    """Forgotten classes are left out. Enrolled sequences have no virtual ones, and stand in.
+
+    Real sequences may all be much nearer to each other than to any virtual one. So the enrolled
+    ones compete with a few real ones of the class that the virtual sequences choose.
+    """
 
     def __init__(self, embedder: Embedder, measure: Measure, state: FittedState) -> None:
         if (bank := state.bank) is None:
@@ -30,10 +35,16 @@ class VirtualGallery:
         self.labels = class_indices(state.classes, state.current_classes())[bank.classes]
         large = isinstance(bank, UnitBank) and bank.is_large
         self.gallery = None if large else Gallery(measure, bank.sequences())
-        self._enrolled: EncodedGallery | None = None
-        if state.enrolled is not None and len(own := state.searched_gallery().tail(state.enrolled)):
-            self._enrolled = EncodedGallery(embedder.evaluated, measure, own)
-            self.labels = torch.cat([self.labels, own.labels])
+        self._real: EncodedGallery | None = None
+        if state.enrolled is not None and len(split := state.searched_gallery()) and state.enrolled:
+            by_class = split.labels.argsort(stable=True).split(split.labels.bincount().tolist())
+            rivals = torch.stack([one[_RIVALS * len(one) // len(_RIVALS)] for one in by_class])
+            enrolled = torch.arange(len(split) - state.enrolled, len(split))
+            members, places = torch.cat([enrolled, rivals.flatten()]).unique(return_inverse=True)
+            self._enrolled, self._rivals = places[: len(enrolled)], places[len(enrolled) :]
+            real = split.subset(torch.isin(torch.arange(len(split)), members).numpy())
+            self._real = EncodedGallery(embedder.evaluated, measure, real)
+            self.labels = torch.cat([self.labels, split.labels[enrolled]])
 
     def class_distances(self, queries: Sequences) -> Iterator[tuple[Tensor, Tensor]]:
         """For each block of queries: (queries, classes) distances, and the encoded lengths."""
@@ -58,9 +69,15 @@ class VirtualGallery:
             found = torch.stack([self._to_unit_vectors(one) for one in encoded.to("cpu")])
         else:
             found = self.gallery.distances(encoded)
-        if self._enrolled is None:
+        if self._real is None:
             return found
-        return torch.cat([found, self._enrolled.gallery.distances(encoded)], 1)
+        labels = self.labels[: found.shape[1]]
+        nearest, chosen = found.where(labels >= 0, torch.inf).min(1, keepdim=True)
+        rivals = self._rivals.view(self._count, -1)[labels[chosen[:, 0]]]
+        candidates = torch.cat([rivals, self._enrolled.expand(len(found), -1)], 1)
+        real = self._real.gallery.among(encoded, candidates).to(found) + self._real.floor
+        scale = nearest / real[:, : len(_RIVALS)].amin(1, keepdim=True)
+        return torch.cat([found, real[:, len(_RIVALS) :] * scale.where(scale.isfinite(), 1)], 1)
 
     def _to_unit_vectors(self, encoded: Tensor) -> Tensor:
         """One sequence's distances, without writing the unit vectors out."""

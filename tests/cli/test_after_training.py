@@ -66,7 +66,7 @@ def test_from_a_run_to_new_classes_to_a_file_that_needs_no_torch(model, capsys):
     assert_allclose(confidence, old.predict_proba(STRANGE).max(1), rtol=1e-5)
 
     folder = command("enroll", model, "--data.enroll=new.csv", "--forget_labels=2")
-    said = "Forgot 8 sequences. Enrolled 3 sequences; new classes: 7. The gallery has 19 of 3"
+    said = "forgotten: 8\nSequences enrolled: 3\nNew classes: 7\nSequences now: 19; classes: 3"
     assert said in capsys.readouterr().out
     assert rv.load(folder).classes == [1, 3, 7] and rv.load(model[12:]).classes == [1, 2, 3]
     table = rows(command(*predict, f"--ckpt_path={folder}") / "predictions.csv")
@@ -93,6 +93,19 @@ def test_unlabelled_files_are_enrolled_under_one_label_and_ids_can_be_forgotten(
     assert rv.load("a.ckpt").train_labels.tolist() == [1, 2, 3] * 8 + [1]
     command("enroll", "--ckpt_path=a.ckpt", "--forget_ids=[0,1]", "--output=a.ckpt")
     assert rv.load("a.ckpt").train_labels.tolist() == ([1, 2, 3] * 8 + [1])[2:]
+
+
+def test_files_with_the_same_ids_can_be_enrolled_but_not_the_same_file(model, capsys):
+    command("enroll", model, "--data.enroll=new.csv", "--output=a.ckpt")
+    again = ["enroll", "--ckpt_path=a.ckpt", "--data.enroll=new.csv", "--output=a.ckpt"]
+    with pytest.raises(SystemExit):
+        command(*again)
+    assert "already has the sequences of new.csv" in capsys.readouterr().err
+    write("new.csv", [x + 1 for x in STRANGE], [7] * 3)
+    command(*again)
+    assert rv.load("a.ckpt").train_ids[-4:].tolist() == ["new.csv:2", 27, 28, 29]
+    plain = command("predict", "--ckpt_path=a.ckpt", "--data.predict=new.csv", "--confidence=false")
+    assert list(rows(plain / "predictions.csv")[0])[-1] == "neighbor_distances"
 
 
 def test_mistakes_are_named_and_leave_nothing_behind(model, capsys):

@@ -135,6 +135,13 @@ def test_a_checkpoint_has_the_calibration_of_its_own_weights():
     assert model.fitted_state.calibration == last
 
 
+@pytest.mark.parametrize("val_fraction", [0, 0.3])
+def test_a_second_fit_does_not_keep_the_first_ones_threshold(val_fraction):
+    model = fit(small_ensemble(), toy_data(train=labelled_sequences(0, 20, noise=0.1)), 2)
+    fit(model, toy_data(train=labelled_sequences(3, 40, noise=1), val_fraction=val_fraction), 2)
+    assert np.mean(model.predict(labelled_sequences(4, 40, noise=1)[0], reject=0.1) == "?") < 0.25
+
+
 def test_validating_on_the_training_set_calibrates_nothing():
     pairs, model = list(zip(*labelled_sequences(0), strict=True)), small_deep()
     loader = DataLoader(pairs, 8, collate_fn=lambda some: list(map(list, zip(*some, strict=True))))

@@ -4,6 +4,7 @@ import copy
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
@@ -234,6 +235,36 @@ def test_labels_keep_their_spelling_and_the_callers_arrays_are_not_kept():
     assert model.nearest(zigzags(0, 1))[0] == 0
     with pytest.warns(UserWarning, match="taken as two classes"):
         model.enroll(new, ["Wave", "wave"])
+
+
+def test_the_labels_of_a_long_table_are_taken_as_in_a_fit():
+    new = pd.DataFrame(np.concatenate([zigzags(0)[0], -zigzags(0)[0]]), columns=list("xyz"))
+    new = new.assign(id=[101] * 12 + [100] * 12, label=["p"] * 12 + ["q"] * 12)
+    fitted = RVSMLClassifier().fit(TRAIN, LABELS)
+    for labels in (None, new["label"], new.groupby("id").label.first()):
+        estimator = copy.deepcopy(fitted).enroll(new, labels)
+        assert estimator.predict(new).tolist() == ["p", "q"]
+        assert estimator.forget(ids=torch.tensor(101)).classes_.tolist() == [*"abcq"]
+    with pytest.raises(rv.InputError, match="not sorted"):
+        fitted.enroll(new, ["p", "q"])
+
+
+def test_enrolled_sequences_do_not_drown_the_virtual_ones():
+    (xs, labels), (queries, truth) = (labelled_sequences(s, 10, "abcde", 0.2) for s in (0, 1))
+    model = fit(rv.LinearRVSML(), toy_data(train=(xs, labels), test=None))
+    model.enroll(queries[:1], "a").enroll(zigzags(0), "new")
+    assert np.mean(model.predict(queries, search="virtual") == truth) > 0.95
+    assert_array_equal(model.predict(zigzags(1), search="virtual"), "new")
+
+
+def test_a_class_that_cannot_win_a_vote_is_pointed_out():
+    with pytest.warns(UserWarning, match="'new' has too few sequences to win a vote of 3"):
+        fit(rv.LinearRVSML(k=3)).enroll(zigzags(0, 1), "new")
+
+
+def test_forgetting_nothing_changes_nothing():
+    model = fit(small_rocket())
+    assert model.forget(ids=[]).fitted_state.enrolled is None
 
 
 def test_models_without_a_gallery_say_so():

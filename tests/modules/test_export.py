@@ -145,6 +145,11 @@ def test_prototypes_cover_each_way_of_doing_a_class():
     assert report["agreement"] == np.mean(np.take(model.classes, run(xs).argmax(1)) == labels) < 0.8
 
 
+def test_one_class_can_be_checked_on_its_own_sequences():
+    model = fit(rv.LinearRVSML()).forget(labels=["a", "b"])
+    assert model.export("model.onnx", xs=labelled_sequences(0)[0][2::3])["agreement"] == 1
+
+
 class Doubled(rv.LinearRVSML):
     def _normalized(self, sequences):
         return super()._normalized(sequences.with_frames(2 * sequences.frames))
