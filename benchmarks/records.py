@@ -54,3 +54,4 @@ TUNING = Records(Path(__file__).with_name("tuning.json"))  # on held-out trainin
 ARCHIVE = Records(Path(__file__).with_name("archive.json"))  # on the UEA and UCR sets
 TIMES = Records(Path(__file__).with_name("times.json"))  # of training
 AFTER_TRAINING = Records(Path(__file__).with_name("after_training.json"))
+STREAMS = Records(Path(__file__).with_name("streams.json"))

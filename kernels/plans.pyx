@@ -1,6 +1,7 @@
 """The one-lane build, which also reads each plan back out of the solver's tables."""
 
 include "distances.pyx"
+include "chain.pxi"
 
 
 cdef void trace_path(

@@ -31,6 +31,8 @@ __all__ = [
     "Sequences",
     "Sinkhorn",
     "SoftDTW",
+    "StreamEncoder",
+    "StreamRVSML",
     "TemporalEncoder",
     "TemporalRVSML",
     "TemporalStructure",

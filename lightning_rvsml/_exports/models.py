@@ -6,6 +6,7 @@ from lightning_rvsml.encoders.base import Encoder
 from lightning_rvsml.encoders.mlp import MLPEncoder
 from lightning_rvsml.encoders.padded import PaddedEncoder
 from lightning_rvsml.encoders.pyramid import PyramidEncoder
+from lightning_rvsml.encoders.stream import StreamEncoder
 from lightning_rvsml.encoders.temporal import TemporalEncoder
 from lightning_rvsml.encoders.windowed import WindowedEncoder
 from lightning_rvsml.modules.base import SequenceModel
@@ -15,6 +16,7 @@ from lightning_rvsml.modules.linear import LinearRVSML
 from lightning_rvsml.modules.loading import load
 from lightning_rvsml.modules.plain import PlainDistance
 from lightning_rvsml.modules.rocket import RocketRVSML
+from lightning_rvsml.modules.stream import StreamRVSML
 from lightning_rvsml.modules.temporal import TemporalRVSML
 from lightning_rvsml.objectives.loss import RVSMLLoss
 from lightning_rvsml.virtual.barycenter import Barycenter

@@ -11,7 +11,7 @@ import numpy as np
 Settings: TypeAlias = dict[str, int | float]
 
 class Variant(Protocol):
-    """Only the scalar variants have `plans` and `pair`."""
+    """Only the scalar variants have `plans`, `pair` and `chain`."""
 
     lanes: int
 
@@ -75,6 +75,27 @@ class Variant(Protocol):
         self, x: np.ndarray, y: np.ndarray, out: np.ndarray, cancelled: np.ndarray
     ) -> None:
         """Plain DTW from `x` to each prefix of `y`."""
+    def subsequence_ends(
+        self, query: np.ndarray, stream: np.ndarray, out: np.ndarray, cancelled: np.ndarray
+    ) -> None:
+        """Lower each of `out` to the least DTW distance of a stretch that ends at that frame."""
+    def chain(
+        self,
+        costs: np.ndarray,
+        scores: np.ndarray,
+        stages: int,
+        price: float,
+        lag: int,
+        first_step: int,
+        paths: np.ndarray,
+        ended: np.ndarray,
+        out: np.ndarray,
+    ) -> int:
+        """Extend `paths` and the ring `ended`. A negative `lag` fixes no border.
+
+        Returns how many segments became final. Each is a row of `out`: its class, its start, the
+        sum of its scores, and its stop.
+        """
     def plans(
         self,
         solver: Settings,

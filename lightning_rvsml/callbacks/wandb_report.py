@@ -16,6 +16,7 @@ from torch import Tensor
 from lightning_rvsml.core.errors import InputError, check_count
 from lightning_rvsml.modules.base import SequenceModel
 from lightning_rvsml.modules.loading import save_chosen_model
+from lightning_rvsml.modules.stream import StreamRVSML
 from lightning_rvsml.plots.canvas import evenly
 from lightning_rvsml.plots.media import log_figure
 from lightning_rvsml.plots.run import run_figures
@@ -71,15 +72,19 @@ class WandbReport(Callback):
     def _log_outcome(self, trainer: Trainer, model: LightningModule, stage: str) -> None:
         assert isinstance(model, SequenceModel)
         loggers, outcome = wandb_loggers(trainer), model.last_outcome
-        if not trainer.is_global_zero or not loggers or outcome is None:
+        segments = model.last_segments if isinstance(model, StreamRVSML) else None
+        scored = outcome.queries if outcome else segments.recordings if segments else None
+        if not trainer.is_global_zero or not loggers or scored is None:
             return
-        tables = {"classes": _classes(outcome), "neighbors": _neighbors(outcome, self.examples)}
+        tables = {}
+        if outcome is not None:
+            tables = {"classes": _classes(outcome), "neighbors": _neighbors(outcome, self.examples)}
         for name, rows in tables.items():
             if rows:
                 cells = [list(row.values()) for row in rows]
                 key = f"{stage}/{name}"
                 loggers[0].log_table(key, list(rows[0]), cells, step=trainer.global_step)
-        for name, figure in run_figures(model, outcome.queries).items():
+        for name, figure in run_figures(model, scored).items():
             log_figure(trainer, f"{stage}/{name}", figure)
 
 

@@ -10,6 +10,7 @@ from lightning_rvsml.cli.inspection import summary
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.data.base import BaseDataModule
 from lightning_rvsml.data.files import FileDataModule
+from lightning_rvsml.data.streams import StreamDataModule
 from lightning_rvsml.modules.loading import own_model
 
 
@@ -41,12 +42,14 @@ class DataSummary(Callback):
         if stage != "fit" or not isinstance(data, BaseDataModule) or "gallery" not in data.splits:
             return
         _check_monitors(trainer, "val" in data.splits)
-        if trainer.is_global_zero:
-            print(
-                summary(
-                    data.splits["gallery"], data.feature_names, data.columns, "training sequences"
-                )
+        split, noun, classes = data.splits["gallery"], "training sequences", None
+        if isinstance(data, StreamDataModule):
+            noun, classes = (
+                "training recordings",
+                [s[2] for own in data.events_of(split) for s in own],
             )
+        if trainer.is_global_zero:
+            print(summary(split, data.feature_names, data.columns, noun, labels=classes))
 
 
 def _check_monitors(trainer: Trainer, validates: bool) -> None:

@@ -134,6 +134,8 @@ class Command(LightningCLI):
         self._report_stage("test")
 
     def predict(self) -> None:
+        if self.model.continuous:
+            raise InputError("This model finds events in recordings. Use rvsml segment.")
         destination = self.config.output or self._path("predictions.csv")
         table = PredictionTable(destination, self.config.reject, self.config.unknown)
         check_not_an_input(table.destination, self.datamodule)
@@ -261,7 +263,9 @@ class Command(LightningCLI):
             write_metrics(self.folder, metrics)
             if self._wandb is not None:
                 self._wandb.summarize(metrics)
-            rows = {t: p for t, p in rows.items() if f"{p}accuracy" in metrics}
+            rows = {
+                t: p for t, p in rows.items() if {f"{p}accuracy", f"{p}segment_f1"} & {*metrics}
+            }
             rows |= zero_shot_rows(metrics)
             print(format_scores(rows, metrics) + f"Saved in {self.folder}")
 

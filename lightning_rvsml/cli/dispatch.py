@@ -18,9 +18,12 @@ from lightning_rvsml.cli.demo import demo
 from lightning_rvsml.cli.inspection import inspect
 from lightning_rvsml.cli.run import Run
 from lightning_rvsml.cli.saved_model import enroll, export
+from lightning_rvsml.cli.segment import segment
 from lightning_rvsml.core.errors import InputError, MissingExtraError
 
-_PLAIN_COMMANDS = {"demo": demo, "inspect": inspect, "enroll": enroll, "export": export}
+_PLAIN_COMMANDS = {
+    command.__name__: command for command in (demo, inspect, enroll, export, segment)
+}
 
 
 def run_command(name: str, options: list[str]) -> None:

@@ -17,6 +17,7 @@ Learn a distance between labelled sequences of different lengths.
   inspect   Show how a file or folder will be read: rvsml inspect train.csv
   run       Fit, test and write a folder: rvsml run --data.train train.csv --data.test test.csv
   predict   Label new sequences: rvsml predict --ckpt_path model.ckpt --data.predict new.csv
+  segment   Find events in a recording: rvsml segment --ckpt_path model.ckpt --data.predict day.csv
   enroll    Add examples without training: rvsml enroll --ckpt_path model.ckpt --data.enroll new.csv
   export    Write one ONNX file: rvsml export --ckpt_path model.ckpt --output model.onnx
   fit       Only fit
@@ -24,6 +25,7 @@ Learn a distance between labelled sequences of different lengths.
   test      Only score the test set
 
 For any data, --config best is the most accurate model, and --config fast takes seconds.
+--config stream learns from continuous recordings, whose label changes along the rows.
 rvsml COMMAND --help lists a command's options. --config takes a YAML file or one of:
 """
 

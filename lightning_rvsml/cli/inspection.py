@@ -11,7 +11,7 @@ from jsonargparse import ArgumentParser
 from lightning_rvsml.cli.folder import create_folder
 from lightning_rvsml.cli.mistakes import parsed
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.core.labels import label_array, warn_of_lookalikes
+from lightning_rvsml.core.labels import Label, label_array, warn_of_lookalikes
 from lightning_rvsml.core.outliers import usual_range_of, warn_of_outliers_in
 from lightning_rvsml.core.sequences import as_sequences
 from lightning_rvsml.core.split import Split
@@ -66,8 +66,9 @@ def summary(
     columns: dict[str, str],
     noun: str,
     most: int = _NAMES_SHOWN,
+    labels: list[Label] | None = None,
 ) -> str:
-    """A few lines, each of which lists at most `most` names."""
+    """A few lines, each of which lists at most `most` names. `labels` replace the split's."""
 
     def some(names: Iterable[object]) -> str:
         names = [" ".join(str(name).split()) for name in names]
@@ -75,11 +76,12 @@ def summary(
             f", and {len(names) - most:,} more" if names[most:] else ""
         )
 
-    sizes, lengths = Counter(split.labels.tolist()), split.lengths
+    own = [split.classes[i] for i in split.labels.sort().values.tolist()]
+    sizes, lengths = Counter(own if labels is None else labels), split.lengths
     lines = [
         f"{len(split):,} {noun}, {len(sizes)} classes, {split.source.features} features"
         + (f": {some(features)}" if features else ""),
-        f"Classes: {some(f'{split.classes[i]} ({sizes[i]:,})' for i in sorted(sizes))}",
+        f"Classes: {some(f'{label} ({size:,})' for label, size in sizes.items())}",
         f"Lengths: {lengths.min():,} to {lengths.max():,} frames, median {lengths.median():,}",
     ]
     if split.groups is not None:

@@ -94,8 +94,10 @@ def expand(command: str, options: list[str]) -> tuple[list[str], dict[str, Any] 
     expanded.insert(after_configs, f"--model={json.dumps(model_config(checkpoint))}")
     if choice := stored_choice(checkpoint):
         expanded.insert(after_configs, f"--config={json.dumps(choice)}")
-    if "FileDataModule" in checkpoint:
-        reading = {"class_path": "FileDataModule", "init_args": checkpoint["FileDataModule"]}
+    continuous = checkpoint["rvsml"].get("continuous", False)
+    if continuous or "FileDataModule" in checkpoint:
+        kind = "StreamDataModule" if continuous else "FileDataModule"
+        reading = {"class_path": kind, "init_args": checkpoint.get("FileDataModule", {})}
         expanded.insert(len(_DEFAULT_CLASSES), f"--config={json.dumps({'data': reading})}")
     return [*expanded, f"--ckpt_path={found}"], checkpoint
 

@@ -15,7 +15,7 @@ def recipe_names() -> list[str]:
     return [
         f"{folder.name}/{{{','.join(sorted(path.stem for path in folder.glob('*.yaml')))}}}"
         for folder in folders
-    ] + ["best", "fast", "wandb"]
+    ] + ["best", "fast", "stream", "wandb"]
 
 
 def find_config(value: str) -> str:

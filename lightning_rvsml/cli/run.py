@@ -66,7 +66,7 @@ class Run(Command):
             trained = splits.get("train") or self.model.as_predictor().state.stored_gallery()
             for name, figure in run_figures(self.model, trained).items():
                 figure.savefig(self._path(f"{name}.png"))
-        if self.config.diagnose and self.trainer.is_global_zero:
+        if self.config.diagnose and not self.model.continuous and self.trainer.is_global_zero:
             self._diagnose(splits.get(stage or ""))
         self._report(rows, metrics)
 
@@ -94,7 +94,8 @@ class Run(Command):
         loop = trainer.test if stage == "test" else trainer.validate
         [logged] = loop(model, self.datamodule, verbose=False)
         scores = {name.replace(f"{stage}/", prefix, 1): value for name, value in logged.items()}
-        if self.config_init.plain is not False and not isinstance(model, PlainDistance):
+        has_plain = not model.continuous and not isinstance(model, PlainDistance)
+        if self.config_init.plain is not False and has_plain:
             try:
                 gallery, queries = self._searched(model, stage)
                 check_scale(usual_range_of(gallery))

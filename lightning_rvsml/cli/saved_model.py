@@ -23,7 +23,9 @@ from lightning_rvsml.retrieval.editing import any_taken
 
 
 def enroll(options: list[str]) -> None:
-    parser = _parser("enroll", "Add sequences to a model's gallery, or forget some.", "model.ckpt")
+    parser = parser_for(
+        "enroll", "Add sequences to a model's gallery, or forget some.", "model.ckpt"
+    )
     parser.add_argument("--data.enroll", type=str | None, help="Labelled sequences to add.")
     parser.add_argument("--label", type=str | None, help="The label of all, if they have none.")
     for kind in ("ids", "labels"):
@@ -50,7 +52,7 @@ def enroll(options: list[str]) -> None:
 
 
 def export(options: list[str]) -> None:
-    parser = _parser("export", "Write a model as one ONNX file, and check it.", "model.onnx")
+    parser = parser_for("export", "Write a model as one ONNX file, and check it.", "model.onnx")
     parser.add_argument("--data.test", type=str | None, help="Sequences to check the file on.")
     parser.add_argument("--prototypes", type=int | None, help="The most sequences of each class.")
     given = parsed(parser, options)
@@ -73,7 +75,7 @@ def export(options: list[str]) -> None:
     )
 
 
-def _parser(name: str, description: str, result: str) -> ArgumentParser:
+def parser_for(name: str, description: str, result: str) -> ArgumentParser:
     parser = ArgumentParser(prog=f"rvsml {name}", description=description, exit_on_error=False)
     parser.add_argument("--ckpt_path", type=str, required=True, help="A model, or a run's folder.")
     parser.add_argument("--output", type=str | None, help=f"A file; else {result} in a new folder.")

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 
 def format_scores(rows: Mapping[str, str], metrics: Mapping[str, float]) -> str:
-    """MAP and accuracy in percent, for each title and the prefix of its metrics' names."""
+    """Two scores in percent, for each title and the prefix of its metrics' names."""
 
     def cell(name: str) -> str:
         if name not in metrics:
@@ -16,9 +16,12 @@ def format_scores(rows: Mapping[str, str], metrics: Mapping[str, float]) -> str:
 
     if not rows:
         return ""
-    lines = [["", "MAP %", "Accuracy %"]]
+    columns = {"MAP %": "map", "Accuracy %": "accuracy"}
+    if any(name.endswith("segment_f1") for name in metrics):
+        columns = {"Frame accuracy %": "frame_accuracy", "Segment F1 %": "segment_f1"}
+    lines = [["", *columns]]
     lines += [
-        [title, cell(f"{prefix}map"), cell(f"{prefix}accuracy")] for title, prefix in rows.items()
+        [title, *(cell(prefix + n) for n in columns.values())] for title, prefix in rows.items()
     ]
     title, first, second = (max(map(len, column)) for column in zip(*lines, strict=True))
     return "".join(f"{a:<{title}}   {b:>{first}}   {c:>{second}}\n" for a, b, c in lines)

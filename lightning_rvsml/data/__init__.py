@@ -10,6 +10,7 @@ from lightning_rvsml.data.japanese_vowels import JapaneseVowels
 from lightning_rvsml.data.msr import MSRAction3D, MSRDailyActivity3D
 from lightning_rvsml.data.ntu import NTU
 from lightning_rvsml.data.sad import SpokenArabicDigit
+from lightning_rvsml.data.streams import StreamDataModule
 
 __all__ = [
     "HAS",
@@ -23,5 +24,6 @@ __all__ = [
     "MSRDailyActivity3D",
     "SequenceDataModule",
     "SpokenArabicDigit",
+    "StreamDataModule",
     "read",
 ]

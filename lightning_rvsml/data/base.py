@@ -75,6 +75,7 @@ class BaseDataModule(LightningDataModule, ABC):
     `unseen_classes`, which are in no other) and "predict".
     """
 
+    continuous: ClassVar[bool] = False  # whether a sequence is a recording of many events
     _shipped_descriptions: ClassVar[Path | None] = None
     _named_unseen: ClassVar[dict[str, tuple[int, ...]]] = {}
 
@@ -164,12 +165,7 @@ class BaseDataModule(LightningDataModule, ABC):
         return dict(self.described().phrases)
 
     def train_dataloader(self) -> DataLoader[Batch]:
-        train, batch_size = self.split("train"), self.training_batch_size()
-        if self.trainer is None:
-            return self._loader(train, batch_size, RandomSampler(train))
-        seed = 1_000_003 * (self.seed + int(os.environ.get("PL_GLOBAL_SEED", "0")))
-        sampler = ResumingSampler(train, self.trainer, batch_size, self._preferred[1], seed)
-        return self._loader(train, batch_size, sampler)
+        return self._training_loader(self.split("train"))
 
     def val_dataloader(self) -> DataLoader[Batch] | list[DataLoader[Batch]]:
         return self._loader(self.splits["val"], _QUERIES_PER_BLOCK) if "val" in self.splits else []
@@ -206,8 +202,16 @@ class BaseDataModule(LightningDataModule, ABC):
         unseen = unseen_indices(self.unseen_classes, self.classes, self._named_unseen)
         return set_aside(splits, unseen)
 
+    def _training_loader(self, train: Any) -> DataLoader[Any]:
+        batch_size = self.training_batch_size()
+        if self.trainer is None:
+            return self._loader(train, batch_size, RandomSampler(train))
+        seed = 1_000_003 * (self.seed + int(os.environ.get("PL_GLOBAL_SEED", "0")))
+        sampler = ResumingSampler(train, self.trainer, batch_size, self._preferred[1], seed)
+        return self._loader(train, batch_size, sampler)
+
     def _loader(
-        self, split: Split, batch_size: int, sampler: Sampler[int] | None = None
+        self, split: Any, batch_size: int, sampler: Sampler[int] | None = None
     ) -> DataLoader[Batch]:
         return DataLoader(
             split,

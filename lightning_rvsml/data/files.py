@@ -21,7 +21,13 @@ from lightning_rvsml.io.recordings import Recordings, as_integer
 from lightning_rvsml.retrieval.state import FittedState
 
 _VAL_FRACTION_WITHOUT_TEST = 0.2
-_SOFT = ("id_column", "path_pattern")
+# Options that the files to predict need not suit, and what they are without them.
+_SOFT: dict[str, Any] = {
+    "id_column": "id",
+    "path_pattern": None,
+    "cut_events": False,
+    "events": None,
+}
 
 
 def read(
@@ -41,6 +47,9 @@ def read(
     ignore_columns: list[str] | None = None,
     ignore_files: list[str] | None = None,
     channels_first: bool | None = None,
+    cut_events: bool = False,
+    events: str | None = None,
+    background: str | None = None,
 ) -> tuple[list[np.ndarray], np.ndarray | None]:
     """Read the sequences of a table, a folder, or a .npy, .npz or .ts file.
 
@@ -63,6 +72,9 @@ def read(
         ignore_columns: Columns to leave out, by name or with *.
         ignore_files: Files and subfolders to leave out, by name or with *.
         channels_first: Whether NumPy files hold (features, frames).
+        cut_events: Cut each labelled run of continuous recordings out as a sequence.
+        events: A table of start, stop and label that says what to cut out.
+        background: A label that, like an empty one, marks frames between events.
 
     Returns:
         A list of (frames, features) arrays in order of first appearance, and their labels:
@@ -134,6 +146,12 @@ class FileDataModule(BaseDataModule):
     """Files and subfolders to leave out, by name or with *."""
     channels_first: bool | None = None
     """Whether NumPy files hold (features, frames), as in aeon."""
+    cut_events: bool = False
+    """Cut each labelled run of continuous recordings out as a sequence. Subfolders are groups."""
+    events: str | None = None
+    """A table of id, start, stop and label: its path, or its name among each split's recordings."""
+    background: str | None = None
+    """A label that, like an empty one, marks the frames between events."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -161,10 +179,10 @@ class FileDataModule(BaseDataModule):
             wants = replace(options, wants_labels=name != "predict", wants_groups=name == "train")
             if name == "predict":  # a single recording needs no id, and new files no labelled paths
                 remembered = remembered | {k: v for k, v in options.changed().items() if k in _SOFT}
-                wants = replace(wants, id_column="id", path_pattern=None)
+                wants = replace(wants, **_SOFT)
             grouped = name != "predict" and any(one.groups for one in found.values())
-            recordings = _read(path, wants, remembered, try_groups=grouped)
-            if recordings.labels is None and name != "predict":
+            recordings = self._read_split(name, path, wants, remembered, grouped)
+            if recordings.labels is None and recordings.events is None and name != "predict":
                 raise InputError(unlabelled_advice(path, options))
             if not found:
                 options = replace(options, features=recordings.feature_names)
@@ -174,11 +192,7 @@ class FileDataModule(BaseDataModule):
         if not found:
             return Parts()
 
-        values = label_values((text for r in found.values() for text in r.labels or ()), classes)
-        parts: dict[str, Any] = {
-            name: Part(r.sequences, r.labels and [values[t] for t in r.labels], r.ids, r.groups)
-            for name, r in found.items()
-        }
+        parts: Any = self._parts(found, classes)
         features = None if options.features is None else list(options.features)
         return Parts(**parts, feature_names=features, columns=columns, reading=reading)
 
@@ -201,15 +215,22 @@ class FileDataModule(BaseDataModule):
     def default_val_fraction(self) -> float:
         return _VAL_FRACTION_WITHOUT_TEST if "test" not in self.paths() else 0.0
 
+    def _read_split(
+        self, name: str, source: Any, options: Options, remembered: dict[str, Any], grouped: bool
+    ) -> Recordings:
+        """Scored files need no groups, but if training is `grouped`, theirs get scores too."""
+        reader = partial(read_recordings, source)
+        if grouped:
+            with suppress(InputError):
+                return as_remembered(reader, replace(options, wants_groups=True), remembered)
+        return as_remembered(reader, options, remembered)
 
-def _read(
-    path: str | Path, options: Options, remembered: dict[str, Any], *, try_groups: bool
-) -> Recordings:
-    """Scored files need no groups, but those that they have get scores of their own."""
-    if try_groups:
-        with suppress(InputError):
-            return _read(path, replace(options, wants_groups=True), remembered, try_groups=False)
-    return as_remembered(partial(read_recordings, path), options, remembered)
+    def _parts(self, found: dict[str, Recordings], classes: list[Label]) -> dict[str, Part]:
+        values = label_values((text for r in found.values() for text in r.labels or ()), classes)
+        return {
+            name: Part(r.sequences, r.labels and [values[t] for t in r.labels], r.ids, r.groups)
+            for name, r in found.items()
+        }
 
 
 def unlabelled_advice(path: str | Path, options: Options) -> str:

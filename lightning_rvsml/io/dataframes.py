@@ -4,7 +4,6 @@ import sys
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence, ValuesView
 from dataclasses import replace
-from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -12,7 +11,8 @@ from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.labels import as_labels
 from lightning_rvsml.core.sequences import as_sequence
 from lightning_rvsml.io.clocks import without_clocks
-from lightning_rvsml.io.options import ROLES, Options, as_remembered
+from lightning_rvsml.io.events import as_wanted
+from lightning_rvsml.io.options import ROLES, Options, UnsuitedOption, as_remembered
 from lightning_rvsml.io.recordings import Recordings, Table, joined, name_key, together_or_apart
 from lightning_rvsml.io.table import cut
 
@@ -76,14 +76,26 @@ def read_frames(
     xs: Any, options: Options, name: str, remembered: Mapping[str, Any] | None = None
 ) -> Recordings:
     """One DataFrame of many sequences, or a list with a DataFrame or an array for each."""
-    reader = _read_long if _is_frame(xs) else _read_list
-    found = as_remembered(partial(reader, xs, name), options, remembered or {})
+
+    def read(options: Options) -> Recordings:
+        if options.events is not None and options.wants_labels:
+            raise UnsuitedOption(
+                "events is for files. Give the DataFrame a label column.", "events"
+            )
+        found = (_read_long if _is_frame(xs) else _read_list)(xs, name, options)
+        return as_wanted(found, options, name) if options.continuous else found
+
+    found = as_remembered(read, options, remembered or {})
     return found if options.features is not None else without_clocks(found, name)
 
 
 def _read_long(frame: Any, name: str, options: Options) -> Recordings:
     found = cut(_table(frame, name, options), options)
-    if found.layout is None and "id" not in found.columns.values() and found.ids == [name]:
+    if (
+        not (found.layout or options.continuous)
+        and "id" not in found.columns.values()
+        and found.ids == [name]
+    ):
         raise InputError(
             f"{name} is one table without an id column. Pass [{name}] for one sequence, add the "
             "column 'id', or split it with groupby."

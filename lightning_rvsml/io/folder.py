@@ -29,7 +29,9 @@ def read_folder(
 ) -> Recordings:
     files = _files(root, root, options)
     paths = {str(file): clean(file.relative_to(root).as_posix()) for file in files}
-    if options.path_pattern is None:
+    if options.path_pattern is None and options.continuous:
+        fields = _group_folders(paths)
+    elif options.path_pattern is None:
         fields = _class_folders(root, paths)
     else:
         fields = {file: _match(file, path, options) for file, path in paths.items()}
@@ -56,6 +58,8 @@ def read_folder(
             "disagrees. If they are subjects, set path_pattern='{group}/*' (--data.path_pattern)."
         )
     groups = given.get("group", found.groups) if options.wants_groups else None
+    if groups and options.continuous and options.path_pattern is None:
+        groups = found.groups or groups
     found = replace(found, ids=ids, labels=labels, groups=groups)
     return _stacked(found, given["rest"], given["frame"]) if "frame" in given else found
 
@@ -97,6 +101,10 @@ def _files(folder: Path, root: Path, options: Options) -> list[Path]:
 def _natural_order(path: Path) -> tuple[list[int | str], str]:
     pieces = re.split(r"([0-9]+)", name_key(path.name if path.is_dir() else path.stem))
     return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], path.name
+
+
+def _group_folders(paths: dict[str, str]) -> dict[str, Fields]:
+    return {f: {"group": p.split("/")[0]} if "/" in p else {} for f, p in paths.items()}
 
 
 def _class_folders(root: Path, paths: dict[str, str]) -> dict[str, Fields]:

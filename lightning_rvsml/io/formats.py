@@ -10,6 +10,7 @@ from lightning_rvsml.core.errors import InputError, require
 from lightning_rvsml.io import delimited
 from lightning_rvsml.io.archive import archive_files
 from lightning_rvsml.io.clocks import without_clocks
+from lightning_rvsml.io.events import RECORDING_COLUMNS, as_wanted, with_events
 from lightning_rvsml.io.folder import SEQUENCE_SUFFIXES, read_folder
 from lightning_rvsml.io.numpy_files import read_npy, read_npz
 from lightning_rvsml.io.opening import (
@@ -22,7 +23,7 @@ from lightning_rvsml.io.opening import (
     suffix_of,
     unpacked_size,
 )
-from lightning_rvsml.io.options import Options
+from lightning_rvsml.io.options import Options, UnsuitedOption
 from lightning_rvsml.io.recordings import Recordings, Table, listed, together_or_apart
 from lightning_rvsml.io.table import cut
 from lightning_rvsml.io.ts import read_ts
@@ -36,6 +37,38 @@ def read_recordings(source: str | Path, options: Options) -> Recordings:
     path = Path(source).expanduser()
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist (looked for {path.absolute()}).")
+    if not options.continuous:
+        return _read_path(path, options)
+    # Even sequences to predict are cut where their labels change.
+    options = replace(options, wants_labels=options.wants_labels or not options.wants_stream)
+    ignored = [*(options.ignore_files or ()), *filter(None, [Path(options.events or "").name])]
+    found = _read_path(path, replace(options, ignore_files=list(dict.fromkeys(ignored))))
+    if options.events is not None and options.wants_labels:
+        found = with_events(found, _events_table(path, options), options)
+    return as_wanted(found, options, str(path))
+
+
+def _events_table(recordings: Path, options: Options) -> Table:
+    """A bare name is looked for where the recordings are."""
+    path = Path(str(options.events)).expanduser()
+    if path.name == options.events:
+        path = (recordings if recordings.is_dir() else recordings.parent) / path
+    if not path.is_file():
+        raise UnsuitedOption(f"There is no table of events {path}.", "events")
+    _check_files(path, [path])
+    if suffix_of(path) in PARQUET_SUFFIXES:
+        return _read_parquet(path)
+    own = Options(
+        id_column=list(RECORDING_COLUMNS),
+        label_column=options.label_column,
+        decimal=options.decimal,
+        header=True,
+        layout="long",
+    )
+    return delimited.parse([delimited.scan(path, own)], own)
+
+
+def _read_path(path: Path, options: Options) -> Recordings:
     try:
         if not options.path_pattern and (both := archive_files(path)):
             raise InputError(

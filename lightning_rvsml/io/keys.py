@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.io.options import Options
+from lightning_rvsml.core.events import Span, runs
+from lightning_rvsml.io.options import CONTINUOUS_ADVICE, Options
 from lightning_rvsml.io.recordings import (
     Table,
     as_text,
@@ -93,7 +94,16 @@ class Keys:
             place = self.table.place(
                 self.position, int((self.codes == self.texts.index("")).argmax())
             )
-            raise InputError(f"{place}: the {role} is empty. Fill it in on every row.")
+            advice = CONTINUOUS_ADVICE * (role == "label")
+            raise InputError(f"{place}: the {role} is empty. Fill it in on every row.{advice}")
+
+    def runs_in(self, rows: np.ndarray) -> list[Span]:
+        """The stretches of these rows that share a key, unless it is empty."""
+        spans = [(a, b, code) for a, b, code in runs(self.codes[rows]) if self.texts[code]]
+        keys = [self.texts[code] for *_, code in spans]
+        if self.table.in_memory:  # these have types of their own
+            keys = self.table.column(self.position).iloc[rows[[a for a, *_ in spans]]].tolist()
+        return [(a, b, key) for (a, b, _), key in zip(spans, keys, strict=True)]
 
     def per_sequence(self, role: str, ids: "Keys") -> list[Any]:
         self.refuse_empty(role)
@@ -107,7 +117,7 @@ class Keys:
                 f"{self.table.place(self.position, i)}: sequence {shown(ids.texts[ids.codes[i]])} "
                 f"has two {role}s, {shown(here)} here and {shown(before)} in row "
                 f"{self.table.cells.index[first]}. Correct one, or give each sequence its own id; "
-                "id_column can list several columns."
+                f"id_column can list several columns.{CONTINUOUS_ADVICE * (role == 'label')}"
             )
         if self.table.in_memory:  # these have types of their own
             return self.table.column(self.position).iloc[firsts].tolist()

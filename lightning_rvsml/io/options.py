@@ -8,6 +8,11 @@ from lightning_rvsml.core.errors import InputError, check_choice
 
 ROLES = ("id", "label", "time", "group")
 
+CONTINUOUS_ADVICE = (
+    " If it is a continuous recording, set cut_events=True (--data.cut_events true) to cut out "
+    "each labelled run, or learn to find the runs with --config stream."
+)
+
 Layout = Literal["long", "wide"]
 Result = TypeVar("Result")
 
@@ -38,14 +43,21 @@ class Options:
     ignore_columns: Sequence[str] | None = None
     ignore_files: Sequence[str] | None = None
     channels_first: bool | None = None
+    cut_events: bool = False
+    events: str | None = None
+    background: str | None = None
     wants_labels: bool = True
     wants_groups: bool = True
+    wants_stream: bool = False  # whole recordings with their events and times
 
     def __post_init__(self) -> None:
         check_choice("decimal", self.decimal, (None, ".", ","))
         check_choice("layout", self.layout, (None, "long", "wide"))
         for name in ("header", "channels_first"):
             check_choice(name, vars(self)[name], (None, True, False))
+        check_choice("cut_events", self.cut_events, (True, False))
+        for name in ("events", "background"):  # also from a Path or a number
+            vars(self)[name] = None if vars(self)[name] is None else str(vars(self)[name])
         for role in ROLES:
             names = self.columns(role)
             missing = not names and role in ("id", "label")
@@ -62,6 +74,11 @@ class Options:
     @classmethod
     def among(cls, values: Mapping[str, Any]) -> "Options":
         return cls(**{f.name: values[f.name] for f in fields(cls) if f.name in values})
+
+    @property
+    def continuous(self) -> bool:
+        """Whether the label may change within a recording."""
+        return self.cut_events or self.events is not None or self.wants_stream
 
     def columns(self, role: str) -> list[str]:
         given = vars(self)[f"{role}_column"]

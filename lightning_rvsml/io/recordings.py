@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.events import Span
 
 NUL = "\u2400"  # stands for that byte, at which pandas would end a cell
 
@@ -82,6 +83,8 @@ class Recordings:
     columns: dict[str, str] = field(default_factory=dict)  # the role of each
     origins: list[str] | None = None  # the file or DataFrame of each sequence, among several
     layout: Literal["wide"] | None = None
+    events: list[list[Span]] | None = None  # of continuous recordings, in place of `labels`
+    times: list[np.ndarray | None] | None = None  # of their frames
 
 
 def together_or_apart(read: Callable[[list[Any]], Recordings], run: list[Any]) -> list[Recordings]:
@@ -118,11 +121,13 @@ def joined(parts: list[Recordings]) -> Recordings:
         order = [keys.index(key) for key in wanted] if keys and keys != wanted else slice(None)
         sequences += [frames[:, order] for frames in part.sequences]
     lists: dict[str, Any] = {}
-    for key in ("ids", "origins", "labels", "groups"):
+    for key in ("ids", "origins", "labels", "events", "groups"):
         lacking = [(part.origins or [])[0] for part in parts if vars(part)[key] is None]
         if 0 < len(lacking) < len(parts):
-            raise InputError(f"{lacking[0]} has no {key[:-1]} column, but others have one. Add it.")
+            role = "label" if key == "events" else key[:-1]
+            raise InputError(f"{lacking[0]} has no {role} column, but others have one. Add it.")
         lists[key] = None if lacking else [value for part in parts for value in vars(part)[key]]
+    lists["times"] = [times for part in parts for times in part.times or [None] * len(part.ids)]
     columns = {name: role for part in parts for name, role in part.columns.items()}
     return replace(model, sequences=sequences, columns=columns, **lists)
 

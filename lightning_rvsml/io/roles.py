@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 from lightning_rvsml.core.errors import InputError, warn
 from lightning_rvsml.io.clocks import LEFT_OUT, ORDERS, names_a_clock, names_the_time
-from lightning_rvsml.io.options import ROLES, Options, UnsuitedOption
+from lightning_rvsml.io.options import CONTINUOUS_ADVICE, ROLES, Options, UnsuitedOption
 from lightning_rvsml.io.recordings import Table, find_features, listed, name_key, shown
 
 _PANDAS_INDEX = re.compile(r"unnamed: \d+(\.\d+)?|__index_level_\d+__")
@@ -111,13 +111,15 @@ def _check_one_sequence(
     keys = [name_key(name) for name in table.names]
     ids = [i for i in spare if _LIKE_AN_ID.fullmatch(keys[i])]
     label = [i for i, key in enumerate(keys) if key == name_key(options.label_column)]
+    label, labelled = ([], []) if options.continuous else (label, used.get("label", []))
     unused = spare + label if options.features is not None and table.named else []
-    counts = {i: len(set(table.texts(i))) for i in {*ids, *used.get("label", ()), *unused}}
-    if any(counts[i] > 1 for i in [*ids, *used.get("label", ())]):
+    counts = {i: len(set(table.texts(i))) for i in {*ids, *labelled, *unused}}
+    if any(counts[i] > 1 for i in [*ids, *labelled]):
         advice = (
             " A list, as in [subject,trial], makes an id of several columns. If each row is a "
             "whole sequence, set layout='wide' (--data.layout)."
         )
+        advice += CONTINUOUS_ADVICE * any(counts[i] > 1 for i in labelled)
         raise no_column(table, "id", options.columns("id")[0], advice)
     if runs := [table.names[i] for i in unused if 1 < counts[i] <= len(table.cells) // 2]:
         warn(

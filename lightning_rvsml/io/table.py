@@ -21,7 +21,7 @@ from lightning_rvsml.io.recordings import (
     without_padding,
 )
 from lightning_rvsml.io.roles import Roles, long_roles, named_roles
-from lightning_rvsml.io.times import frame_order, parse_times
+from lightning_rvsml.io.times import column_times, frame_order, typed
 from lightning_rvsml.io.wide import wide_columns
 
 _NOT_A_FEATURE = (
@@ -38,17 +38,23 @@ def cut(table: Table, options: Options) -> Recordings:
     roles, names = wide or (long_roles(table, roles, options), None)
     values = _values(table, roles.others, numbers)
     ids = sequence_ids(table, roles, options, by_row=bool(wide))
-    labels, groups = (
-        _per_sequence(table, roles, role, ids, options) for role in ("label", "group")
-    )
+    continuous = options.continuous and not wide
+    labels = None if continuous else _per_sequence(table, roles, "label", ids, options)
+    groups = _per_sequence(table, roles, "group", ids, options)
     times = None if wide else _times(table, roles, ids, numbers, options)
     numbers.finish()
+    along: dict[str, Any] = {}
     if wide:
         sequences = _from_rows(table, roles, values, len(names) if names else 1, options)
         if labels and name_key(str(labels[-1])) in ("total", "sum", "average"):
             warn(f"{table.name}: the last row is read as a sequence. If it is a total, delete it.")
     else:
-        sequences = _from_frames(table, roles, values, ids, times, options)
+        where = partial(table.place, roles.used.get("time", [0])[0])
+        order = frame_order(times, ids.codes, ids.texts, where, table.cells.index)
+        sequences = _from_frames(table, roles, values, ids, times, order, options)
+        if continuous:
+            rows = np.split(order, np.bincount(ids.codes).cumsum()[:-1])
+            along = _along_the_frames(table, roles, rows, times, options)
         names = [clean(table.names[i]) for i in roles.others] if table.named else None
     numbered = not table.parts and (wide or "id" in roles.used)  # else ids are names of files
     firsts = np.unique(ids.codes, return_index=True)[1]
@@ -61,7 +67,21 @@ def cut(table: Table, options: Options) -> Recordings:
         columns={clean(n): roles.described.get(i, "not used") for i, n in enumerate(table.names)},
         origins=[table.parts[i] for i in table.owners()[firsts]] if table.parts else None,
         layout="wide" if wide else None,
+        **along,
     )
+
+
+def _along_the_frames(
+    table: Table, roles: Roles, rows: list[np.ndarray], times: np.ndarray | None, options: Options
+) -> dict[str, Any]:
+    """The events and the times of the recordings that have these rows."""
+    found: dict[str, Any] = {}
+    if "label" in roles.used and options.events is None:
+        found["events"] = list(map(Keys.of(table, roles.used["label"]).runs_in, rows))
+    if times is not None:
+        times = typed(times, table.column(roles.used["time"][0]), options)
+        found["times"] = [times[own] for own in rows]
+    return found
 
 
 def _per_sequence(table: Table, roles: Roles, role: str, ids: Keys, options: Options) -> Any:
@@ -92,13 +112,12 @@ def _from_frames(
     values: np.ndarray,
     ids: Keys,
     times: np.ndarray | None,
+    order: np.ndarray,
     options: Options,
 ) -> list[np.ndarray]:
     def place(start: int, frame: int, feature: int) -> str:
         return table.place(roles.others[feature], order[start + frame])
 
-    where = partial(table.place, roles.used.get("time", [0])[0])
-    order = frame_order(times, ids.codes, ids.texts, where, table.cells.index)
     values, stops = values[order], np.bincount(ids.codes).cumsum().tolist()
     spans = list(map(slice, [0, *stops[:-1]], stops))
     for span in spans if not np.isfinite(values).all() else ():
@@ -141,21 +160,9 @@ def _times(
     if "time" not in roles.used:
         return None
     [position] = roles.used["time"]
-    column, where = table.column(position), partial(table.place, position)
+    where = partial(table.place, position)
     try:
-        if column.dtype.kind not in "iufmM" or (options.time_format and column.dtype.kind in "iuf"):
-            times = parse_times(table.short_texts(position), ids.codes, where, numbers, options)
-        else:
-            times = (
-                column.to_numpy(np.float64, na_value=np.nan)
-                if column.dtype.kind == "f"
-                else column.dropna().astype(np.int64).to_numpy()
-            )
-            numbers.note_parsed(times, table.decimal, where)
-        if (bad := column.isna().to_numpy()).any() or (bad := ~np.isfinite(times)).any():
-            raise InputError(
-                f"{where(int(bad.argmax()))}: the time is missing or infinite. Fill it in."
-            )
+        times = column_times(table, position, ids.codes, numbers, options)
     except InputError:
         if roles.described[position] != ORDERS:
             raise

@@ -4,6 +4,7 @@ import re
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.io.cells import MISSING, NumberParser
 from lightning_rvsml.io.options import Options, UnsuitedOption
-from lightning_rvsml.io.recordings import shown
+from lightning_rvsml.io.recordings import Table, shown
 
 _MAX_SPELLINGS = 8
 _HALF_A_DAY = 12 * 3600
@@ -21,6 +22,41 @@ _ZONE = re.compile(r":\d\d(?:[.,]\d+)?(?: ?[AP]M)? ?(?:Z|UTC|GMT|[-+]\d\d)", re.
 _SET_FORMAT = "Set time_format (--data.time_format), for example '%d/%m/%Y %H:%M:%S'."
 
 Where = Callable[[int], str]
+
+
+def column_times(
+    table: Table, position: int, owners: np.ndarray, numbers: NumberParser, options: Options
+) -> np.ndarray:
+    """One number per row. `owners` tells the sequences apart."""
+    column, where = table.column(position), partial(table.place, position)
+    if column.dtype.kind not in "iufmM" or (options.time_format and column.dtype.kind in "iuf"):
+        times = parse_times(table.short_texts(position), owners, where, numbers, options)
+    else:
+        times = (
+            column.to_numpy(np.float64, na_value=np.nan)
+            if column.dtype.kind == "f"
+            else column.dropna().astype(np.int64).to_numpy()
+        )
+        numbers.note_parsed(times, table.decimal, where)
+    if (bad := column.isna().to_numpy()).any() or (bad := ~np.isfinite(times)).any():
+        raise InputError(
+            f"{where(int(bad.argmax()))}: the time is missing or infinite. Fill it in."
+        )
+    return times
+
+
+def typed(times: np.ndarray, column: Any, options: Options) -> np.ndarray:
+    """What `column_times` gave: dates as datetime64 in UTC, and clock times as timedelta64."""
+    if column.dtype.kind in "mM":
+        return times.view(f"{column.dtype.kind}8[{column.dt.unit}]")
+    text = str(column.iloc[0]).strip()
+    if options.time_format is not None:
+        return times.view("M8[ns]")
+    if column.dtype.kind in "iuf" or _NUMBER.fullmatch(text):
+        return times
+    if _CLOCK.fullmatch(text):
+        return (times * 1e6).round().astype(np.int64).view("m8[us]")
+    return times.view("m8[ns]" if " days " in text else "M8[ns]")
 
 
 def parse_times(
@@ -129,9 +165,11 @@ def _timestamps(texts: list[str], owners: np.ndarray, where: Where, options: Opt
         order = np.lexsort((whole[0], owners))
         steps, other_steps = (np.diff(times[order]) for times in whole)
         differs = steps != other_steps if options.interpolate else other_steps < 0
-        differs &= np.diff(owners[order]) == 0
+        differs = np.r_[False, differs & (np.diff(owners[order]) == 0)]
+        if options.wants_stream or options.events:  # then the dates themselves count
+            differs |= (whole[0] != whole[1])[order]
         if differs.any():
-            i = order[differs.argmax() + 1]
+            i = order[differs.argmax()]
             raise InputError(
                 f"{where(i)}: {shown(texts[i])} may have the day or the month first. {_SET_FORMAT}"
             )

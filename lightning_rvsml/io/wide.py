@@ -21,7 +21,11 @@ def wide_columns(
     """The values' columns, frame by frame, and the features' names; None for a frame per row."""
     keys = set(map(name_key, table.names))
     by_name = options.features and all(name_key(str(name)) in keys for name in options.features)
-    if options.layout == "long" or len(roles.others) < 2:
+    if (
+        options.layout == "long"
+        or (options.continuous and not options.layout)
+        or len(roles.others) < 2
+    ):
         return None
     series = _series(table, roles.others) if table.named else {}
     if by_name and table.named:

@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from lightning_rvsml._kernels.solver import Kind, Solver
+from lightning_rvsml._kernels.subsequence import best_matches
 from lightning_rvsml.core.errors import InputError, check_count
-from lightning_rvsml.core.sequences import MAX_FRAMES
-from lightning_rvsml.measures.base import Alignment
+from lightning_rvsml.core.sequences import MAX_FRAMES, as_sequence, check_features, holds_tensors
+from lightning_rvsml.measures.base import Alignment, check_no_overflow
 from lightning_rvsml.measures.compiled import CompiledMeasure
 
 
@@ -44,6 +46,30 @@ class DTW(CompiledMeasure):
         # A subclass may make its plans otherwise.
         found = self._direct_pair(x, y, with_plan=True) if type(self) is DTW else None
         return super().align(x, y) if found is None else Alignment(found[1], found[0], found[0] + 0)
+
+    def find(self, query: Any, stream: Any, k: int = 1) -> tuple[Any, Any, Any]:
+        """The distances, starts and exclusive stops of the k stretches that match `query` best.
+
+        Each is the best that overlaps no earlier one. There are fewer if the stream is used up.
+
+        Example:
+            >>> [one.tolist() for one in DTW().find([1, 2], [0, 1, 1, 3, 0, 1, 2, 0], k=2)]
+            [[0.0, 1.0], [5, 1], [7, 2]]
+        """
+        check_count("k", k)
+        if self != type(self)():
+            raise InputError("find takes plain DTW, without window, max_run or strict.")
+        x, y = as_sequence(query, name="query"), as_sequence(stream, name="stream")
+        reference = f"stream has shape {tuple(y.frames.shape)}"
+        check_features(x, y.features, name="query", reference=reference, frames=len(y.frames))
+        dtype = torch.promote_types(x.frames.dtype, y.frames.dtype)
+        short, long = (one.frames.detach().cpu().to(dtype).contiguous().numpy() for one in (x, y))
+        distances, starts, stops = zip(*best_matches(short, long, k), strict=True)
+        found = torch.tensor(distances, dtype=dtype), torch.tensor(starts), torch.tensor(stops)
+        check_no_overflow(found[0])
+        tensors = holds_tensors(query) or holds_tensors(stream)
+        results: Any = tuple(t.to(y.frames.device) if tensors else t.numpy() for t in found)
+        return results
 
     def _solver(self) -> Solver:
         return Solver(

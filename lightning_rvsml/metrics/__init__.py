@@ -1,5 +1,6 @@
-"""Retrieval scores as torchmetrics, for any module that can give distances."""
+"""Scores as torchmetrics, for any module that gives distances or finds events."""
 
 from lightning_rvsml.metrics.scores import KNNAccuracy, MeanAveragePrecision
+from lightning_rvsml.metrics.segments import FrameAccuracy, SegmentF1
 
-__all__ = ["KNNAccuracy", "MeanAveragePrecision"]
+__all__ = ["FrameAccuracy", "KNNAccuracy", "MeanAveragePrecision", "SegmentF1"]

@@ -47,7 +47,8 @@ from lightning_rvsml.retrieval.state import FittedState
 from lightning_rvsml.virtual.base import VirtualSequences
 from lightning_rvsml.zero_shot.phrases import phrase_distances
 
-_NOT_COPIED = ("last_outcome", "_predictor", "_fit", "_joint", "_scoring", "_solve", "_lock")
+_NOT_COPIED = {"last_outcome", "last_segments", "_predictor", "_fit", "_joint", "_solve", "_loss"}
+_NOT_COPIED |= {"_scoring", "_stream_scoring", "_lock"}
 
 
 class SequenceModel(LightningModule, ABC):
@@ -63,6 +64,7 @@ class SequenceModel(LightningModule, ABC):
     virtual: VirtualSequences | None = None
     encodes_scores = False  # one frame with a score for each class, in place of a sequence
     can_hold_out = True  # whether an ensemble can keep some training sequences from it
+    continuous = False  # whether it finds events in recordings, in place of labelling sequences
     assesses = False  # whether `Trainer.predict` also gives confidence and novelty
     fitted_state: FittedState | None = None
     last_outcome: Outcome | None = None  # of the latest validation or test
@@ -398,6 +400,7 @@ class SequenceModel(LightningModule, ABC):
             "class_path": class_path(type(self)),
             "k": arguments(self).get("k"),
             "finished": finished,
+            "continuous": self.continuous,
         }
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
@@ -565,6 +568,15 @@ class SequenceModel(LightningModule, ABC):
         """Tell our DataModule what to read. Returns it if it must then be set up again."""
         trainer = workarounds.attached_trainer(self)
         data = own_data(trainer, trainer.state.fn) if trainer and trainer.state.fn else None
+        if (
+            trainer
+            and trainer.state.fn
+            and self.continuous != (data is not None and data.continuous)
+        ):
+            raise InputError(
+                "StreamRVSML and StreamDataModule go together (--config stream). Other models take "
+                "the events of recordings from FileDataModule(cut_events=True)."
+            )
         return data if data and data.match_model(self.fitted_state) else None
 
     def _search(self, search: Search | None) -> Search:

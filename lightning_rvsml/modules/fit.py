@@ -50,14 +50,18 @@ class Fit:
         assert self.objective is not None
         batch = training_batch(batch, self.data)
         means = self.objective(predictor.embedder, batch, progress_of(model.trainer))
-        self._means.log(model, means, len(batch))
+        return self.logged(model, means, len(batch))
+
+    def logged(self, model: LightningModule, means: dict[str, Tensor], weight: int) -> Tensor:
+        """The loss, once it and the other means are logged."""
+        self._means.log(model, means, weight)
         return means["loss"]
 
     def resume_point(self, model: LightningModule) -> dict[str, Any]:
         """Every rank must call this."""
         saved = {} if self.alternation is None else self.alternation.state(model.trainer)
         saved["planned"] = self.planned
-        if self.objective is not None:
+        if model.automatic_optimization:
             ranks = workarounds.ranks_of(model.trainer)
             saved["random_state"] = save_random_state(model.device, ranks)
         return saved

@@ -11,8 +11,11 @@ from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.split import Split
 from lightning_rvsml.modules.base import SequenceModel
 from lightning_rvsml.modules.plain import PlainDistance
+from lightning_rvsml.modules.stream import StreamRVSML
+from lightning_rvsml.modules.stream_scoring import StreamOutcome
 from lightning_rvsml.plots.canvas import literal
 from lightning_rvsml.plots.distances import split_distances
+from lightning_rvsml.plots.segments import segments
 from lightning_rvsml.retrieval.evaluation import Outcome
 
 if TYPE_CHECKING:
@@ -25,8 +28,11 @@ def run_figures(model: SequenceModel, held_out: Split) -> dict[str, "Figure"]:
     """The figures that apply to a fitted model, by name.
 
     They are "alignment", "virtual_alignment", "class_distances" and "confusion_matrix". Only a
-    small sample is encoded, taken from the data last scored, or else from `held_out`.
+    small sample is encoded, taken from the data last scored, or else from `held_out`. A stream
+    model has one, "segments", once it has been scored.
     """
+    if isinstance(model, StreamRVSML):
+        return {"segments": _segments(model, model.last_segments)} if model.last_segments else {}
     outcome = model.last_outcome
     split = outcome.queries if outcome else held_out
     drawings: dict[str, Callable[[], Figure | None]] = {}
@@ -45,6 +51,16 @@ def run_figures(model: SequenceModel, held_out: Split) -> dict[str, "Figure"]:
         except InputError as error:  # such as a pair that max_run forbids; not worth the run
             warnings.warn(f"The figure {name} is left out. {error}", stacklevel=2)
     return figures
+
+
+def _segments(model: SequenceModel, outcome: StreamOutcome) -> "Figure":
+    split = outcome.recordings
+    i = split.typical(torch.arange(len(split)))
+    frames, rows = (
+        split.source[int(split.rows[i])],
+        {"True": outcome.true[i], "Found": outcome.found[i]},
+    )
+    return segments(frames.numpy(), rows, outcome.times[i], model.feature_names, split.ids[i])
 
 
 def _alignment(model: SequenceModel, split: Split, outcome: Outcome | None) -> "Figure":

@@ -1,0 +1,44 @@
+"""`rvsml segment`: the events of continuous recordings, as one table."""
+
+from pathlib import Path
+
+from lightning_rvsml.cli.checks import check_not_an_input
+from lightning_rvsml.cli.folder import create_folder
+from lightning_rvsml.cli.mistakes import parsed
+from lightning_rvsml.cli.saved_model import parser_for
+from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.data.streams import StreamDataModule
+from lightning_rvsml.io.predictions import check_destination
+from lightning_rvsml.io.writing import write_table
+from lightning_rvsml.modules.loading import load
+from lightning_rvsml.modules.stream import StreamRVSML
+
+
+def segment(options: list[str]) -> None:
+    parser = parser_for("segment", "Find the events in continuous recordings.", "events.csv")
+    parser.add_argument("--data.predict", type=str, required=True, help="A file or a folder.")
+    parser.add_argument("--price", type=float | None, help="A higher one gives fewer events.")
+    given = parsed(parser, options)
+    data = StreamDataModule(**given.data.as_dict())
+    if given.output:
+        check_destination(given.output)
+        check_not_an_input(given.output, data)
+    if not isinstance(model := load(given.ckpt_path), StreamRVSML):
+        raise InputError(
+            f"{type(model).__name__} labels whole sequences, with rvsml predict. To find events, "
+            "train a model with --config stream."
+        )
+    model.price = model.price if given.price is None else given.price
+    data.match_model(model.fitted_state)
+    data.setup("predict")
+    split = data.predict_split()
+    table: dict[str, list[object]] = {
+        name: [] for name in ("id", "start", "stop", "label", "score")
+    }
+    for name, frames, times in zip(split.ids, split.sequences(), data.times_of(split), strict=True):
+        events = model.segment(frames, times=times).round({"score": 4}).assign(id=name)
+        for column, values in table.items():
+            values += events[column].tolist()
+    path = given.output or create_folder(Path("runs"), "segment") / "events.csv"
+    write_table(path, table)
+    print(f"Events: {len(table['id']):,}; recordings: {len(split):,}\nWrote {path}")

@@ -1,0 +1,149 @@
+"""Continuous recordings from files: whole, or cut into sequences."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from recordings import recording, table
+from training import fit, trainer
+
+import lightning_rvsml as rv
+from lightning_rvsml.data import FileDataModule, StreamDataModule, read
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*left out of the features")
+
+FRAMES, SPANS = recording(0)
+START = pd.Timestamp("2024-03-25 09:59:58")
+CLOCKS = {
+    "frames": None,
+    "seconds": lambda i: i / 4,
+    "milliseconds": lambda i: 1_657_533_977_810 + 10 * i,
+    "dates": lambda i: (START + pd.Timedelta(seconds=i)).strftime("%d.%m.%Y %H:%M:%S"),
+    "clock": lambda i: (START + pd.Timedelta(seconds=i / 4)).strftime("%H:%M:%S.%f"),
+}
+
+
+def write(path, frame, **options):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    frame.to_csv(path, index=False, **options)
+
+
+def events_of(**options):
+    (data := StreamDataModule(val_fraction=0, **options)).setup()
+    split = data.split("train")
+    return dict(zip(split.ids, data.events_of(split), strict=True)), split
+
+
+def test_folders_are_groups_unless_the_files_name_theirs():
+    for seed, name in enumerate(["ann/1.csv", "ann/2.csv", "bob/day/1.csv"]):
+        write(f"plain/{name}", table(seed), sep=";" if seed else ",")
+        write(f"named/{name}", table(seed).assign(group=seed))
+    events, split = events_of(train="plain")
+    assert list(events.values()) == [recording(seed)[1] for seed in range(3)]
+    assert split.groups.tolist() == ["ann", "ann", "bob"]
+    assert events_of(train="named")[1].groups.tolist() == ["0", "1", "2"]
+
+
+def test_one_file_may_hold_several_recordings_in_any_order_of_rows():
+    parts = [table(seed).assign(id=seed, time=lambda t: t.index) for seed in range(2)]
+    write("all.csv", pd.concat(parts).fillna("Idle").sample(frac=1, random_state=0))
+    expected = {seed: recording(seed)[1] for seed in range(2)}
+    assert events_of(train="all.csv", background="idle")[0] == expected
+    assert events_of(train=pd.concat(parts))[0] == events_of(train=parts)[0] == expected
+
+
+@pytest.mark.parametrize("clock", CLOCKS)
+def test_a_table_of_events_is_in_the_recordings_own_time(clock):
+    at = CLOCKS[clock] or int
+    frame = table(0).drop(columns="label")
+    timed = frame.assign(time=list(map(at, frame.index))) if CLOCKS[clock] else frame
+    for name in ("ann/Walk.csv", "bob/rest.csv"):
+        write(f"data/{name}", timed)
+    rows = [["walk", label, at(stop), at(start)] for start, stop, label in SPANS[::-1]]
+    write(
+        "data/notes.csv",
+        pd.DataFrame(rows, columns=["File", "Label", "End", "start_time"]),
+        sep=";",
+    )
+    assert events_of(train="data", events="notes.csv")[0] == {
+        "ann/Walk.csv": SPANS,
+        "bob/rest.csv": [],
+    }
+    xs, labels = read("data", events="data/notes.csv")
+    assert labels.tolist() == [label for *_, label in SPANS]
+    assert_allclose(np.concatenate(xs), np.concatenate([FRAMES[a:b] for a, b, _ in SPANS]), 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("start,stop,label\n0,5,a\n4,9,b", "rows 2 and 3 overlap"),
+        ("start,stop,label\n5000,6000,a", "row 2: no frame lies from 5000"),
+        ("start,stop,label\n5,5,a", "no frame lies"),
+        ("start,stop,label\n2024-01-20,2024-01-21,a", "is not a time like"),
+        ("start,stop,label\n,5,a", "time is"),
+        ("start,length,label\n0,5,a", "one column 'stop'"),
+        ("id,start,stop,label\nother,0,5,a", "Name them alike"),
+        (None, "no table of events"),
+    ],
+)
+def test_mistakes_in_a_table_of_events_are_named(text, message):
+    write("day.csv", table(0).drop(columns="label"))
+    if text:
+        Path("events.csv").write_text(text + "\n")
+    with pytest.raises(rv.InputError, match=message):
+        events_of(train="day.csv", events="events.csv")
+
+
+def test_rows_of_other_recordings_are_pointed_out_and_touching_events_stay_apart():
+    for name in ("a/day.csv", "b/day.csv"):
+        write(f"data/{name}", table(0).drop(columns="label"))
+    Path("e.csv").write_text("id,start,stop,label\na\\day,0,5,7\na/day.csv,5,9,7\nnight,0,5,7\n")
+    with pytest.warns(UserWarning, match="lists 'night'"):
+        events = events_of(train="data", events="./e.csv")[0]
+    assert events == {"a/day.csv": [(0, 5, 7), (5, 9, 7)], "b/day.csv": []}
+    Path("e.csv").write_text("id,start,stop,label\nday,0,5,7\n")
+    with pytest.raises(rv.InputError, match="fits several files"):
+        events_of(train="data", events="./e.csv")
+
+
+def test_a_date_that_may_have_its_day_or_its_month_first_is_refused():
+    write("day.csv", table(0)[:30].assign(time=[f"03/04/2024 10:00:{i:02}" for i in range(30)]))
+    with pytest.raises(rv.InputError, match="day or the month first"):
+        events_of(train="day.csv")
+
+
+@pytest.mark.parametrize("layout", ["file", "with id", "folder", "no background"])
+def test_without_the_option_the_error_names_it(layout):
+    frame = table(0).dropna() if layout == "no background" else table(0)
+    write(path := "data/ann/day.csv", frame.assign(id=1) if layout == "with id" else frame)
+    source = path if layout in ("file", "with id") else "data"
+    with pytest.raises(rv.InputError, match=r"cut_events=True.*--config stream"):
+        read(source)
+    assert len(read(source, cut_events=True)[0]) >= 3
+
+
+def test_any_model_learns_from_cut_events_and_reads_later_files_either_way():
+    for seed in range(4):
+        write(f"train/person{seed}/day.csv", table(seed))
+    write("test.csv", table(9))
+    data = FileDataModule(train="train", cut_events=True)
+    model = fit(rv.LinearRVSML(), data)
+    assert data.split("gallery").ids[:2] == [f"person0/day.csv:{start}" for start, *_ in SPANS[:2]]
+    assert len({*data.split("val").groups} | {*data.split("train").groups}) == 4
+    [found] = trainer().predict(model, FileDataModule(predict="test.csv"))
+    assert found["labels"].tolist() == [label for *_, label in recording(9)[1]]
+    start, stop, label = SPANS[0]
+    write(f"cut/{label}/one.csv", one := table(0)[start:stop].drop(columns="label"))
+    assert trainer().test(model, FileDataModule(test="cut"), verbose=False)[0]["test/accuracy"] == 1
+    assert model.predict([one]).tolist() == [label]
+
+
+def test_recordings_without_labels_say_what_is_missing():
+    write("day.csv", table(0).drop(columns="label"))
+    with pytest.raises(rv.InputError, match=r"no labels for its frames.*--data\.events"):
+        events_of(train="day.csv")
+    with pytest.raises(rv.InputError, match="a label for each frame"):
+        events_of(train=([FRAMES], ["up"]))
