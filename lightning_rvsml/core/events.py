@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 Span = tuple[int, int, Any]  # the first frame, the one after the last, and the label
+Times = Any  # a pandas Index of numbers, dates or durations, with one for each frame
 
 
 def runs(codes: np.ndarray) -> list[Span]:
@@ -23,9 +24,15 @@ def frame_classes(spans: Sequence[Span], frames: int) -> np.ndarray:
     return classes
 
 
-def border_times(times: np.ndarray, frames: np.ndarray) -> np.ndarray:
+def typical_step(times: Times) -> Any:
+    """The median time from one frame to the next, where stamps do not repeat."""
+    steps = (times[-1000:][1:] - times[-1000:][:-1]).sort_values()
+    none = times[0] - times[0]
+    steps = steps[steps > none]
+    return steps[len(steps) // 2] if len(steps) else none
+
+
+def border_times(times: Times, frames: np.ndarray) -> Times:
     """The times of frames, of which one may be that after the last: a typical step later."""
-    steps = np.sort(np.diff(times[-1000:]))
-    steps = steps[steps.astype(bool)]
-    end = times[-1] + steps[len(steps) // 2] if len(steps) else times[-1]
-    return np.where(frames < len(times), times[np.minimum(frames, len(times) - 1)], end)
+    own = times[np.minimum(frames, len(times) - 1)]
+    return own.where(frames < len(times), times[-1] + typical_step(times))

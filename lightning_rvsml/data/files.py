@@ -14,6 +14,7 @@ from lightning_rvsml.core.labels import Label, label_array, match_classes
 from lightning_rvsml.data.base import BaseDataModule, Part, Parts
 from lightning_rvsml.io.archive import archive_files
 from lightning_rvsml.io.dataframes import has_names, read_frames, unpacked
+from lightning_rvsml.io.events import events_path
 from lightning_rvsml.io.folder import pattern_advice
 from lightning_rvsml.io.formats import read_recordings
 from lightning_rvsml.io.options import Layout, Options, as_remembered
@@ -175,6 +176,9 @@ class FileDataModule(BaseDataModule):
         names, classes, remembered = self._matched_to
         options = Options.among(vars(self) | {"features": names or self.features})
         found: dict[str, Recordings] = {}
+        files = {path for path in self.paths().values() if isinstance(path, str | Path)}
+        tables = {events_path(path, options.events).resolve() for path in files if options.events}
+        options = replace(options, wants_event_ids=len(tables) < len(files))
         for name, path in self.paths().items():
             wants = replace(options, wants_labels=name != "predict", wants_groups=name == "train")
             if name == "predict":  # a single recording needs no id, and new files no labelled paths
@@ -187,7 +191,7 @@ class FileDataModule(BaseDataModule):
             if not found:
                 options = replace(options, features=recordings.feature_names)
                 remembered = remembered | ({"layout": "wide"} if recordings.layout else {})
-                columns, reading = recordings.columns, remembered | options.changed()
+                columns, reading = recordings.columns, remembered | options.remembered()
             found[name] = recordings
         if not found:
             return Parts()

@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.core.events import Span, runs
+from lightning_rvsml.core.events import Span, Times, runs
 from lightning_rvsml.core.labels import Label, match_classes
 from lightning_rvsml.core.sequences import as_sequences
 from lightning_rvsml.core.split import Split
@@ -48,7 +48,7 @@ class StreamDataModule(FileDataModule):
         events = self._origin(split).events or []
         return [events[row] for row in split.rows.tolist()]
 
-    def times_of(self, split: Split) -> list[np.ndarray | None]:
+    def times_of(self, split: Split) -> list[Times | None]:
         times = self._origin(split).times
         return [times[row] if times else None for row in split.rows.tolist()]
 
@@ -70,14 +70,19 @@ class StreamDataModule(FileDataModule):
             return read_frames(source, options, name, remembered)
         if name != "predict" and not (isinstance(source, tuple | list) and len(source) == 2):
             raise InputError(f"{name} must be a path, DataFrames, or a (recordings, labels) pair.")
+        if options.events is not None:
+            raise InputError("events is for files. Give arrays a label for each frame.")
         xs = as_sequences(source if name == "predict" else source[0], name=name)
         events = None if name == "predict" else _events_in(source[1], xs.lengths.tolist(), name)
         found = Recordings(sequences=xs, ids=list(range(len(xs))), events=events)  # type: ignore[arg-type]
-        return without_background(found, options.background)
+        return found if events is None else without_background(found, options.background, name)
 
     def _parts(self, found: dict[str, Recordings], classes: list[Label]) -> dict[str, Part]:
         """Labels take the type and the spelling of a model's `classes`."""
         labels = list({s[2]: 0 for r in found.values() for own in r.events or () for s in own})
+        fraction = self.default_val_fraction() if self.val_fraction is None else self.val_fraction
+        if "train" in found and "val" not in found and len(found["train"].ids) == 1 and fraction:
+            found = found | _with_its_end_held_out(found["train"], fraction)
         if all(isinstance(source, str | Path) for source in self.paths().values()):
             values = label_values(labels, classes)
         else:
@@ -96,6 +101,24 @@ class StreamDataModule(FileDataModule):
 
     def _origin(self, split: Split) -> Recordings:
         return next(self._found[n] for n, one in self._loaded.items() if one.source is split.source)
+
+
+def _with_its_end_held_out(found: Recordings, fraction: float) -> dict[str, Recordings]:
+    """A single recording, divided where an event starts."""
+    [frames], [events] = found.sequences, found.events or [[]]
+    if len(events) < 2:
+        return {}
+    cut = min(
+        (start for start, *_ in events[1:]), key=lambda i: abs(i - (1 - fraction) * len(frames))
+    )
+    times = found.times[0] if found.times else None
+
+    def part(first: int, stop: int) -> Recordings:
+        own = [(a - first, b - first, label) for a, b, label in events if first <= a < stop]
+        stamps = None if times is None else [times[first:stop]]
+        return replace(found, sequences=[frames[first:stop]], events=[own], times=stamps)
+
+    return {"train": part(0, cut), "val": part(cut, len(frames))}
 
 
 def _events_in(labels: Any, lengths: list[int], name: str) -> list[list[Span]]:

@@ -1,55 +1,64 @@
 """The events of continuous recordings: from a table beside them, and cut out as sequences."""
 
 import re
-from collections import Counter
+from collections import defaultdict
 from dataclasses import replace
-from itertools import pairwise
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
+from typing import Any
 
 import numpy as np
 
 from lightning_rvsml.core.errors import InputError, warn
-from lightning_rvsml.core.events import Span
-from lightning_rvsml.io.cells import NumberParser
+from lightning_rvsml.core.events import Times, typical_step
+from lightning_rvsml.io.cells import MISSING, NumberParser
+from lightning_rvsml.io.clocks import LEFT_OUT
 from lightning_rvsml.io.keys import Keys
 from lightning_rvsml.io.options import Options, UnsuitedOption
-from lightning_rvsml.io.recordings import Recordings, Table, listed, name_key, shown
+from lightning_rvsml.io.recordings import Recordings, Table, as_integer, listed, name_key, shown
 from lightning_rvsml.io.times import column_times, typed
 
-RECORDING_COLUMNS = ("id", "file", "filename", "recording")
+RECORDING_COLUMNS = ("file", "filename", "recording", "id")
 _BORDERS = {"start": "start|begin|onset", "stop": "stop|end|offset"}
 _QUALIFIERS = r"[ _-]?(time|frame)? ?(\(.*\))?"
 _SUFFIX = re.compile(r"\.[a-z]\w*(\.gz)?$")
-_UNITS = "Start and stop are in the recording's own time or, if it has none, count frames from 0."
+_UNITS = (
+    "Start and stop are in the recording's own time, which time_column names. Without one, or as "
+    "start_frame and stop_frame, they count frames from 0."
+)
+
+
+def events_path(recordings: str | Path, events: str) -> Path:
+    """A bare name is looked for where the recordings are."""
+    path, place = Path(events).expanduser(), Path(recordings).expanduser()
+    return (place if place.is_dir() else place.parent) / path if path.name == events else path
 
 
 def with_events(found: Recordings, table: Table, options: Options) -> Recordings:
     """With the events that the table lists in place of any others."""
-    numbers = NumberParser(options.decimal, table.separator)
-    owners, rows = _owners(found, table), np.arange(len(table.cells))
-    borders = (_column(table, role, f"({names}){_QUALIFIERS}") for role, names in _BORDERS.items())
+    numbers, rows = NumberParser(options.decimal, table.separator), np.arange(len(table.cells))
+    borders = [_column(table, role, f"({names}){_QUALIFIERS}") for role, names in _BORDERS.items()]
     starts, stops = (
         typed(column_times(table, i, rows, numbers, options), table.column(i), options)
         for i in borders
     )
     numbers.finish()
     labels = Keys.of(table, [_column(table, "label", re.escape(name_key(options.label_column)))])
-    spans: list[list[tuple[Span, int]]] = [[] for _ in found.ids]
-    for row in np.flatnonzero(owners >= 0).tolist():
-        owner, place = owners[row], f"{table.name}, row {table.cells.index[row]}"
-        times = found.times[owner] if found.times else None
-        times = np.arange(len(found.sequences[owner])) if times is None else times
-        if label := labels.texts[labels.codes[row]]:
-            spans[owner].append(((*_frames(times, starts[row], stops[row], place), label), row))
-    for own in spans:
-        own.sort(key=lambda pair: pair[0][0])
-        for (before, first), (after, second) in pairwise(own):
-            if after[0] < before[1]:
-                raise InputError(
-                    f"{table.name}: the events in rows {table.cells.index[first]} and "
-                    f"{table.cells.index[second]} overlap, but a frame has one label. Shorten one."
-                )
-    return replace(found, events=[[span for span, _ in own] for own in spans])
+    owners, events = _owners(found, table, options), []
+    for owner in range(len(found.ids)):
+        own = rows[(owners == owner) & (np.array(labels.texts) != "")[labels.codes]]
+        axis = _axis(found, owner, table, borders[0], starts)
+        first, last = _frames(axis, starts[own], stops[own], table, own)
+        order = first.argsort(kind="stable")
+        first, last, own = first[order], last[order], own[order]
+        if len(clashes := np.flatnonzero(first[1:] < last[:-1])):
+            one, other = table.cells.index[own[clashes[0] :][:2]]
+            raise InputError(
+                f"{table.name}: the events in rows {one} and {other} overlap, but a frame has one "
+                "label. Shorten one."
+            )
+        texts = [labels.texts[code] for code in labels.codes[own]]
+        events.append(list(zip(first.tolist(), last.tolist(), texts, strict=True)))
+    return replace(found, events=events)
 
 
 def as_wanted(found: Recordings, options: Options, source: str) -> Recordings:
@@ -63,24 +72,30 @@ def as_wanted(found: Recordings, options: Options, source: str) -> Recordings:
             "start, stop and label as events (--data.events).",
             "cut_events",
         )
-    found = without_background(found, options.background)
+    found = without_background(found, options.background, source)
     return found if options.wants_stream else _cut_out(found, source)
 
 
-def without_background(found: Recordings, background: str | None) -> Recordings:
-    if background is None or found.events is None:
-        return found
-    key = name_key(str(background))
-    return replace(
-        found, events=[[s for s in own if name_key(str(s[2])) != key] for own in found.events]
-    )
+def without_background(found: Recordings, background: str | None, source: str) -> Recordings:
+    """Labels that spell a missing value are background too."""
+
+    def key(label: object) -> object:
+        text = name_key(str(label))
+        return text if (number := as_integer(text)) is None else number
+
+    keys = {label: key(label) for own in found.events or () for *_, label in own}
+    if background is not None and key(background) not in keys.values():
+        warn(f"{source} has no label {background!r}, which background names.")
+    dropped = {*MISSING, *([] if background is None else [key(background)])}
+    kept = [[span for span in own if keys[span[2]] not in dropped] for own in found.events or ()]
+    return replace(found, events=kept)
 
 
 def _cut_out(found: Recordings, source: str) -> Recordings:
     """Each event as a sequence, whose id is that of its recording and its first frame."""
     spans = [(i, *span) for i, own in enumerate(found.events or ()) for span in own]
     if not spans:
-        raise InputError(f"{source} has no labelled frame, so there is nothing to cut out.")
+        raise UnsuitedOption(f"{source} has no labelled frame to cut out.", "cut_events")
     whole = all(b - a == len(found.sequences[i]) for i, a, b, _ in spans)
     return replace(
         found,
@@ -104,47 +119,87 @@ def _column(table: Table, role: str, pattern: str) -> int:
     return matches[0]
 
 
-def _owners(found: Recordings, table: Table) -> np.ndarray:
+def _owners(found: Recordings, table: Table, options: Options) -> np.ndarray:
     """The recording of each row, or -1. A file may be named without its folder or its suffix."""
-    if len(found.ids) == 1 and not {*map(name_key, table.names)} & {*RECORDING_COLUMNS}:
+    names = list(map(name_key, table.names))
+    choices = [list(map(name_key, options.columns("id")))] * options.insists_on("id")
+    choices += [[name] for name in RECORDING_COLUMNS]
+    if (columns := next((one for one in choices if {*one} <= {*names}), None)) is None:
+        if len(found.ids) > 1 or options.wants_event_ids:
+            raise InputError(
+                f"{table.name} serves several recordings, so it needs a column id or file that "
+                f"names them; it has {listed(table.names)}."
+            )
         return np.zeros(len(table.cells), int)
-    keys = Keys.of(table, [_column(table, "id", "|".join(RECORDING_COLUMNS))])
-    spellings = [_spellings(str(one)) for one in found.ids]
-    uses = Counter(spelling for own in spellings for spelling in own)
-    places = {spelling: i for i, own in enumerate(spellings) for spelling in own}
-    places |= {name_key(str(one)): i for i, one in enumerate(found.ids)}
-    owners, exact = [], {name_key(str(one)) for one in found.ids}
+    keys = Keys.of(table, [names.index(name) for name in columns])
+    exact = {name_key(str(one)): i for i, one in enumerate(found.ids)}
+    places = defaultdict(list)
+    for name, i in exact.items():
+        for spelling in _spellings(name):
+            places[spelling].append(i)
+    owners = []
     for text in keys.texts:
         key = name_key(text).replace("\\", "/")
-        key = key if key in places else _SUFFIX.sub("", key)
-        if uses[key] > 1 and key not in exact:
+        fits = [exact[key]] if key in exact else places.get(key) or places[_SUFFIX.sub("", key)]
+        if len(fits) > 1:
             raise InputError(f"{table.name}: {shown(text)} fits several files. Add its folder.")
-        owners.append(places.get(key, -1))
+        owners.append(fits[0] if fits else -1)
     if absent := [text for text, owner in zip(keys.texts, owners, strict=True) if owner < 0]:
         problem = f"{table.name} lists {listed(absent)}, but the recordings are"
         problem += f" {listed(list(map(str, found.ids)))}."
         if len(absent) == len(owners):
             raise InputError(f"{problem} Name them alike.")
         warn(f"{problem} Those rows are left out.")
+    if unlisted := [str(found.ids[i]) for i in sorted({*range(len(found.ids))} - {*owners})]:
+        warn(f"{table.name} has no row for {listed(unlisted)}, so all of that is background.")
     return np.array(owners)[keys.codes]
 
 
 def _spellings(name: str) -> set[str]:
-    whole = name_key(name)
-    paths = {whole, _SUFFIX.sub("", whole)}
-    return paths | {PurePosixPath(path).name for path in paths}
+    paths = {name, _SUFFIX.sub("", name)}
+    names = {PurePosixPath(path).name for path in paths}
+    return paths | names | {str(int(one)) for one in names if re.fullmatch("[0-9]{1,18}", one)}
 
 
-def _frames(times: np.ndarray, start: np.generic, stop: np.generic, place: str) -> tuple[int, int]:
-    """Those from `start` up to, but not including, `stop`."""
-    if len({one.dtype.kind if one.dtype.kind in "mM" else "" for one in (times, start, stop)}) > 1:
+def _axis(found: Recordings, owner: int, table: Table, position: int, starts: Times) -> Times:
+    """What the starts count: the recording's times, or its frames."""
+    import pandas as pd
+
+    name, times = name_key(table.names[position]), found.times[owner] if found.times else None
+    if times is not None and "frame" not in name:
+        return times
+    whole = starts.dtype.kind in "iuf" and (starts % 1 == 0).all()
+    timed = re.search(r"time|\(", name) or LEFT_OUT in found.columns.values()
+    if not whole or (timed and "frame" not in name):
         raise InputError(
-            f"{place}: {start} is not a time like the recording's {times[0]}. {_UNITS}"
+            f"{table.name}: {shown(table.names[position])} may not count frames, but "
+            f"{found.ids[owner]} has no time. {_UNITS}"
         )
-    first, last = np.searchsorted(times, [start, stop]).tolist()
-    if first >= last:
-        raise InputError(
-            f"{place}: no frame lies from {start} to before {stop}; the recording runs from "
-            f"{times[0]} to {times[-1]}. {_UNITS}"
-        )
+    return pd.RangeIndex(len(found.sequences[owner]))
+
+
+def _frames(
+    times: Times, starts: Times, stops: Times, table: Table, rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Those from each start up to, but not including, its stop."""
+
+    def kind(one: Times) -> tuple[str, bool]:
+        return one.dtype.kind if one.dtype.kind in "mM" else "", getattr(one, "tz", None) is None
+
+    def place(i: Any) -> str:
+        return f"{table.name}, row {table.cells.index[rows[i]]}: from {starts[i]} to {stops[i]}"
+
+    span = f"the recording runs from {times[0]} to {times[-1]}. {_UNITS}"
+    if not len(rows):
+        return rows, rows
+    if not kind(times) == kind(starts) == kind(stops):
+        raise InputError(f"{place(0)} is another kind of time, or of time zone; {span}")
+    step = typical_step(times)
+    slack = step / 1000 if "f" in times.dtype.kind + starts.dtype.kind else step * 0  # rounding
+    first, last = (times.searchsorted(borders - slack) for borders in (starts, stops))
+    if (empty := first >= last).any():
+        raise InputError(f"{place(empty.argmax())} there is no frame; {span}")
+    margin = (times[-1] - times[0]) / 10 + 2 * step
+    if (beyond := (stops > times[-1] + margin) | (starts < times[0] - margin)).any():
+        warn(f"{place(beyond.argmax())} is cut short, because {span}")
     return first, last

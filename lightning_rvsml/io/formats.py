@@ -10,7 +10,7 @@ from lightning_rvsml.core.errors import InputError, require
 from lightning_rvsml.io import delimited
 from lightning_rvsml.io.archive import archive_files
 from lightning_rvsml.io.clocks import without_clocks
-from lightning_rvsml.io.events import RECORDING_COLUMNS, as_wanted, with_events
+from lightning_rvsml.io.events import RECORDING_COLUMNS, as_wanted, events_path, with_events
 from lightning_rvsml.io.folder import SEQUENCE_SUFFIXES, read_folder
 from lightning_rvsml.io.numpy_files import read_npy, read_npz
 from lightning_rvsml.io.opening import (
@@ -38,6 +38,8 @@ def read_recordings(source: str | Path, options: Options) -> Recordings:
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist (looked for {path.absolute()}).")
     if not options.continuous:
+        if options.background is not None:
+            raise UnsuitedOption("background needs cut_events=True. Set both.", "background")
         return _read_path(path, options)
     # Even sequences to predict are cut where their labels change.
     options = replace(options, wants_labels=options.wants_labels or not options.wants_stream)
@@ -49,17 +51,13 @@ def read_recordings(source: str | Path, options: Options) -> Recordings:
 
 
 def _events_table(recordings: Path, options: Options) -> Table:
-    """A bare name is looked for where the recordings are."""
-    path = Path(str(options.events)).expanduser()
-    if path.name == options.events:
-        path = (recordings if recordings.is_dir() else recordings.parent) / path
-    if not path.is_file():
+    if not (path := events_path(recordings, str(options.events))).is_file():
         raise UnsuitedOption(f"There is no table of events {path}.", "events")
     _check_files(path, [path])
     if suffix_of(path) in PARQUET_SUFFIXES:
         return _read_parquet(path)
     own = Options(
-        id_column=list(RECORDING_COLUMNS),
+        id_column=list(dict.fromkeys([*RECORDING_COLUMNS, *options.columns("id")])),
         label_column=options.label_column,
         decimal=options.decimal,
         header=True,

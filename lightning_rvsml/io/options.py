@@ -10,7 +10,7 @@ ROLES = ("id", "label", "time", "group")
 
 CONTINUOUS_ADVICE = (
     " If it is a continuous recording, set cut_events=True (--data.cut_events true) to cut out "
-    "each labelled run, or learn to find the runs with --config stream."
+    "each labelled run, or learn to find the runs with rvsml run --config stream."
 )
 
 Layout = Literal["long", "wide"]
@@ -49,6 +49,7 @@ class Options:
     wants_labels: bool = True
     wants_groups: bool = True
     wants_stream: bool = False  # whole recordings with their events and times
+    wants_event_ids: bool = False  # since the table of events also serves other files
 
     def __post_init__(self) -> None:
         check_choice("decimal", self.decimal, (None, ".", ","))
@@ -80,6 +81,13 @@ class Options:
         """Whether the label may change within a recording."""
         return self.cut_events or self.events is not None or self.wants_stream
 
+    def remembered(self) -> dict[str, Any]:
+        """What a model keeps. A table of events belongs to its recordings, and to no later ones."""
+        kept = self.changed()
+        if kept.pop("events", None) is not None and not self.wants_stream:
+            kept["cut_events"] = True
+        return kept
+
     def columns(self, role: str) -> list[str]:
         given = vars(self)[f"{role}_column"]
         several = role == "id" and isinstance(given, list | tuple)
@@ -90,7 +98,7 @@ class Options:
         return self.columns(role) not in ([], [role])
 
     def changed(self) -> dict[str, Any]:
-        """What a model should remember besides its features: the options that are not defaults."""
+        """The options, besides the features, that are not defaults."""
         names = [f.name for f in fields(self) if not f.name.startswith(("features", "wants"))]
         values = {name: vars(self)[name] for name in names}
         plain = {k: v if isinstance(v, str | bool | None) else list(v) for k, v in values.items()}

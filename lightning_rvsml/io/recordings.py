@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.core.events import Span
+from lightning_rvsml.core.events import Span, Times
 
 NUL = "\u2400"  # stands for that byte, at which pandas would end a cell
 
@@ -84,7 +84,7 @@ class Recordings:
     origins: list[str] | None = None  # the file or DataFrame of each sequence, among several
     layout: Literal["wide"] | None = None
     events: list[list[Span]] | None = None  # of continuous recordings, in place of `labels`
-    times: list[np.ndarray | None] | None = None  # of their frames
+    times: list[Times | None] | None = None  # of their frames
 
 
 def together_or_apart(read: Callable[[list[Any]], Recordings], run: list[Any]) -> list[Recordings]:

@@ -79,8 +79,8 @@ def _along_the_frames(
     if "label" in roles.used and options.events is None:
         found["events"] = list(map(Keys.of(table, roles.used["label"]).runs_in, rows))
     if times is not None:
-        times = typed(times, table.column(roles.used["time"][0]), options)
-        found["times"] = [times[own] for own in rows]
+        stamps = typed(times, table.column(roles.used["time"][0]), options)
+        found["times"] = [stamps[own] for own in rows]
     return found
 
 

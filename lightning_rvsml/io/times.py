@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.events import Times
 from lightning_rvsml.io.cells import MISSING, NumberParser
 from lightning_rvsml.io.options import Options, UnsuitedOption
 from lightning_rvsml.io.recordings import Table, shown
@@ -45,18 +46,21 @@ def column_times(
     return times
 
 
-def typed(times: np.ndarray, column: Any, options: Options) -> np.ndarray:
-    """What `column_times` gave: dates as datetime64 in UTC, and clock times as timedelta64."""
-    if column.dtype.kind in "mM":
-        return times.view(f"{column.dtype.kind}8[{column.dt.unit}]")
+def typed(times: np.ndarray, column: Any, options: Options) -> Times:
+    """What `column_times` gave, with text as dates or durations again. Zones become UTC."""
+    import pandas as pd
+
     text = str(column.iloc[0]).strip()
-    if options.time_format is not None:
-        return times.view("M8[ns]")
-    if column.dtype.kind in "iuf" or _NUMBER.fullmatch(text):
-        return times
-    if _CLOCK.fullmatch(text):
-        return (times * 1e6).round().astype(np.int64).view("m8[us]")
-    return times.view("m8[ns]" if " days " in text else "M8[ns]")
+    if column.dtype.kind in "mM":
+        return pd.Index(column)
+    if options.time_format is None:
+        if column.dtype.kind in "iuf" or _NUMBER.fullmatch(text):
+            return pd.Index(times)
+        if _CLOCK.fullmatch(text):
+            return pd.to_timedelta(times, "s").round("us")
+        if " days " in text:
+            return pd.to_timedelta(times, "ns")
+    return pd.to_datetime(times, unit="ns", utc=bool(_ZONE.search(text)))
 
 
 def parse_times(

@@ -3,7 +3,6 @@
 import math
 import os
 import statistics
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +12,7 @@ from torch import Tensor
 
 from lightning_rvsml import workarounds
 from lightning_rvsml.checkpoint.settings import own_encoder
-from lightning_rvsml.core.errors import InputError, check_count, check_number
+from lightning_rvsml.core.errors import InputError, check_count, check_number, warn
 from lightning_rvsml.core.events import border_times
 from lightning_rvsml.core.labels import label_array, sorted_classes, warn_of_lookalikes
 from lightning_rvsml.core.sequences import Sequences, holds_tensors
@@ -28,12 +27,12 @@ from lightning_rvsml.modules.optimizer import checked_rates
 from lightning_rvsml.modules.source import TrainingSource, own_data
 from lightning_rvsml.modules.stream_scoring import StreamOutcome, StreamScoring, numbered
 from lightning_rvsml.objectives.windows import WindowLoss
-from lightning_rvsml.retrieval.editing import Edit
 from lightning_rvsml.retrieval.segmenter import OnlineSegmenter, Segmenter, one_recording
 from lightning_rvsml.retrieval.state import FittedState
 from lightning_rvsml.virtual.bank import UnitBank
 
 _WINDOWS_PER_BATCH = 16
+_LONGEST_RATIO = 2.5  # of the length that sets the stride, to that of the briefest class
 _FEWEST_EPOCHS, _MOST_EPOCHS = 30, 200  # in between, the square root of the events
 
 
@@ -89,10 +88,10 @@ class StreamRVSML(SequenceModel):
 
         segmenter = self._segmenter()
         frames, own = one_recording(segmenter.state, stream, "stream")
-        if times is not None and (own := np.asarray(times)).shape != (len(frames),):
+        if times is not None and len(own := pd.Index(times)) != len(frames):
             raise InputError(f"times must have one value for each of {len(frames):,} frames.")
-        if own is not None and (own.dtype.kind not in "iufmM" or not (own[1:] >= own[:-1]).all()):
-            raise InputError("times must be numbers or NumPy times, in ascending order.")
+        if own is not None and (own.dtype.kind not in "iufmM" or not own.is_monotonic_increasing):
+            raise InputError("times must be numbers, dates or durations, in ascending order.")
         starts, stops, labels, scores = (
             list(zip(*segmenter.events(frames), strict=True)) or [()] * 4
         )
@@ -116,6 +115,14 @@ class StreamRVSML(SequenceModel):
         tensors = holds_tensors(query) or holds_tensors(stream)
         results: Any = tuple(one.to(long.device) if tensors else one.numpy() for one in found)
         return results
+
+    def _labels_no_sequences(self, *args: Any, **kwargs: Any) -> Any:
+        raise InputError(
+            "A stream model has no gallery and labels no whole sequences. Use its segment, "
+            "segment_online or find."
+        )
+
+    predict = predict_proba = novelty = nearest = enroll = forget = _labels_no_sequences
 
     def save(self, path: str | os.PathLike[str]) -> None:
         self._record_settings()  # the price may have changed
@@ -149,9 +156,11 @@ class StreamRVSML(SequenceModel):
         if not (spans := [span for own in events for span in own]):
             raise InputError("The training recordings have no labelled frame. Label some events.")
         warn_of_lookalikes(classes := sorted_classes(label for *_, label in spans))
+        lengths = {c: statistics.median(b - a for a, b, x in spans if x == c) for c in classes}
         state = source.inspect(None, 1, learns=False)
         if previous is None or self._untrained:
-            length = int(statistics.median(stop - start for start, stop, _ in spans))
+            length = statistics.median(stop - start for start, stop, _ in spans)
+            length = int(min(length, _LONGEST_RATIO * min(lengths.values())))
             bank = UnitBank(len(classes), self.stages)
             state = replace(
                 state.without_gallery(), classes=classes, typical_length=length, bank=bank
@@ -163,6 +172,11 @@ class StreamRVSML(SequenceModel):
             previous.check_classes(classes)
             previous.check_split(source.train, "train", source.data.feature_names)
             state = previous
+        if brief := [c for c in classes if lengths[c] < self.stages * self.encoder.step]:
+            warn(
+                f"Events of {brief} are mostly shorter than {self.stages} stages with a stride of "
+                f"{self.encoder.step}, so they will be missed. Lower stages, or the stride."
+            )
         events = [numbered(own, classes) for own in events]
         self._loss = WindowLoss(source.train, events, len(classes), self.stages, self.encoder.step)
         epochs = min(max(round(math.sqrt(len(spans))), _FEWEST_EPOCHS), _MOST_EPOCHS)
@@ -180,9 +194,6 @@ class StreamRVSML(SequenceModel):
 
     def _default_epochs(self, source: TrainingSource) -> int:
         return self._current_fit().epochs
-
-    def _edit(self, change: Callable[[FittedState], Edit]) -> Any:
-        raise InputError("A stream model has no gallery. To look for a new event, use its find.")
 
     def _segmenter(self) -> Segmenter:
         predictor, encoder = self.as_predictor(), self.encoder

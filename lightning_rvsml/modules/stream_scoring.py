@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from lightning_rvsml.core.errors import warn
-from lightning_rvsml.core.events import Span, frame_classes
+from lightning_rvsml.core.events import Span, Times, frame_classes
 from lightning_rvsml.core.labels import Label, match_classes
 from lightning_rvsml.core.ranks import Ranks
 from lightning_rvsml.core.split import Batch, Split
@@ -20,7 +20,7 @@ class StreamOutcome:
     """The true and the found events of each recording."""
 
     recordings: Split
-    times: list[np.ndarray | None]
+    times: list[Times | None]
     true: list[list[Span]]
     found: list[list[Span]]
 

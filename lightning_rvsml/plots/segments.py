@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lightning_rvsml.core.events import Span, border_times
+from lightning_rvsml.core.events import Span, Times, border_times
 from lightning_rvsml.plots.canvas import evenly, literal, new_figure
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ _MOST_SIGNALS, _MOST_POINTS, _MOST_EVENTS = 6, 4000, 30
 def segments(
     frames: np.ndarray,
     rows: Mapping[str, Sequence[Span]],
-    times: np.ndarray | None,
+    times: Times | None,
     feature_names: list[str] | None,
     name: object,
 ) -> "Figure":

@@ -11,10 +11,12 @@ from torch.nn.functional import pad
 
 from lightning_rvsml._kernels.chain import Chain, Segment
 from lightning_rvsml.core.errors import InputError, check_count
+from lightning_rvsml.core.events import Times
 from lightning_rvsml.core.labels import Label
 from lightning_rvsml.core.sequences import Sequences, all_finite, as_sequence
 from lightning_rvsml.io.dataframes import has_names, read_frames
 from lightning_rvsml.io.options import Options
+from lightning_rvsml.io.recordings import name_key
 from lightning_rvsml.retrieval.embedder import Embedder
 from lightning_rvsml.retrieval.state import FittedState
 
@@ -147,17 +149,20 @@ class OnlineSegmenter:
         return one_recording(state, chunk, "chunk")[0].numpy(force=True).copy()
 
 
-def one_recording(state: FittedState, given: Any, name: str) -> tuple[Tensor, np.ndarray | None]:
+def one_recording(state: FittedState, given: Any, name: str) -> tuple[Tensor, Times | None]:
     """The frames of an array or a DataFrame, and the times that a DataFrame has."""
+    index = given.index if hasattr(given, "iloc") else None
+    timed = index is not None and (index.dtype.kind in "mM" or name_key(str(index.name)) == "time")
     if not has_names([given], None if state.feature_names else state.features):
         sequence = as_sequence(given, name=name)
-        if getattr(given, "ndim", 2) == 1 and len(sequence.frames) == state.features > 1:
-            raise InputError(f"{name} is (frames, features). For one frame, pass frame[None].")
-        return state.checked(sequence, name).frames.detach(), None
+        if sequence.features == 1 and len(sequence.frames) == state.features > 1:
+            raise InputError(f"{name} is (frames, features). For one frame, pass [frame].")
+        return state.checked(sequence, name).frames.detach(), index if timed else None
     options = Options(
         features=state.feature_names, wants_labels=False, wants_groups=False, wants_stream=True
     )
     found = read_frames(given, options, name, state.reading)
     if len(found.ids) > 1:
         raise InputError(f"{name} holds {len(found.ids)} recordings. Pass one at a time.")
-    return state.checked(found.sequences, name).frames, (found.times or [None])[0]
+    times = found.times[0] if found.times else index if timed else None
+    return state.checked(found.sequences, name).frames, times

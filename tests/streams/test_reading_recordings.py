@@ -12,7 +12,7 @@ from training import fit, trainer
 import lightning_rvsml as rv
 from lightning_rvsml.data import FileDataModule, StreamDataModule, read
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*left out of the features")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(left out of the features|has no row for)")
 
 FRAMES, SPANS = recording(0)
 START = pd.Timestamp("2024-03-25 09:59:58")
@@ -64,7 +64,7 @@ def test_a_table_of_events_is_in_the_recordings_own_time(clock):
     rows = [["walk", label, at(stop), at(start)] for start, stop, label in SPANS[::-1]]
     write(
         "data/notes.csv",
-        pd.DataFrame(rows, columns=["File", "Label", "End", "start_time"]),
+        pd.DataFrame(rows, columns=["File", "Label", "End", "Start"]),
         sep=";",
     )
     assert events_of(train="data", events="notes.csv")[0] == {
@@ -80,9 +80,11 @@ def test_a_table_of_events_is_in_the_recordings_own_time(clock):
     ("text", "message"),
     [
         ("start,stop,label\n0,5,a\n4,9,b", "rows 2 and 3 overlap"),
-        ("start,stop,label\n5000,6000,a", "row 2: no frame lies from 5000"),
-        ("start,stop,label\n5,5,a", "no frame lies"),
-        ("start,stop,label\n2024-01-20,2024-01-21,a", "is not a time like"),
+        ("start,stop,label\n5000,6000,a", "row 2: from 5000 to 6000 there is no frame"),
+        ("start,stop,label\n5,5,a", "there is no frame"),
+        ("start,stop,label\n2024-01-20,2024-01-21,a", "may not count frames"),
+        ("start_time,stop_time,label\n1,3,a", "may not count frames"),
+        ("start,stop,label\n1.5,3,a", "may not count frames"),
         ("start,stop,label\n,5,a", "time is"),
         ("start,length,label\n0,5,a", "one column 'stop'"),
         ("id,start,stop,label\nother,0,5,a", "Name them alike"),
@@ -107,6 +109,56 @@ def test_rows_of_other_recordings_are_pointed_out_and_touching_events_stay_apart
     Path("e.csv").write_text("id,start,stop,label\nday,0,5,7\n")
     with pytest.raises(rv.InputError, match="fits several files"):
         events_of(train="data", events="./e.csv")
+
+
+def spans_from(text, **columns):
+    write("day.csv", table(0).drop(columns="label")[:20].assign(**columns))
+    Path("events.csv").write_text(text + "\n")
+    return events_of(train="day.csv", events="events.csv")[0]["day"]
+
+
+def test_units_zones_and_rounding_move_no_border():
+    tenths = np.cumsum([0] + [0.1] * 19)
+    assert spans_from("start,stop,label\n0.8,1.0,a", time=tenths) == [(8, 10, "a")]
+    assert spans_from("start_frame,end_frame,label\n1,2,a", time=tenths) == [(1, 2, "a")]
+    with pytest.raises(rv.InputError, match="may not count frames"):
+        spans_from("start,stop,label\n1,2,a", seconds=tenths)
+    with pytest.warns(UserWarning, match="is cut short"):
+        assert spans_from("start,stop,label\n5,5000,a") == [(5, 20, "a")]
+    hours = [f"2024-03-25T{hour:02}:00:00+02:00" for hour in range(2, 22)]
+    text = "start,stop,label\n2024-03-25T02:00:00Z,2024-03-25T05:00:00Z,a"
+    assert spans_from(text, time=hours) == [(2, 5, "a")]
+    with pytest.raises(rv.InputError, match="or of time zone"):
+        spans_from(text.replace("Z", ""), time=hours)
+
+
+@pytest.mark.parametrize(("written", "background"), [("NaN", None), ("null", None), ("0.0", 0)])
+def test_spellings_of_the_background(written, background):
+    write("day.csv", table(0), na_rep=written)
+    assert events_of(train="day.csv", background=background)[0] == {"day": SPANS}
+    with pytest.warns(UserWarning, match="no label 'idel'"):
+        events_of(train="day.csv", background="idel")
+
+
+def test_a_table_of_events_is_never_applied_to_another_recording():
+    write("one.csv", table(0).drop(columns="label"))
+    write("two.csv", table(1))
+    write("events.csv", pd.DataFrame(SPANS, columns=["start", "stop", "label"]))
+    with pytest.raises(rv.InputError, match="serves several recordings"):
+        events_of(train="one.csv", test="two.csv", events="events.csv")
+    model = fit(rv.PlainDistance(), FileDataModule(train="one.csv", events="events.csv"))
+    trainer().test(model, later := FileDataModule(test="two.csv"), verbose=False)
+    assert later.split("test").ids == [f"two:{start}" for start, *_ in recording(1)[1]]
+
+
+def test_the_end_of_a_single_recording_is_held_out():
+    write("day.csv", table(0))
+    (data := StreamDataModule(train="day.csv")).setup()
+    [learned], [held] = (data.events_of(data.split(name)) for name in ("train", "val"))
+    cut = int(data.split("train").lengths)
+    assert learned + [(a + cut, b + cut, label) for a, b, label in held] == SPANS
+    assert_allclose(data.split("val").source.frames, FRAMES[cut:], 1e-6)
+    assert 0.7 < cut / len(FRAMES) < 0.9
 
 
 def test_a_date_that_may_have_its_day_or_its_month_first_is_refused():

@@ -56,9 +56,15 @@ def test_borders_are_in_the_recordings_own_time(model):
     plain = model.segment(frames)
     assert plain.stop.iloc[-1] == len(frames)
     stamps = pd.Timestamp("2024-03-25") + pd.to_timedelta(np.arange(len(frames) + 1) * 20, "ms")
-    for times in (100 + np.arange(len(frames) + 1) / 4, stamps.to_numpy()):
+    for times in (
+        100 + np.arange(len(frames) + 1) / 4,
+        stamps.to_numpy(),
+        stamps.tz_localize("CET"),
+    ):
         expected = plain.assign(start=times[plain.start], stop=times[plain.stop])
         pd.testing.assert_frame_equal(model.segment(frames, times=times[:-1]), expected)
+        indexed = pd.DataFrame(frames, index=pd.Index(times[:-1], name="time"))
+        pd.testing.assert_frame_equal(model.segment(indexed), expected)
     named = fit(
         small_stream(), StreamDataModule(train=[table(s) for s in range(6)], val_fraction=0)
     )
@@ -171,6 +177,16 @@ def test_labels_keep_their_type_and_unknown_ones_count_as_missed():
     pd.testing.assert_frame_equal(found["events"][0], model.segment(FRAMES))
 
 
+def test_the_stride_suits_the_briefest_class_or_a_warning_says_so():
+    labels = (["walk"] * 200 + [None] * 9) * 3 + ["fall"] * 16
+    data = StreamDataModule(
+        train=([np.random.default_rng(0).random(643)], [labels]), val_fraction=0
+    )
+    assert fit(small_stream(), data, 1, limit_train_batches=1).encoder.step == 2
+    with pytest.warns(UserWarning, match=r"\['fall'\] are mostly shorter"):
+        fit(small_stream(encoder=rv.StreamEncoder(stride=8)), data, 1, limit_train_batches=1)
+
+
 def test_the_picture_shows_true_and_found_events_as_text(model):
     classes = ("$a_$", "up", "wave")
     with pytest.warns(UserWarning, match="none of"):
@@ -191,8 +207,9 @@ def test_models_and_data_that_do_not_go_together_are_named(model):
             fit(wrong, data)
     with pytest.raises(rv.InputError, match="no labelled frame"):
         fit(small_stream(), stream_data(train=([FRAMES], [[None] * len(FRAMES)])))
-    with pytest.raises(rv.InputError, match="no gallery"):
-        model.enroll([FRAMES], "new")
+    for call in (model.enroll, model.predict, model.novelty):
+        with pytest.raises(rv.InputError, match="Use its segment"):
+            call([FRAMES])
     with pytest.raises(rv.InputError, match="one value for each"):
         model.segment(FRAMES, times=[1, 2])
 
