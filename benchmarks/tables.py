@@ -10,7 +10,8 @@ import yaml
 from after_training_tables import AFTER_TRAINING_TABLES
 from archive_tables import ARCHIVE_TABLES
 from matrix import ACTION, CLASSIFIERS, DAILY, HAS_FOLDS, MEASURES
-from records import AFTER_TRAINING, ARCHIVE, RESULTS, TIMES, Rows, mean
+from records import AFTER_TRAINING, ARCHIVE, RESULTS, STREAMS, TIMES, Rows, mean
+from stream_tables import STREAM_TABLES
 
 HERE = Path(__file__).parent
 PAGE = HERE.parent / "docs" / "results.md"
@@ -138,6 +139,8 @@ def table(name: str) -> str:
         header, *lines = ARCHIVE_TABLES[name](ARCHIVE.read())
     elif name in AFTER_TRAINING_TABLES:
         header, *lines = AFTER_TRAINING_TABLES[name](AFTER_TRAINING.read())
+    elif name in STREAM_TABLES:
+        header, *lines = STREAM_TABLES[name](STREAMS.read())
     elif name in DATASETS:
         header, *lines = comparison(name, results)
     else:

@@ -12,7 +12,7 @@ from lightning_rvsml.encoders.base import Encoder, FrameNorm
 from lightning_rvsml.encoders.timeline import Timeline
 
 _STEPS_PER_EVENT = 16  # about so many, in a typical one
-_STEPS_AHEAD = 4
+_STEPS_AHEAD = 6
 _LAGS = (1, 4)  # in steps, of the differences that the first layer reads
 _RECENT = range(0, 33, 4)  # the steps back whose mean is a frame's surroundings
 _DROPOUT = 0.2
@@ -26,14 +26,14 @@ class StreamEncoder(Encoder):
         depth: Dilated blocks. Each one more doubles how far back it sees.
         stride: Frames in a step, as a power of 2. By default a typical event has about 16 steps.
         lookahead: The most frames after a step that it sees, which delays an online result. By
-            default 4 steps.
+            default 6 steps.
     """
 
     def __init__(
         self,
         *,
         width: int = 64,
-        depth: int = 4,
+        depth: int = 5,
         stride: int | None = None,
         lookahead: int | None = None,
     ) -> None:

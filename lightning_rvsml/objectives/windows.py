@@ -14,7 +14,7 @@ from lightning_rvsml.retrieval.segmenter import state_logits
 
 _STEPS = 64  # in a window
 # Deviations of a window's random changes; the first two are of logarithms.
-_PACE, _GAIN, _OFFSET = 0.15, 0.1, 0.3
+_PACE, _GAIN, _OFFSET = 0.1, 0.2, 0.3
 # Some of a window's features stay at their mean: up to this share, and half of it with so many.
 _MOST_STILLED, _HALFWAY_FEATURES = 0.4, 15
 

@@ -68,7 +68,7 @@ class Segmenter:
             encoded = self.embedder.evaluated(Sequences.from_frames(seen, [len(seen)])).frames
             if not all_finite(encoded):
                 raise InputError("The encoder gave NaN or inf. Check the stream for huge values.")
-            yield state_logits(encoded[start - low : end - low]).log_softmax(1).numpy(force=True)
+            yield state_logits(encoded[start - low : end - low]).log_softmax(1).cpu().numpy()
 
     def root_chances(self, frames: Tensor) -> np.ndarray:
         """Each step as a point of length 1, in which unlikely states count for nothing."""

@@ -14,6 +14,7 @@ import yaml
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger, WandbLogger
 from PIL import Image
+from recordings import small_stream, stream_data
 from sklearn.metrics import precision_score, recall_score
 from wandb.proto.wandb_internal_pb2 import Record
 from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
@@ -322,3 +323,19 @@ def test_the_artifact_holds_a_gallery_that_checkpoints_of_the_fit_leave_out(moni
     wandb.finish()
     model, chosen = Written(".").model(), rv.load(callbacks[1].best_model_path)
     assert model.weight.equal(chosen.weight) and len(model.train_labels) == 30
+
+
+@pytest.mark.slow
+def test_a_stream_model_logs_its_scores_and_its_picture():
+    model, data, logger = small_stream(), stream_data(), WandbLogger(save_dir=".")
+    options = {"logger": logger, "enable_checkpointing": False, "limit_train_batches": 2}
+    trainer = L.Trainer(
+        max_epochs=1, accelerator="cpu", callbacks=[WandbReport()], **options, **QUIET
+    )
+    trainer.fit(model, data)
+    [scores] = trainer.test(model, data, verbose=False)
+    logger.experiment.finish()
+    written = Written(".")
+    assert written.curve("test/segment_f1") == [scores["test/segment_f1"]]
+    assert written.picture("test/segments").std() > 0
+    assert written.model().classes == model.classes

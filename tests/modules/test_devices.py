@@ -9,6 +9,7 @@ import pytest
 import torch
 from lightning.pytorch.callbacks import EMAWeightAveraging
 from numpy.testing import assert_allclose
+from recordings import recording, small_stream, stream_data
 from reference import labelled_sequences
 from releases.record import command, write_table
 from torch.utils import backend_registration
@@ -109,6 +110,22 @@ def test_a_model_fits_there_and_answers_as_on_the_cpu(kind, device):
     there = [torch.zeros(5, 3).to(device) + 1e9]
     assert model.nearest(there)[0].device == there[0].device
     plots.class_distances(model, *offset(1))
+    for one in (model, local):
+        one.enroll(queries[:1], "new")
+    assert_allclose(model.predict_proba(queries[1:]), local.predict_proba(queries[1:]), atol=0.1)
+
+
+@pytest.mark.slow
+def test_a_stream_model_fits_there_and_segments_as_on_the_cpu(device):
+    model, frames = (
+        fit(small_stream(), stream_data(), 1, limit_train_batches=3, **AUTO),
+        recording(9)[0],
+    )
+    model.save("model.ckpt")
+    expected = rv.load("model.ckpt").segment_online(1000)
+    assert "test/segment_f1" in trainer(**AUTO).test(model, stream_data(), verbose=False)[0]
+    found = model.to(device).segment(frames).label.tolist()
+    assert found == [event.label for event in expected.push(frames) + expected.finish()]
 
 
 @pytest.mark.slow
