@@ -31,7 +31,7 @@ from lightning_rvsml.workarounds import DefaultEpochs
 
 RATES = {"tug": 100, "precog": 30}  # frames a second
 CHUNKS = (1, 7, 1000)  # frames
-WINDOWS, SMOOTHINGS = (0.5, 1, 2), (1, 3, 5, 9)  # in typical events, and in hops
+WINDOWS, SMOOTHINGS = (0.5, 1, 2), (1, 5, 9, 13, 19, 27)  # in typical events, and in hops
 HOPS_PER_EVENT, MOST_WINDOWS = 16, 3000
 
 

@@ -6,6 +6,7 @@ Existing ones are what users may hold, so they are never written again.
 import json
 from pathlib import Path
 
+from recordings import fitted_stream, recording
 from reference import labelled_sequences
 from torch import nn
 from training import (
@@ -71,4 +72,7 @@ if __name__ == "__main__":
                 "novelty": model.novelty(expected["queries"]).tolist(),
                 "threshold": model.as_predictor().threshold(0.5),
             }
+    if (name := f"stream-v{FORMAT_VERSION}") not in expected:
+        (model := fitted_stream()).save(FOLDER / f"{name}.ckpt")
+        expected[name] = model.segment(recording(20)[0]).to_dict("list")
     index.write_text(json.dumps(expected) + "\n")

@@ -14,6 +14,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from make_stored_checkpoints import MODELS as STORED_KINDS
 from make_stored_checkpoints import SINCE
 from numpy.testing import assert_allclose, assert_array_equal
+from recordings import recording
 from reference import labelled_sequences
 from training import (
     fit,
@@ -93,6 +94,13 @@ def test_stored_checkpoints_still_give_their_results(name):
     if "novelty" in expected[name]:
         assert_allclose(model.novelty(expected["queries"]), expected[name]["novelty"], 0.02)
         assert model.as_predictor().threshold(0.5) == expected[name]["threshold"]
+
+
+@pytest.mark.parametrize("version", range(2, FORMAT_VERSION + 1))
+def test_stored_stream_models_still_find_their_events(version):
+    expected = json.loads((STORED / "expected.json").read_text())[f"stream-v{version}"]
+    found = rv.load(STORED / f"stream-v{version}.ckpt").segment(recording(20)[0]).to_dict("list")
+    assert found == expected | {"score": pytest.approx(expected["score"], 1e-3)}
 
 
 @pytest.mark.slow
