@@ -1,6 +1,7 @@
 """How sure a model can be of a label, and whether a sequence is like any that it knows."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -56,14 +57,12 @@ class Judge:
         """The k nearest vote, and at least `reported` of them are listed."""
         gallery, split = self.index.searched, self._state.searched_gallery()
         check_search(k, shortlist, len(split))
-        calibration = self._own_calibration if self._searches_itself else self._stored
-        sharpness = calibration.sharpness if calibration else USUAL_SHARPNESS
         for batch in query_blocks(queries, len(split)):
             found = gallery.compare(batch, shortlist)
             distances, neighbors = found.nearest(max(k, min(reported, len(split))))
             winners = vote(split.labels[neighbors[:, :k]])
             novelty = _evidence(found, split, self._hidden).novelty if self._trusts_model else None
-            chances = _evidence(found, split).probabilities(sharpness, winners)
+            chances = _evidence(found, split).probabilities(self._sharpness, winners)
             yield Verdict(winners, chances, distances, neighbors, novelty)
 
     def virtual_verdicts(self, queries: Sequences) -> Iterator[Verdict]:
@@ -106,6 +105,14 @@ class Judge:
         virtual = self.index.virtual
         for distances, lengths in virtual.class_distances(queries):
             yield Evidence.of([virtual.opinion(distances, lengths)], distances.shape[1]), distances
+
+    @cached_property
+    def _sharpness(self) -> float:
+        calibration = self._stored
+        if self._searches_itself:
+            with suppress(InputError):  # max_run may allow every query, but not every pair
+                calibration = self._own_calibration
+        return calibration.sharpness if calibration else USUAL_SHARPNESS
 
     @cached_property
     def _hidden(self) -> Tensor | None:

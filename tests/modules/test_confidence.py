@@ -190,6 +190,12 @@ def test_rejecting_needs_a_gallery_with_two_sequences_of_a_class():
         model.predict(NOISE, reject=0.1)
 
 
+def test_probabilities_need_no_alignment_between_training_sequences():
+    train = [np.zeros(2), np.zeros(8), np.ones(4)], list("aab")
+    model = fit(rv.PlainDistance(measure=rv.DTW(max_run=2)), toy_data(train=train, test=None))
+    assert model.predict_proba([np.full(4, 0.1)])[0, 0] > 0.9
+
+
 def test_the_estimator_keeps_its_votes_unless_asked():
     train, queries = labelled_sequences(0, noise=1), QUERIES[:20]
     for encoder, default in (("linear", "votes"), ("rocket", "calibrated")):
