@@ -42,7 +42,9 @@ def stream_data(**options):
 
 
 def small_stream(**options):
-    return rv.StreamRVSML(**{"encoder": rv.StreamEncoder(width=16, depth=3, lookahead=8), "lr": 0.02} | options)
+    return rv.StreamRVSML(
+        **{"encoder": rv.StreamEncoder(width=16, depth=3, lookahead=8), "lr": 0.02} | options
+    )
 
 
 def fitted_stream(epochs=3):
