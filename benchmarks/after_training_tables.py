@@ -47,7 +47,9 @@ def new_classes(rows: Rows) -> list[list[str]]:
 
 def confidence(rows: Rows) -> list[list[str]]:
     lines = [["Sets", "Turned away, mean", "Lowest to highest", "ECE, 10 bins", "ECE, 15 bins"]]
-    for title, sets in (("Development", DEVELOPMENT), ("Report", REPORT)):
+    for role, listed in (("Development", DEVELOPMENT), ("Report", REPORT)):
+        sets = [one for one in listed if f"confidence/ensemble/{one}" in rows]
+        title = f"{role}, {len(sets)} of {len(listed)} sets"
         refused, *errors = (
             over(rows, "confidence/ensemble", sets, n) for n in ("refused", "ece_10", "ece_15")
         )
