@@ -15,7 +15,7 @@ from torch import Tensor
 from lightning_rvsml.core.errors import require
 
 FLOAT, DOUBLE = 1, 11  # ONNX's codes of these types
-_OPSET, _IR_VERSION = 18, 8  # which onnxruntime reads since 1.14
+_OPSET, _IR_VERSION = 18, 8  # old enough for the onnxruntime of most devices
 
 
 class Graph:
