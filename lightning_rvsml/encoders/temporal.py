@@ -1,7 +1,5 @@
 """An encoder that sees each frame's neighbours and its whole sequence. Not in the paper."""
 
-import math
-
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize, relu
@@ -9,7 +7,7 @@ from torch.nn.functional import normalize, relu
 from lightning_rvsml.core.errors import check_count
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.encoders.base import Encoder, FrameNorm
-from lightning_rvsml.encoders.timeline import Timeline
+from lightning_rvsml.encoders.timeline import Timeline, halvings_to
 
 _ENCODED_LENGTH = 24  # a typical sequence is halved until it is no longer than this
 _LAGS = (1, -1, 2, -2, 4, -4, 8, -8)
@@ -66,7 +64,7 @@ class TemporalEncoder(Encoder):
 
 
 def halvings(typical_length: int) -> int:
-    return max(0, math.ceil(math.log2(typical_length / _ENCODED_LENGTH)))
+    return halvings_to(_ENCODED_LENGTH, typical_length)
 
 
 def stem_lags(features: int) -> tuple[int, ...]:

@@ -44,8 +44,9 @@ def with_events(found: Recordings, table: Table, options: Options) -> Recordings
     numbers.finish()
     labels = Keys.of(table, [_column(table, "label", re.escape(name_key(options.label_column)))])
     owners, events = _owners(found, table, options), []
+    labelled = (np.array(labels.texts) != "")[labels.codes]
     for owner in range(len(found.ids)):
-        own = rows[(owners == owner) & (np.array(labels.texts) != "")[labels.codes]]
+        own = rows[(owners == owner) & labelled]
         axis = _axis(found, owner, table, borders[0], starts)
         first, last = _frames(axis, starts[own], stops[own], table, own)
         order = first.argsort(kind="stable")

@@ -38,9 +38,9 @@ def load(path: str | os.PathLike[str], *, encoder: Encoder | None = None) -> Seq
     with torch.random.fork_rng(devices=[]):
         model = find_class(config["class_path"], SequenceModel)(**given)
         model.load_state_dict(checkpoint["state_dict"])
-    state = model.as_predictor().state
+    state = model.fitted_state
     # Format 1 has the reading options only beside the model, where `save` would lose them.
-    if state.reading is None and "FileDataModule" in checkpoint:
+    if state and state.reading is None and "FileDataModule" in checkpoint:
         reading = Options.among(checkpoint["FileDataModule"]).changed()
         model.fitted_state = replace(state, reading=reading)
     return model.eval()

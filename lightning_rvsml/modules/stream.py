@@ -157,8 +157,8 @@ class StreamRVSML(SequenceModel):
             raise InputError("The training recordings have no labelled frame. Label some events.")
         warn_of_lookalikes(classes := sorted_classes(label for *_, label in spans))
         lengths = {c: statistics.median(b - a for a, b, x in spans if x == c) for c in classes}
-        state = source.inspect(None, 1, learns=False)
         if previous is None or self._untrained:
+            state = source.inspect(None, 1, learns=False)
             length = statistics.median(stop - start for start, stop, _ in spans)
             length = int(min(length, _LONGEST_RATIO * min(lengths.values())))
             bank = UnitBank(len(classes), self.stages)

@@ -61,8 +61,11 @@ class Judge:
             found = gallery.compare(batch, shortlist)
             distances, neighbors = found.nearest(max(k, min(reported, len(split))))
             winners = vote(split.labels[neighbors[:, :k]])
-            novelty = _evidence(found, split, self._hidden).novelty if self._trusts_model else None
-            chances = _evidence(found, split).probabilities(self._sharpness, winners)
+            evidence, novelty = _evidence(found, split), None
+            if self._trusts_model:
+                seen = evidence if self._hidden is None else _evidence(found, split, self._hidden)
+                novelty = seen.novelty
+            chances = evidence.probabilities(self._sharpness, winners)
             yield Verdict(winners, chances, distances, neighbors, novelty)
 
     def virtual_verdicts(self, queries: Sequences) -> Iterator[Verdict]:
