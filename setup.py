@@ -68,7 +68,7 @@ def kernel(variant: str, bits: int) -> Extension:
 setup(
     packages=[*find_packages(include=["lightning_rvsml*"]), "lightning_rvsml.configs"],
     package_dir={"lightning_rvsml.configs": "configs"},
-    package_data={"": ["py.typed", "*.pyi", "*.npz", "*/*.txt", "*.yaml", "*/*.yaml"]},
+    package_data={"": ["py.typed", "*.pyi", "*.npz", "*/*.txt", "*/*/*.txt", "*.yaml", "*/*.yaml"]},
     include_package_data=False,
     ext_modules=[kernel(variant, bits) for variant in VARIANTS for bits in (32, 64)],
     options={"build_ext": {"parallel": os.cpu_count()}},

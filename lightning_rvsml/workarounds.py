@@ -23,6 +23,7 @@ from lightning.pytorch.callbacks import (
 )
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 from lightning.pytorch.tuner.lr_finder import _LRCallback
+from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 from torch import nn
@@ -310,6 +311,7 @@ def lightning_contained() -> Iterator[None]:
         for category in (DeprecationWarning, FutureWarning):
             warnings.filterwarnings("ignore", category=category, module=r"lightning\.")
         undo.callback(_restore_environment, dict(os.environ))
+        undo.callback(setattr, rank_zero_only, "rank", rank_zero_only.rank)  # it would become 0
         os.environ.pop("PL_GLOBAL_SEED", None)  # would change the order of the batches
         on_interrupt = signal.getsignal(signal.SIGINT)
         try:

@@ -14,7 +14,8 @@ if __name__ == "__main__":
     package = Path(lightning_rvsml.__file__).parent
     assert package.parent != Path(__file__).absolute().parents[1], "this is the checkout"
     assert Path(find_config("sad/linear_dtw")).is_relative_to(package)
-    assert (SHIPPED / "ntu.txt").is_file() and (package / "py.typed").is_file()
+    assert (SHIPPED / "ntu.txt").is_file() and (SHIPPED / "sentences" / "ntu.txt").is_file()
+    assert (package / "py.typed").is_file()
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
         options = ["--model=LinearRVSML", "--trainer.enable_progress_bar=false"]
         main(["run", "--data=JapaneseVowels", "--trainer.accelerator=cpu", *options])

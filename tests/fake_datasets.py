@@ -1,5 +1,6 @@
 """Small, seeded, learnable datasets in the formats of the public ones."""
 
+import json
 from itertools import product
 from pathlib import Path
 
@@ -145,6 +146,15 @@ def write_ntu(folder):
     return root
 
 
+def write_nw_ucla(folder):
+    root, takes = _made(folder), list(product((1, 2), (1, 2, 3)))
+    for action, (take, (subject, view)) in product((1, 2, 5, 12), enumerate(takes)):
+        name = f"a{action:02}_s{subject:02}_e00_v{view:02}"
+        content = {"file_name": name, "skeletons": poses(action, take).tolist(), "label": action}
+        (root / f"{name}.json").write_text(json.dumps(content))
+    return root
+
+
 def _made(folder):
     Path(folder).mkdir(parents=True, exist_ok=True)
     return Path(folder)
@@ -164,4 +174,5 @@ WRITERS = {
     "msr_daily_activity3d": write_msr_daily_activity3d,
     "chalearn": write_chalearn,
     "ntu": write_ntu,
+    "nw_ucla": write_nw_ucla,
 }

@@ -44,6 +44,7 @@ def state_entries(state: FittedState, prefix: str) -> dict[str, Tensor]:
         "reading": state.reading,
         "selection": state.selection,
         "member_weights": state.member_weights,
+        "gate": state.gate,
         **{name: (found := getattr(state, name)) and asdict(found) for name in _CALIBRATIONS},
     }
     optional = {"word_center": state.word_center, "usual_range": state.usual_range}
@@ -92,6 +93,7 @@ def pop_state(state_dict: dict[str, Any], prefix: str) -> FittedState | None:
         reading=facts.get("reading"),
         selection=facts.get("selection"),
         member_weights=facts.get("member_weights"),
+        gate=facts.get("gate"),
         enrolled=facts.get("enrolled"),
         held_out=torch.tensor(facts["held_out"]) if facts.get("held_out") else None,
         **{name: Calibration(**facts[name]) for name in _CALIBRATIONS if facts.get(name)},

@@ -151,10 +151,11 @@ class Command(LightningCLI):
             self.model.assesses = self.config.confidence or bool(self.config.reject)
             self.trainer.callbacks.append(table)  # type: ignore[attr-defined]
             self.trainer.predict(self.model, self.datamodule, return_predictions=False)
-        elif self.config.reject is not None:
-            raise InputError("--reject knows the gallery's classes, not --phrases. Leave out one.")
         else:
-            predict_phrases(self.model, data, self.config.phrases, table.destination)
+            search, reject = self.config.search or "exact", self.config.reject
+            predict_phrases(
+                self.model, data, self.config.phrases, table.destination, search, reject
+            )
         self.trainer.print(f"Wrote {table.destination}")
 
     def logged(self) -> dict[str, float]:

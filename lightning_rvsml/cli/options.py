@@ -17,7 +17,7 @@ from lightning_rvsml.cli.recipes import find_config
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.io.archive import archive_files
 from lightning_rvsml.measures.base import Measure
-from lightning_rvsml.retrieval.predictor import Search
+from lightning_rvsml.retrieval.predictor import Reject, Search
 from lightning_rvsml.virtual.base import DEFAULT_MEASURE
 
 _DEFAULT_CLASSES = ["--model=TemporalRVSML", "--data=FileDataModule"]
@@ -39,9 +39,10 @@ _OPTIONS: dict[str, list[tuple[str, Any, Any, str]]] = {
         ("search", Search | None, None, "shortlist is faster than exact, and virtual is fastest."),
         (
             "reject",
-            float | None,
+            Reject | None,
             None,
-            "Label strange sequences as unknown, and with them up to this share of known ones.",
+            "Label strange sequences as unknown, or by --phrases, and with them up to this share "
+            "of known ones. gate is the share that NoveltyGate has found.",
         ),
         ("confidence", bool, True, "Add confidence and novelty, which takes longer."),
         ("unknown", str, "?", "The label of a sequence that is turned away."),

@@ -8,12 +8,12 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 
 from lightning_rvsml.io.predictions import check_destination, write_predictions
 from lightning_rvsml.modules.source import own_data
-from lightning_rvsml.retrieval.predictor import with_unknown
+from lightning_rvsml.retrieval.predictor import Reject, with_unknown
 from lightning_rvsml.workarounds import ranks_of
 
 
 class PredictionTable(Callback):
-    def __init__(self, destination: str | Path, reject: float | None, unknown: str) -> None:
+    def __init__(self, destination: str | Path, reject: Reject | None, unknown: str) -> None:
         check_destination(destination)
         self.destination, self._reject, self._unknown = destination, reject or 0, unknown
         self._blocks: list[dict[str, Any]] = []

@@ -21,6 +21,7 @@ from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.measures.opw import OPW
 from lightning_rvsml.modules.base import SequenceModel
 from lightning_rvsml.modules.plain import PlainDistance
+from lightning_rvsml.modules.scoring import gallery_for
 from lightning_rvsml.plots.run import run_figures
 from lightning_rvsml.retrieval.diagnosis import feature_importance, group_scores, suspects
 from lightning_rvsml.retrieval.evaluation import Evaluator, Outcome
@@ -116,7 +117,7 @@ class Run(Command):
         if not isinstance(data := self.datamodule, BaseDataModule):
             raise InputError("Spawned processes keep the sequences of your DataModule. Use ddp.")
         data.setup("test" if stage == "test" else "validate")
-        return data.split("gallery" if stage == "test" else "val_gallery"), data.split(stage)
+        return gallery_for(stage, data, None), data.split(stage)
 
     def _plain_scores(self, gallery: Split, queries: Split, trainer: Trainer) -> dict[str, float]:
         measure = self._plain_measure()

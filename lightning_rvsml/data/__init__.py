@@ -8,13 +8,15 @@ from lightning_rvsml.data.files import FileDataModule, read
 from lightning_rvsml.data.has import HAS
 from lightning_rvsml.data.japanese_vowels import JapaneseVowels
 from lightning_rvsml.data.msr import MSRAction3D, MSRDailyActivity3D
-from lightning_rvsml.data.ntu import NTU
+from lightning_rvsml.data.ntu import NTU, NTU120
+from lightning_rvsml.data.nw_ucla import NorthwesternUCLA
 from lightning_rvsml.data.sad import SpokenArabicDigit
 from lightning_rvsml.data.streams import StreamDataModule
 
 __all__ = [
     "HAS",
     "NTU",
+    "NTU120",
     "BaseDataModule",
     "Batch",
     "ChaLearn",
@@ -22,6 +24,7 @@ __all__ = [
     "JapaneseVowels",
     "MSRAction3D",
     "MSRDailyActivity3D",
+    "NorthwesternUCLA",
     "SequenceDataModule",
     "SpokenArabicDigit",
     "StreamDataModule",

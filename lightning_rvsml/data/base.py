@@ -13,7 +13,7 @@ import torch
 from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader, RandomSampler, Sampler
 
-from lightning_rvsml.core.errors import InputError, check_count
+from lightning_rvsml.core.errors import InputError, check_choice, check_count
 from lightning_rvsml.core.holdout import assign_folds, hold_out, thin_out
 from lightning_rvsml.core.labels import (
     Label,
@@ -63,6 +63,7 @@ class Parts:
     feature_names: list[str] | None = None
     columns: dict[str, str] = field(default_factory=dict)  # the role of each, in a table
     reading: dict[str, Any] | None = None  # options for a model to remember
+    enroll: Part | None = None  # examples of new classes, which a test searches
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -71,8 +72,9 @@ class BaseDataModule(LightningDataModule, ABC):
 
     After `setup`, `classes` lists the labels by class index, and `splits` holds those of these
     that have members: "train" (to learn from), "val", "val_gallery" (what validation searches),
-    "gallery" (all training data, which tests search), "test", "unseen" (every sequence of
-    `unseen_classes`, which are in no other) and "predict".
+    "gallery" (all training data, which tests search), "test", "unseen" (the sequences of
+    `unseen_classes`, which are in no other), "enroll" (the examples of a one-shot protocol, which
+    tests search instead) and "predict".
     """
 
     continuous: ClassVar[bool] = False  # whether a sequence is a recording of many events
@@ -93,8 +95,10 @@ class BaseDataModule(LightningDataModule, ABC):
     """Keep the loader processes between epochs."""
     unseen_classes: list[int | str] | str | None = None
     """Classes kept out of training, for zero-shot: indices from 0 or names, as in [0,4]."""
+    unseen_from: str | None = None
+    """Score unseen classes on 'all' their sequences, as is the default, or the 'test' set's."""
     descriptions: str | Path | dict[Any, str] | None = None
-    """A file with rows such as 'class,its description'. By default the dataset's, or the labels."""
+    """A file with rows such as 'class,its description', or the dataset's own 'sentences'."""
     word_vectors: str | Path | Any = None
     """A Word2Vec or gensim file, or a Hugging Face repository; by default the GoogleNews model."""
 
@@ -105,6 +109,7 @@ class BaseDataModule(LightningDataModule, ABC):
                 check_count(name, getattr(self, name))
         check_count("num_workers", self.num_workers, minimum=0)
         check_count("seed", self.seed, minimum=0)
+        check_choice("unseen_from", self.unseen_from or "all", ("all", "test"))
         if self.val_fraction is not None and not 0 <= self.val_fraction < 1:
             raise InputError(f"val_fraction must be from 0 to below 1, not {self.val_fraction}.")
         self.classes: list[Label] = []
@@ -184,6 +189,9 @@ class BaseDataModule(LightningDataModule, ABC):
     def default_val_fraction(self) -> float:
         return _DEFAULT_VAL_FRACTION
 
+    def default_unseen_from(self) -> str:
+        return "all"
+
     def tested(self) -> str:
         """The split that a test reads. Without test data, the unseen classes stand in."""
         return "unseen" if "unseen" in self.splits and "test" not in self.splits else "test"
@@ -200,7 +208,7 @@ class BaseDataModule(LightningDataModule, ABC):
         if self.unseen_classes is None or not self.classes:
             return splits
         unseen = unseen_indices(self.unseen_classes, self.classes, self._named_unseen)
-        return set_aside(splits, unseen)
+        return set_aside(splits, unseen, self.unseen_from or self.default_unseen_from())
 
     def _training_loader(self, train: Any) -> DataLoader[Any]:
         batch_size = self.training_batch_size()
@@ -230,7 +238,7 @@ class BaseDataModule(LightningDataModule, ABC):
     def _index(self, parts: Parts) -> dict[str, Split]:
         given = {
             name: part
-            for name in ("train", "val", "test", "predict")
+            for name in ("train", "val", "test", "predict", "enroll")
             if (part := getattr(parts, name)) is not None
         }
         if not given:

@@ -41,12 +41,18 @@ def build_frames(
     name: str, source: Path, paths: list[Path], parse: Callable[[Path], Parsed], options: object
 ) -> Path:
     """The cache entry for these files and options. Sequences without frames are left out."""
+    return stream_frames(name, source, paths, _parse_all(paths, parse), options)
+
+
+def stream_frames(
+    name: str, source: Path, paths: list[Path], parsed: Iterator[Parsed], options: object
+) -> Path:
+    """The same from a generator that reads the files, which only runs if the entry is missing."""
     stats = [(path.name, (s := path.stat()).st_size, s.st_mtime_ns) for path in paths]
     prefix = f"{name}-{_digest((str(source.resolve()), options))}"
-    parallel = sum(size for _, size, _ in stats) >= _PARALLEL_FROM_BYTES
 
     def build(folder: Path) -> None:
-        _write(folder, _parse_all(paths, parse, parallel), source)
+        _write(folder, parsed, source)
         for outdated in folder.parent.glob(f"{prefix}-*"):
             shutil.rmtree(outdated, ignore_errors=True)
 
@@ -82,9 +88,8 @@ class _Files(Dataset[Any]):
             return error  # raising here would bury the message in a worker's traceback
 
 
-def _parse_all(
-    paths: list[Path], parse: Callable[[Path], Parsed], parallel: bool
-) -> Iterator[Parsed]:
+def _parse_all(paths: list[Path], parse: Callable[[Path], Parsed]) -> Iterator[Parsed]:
+    parallel = sum(path.stat().st_size for path in paths) >= _PARALLEL_FROM_BYTES
     # A DataLoader keeps the order, bounds what waits in memory, and its workers end with us.
     threads = torch.get_num_threads()
     loader = DataLoader(

@@ -1,100 +1,46 @@
-"""NTU RGB+D (Shahroudy, Liu, Ng and Wang)."""
+"""NTU RGB+D (Shahroudy, Liu, Ng and Wang) and NTU RGB+D 120 (Liu et al.)."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
+from lightning.pytorch.utilities import rank_zero_info
+
 from lightning_rvsml.core.errors import InputError, check_choice
 from lightning_rvsml.data.base import Part, Parts
-from lightning_rvsml.data.download import Source
-from lightning_rvsml.data.frame_cache import Parsed, build_frames, map_frames
+from lightning_rvsml.data.frame_cache import Parsed, build_frames, map_frames, stream_frames
+from lightning_rvsml.data.ntu_files import Copy, find_copy
+from lightning_rvsml.data.ntu_protocols import (
+    CLASSES,
+    CLASSES_120,
+    ONE_SHOT_EXAMPLES,
+    PAPER_UNSEEN,
+    UNSEEN_60,
+    UNSEEN_120,
+    is_training,
+)
 from lightning_rvsml.data.skeletons import KINECT_V2, Featurizer, SkeletonDataModule
 from lightning_rvsml.io.ntu import parse_name, read_names, read_skeleton
 from lightning_rvsml.zero_shot.descriptions import SHIPPED
-
-CLASSES = (
-    "drink water",
-    "eat meal/snack",
-    "brushing teeth",
-    "brushing hair",
-    "drop",
-    "pickup",
-    "throw",
-    "sitting down",
-    "standing up (from sitting position)",
-    "clapping",
-    "reading",
-    "writing",
-    "tear up paper",
-    "wear jacket",
-    "take off jacket",
-    "wear a shoe",
-    "take off a shoe",
-    "wear on glasses",
-    "take off glasses",
-    "put on a hat/cap",
-    "take off a hat/cap",
-    "cheer up",
-    "hand waving",
-    "kicking something",
-    "reach into pocket",
-    "hopping (one foot jumping)",
-    "jump up",
-    "make a phone call/answer phone",
-    "playing with phone/tablet",
-    "typing on a keyboard",
-    "pointing to something with finger",
-    "taking a selfie",
-    "check time (from watch)",
-    "rub two hands together",
-    "nod head/bow",
-    "shake head",
-    "wipe face",
-    "salute",
-    "put the palms together",
-    "cross hands in front (say stop)",
-    "sneeze/cough",
-    "staggering",
-    "falling",
-    "touch head (headache)",
-    "touch chest (stomachache/heart pain)",
-    "touch back (backache)",
-    "touch neck (neckache)",
-    "nausea or vomiting condition",
-    "use a fan (with hand or paper)/feeling warm",
-    "punching/slapping other person",
-    "kicking other person",
-    "pushing other person",
-    "pat on back of other person",
-    "point finger at the other person",
-    "hugging other person",
-    "giving something to other person",
-    "touch other person's pocket",
-    "handshaking",
-    "walking towards each other",
-    "walking apart from each other",
-)
-_TRAINING_PERFORMERS = {1, 2, 4, 5, 8, 9, *range(13, 20), 25, 27, 28, 31, 34, 35, 38}
-_TRAINING_CAMERAS = {2, 3}
-_SOURCE = Source(
-    name="ntu",
-    url="the ROSE Lab (Nanyang Technological University)",
-    patterns=("[!.]*.skeleton",),
-    layout="files like S001C002P003R002A013.skeleton",
-)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class NTU(SkeletonDataModule):
     """56,880 sequences of 60 actions, with two bodies of 25 joints a frame.
 
-    The files are parsed once, into a memory-mapped cache. `unseen_classes` also takes "nearest"
-    and "furthest", the zero-shot splits of Jasani and Mazagonwalla.
+    `root` holds the dataset's own files, or a copy in the format of pyskl, MMAction2, CTR-GCN,
+    InfoGCN, ST-GCN or 2s-AGCN. It is read once, into a memory-mapped cache.
+
+    `unseen_classes` also takes the name of a zero-shot split: "synse_55_5", "synse_48_12" and
+    "smie_1" to "smie_3", which are scored on the test performers, or "nearest" and "furthest".
     """
 
     _shipped_descriptions = SHIPPED / "ntu.txt"
-    _named_unseen: ClassVar = {"nearest": (14, 16, 43, 49, 58), "furthest": (10, 24, 41, 52, 55)}
+    _actions: ClassVar[tuple[str, ...]] = CLASSES
+    _protocols: ClassVar[tuple[str, ...]] = ("cross_subject", "cross_view")
+    _named_unseen: ClassVar[dict[str, tuple[int, ...]]] = PAPER_UNSEEN | UNSEEN_60
 
     protocol: str = "cross_subject"
     """The split into training and test data: cross_subject or cross_view."""
@@ -107,47 +53,82 @@ class NTU(SkeletonDataModule):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_choice("protocol", self.protocol, ("cross_subject", "cross_view"))
+        check_choice("protocol", self.protocol, self._protocols)
 
     def prepare_data(self) -> None:
-        self._cache_entry()
+        self._cache_entry(self._copy())
 
     def load(self) -> Parts:
-        mapped = map_frames(self._cache_entry())
-        trains = [is_training(name, self.protocol) for name in mapped.ids]
+        copy = self._copy()
+        mapped, named = map_frames(self._cache_entry(copy)), copy.kind != ".npz"
+        roles = [self._role(name) if named else name.split("_")[0] for name in mapped.ids]
+        self._check_complete(mapped.ids, mapped.labels)
 
-        def part(training: bool) -> Part:
-            rows = [row for row, value in enumerate(trains) if value == training]
+        def part(role: str) -> Part:
+            rows = [row for row, value in enumerate(roles) if value == role]
             if not rows:
                 raise InputError(
-                    f"{self.root} has no {'training' if training else 'test'} samples for "
+                    f"{self.root} has no {'training' if role == 'train' else role} samples for "
                     f"{self.protocol}. Unpack the whole dataset."
                 )
             ids = [mapped.ids[row] for row in rows]
-            labels = [CLASSES[mapped.labels[row]] for row in rows]
-            performers = [parse_name(name).performer for name in ids]
+            labels = [self._actions[mapped.labels[row]] for row in rows]
+            performers = [parse_name(name).performer for name in ids] if named else None
             return Part(mapped.sequences, labels, ids, performers, rows)
 
-        return Parts(train=part(True), test=part(False), classes=list(CLASSES))
+        examples = part("enroll") if self.protocol == "one_shot" else None
+        return Parts(part("train"), test=part("test"), enroll=examples, classes=list(self._actions))
 
-    def _cache_entry(self) -> Path:
-        folder = _SOURCE.locate(self.root)
-        missing = self._missing(folder)
+    def default_unseen_from(self) -> str:
+        name = str(self.unseen_classes).lower()
+        return "test" if name in self._named_unseen and name not in PAPER_UNSEEN else "all"
+
+    def _role(self, name: str) -> str:
+        if self.protocol == "one_shot" and name.upper() in ONE_SHOT_EXAMPLES:
+            return "enroll"
+        return "train" if is_training(name, self.protocol) else "test"
+
+    def _copy(self) -> Copy:
+        copy = find_copy(self.root, len(self._actions), self.protocol)
+        if copy.kind != ".npz":
+            return copy
+        if self.protocol == "one_shot" or self.missing_list is not None:
+            option = "one_shot" if self.protocol == "one_shot" else "missing_list"
+            raise InputError(
+                f"{copy.place} has no sample names, which {option} needs. Use another format."
+            )
+        if (held := copy.protocol()) not in (self.protocol, None):
+            raise InputError(
+                f"By its name, {copy.place} is split for {held}, not for {self.protocol}. Set "
+                "protocol to match, or give the other file."
+            )
+        if held is None:
+            rank_zero_info(f"{copy.place} brings its own split, which counts as {self.protocol}.")
+        return copy
+
+    def _cache_entry(self, copy: Copy) -> Path:
+        missing, featurize = self._missing(copy), self._featurizer(KINECT_V2)
+        actions = len(self._actions)
+        if copy.kind != ".skeleton":
+            parsed = _featurized(copy, featurize, actions, missing)
+            options = featurize, actions, sorted(missing)
+            return stream_frames("ntu", copy.place, copy.files(), parsed, options)
         paths = [
             path
-            for path in sorted(folder.glob(_SOURCE.patterns[0]))
-            # NTU RGB+D 120 adds the later actions, often to the same folder.
-            if 1 <= parse_name(path.stem).action <= len(CLASSES)
-            and path.stem.upper() not in missing
+            for path in copy.paths
+            if 1 <= parse_name(path.stem).action <= actions and path.stem.upper() not in missing
         ]
         if not paths:
-            raise InputError(f"{folder} has no usable sample of actions 1 to 60. Check the root.")
-        featurize = self._featurizer(KINECT_V2)
-        return build_frames("ntu", folder, paths, partial(_parse, featurize), featurize)
+            raise InputError(
+                f"{copy.place} has no usable sample of actions 1 to {actions}. Check the root."
+            )
+        name = "ntu" if actions == 60 else "ntu120"
+        return build_frames(name, copy.place, paths, partial(_parse, featurize), featurize)
 
-    def _missing(self, folder: Path) -> set[str]:
+    def _missing(self, copy: Copy) -> set[str]:
         if self.missing_list is None:
-            places = (folder, folder.absolute().parent)
+            folders = {path.parent for path in copy.paths}
+            places = folders | {folder.absolute().parent for folder in folders}
             lists = [path for place in places for path in place.glob("[!.]*missing_skeletons.txt")]
             return {name for path in lists for name in read_names(path)}
         path = Path(self.missing_list).expanduser()
@@ -155,13 +136,48 @@ class NTU(SkeletonDataModule):
             raise FileNotFoundError(f"{path} is not a file. Correct missing_list, or leave it out.")
         return read_names(path)
 
+    def _check_complete(self, names: list[str], labels: list[int]) -> None:
+        if len(self._actions) == 120 and len(halves := {label // 60 for label in labels}) < 2:
+            raise InputError(
+                f"{self.root} has only the actions {'1 to 60' if 0 in halves else '61 to 120'}. "
+                "NTU120 needs both halves: give the folder that holds the two."
+            )
+        if self.protocol == "one_shot":
+            tested = {label for label in labels if label % 6 == 0}
+            wanted = {ONE_SHOT_EXAMPLES[label // 6] for label in tested}
+            if absent := sorted(wanted - {name.upper() for name in names}):
+                raise InputError(
+                    f"{self.root} lacks {absent[0]}, the one example of its class. Unpack the "
+                    "whole dataset."
+                )
 
-def is_training(name: str, protocol: str) -> bool:
-    sample = parse_name(name)
-    if protocol == "cross_view":
-        return sample.camera in _TRAINING_CAMERAS
-    return sample.performer in _TRAINING_PERFORMERS
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class NTU120(NTU):
+    """114,480 sequences of 120 actions, read like those of `NTU`.
+
+    Its zero-shot splits are "synse_110_10", "synse_96_24" and "smie_1" to "smie_3".
+    """
+
+    _actions = CLASSES_120
+    _protocols = ("cross_subject", "cross_setup", "one_shot")
+    _named_unseen = UNSEEN_120
+
+    protocol: str = "cross_subject"
+    """The split into training and test data: cross_subject, cross_setup or one_shot."""
 
 
 def _parse(featurize: Featurizer, path: Path) -> Parsed:
     return [(path.stem, parse_name(path.stem).action - 1, featurize(read_skeleton(path)))]
+
+
+def _featurized(
+    copy: Copy, featurize: Featurizer, actions: int, missing: set[str]
+) -> Iterator[Parsed]:
+    seen = set()
+    for name, label, poses in copy.samples():
+        if name in seen:
+            raise InputError(f"{copy.place} has {name} twice. Fetch or generate it again.")
+        seen.add(name)
+        if label < actions and name not in missing:
+            yield [(name, label, featurize(poses))]

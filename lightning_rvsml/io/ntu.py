@@ -1,6 +1,7 @@
 """The skeleton files of NTU RGB+D."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,15 +10,16 @@ import numpy as np
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.io.numbers import Cursor
 
-_JOINTS = 25
-_BODIES = 2
-_NAME = re.compile(r"S\d{3}C(\d{3})P(\d{3})R\d{3}A(\d{3})", re.IGNORECASE)
+JOINTS = 25
+BODIES = 2
+_NAME = re.compile(r"S(\d{3})C(\d{3})P(\d{3})R\d{3}A(\d{3})", re.IGNORECASE)
 
 
 class Sample(NamedTuple):
     camera: int
     performer: int
     action: int
+    setup: int
 
 
 def parse_name(name: str) -> Sample:
@@ -25,7 +27,12 @@ def parse_name(name: str) -> Sample:
         raise InputError(
             f"{name}.skeleton is not named like S001C002P003R002A013.skeleton. Rename or remove it."
         )
-    return Sample(*map(int, match.groups()))
+    setup, camera, performer, action = map(int, match.groups())
+    return Sample(camera, performer, action, setup)
+
+
+def is_name(text: str) -> bool:
+    return bool(_NAME.fullmatch(text))
 
 
 def read_names(path: Path) -> set[str]:
@@ -38,21 +45,26 @@ def read_names(path: Path) -> set[str]:
 
 
 def read_skeleton(path: Path) -> np.ndarray:
-    """(frames, 2, 25, 3), with zeros where a body is absent.
-
-    The two bodies tracked longest are kept, and the one that moves more comes first.
-    """
+    """(frames, 2, 25, 3), with zeros where a body is absent."""
     frames, tracks, joints = _read_tracks(path)
-    tracked = np.isfinite(joints).all((1, 2)) & joints.any((1, 2))
+    return main_bodies(
+        frames, [(np.array(list(rows)), joints[list(rows.values())]) for rows in tracks.values()]
+    )
+
+
+def main_bodies(frames: int, tracks: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+    """The two bodies tracked longest, and first the one that moves more.
+
+    A track is the numbers of a body's frames, and its poses in them.
+    """
     bodies = []
-    for track in tracks.values():
-        when = [frame for frame, row in track.items() if tracked[row]]
-        if when:
-            poses = joints[[track[frame] for frame in when]]
-            motion = len(when) * poses.var(0, dtype=np.float64).sum()
-            bodies.append((len(when), motion, when, poses))
-    kept = sorted(bodies, key=lambda body: body[:2], reverse=True)[:_BODIES]
-    result = np.zeros((frames, _BODIES, _JOINTS, 3), dtype=np.float32)
+    for when, poses in tracks:
+        tracked = np.isfinite(poses).all((1, 2)) & poses.any((1, 2))
+        if count := tracked.sum():
+            motion = count * poses[tracked].var(0, dtype=np.float64).sum()
+            bodies.append((count, motion, when[tracked], poses[tracked]))
+    kept = sorted(bodies, key=lambda body: body[:2], reverse=True)[:BODIES]
+    result = np.zeros((frames, BODIES, JOINTS, 3), dtype=np.float32)
     for slot, (_, _, when, poses) in enumerate(sorted(kept, key=lambda body: -body[1])):
         result[when, slot] = poses
     return result
@@ -68,7 +80,7 @@ def _read_tracks(path: Path) -> tuple[int, dict[str, dict[int, int]], np.ndarray
         for _ in range(int(cursor.match(r"\d{1,9}", "a body count")[0])):
             # Ids stay text: as floats, neighbouring 17-digit ids are equal.
             body = cursor.match(r"(\d+)(?:\s+\S+){9}", "a body id and 9 more fields")[1]
-            cursor.match(str(_JOINTS), "the joint count, 25")
-            tracks.setdefault(body, {}).setdefault(frame, len(lines) // _JOINTS)
-            lines += cursor.take(_JOINTS)
-    return frames, tracks, cursor.finish(lines, 12)[:, :3].reshape(-1, _JOINTS, 3)
+            cursor.match(str(JOINTS), "the joint count, 25")
+            tracks.setdefault(body, {}).setdefault(frame, len(lines) // JOINTS)
+            lines += cursor.take(JOINTS)
+    return frames, tracks, cursor.finish(lines, 12)[:, :3].reshape(-1, JOINTS, 3)

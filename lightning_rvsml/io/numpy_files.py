@@ -92,12 +92,16 @@ def read_npz(path: Path, options: Options) -> Recordings:
     return _recordings(path, sequences, details, options)
 
 
-def _held(file: IO[bytes]) -> int:
-    """The bytes of an array once it is read as floats, from its header."""
+def read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """The shape of an array, whether it is in Fortran's order, and its type."""
     old = np.lib.format.read_magic(file) == (1, 0)
-    shape, _, dtype = (
-        np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
-    )(file)
+    read = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+    return read(file)
+
+
+def _held(file: IO[bytes]) -> int:
+    """The bytes of an array once it is read as floats."""
+    shape, _, dtype = read_header(file)
     return math.prod(shape) * (
         8 if dtype.kind in "iu" and dtype.itemsize > 2 else max(dtype.itemsize, 4)
     )

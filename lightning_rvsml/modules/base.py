@@ -42,10 +42,10 @@ from lightning_rvsml.retrieval.editing import Edit, enrolled, forgotten
 from lightning_rvsml.retrieval.embedder import Embedder, Encode
 from lightning_rvsml.retrieval.evaluation import NEIGHBORS_REPORTED, Outcome
 from lightning_rvsml.retrieval.fusion import Fusion
-from lightning_rvsml.retrieval.predictor import Predictor, Search, like_input
+from lightning_rvsml.retrieval.predictor import Predictor, Reject, Search, like_input
 from lightning_rvsml.retrieval.state import FittedState
 from lightning_rvsml.virtual.base import VirtualSequences
-from lightning_rvsml.zero_shot.phrases import phrase_distances
+from lightning_rvsml.zero_shot.phrases import gated, phrase_distances
 
 _NOT_COPIED = {"last_outcome", "last_segments", "_predictor", "_fit", "_joint", "_solve", "_loss"}
 _NOT_COPIED |= {"_scoring", "_stream_scoring", "_lock"}
@@ -134,7 +134,7 @@ class SequenceModel(LightningModule, ABC):
         search: Search | None = None,
         phrases: Any = None,
         word_vectors: Any = None,
-        reject: float | None = None,
+        reject: Reject | None = None,
         unknown: Any = "?",
     ) -> Any:
         """The label that most of the k nearest training sequences have; the nearest breaks ties.
@@ -147,20 +147,25 @@ class SequenceModel(LightningModule, ABC):
 
         A model trained on `Semantic` targets can instead choose the nearest of `phrases`: a list,
         a dict by label, or a file. `word_vectors` are by default those that it was trained with.
+        With `reject` too, only the sequences that are turned away get a phrase, so that seen and
+        unseen classes may be mixed. `reject="gate"` is the share that `NoveltyGate` has found.
 
         The result is an array, or a tensor if the sequences are tensors and the labels numbers.
         """
         predictor = self.as_predictor()
         sequences, k = predictor.state.checked(xs), self.k if k is None else k
-        if reject is not None and phrases is not None:
-            raise InputError("reject knows the gallery's classes, not phrases. Leave out one.")
         if phrases is None:
             labels = predictor.labels(sequences, k, self._search(search), reject, unknown)
             return like_input(labels, xs, sequences)
         choices, distances = phrase_distances(
             predictor, self.virtual, sequences, phrases, word_vectors
         )
-        return like_input(label_array(choices)[distances.argmin(1).numpy()], xs, sequences)
+        labels = label_array(choices)[distances.argmin(1).numpy()]
+        if reject is not None:
+            labels, _ = gated(
+                predictor, sequences, labels.tolist(), k, self._search(search), reject
+            )
+        return like_input(labels, xs, sequences)
 
     def predict_proba(self, xs: Any, *, k: int | None = None, search: Search | None = None) -> Any:
         """The probability of each of `classes`, (len(xs), len(classes)), if it is one of them.

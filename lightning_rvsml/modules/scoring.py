@@ -53,6 +53,7 @@ class Scoring:
         else:
             state.check_split(data.split(stage), stage, data.feature_names)
             gallery = gallery_for(stage, data, state)
+            by_scores = by_scores and gallery is not data.splits.get("enroll")
             if trainer.state.fn != "fit" and "gallery" in data.splits and state.enrolled is None:
                 _say_if_another_gallery(data.splits["gallery"], state)
         scored, classes = match_classes(state.classes, gallery.classes)
@@ -132,7 +133,7 @@ class Scoring:
 
 def gallery_for(stage: str, data: BaseDataModule, state: FittedState | None) -> Split:
     """What a validation or a test searches. Its labels count in the DataModule's classes."""
-    name = "val_gallery" if stage == "val" else "gallery"
+    name = "val_gallery" if stage == "val" else "enroll" if "enroll" in data.splits else "gallery"
     if state is None or (state.enrolled is None and name in data.splits):
         return data.split(name)
     gallery = state.searched_gallery()

@@ -11,6 +11,7 @@ from lightning_rvsml.encoders.fitted_augmentation import fitted
 from lightning_rvsml.encoders.normalizer import Normalization
 from lightning_rvsml.encoders.temporal import TemporalEncoder
 from lightning_rvsml.measures.base import Measure
+from lightning_rvsml.measures.starts import Start
 from lightning_rvsml.modules.deep import DeepRVSML
 from lightning_rvsml.modules.source import TrainingSource
 from lightning_rvsml.objectives.aligned import BatchPlanLoss
@@ -41,6 +42,8 @@ class TemporalRVSML(DeepRVSML):
         push: The weight of a softmax loss that pushes each sequence away from the virtual
             sequences of other classes; 1 is a good one. It needs `TemporalStructure`, and
             doubles the epochs that the model chooses.
+        start: The plans of the first steps: "diagonal" (equal segments) or, for `Semantic`
+            targets, whose words are in no order of time, "uniform".
         lr: AdamW's highest rate. It rises for a tenth of the steps and then falls to 0.
         weight_decay: AdamW's weight decay.
         normalize: "none", "center", "rescale" (centre, then one scale for all features) or
@@ -60,6 +63,7 @@ class TemporalRVSML(DeepRVSML):
         virtual: VirtualSequences = TemporalStructure(),
         augmentation: Augmentation = Augmentation(),
         push: float = 0.0,
+        start: Start = "diagonal",
         lr: float = 5e-3,
         weight_decay: float = 0.05,
         normalize: Normalization = "standardize",
@@ -79,6 +83,7 @@ class TemporalRVSML(DeepRVSML):
             virtual=virtual,
             lr=lr,
             weight_decay=weight_decay,
+            start=start,
             refresh_every=0,
             normalize=normalize,
             keep_gallery=keep_gallery,
@@ -96,7 +101,7 @@ class TemporalRVSML(DeepRVSML):
         if self.push:
             return PushLoss(targets.bank.width, self.push, self.measure, _aligns, change)
         return BatchPlanLoss(
-            targets, data.indexed, self.measure, "diagonal", _aligns, change, logs_objective=True
+            targets, data.indexed, self.measure, self.start, _aligns, change, logs_objective=True
         )
 
     def _preferred_batches(self, sequences: int) -> tuple[int, bool]:

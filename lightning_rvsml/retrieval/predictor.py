@@ -24,6 +24,7 @@ from lightning_rvsml.retrieval.known_distances import KnownDistances
 from lightning_rvsml.retrieval.state import FittedState
 
 Search = Literal["exact", "shortlist", "virtual"]
+Reject = float | Literal["gate"]
 
 SHORTLIST = 96  # candidates, and at least four for each neighbour asked for
 
@@ -100,7 +101,7 @@ class Predictor:
         return {"labels": labels, "distances": distances, "neighbors": neighbors}
 
     def labels(
-        self, sequences: Sequences, k: int, search: Search, reject: float | None, unknown: Any
+        self, sequences: Sequences, k: int, search: Search, reject: Reject | None, unknown: Any
     ) -> np.ndarray:
         if reject is None:
             return self.decide(sequences, k, search)["labels"]
@@ -125,8 +126,15 @@ class Predictor:
         names = label_array(self.state.current_classes())
         return {"labels": names[found.pop("winners").numpy()], **found}
 
-    def threshold(self, reject: float) -> float:
+    def threshold(self, reject: Reject) -> float:
         """The novelty that this share of known sequences exceeds."""
+        if reject == "gate":
+            if self.state.gate is None:
+                raise InputError(
+                    "This model has no gate. Fit it with the callback NoveltyGate, or give reject "
+                    "a share, such as 0.3."
+                )
+            reject = self.state.gate
         if isinstance(reject, bool) or not isinstance(reject, Real) or not 0 <= reject < 1:
             raise InputError(
                 "reject is the share of known sequences that may be turned away, from 0 to below "

@@ -42,6 +42,7 @@ class FittedState:
     held_out: Tensor | None = None  # marks those of the gallery that only served to validate
     calibration: Calibration | None = None  # from sequences that the fit held out
     transfer_calibration: Calibration | None = None  # the same, for a gallery with new classes
+    gate: float | None = None  # the `reject` that best parts seen classes from unseen ones
 
     def current_classes(self) -> list[Label]:
         """Those that a prediction chooses among."""

@@ -10,8 +10,9 @@ from lightning_rvsml.core.labels import label_array
 from lightning_rvsml.data.base import BaseDataModule
 from lightning_rvsml.io.predictions import write_predictions
 from lightning_rvsml.modules.base import SequenceModel
+from lightning_rvsml.retrieval.predictor import Reject, Search
 from lightning_rvsml.zero_shot.evaluation import ZeroShotEvaluation
-from lightning_rvsml.zero_shot.phrases import phrase_distances
+from lightning_rvsml.zero_shot.phrases import gated, phrase_distances
 from lightning_rvsml.zero_shot.semantic import Semantic
 
 _RUNNERS_UP = 5
@@ -42,8 +43,15 @@ def zero_shot_rows(metrics: dict[str, float]) -> dict[str, str]:
     }
 
 
-def predict_phrases(model: SequenceModel, data: Any, phrases: Any, destination: str | Path) -> None:
-    """Write the nearest of the phrases for each sequence, and the runners-up."""
+def predict_phrases(
+    model: SequenceModel,
+    data: Any,
+    phrases: Any,
+    destination: str | Path,
+    search: Search,
+    reject: Reject | None,
+) -> None:
+    """Write each sequence's nearest phrases. With `reject`, a familiar one keeps its own label."""
     if not isinstance(data, BaseDataModule):
         raise InputError("--phrases needs a DataModule of this package. Use --data.predict FILE.")
     predictor = model.as_predictor()
@@ -57,10 +65,15 @@ def predict_phrases(model: SequenceModel, data: Any, phrases: Any, destination: 
     )
     distances, order = distances.sort(dim=1, stable=True)
     ranked = label_array(labels)[order[:, :_RUNNERS_UP].numpy()]
+    chosen, novelty = ranked[:, 0], None
+    if reject is not None:
+        described = chosen.tolist()
+        chosen, novelty = gated(predictor, split.sequences(), described, model.k, search, reject)
     write_predictions(
         destination,
         ids=split.ids,
-        labels=ranked[:, 0],
+        labels=chosen,
+        novelty=novelty,
         distances=distances[:, 0],
         neighbor_labels=ranked,
         neighbor_distances=distances[:, :_RUNNERS_UP],

@@ -11,6 +11,7 @@ from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.labels import Label, as_labels
 from lightning_rvsml.io.class_tables import class_key, read_descriptions
 from lightning_rvsml.io.recordings import listed
+from lightning_rvsml.zero_shot.text_model import EXAMPLE, find_model, text_vector
 from lightning_rvsml.zero_shot.word_vectors import (
     WordVectors,
     open_word_vectors,
@@ -33,9 +34,22 @@ class Lexicon:
         self.source, self.name = source, source_name(source)
         self._opened: WordVectors | None = None
 
-    def find(self, words: Iterable[str]) -> dict[str, np.ndarray]:
-        self._opened = self._opened or open_word_vectors(self.source)
-        return self._opened.find(words)
+    def find(self, words: Iterable[str], text_model: str | Path | None) -> dict[str, np.ndarray]:
+        """A text model takes the source's place."""
+        if text_model is None:
+            self._opened = self._opened or open_word_vectors(self.source)
+            return self._opened.find(words)
+        if self.source is not None:
+            raise InputError(
+                f"The words get their vectors from the text_model {text_model}, so word_vectors "
+                "would not be used. Leave out one of the two."
+            )
+        if (model := find_model(text_model)) is None:
+            raise FileNotFoundError(
+                f"There is no folder {text_model}. text_model takes the folder or the name of a "
+                f"sentence-transformers model, such as {EXAMPLE}."
+            )
+        return {word: text_vector(model, word.lower()) for word in words}
 
 
 @dataclass(frozen=True)
@@ -58,10 +72,10 @@ class Descriptions:
                 raise InputError(f"The class {label!r} has no description. {_REMEDY}")
         return list(self.phrases.values())
 
-    def words(self) -> list[list[tuple[str, np.ndarray]]]:
+    def words(self, text_model: str | Path | None = None) -> list[list[tuple[str, np.ndarray]]]:
         """For each phrase, its words that have a vector, with that vector."""
         tokens = [tokenize(text) for text in self.texts()]
-        vectors = self.lexicon.find(word for words in tokens for word in words)
+        vectors = self.lexicon.find((word for words in tokens for word in words), text_model)
         for (label, phrase), words in zip(self.phrases.items(), tokens, strict=True):
             if not any(word in vectors for word in words):
                 remedy = _REMEDY if self.positions else "Give it a phrase with other words."
@@ -77,6 +91,8 @@ def describe_classes(
 ) -> Descriptions:
     """The user's phrase for each class, else the dataset's, else its label if that is text."""
     phrases = {label: label if isinstance(label, str) else "" for label in classes}
+    if given == "sentences" and shipped and not Path(given).is_file():
+        shipped, given = SHIPPED / "sentences" / shipped.name, None
     for source in (shipped, given):
         if source is not None and source != {}:
             phrases |= _match(_pairs(source, classes), classes, _called(source, "descriptions"))

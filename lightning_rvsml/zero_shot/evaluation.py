@@ -1,6 +1,6 @@
 """Scoring the classes that a module was not trained on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -9,9 +9,9 @@ from torch import Tensor
 
 from lightning_rvsml import plots, workarounds
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.core.labels import class_indices
+from lightning_rvsml.core.labels import Label, class_indices, match_classes
 from lightning_rvsml.core.sequences import FRAMES_PER_BLOCK, Sequences
-from lightning_rvsml.core.split import Split
+from lightning_rvsml.core.split import Batch, Split
 from lightning_rvsml.data.base import BaseDataModule
 from lightning_rvsml.encoders.base import evaluating
 from lightning_rvsml.measures.base import Measure
@@ -19,6 +19,7 @@ from lightning_rvsml.modules.base import SequenceModel
 from lightning_rvsml.modules.scoring_callback import ScoringCallback
 from lightning_rvsml.plots.media import log_figure
 from lightning_rvsml.retrieval.embedder import encode_batch
+from lightning_rvsml.zero_shot.phrases import gated
 from lightning_rvsml.zero_shot.scoring import (
     DATA_EXAMPLE,
     checked_options,
@@ -36,6 +37,9 @@ class ZeroShotEvaluation(ScoringCallback):
     it logs `generalized_seen_accuracy`, `generalized_unseen_accuracy` (choices among all classes)
     and `generalized_harmonic_mean`. The `val/` scores go to the loggers alone, so that no
     checkpoint can be chosen, and no training stopped, by looking at unseen classes.
+
+    A model that was fitted with `NoveltyGate` makes the choices among all classes through its gate.
+    It does so only in tests, since its gallery holds the validation set.
 
     Args:
         data: The sequences and descriptions; by default the Trainer's DataModule.
@@ -76,32 +80,45 @@ class ZeroShotEvaluation(ScoringCallback):
         encode, classes = self._encoder(trainer, module), meanings.labels
         columns, ranks = class_indices(data.classes, classes), workarounds.ranks_of(trainer)
 
-        def scored(split: Split) -> tuple[Tensor, Tensor]:
-            """Each member's own column, and its distance to each; every rank does its share."""
-            with evaluating(module):
-                share = [
-                    (batch.labels, meanings.distances(measure, encode_batch(encode, batch)))
-                    for batch in split.batches(FRAMES_PER_BLOCK, ranks)
-                ]
-            labels, distances = zip(*ranks.gather(share), strict=True)
-            return columns[torch.cat(labels)], torch.cat(distances)
+        unseen = columns[data.split("unseen").labels.unique()]
+        has_gate = (
+            isinstance(module, SequenceModel) and module.as_predictor().state.gate is not None
+        )
+        generalizes = stage in data.splits and (stage == "test" or not has_gate)
 
-        labels, distances = scored(data.split("unseen"))
-        unseen = labels.unique()
+        def judged(batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+            """Each member's own column, its distance to each, and the choice among all."""
+            distances = meanings.distances(measure, encode_batch(encode, batch))
+            chosen = distances.argmin(1)
+            if has_gate and generalizes:
+                described = [classes[i] for i in unseen[distances[:, unseen].argmin(1)]]
+                chosen = match_classes(_through_gate(module, batch, described), classes)[0]
+            return columns[batch.labels], distances, chosen
+
+        def scored(split: Split) -> Iterator[Tensor]:
+            """Every rank does its share."""
+            with evaluating(module):
+                share = [judged(batch) for batch in split.batches(FRAMES_PER_BLOCK, ranks)]
+            return map(torch.cat, zip(*ranks.gather(share), strict=True))
+
+        labels, distances, among_all = scored(data.split("unseen"))
         predicted = unseen[distances[:, unseen].argmin(1)]
         scores = {"zero_shot_accuracy": _mean(predicted == labels)}
         for i in unseen.tolist():
             scores[f"zero_shot_accuracy/{classes[i]}"] = _mean(predicted[labels == i] == i)
-        if stage in data.splits:
-            seen_labels, seen_distances = scored(data.split(stage))
-            scores |= _generalized(
-                _mean(seen_distances.argmin(1) == seen_labels), _mean(distances.argmin(1) == labels)
-            )
+        if generalizes:
+            seen_labels, _, seen_choices = scored(data.split(stage))
+            scores |= _generalized(_mean(seen_choices == seen_labels), _mean(among_all == labels))
         _log(trainer, module, stage, scores)
         if self.figures and trainer.is_global_zero:
             true, chosen, shown = ([classes[i] for i in t] for t in (labels, predicted, unseen))
             figure = plots.confusion_matrix(true, chosen, classes=shown)
             log_figure(trainer, f"{stage}/zero_shot_confusion", figure)
+
+
+def _through_gate(model: Any, batch: Batch, described: list[Label]) -> list[Label]:
+    labels, _ = gated(model.as_predictor(), batch.sequences, described, model.k, "exact", "gate")
+    return labels.tolist()
 
 
 def _mean(correct: Tensor) -> float:

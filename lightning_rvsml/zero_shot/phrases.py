@@ -1,13 +1,15 @@
 """Classifying among phrases that are given at prediction time."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.core.labels import Label
+from lightning_rvsml.core.labels import Label, label_array
 from lightning_rvsml.core.sequences import Sequences
-from lightning_rvsml.retrieval.predictor import Predictor
+from lightning_rvsml.retrieval.predictor import Predictor, Reject, Search
 from lightning_rvsml.zero_shot.descriptions import as_descriptions
 from lightning_rvsml.zero_shot.semantic import Semantic, meanings_of
 
@@ -21,7 +23,7 @@ def phrase_distances(
             "This model knows no words, so it cannot choose among phrases. Train one with "
             "virtual=Semantic() (--model.virtual Semantic)."
         )
-    if word_vectors is None:
+    if word_vectors is None and semantic.text_model is None:
         word_vectors = predictor.state.word_vectors
         if word_vectors is None and semantic.sentence_vectors in (None, "mean"):
             raise InputError(
@@ -32,3 +34,17 @@ def phrase_distances(
     meanings = meanings.centered_on(predictor.state.word_center)
     encoded = predictor.embedder.encode_all(sequences)
     return meanings.labels, meanings.distances(predictor.measure, encoded)
+
+
+def gated(
+    predictor: Predictor,
+    sequences: Sequences,
+    described: Sequence[Label],
+    k: int,
+    search: Search,
+    reject: Reject,
+) -> tuple[np.ndarray, Tensor]:
+    """The label that is `described` where novelty is high and else the model's, and the novelty."""
+    threshold, found = predictor.threshold(reject), predictor.assess(sequences, k, search)
+    rows = zip(found["labels"].tolist(), described, found["novelty"] > threshold, strict=True)
+    return label_array([phrase if novel else own for own, phrase, novel in rows]), found["novelty"]

@@ -66,18 +66,30 @@ class Semantic(VirtualSequences):
             the mean of its words, a file, or the name of a sentence-transformers model.
         center: Subtract the mean vector of the training classes and scale to length 1 again.
             Without it, the phrase most like all the training phrases wins too often.
+        text_model: The name or folder of a sentence-transformers model, which gives each word its
+            vector in place of `word_vectors`. No word is unknown to it.
     """
 
     default_measure: ClassVar[Measure] = Sinkhorn()
 
     sentence_vectors: str | Path | None = None
     center: bool = False
+    text_model: str | Path | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.sentence_vectors, str | Path | None):
             raise InputError(
                 "sentence_vectors must be 'mean', a path or the name of a model, not "
                 f"{self.sentence_vectors!r}."
+            )
+        if not isinstance(self.text_model, str | Path | None):
+            raise InputError(
+                f"text_model must be the name or folder of a model, not {self.text_model!r}."
+            )
+        if self.text_model is not None and self.sentence_vectors not in (None, "mean"):
+            raise InputError(
+                "text_model embeds each word, and sentence_vectors a whole description. Leave out "
+                "one of the two."
             )
 
     def generate(self, training: TrainingSet, measure: Measure) -> Targets:
@@ -86,7 +98,8 @@ class Semantic(VirtualSequences):
         meanings = meanings_of(self, descriptions)
         center = meanings.mean() if self.center else None
         bank = Bank(meanings.centered_on(center).sequences, torch.arange(len(training.classes)))
-        return Targets(bank, training.labels, center, descriptions.lexicon.name)
+        source = descriptions.lexicon.name if self.text_model is None else None
+        return Targets(bank, training.labels, center, source)
 
     def embed(self, phrases: Any, *, word_vectors: Any = None, seen: Any = None) -> Sequences:
         """The semantic sequence of each phrase, such as `RVSMLLoss` takes for `virtual`.
@@ -120,7 +133,7 @@ def meanings_of(semantic: Semantic, descriptions: Descriptions) -> Meanings:
         vectors = sentence_vectors(source, descriptions)
         parts = [_unit([v], f"class {c!r}") for c, v in zip(labels, vectors, strict=True)]
     else:
-        found = descriptions.words()
+        found = descriptions.words(semantic.text_model)
         parts = [_unit([v for _, v in pairs], _named(pairs)) for pairs in found]
         if source == "mean":
             parts = [normalize(part.mean(0, keepdim=True)) for part in parts]

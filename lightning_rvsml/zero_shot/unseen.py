@@ -42,17 +42,19 @@ def unseen_indices(
     return sorted(indices)
 
 
-def set_aside(splits: dict[str, Split], unseen: list[int]) -> dict[str, Split]:
-    """Move every sequence of these classes, from whichever split, into the split "unseen"."""
+def set_aside(splits: dict[str, Split], unseen: list[int], scored: str) -> dict[str, Split]:
+    """Take these classes out of every split. Those of "all" splits or of "test" become "unseen"."""
     kept, taken = {}, []
     for name, split in splits.items():
         mask = np.isin(split.labels.numpy(), unseen)
-        if mask.any():
+        if mask.any() and scored in ("all", name):
             taken.append(split.subset(mask))
         if not mask.all():
             kept[name] = split.subset(~mask)
         elif name == "train":
             raise InputError("unseen_classes leaves no class to train on. List fewer classes.")
+    if scored == "test" and unseen and not taken and "train" in splits:
+        raise InputError("The test set has no sequence of unseen_classes. Set unseen_from to all.")
     return kept | {"unseen": _joined(taken)} if taken else kept
 
 

@@ -18,7 +18,7 @@ from lightning_rvsml import workarounds
 from lightning_rvsml.callbacks import WordAlignment, ZeroShotEvaluation
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.ranks import Ranks
-from lightning_rvsml.zero_shot import sentence_vectors, word_alignment
+from lightning_rvsml.zero_shot import text_model, word_alignment
 
 WORDS = ["wave", "kick", "bend", "clap", "jump"]
 VECTORS = dict(zip(WORDS, np.eye(5) + 0.2, strict=True))
@@ -258,15 +258,42 @@ def test_a_loaded_model_chooses_among_new_phrases(make, tmp_path):
         loaded.predict(xs, phrases=["wave", "fly"])
 
 
-def test_sentence_vectors_from_an_array_or_a_model(monkeypatch, request):
-    def mean(text):
-        return np.mean([VECTORS[word] for word in text.split()], 0)
+def mean(text):
+    return np.mean([VECTORS.get(word, np.ones(5)) for word in text.split()], 0)
 
-    np.save("sentences.npy", [mean(label) for label in CLASSES])
+
+@pytest.fixture
+def fake_text_model(monkeypatch):
     encoder = SimpleNamespace(encode=lambda texts, **_: np.array([mean(t) for t in texts]))
     package = SimpleNamespace(SentenceTransformer=lambda name, device: encoder)
     monkeypatch.setitem(sys.modules, "sentence_transformers", package)
-    request.addfinalizer(sentence_vectors._model.cache_clear)
+    yield
+    text_model.text_vector.cache_clear()
+    text_model._loaded.cache_clear()
+
+
+def test_a_text_model_takes_the_place_of_word_vectors(fake_text_model):
+    model, other = linear(text_model="my/model"), linear()
+    assert scores(model, data(word_vectors=None)) == scores(other, data())
+    torch.testing.assert_close(model.weight, other.weight)
+    model.save("model.ckpt")
+    xs, labels = sequences(2, 1)
+    found = rv.load("model.ckpt").predict(xs, phrases=["Wave!", "kick bend clap", "zzyzx"])
+    assert found[labels.index("wave")] == "Wave!"
+    assert len(model.virtual.embed(["zzyzx wave"])[0]) == 2
+
+
+def test_a_text_model_excludes_other_sources_of_vectors(fake_text_model):
+    with pytest.raises(InputError, match="word_vectors would not be used"):
+        scores(linear(text_model="my/model"), data())
+    with pytest.raises(InputError, match="Leave out one"):
+        rv.Semantic(text_model="my/model", sentence_vectors="my/model")
+    with pytest.raises(FileNotFoundError, match="no folder minilm"):
+        rv.Semantic(text_model="minilm").embed(["wave"])
+
+
+def test_sentence_vectors_from_an_array_or_a_model(fake_text_model):
+    np.save("sentences.npy", [mean(label) for label in CLASSES])
     models = [linear(sentence_vectors=source) for source in ("mean", "sentences.npy", "my/model")]
     for model in models:
         module = data() if model is models[0] else data(word_vectors="missing.bin")

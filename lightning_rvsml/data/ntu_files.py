@@ -1,0 +1,115 @@
+"""Finding a copy of NTU RGB+D, in any of its formats, under the root that the user gave."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.io.ntu_copies import Samples, read_annotations, read_archive, read_array
+
+_REMEDY = (
+    "Get it from the ROSE Lab (Nanyang Technological University) and give the folder with files "
+    "like S001C002P003R002A013.skeleton as root= or --data.root, or a .pkl of pyskl or MMAction2, "
+    "an .npz of CTR-GCN, or the folder with the .npy files of ST-GCN or 2s-AGCN."
+)
+# How other projects spell the protocols in the names of their files and folders.
+_PROTOCOLS = {
+    "cross_subject": {"cs", "csub", "xsub"},
+    "cross_view": {"cv", "xview"},
+    "cross_setup": {"cset", "xset", "xsetup"},
+}
+_PART = re.compile(r"(?<![a-z])(train|val|test)(?![a-z])", re.IGNORECASE)
+_ARRAY = re.compile(r"(train|val|test)_data(_joint)?\.npy")
+
+
+@dataclass(frozen=True)
+class Copy:
+    """`kind` is the suffix of its `paths`, and `place` the file or folder that stands for it."""
+
+    kind: str
+    place: Path
+    paths: list[Path]
+
+    def protocol(self) -> str | None:
+        """The one that its name speaks of."""
+        for name in (self.place.name, self.place.parent.name):
+            words = set(re.findall("[a-z]+", name.lower()))
+            if found := [one for one, spelled in _PROTOCOLS.items() if words & spelled]:
+                return found[0]
+        return None
+
+    def samples(self) -> Samples:
+        for path in self.paths:
+            if self.kind == ".npy":
+                yield from read_array(path, _labels_of(path))
+            else:
+                yield from (read_archive if self.kind == ".npz" else read_annotations)(path)
+
+    def files(self) -> list[Path]:
+        """All that its samples depend on."""
+        return self.paths + [_labels_of(path) for path in self.paths if self.kind == ".npy"]
+
+
+def find_copy(root: str | Path | None, classes: int, protocol: str) -> Copy:
+    """The dataset's own files come first. Among other copies, names decide."""
+    if root is None:
+        raise InputError(f"The dataset ntu is not downloaded for you. {_REMEDY}")
+    place = Path(root).expanduser()
+    if not place.exists():
+        raise FileNotFoundError(f"{place} does not exist. {_REMEDY}")
+    if place.is_file():
+        found = [copy for copy in _copies_in(place.parent) if place in copy.files()]
+    else:
+        found = _copies_under(place, classes)
+    if not found:
+        raise FileNotFoundError(f"{place} does not hold ntu. {_REMEDY}")
+    found = [one for one in found if ("120" in one.place.name) == (classes == 120)] or found
+    found = [one for one in found if one.protocol() in (protocol, None)] or found
+    if len(found) > 1:
+        raise InputError(
+            f"Both {found[0].place} and {found[1].place} look like ntu. Give the right one as root."
+        )
+    return found[0]
+
+
+def _copies_under(folder: Path, classes: int) -> list[Copy]:
+    if paths := _skeletons(folder):
+        return [Copy(".skeleton", folder, paths)]
+    for name in (f"ntu{classes}", "ntu"):
+        if (folder / name).is_dir() and (found := _copies_under(folder / name, classes)):
+            return found
+    children = sorted(folder.glob("[!.]*/"))
+    if halves := {child: paths for child in children if (paths := _skeletons(child))}:
+        return [_joined(folder, halves)]
+    return _copies_in(folder) or [copy for child in children for copy in _copies_in(child)]
+
+
+def _skeletons(folder: Path) -> list[Path]:
+    return sorted(folder.glob("[!.]*.skeleton"))
+
+
+def _joined(folder: Path, halves: dict[Path, list[Path]]) -> Copy:
+    """NTU-120 comes in two folders."""
+    paths = sorted((path for some in halves.values() for path in some), key=lambda path: path.name)
+    [(name, count)] = Counter(path.name for path in paths).most_common(1)
+    if count > 1:
+        first, second, *_ = (path.parent for path in paths if path.name == name)
+        raise InputError(f"Both {first} and {second} look like ntu. Give the right one as root.")
+    return Copy(".skeleton", folder if len(halves) > 1 else paths[0].parent, paths)
+
+
+def _copies_in(folder: Path) -> list[Copy]:
+    """Files whose names differ only in train, val or test belong together."""
+    groups: dict[tuple[str, str], list[Path]] = {}
+    for path in sorted(folder.glob("[!.]*")):
+        kind = path.suffix.lower()
+        pickled = kind == ".pkl" and not path.stem.endswith("_label")
+        if kind == ".npz" or pickled or _ARRAY.fullmatch(path.name):
+            stem = path.stem if kind == ".npz" else _PART.sub("", path.stem)
+            groups.setdefault((kind, stem), []).append(path)
+    return [Copy(kind, paths[0], paths) for (kind, _), paths in groups.items()]
+
+
+def _labels_of(array: Path) -> Path:
+    return array.with_name(f"{array.name.partition('_')[0]}_label.pkl")

@@ -1,0 +1,168 @@
+"""How readily a sequence should be taken for one of an unseen class."""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.utilities import rank_zero_info
+
+from lightning_rvsml import workarounds
+from lightning_rvsml.core.errors import InputError, check_count
+from lightning_rvsml.core.holdout import hold_out, thin_out
+from lightning_rvsml.core.seeding import seeded
+from lightning_rvsml.core.split import Split
+from lightning_rvsml.data.base import BaseDataModule, Part, Parts
+from lightning_rvsml.modules.base import SequenceModel
+from lightning_rvsml.modules.source import own_data
+from lightning_rvsml.zero_shot.descriptions import Descriptions
+from lightning_rvsml.zero_shot.semantic import Semantic, meanings_of
+
+_SHARES = np.arange(1, 19) / 20  # of seen sequences that are taken for unseen ones
+_PARTS = 4  # the seen classes fall into so many, each of which can play the unseen
+_ASKED = 1 / 3  # of the training set is held out from a rehearsal, by groups if there are any
+_MOST_ASKED = 2000
+
+
+class NoveltyGate(Callback):
+    """Lets a model with `Semantic` targets tell seen classes from unseen ones.
+
+    Before the fit, it rehearses: a new model like this one is trained without a quarter of the
+    seen classes, which then play the unseen. Sequences of high novelty get the nearest of their
+    descriptions, and the others the model's own prediction. The share of seen sequences that is
+    best given up for that, by the harmonic mean, is stored in the model. `ZeroShotEvaluation` then
+    uses it, as does `predict(xs, phrases=..., reject="gate")`.
+
+    Args:
+        rehearsals: From 1 to 4, each with other classes. One costs about half a fit.
+    """
+
+    def __init__(self, *, rehearsals: int = 4) -> None:
+        check_count("rehearsals", rehearsals)
+        if rehearsals > _PARTS:
+            raise InputError(f"rehearsals must be at most {_PARTS}, not {rehearsals}.")
+        self.rehearsals = rehearsals
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        model, data = _checked(pl_module, own_data(trainer, "fit"))
+        if (state := model.as_predictor().state).gate is not None:  # the fit goes on
+            return
+        order = np.random.default_rng(data.seed).permutation(data.split("gallery").labels.unique())
+        parts = np.array_split(order, min(_PARTS, len(order) // 2))[: self.rehearsals]
+        accuracies = []
+        for number, played in enumerate(parts):
+            rank_zero_info(f"Rehearsal {number + 1} of {len(parts)} for the gate")
+            with seeded(data.seed + number, gpu=model.device.type == "cuda"):
+                accuracies.append(_rehearse(trainer, model, data, played, data.seed + number))
+        share = best_share(*np.mean(accuracies, 0))
+        model.fitted_state = replace(state, gate=trainer.strategy.broadcast(share))
+
+
+def best_share(seen: np.ndarray, unseen: np.ndarray) -> float:
+    """From the accuracies at each share. Its neighbours count too, since a peak may be luck."""
+    harmonic = np.pad(2 * seen * unseen / np.maximum(seen + unseen, 1e-12), 2, "edge")
+    return float(_SHARES[np.convolve(harmonic, [1, 2, 3, 2, 1], "valid").argmax()])
+
+
+def _checked(model: Any, data: BaseDataModule | None) -> tuple[SequenceModel, BaseDataModule]:
+    if not isinstance(model, SequenceModel) or not isinstance(model.virtual, Semantic) or not data:
+        raise InputError(
+            "NoveltyGate needs a model of this package with virtual=Semantic() (--model.virtual "
+            "Semantic), and a DataModule of this package."
+        )
+    if not model.keep_gallery:
+        raise InputError("NoveltyGate needs the training sequences. Set keep_gallery=True.")
+    if (count := len(data.split("gallery").present_classes())) < 4:
+        raise InputError(
+            f"NoveltyGate needs four seen classes, so that two can play the unseen, not {count}. "
+            "Leave it out, and give predict a share as reject=."
+        )
+    return model, data
+
+
+def _rehearse(
+    trainer: Trainer, model: SequenceModel, data: BaseDataModule, played: np.ndarray, seed: int
+) -> np.ndarray:
+    """The accuracies of the seen and the played classes, at each of the shares."""
+    known = data.split("gallery")
+    labels = known.labels.numpy()
+    asked, plays = hold_out(labels, _ASKED, seed, known.groups), np.isin(labels, played)
+    if not (asked & plays).any() or not (asked & ~plays).any():
+        raise InputError(
+            "NoveltyGate cannot hold out sequences to rehearse with: classes need at least two "
+            f"{'sequences' if known.groups is None else 'groups'}. Add data, or leave it out."
+        )
+    twin = _fitted_twin(trainer, model, data, known.subset(~asked & ~plays))
+    queries = known.subset(asked)
+    queries = queries.subset(thin_out(queries.labels.numpy(), _MOST_ASKED, seed))
+    unseen = np.isin(queries.labels.numpy(), played)
+    truth = [queries.classes[i] for i in queries.labels.tolist()]
+
+    predictor, sequences = twin.as_predictor(), queries.sequences()
+    assert isinstance(twin.virtual, Semantic)
+    meanings = meanings_of(twin.virtual, data.described().only(data.classes[i] for i in played))
+    distances = meanings.centered_on(predictor.state.word_center).distances(
+        predictor.measure, predictor.embedder.encode_all(sequences)
+    )
+    found = predictor.assess(sequences, twin.k, "exact")
+    described = [meanings.labels[i] for i in distances.argmin(1).tolist()]
+    answers = np.where(unseen, np.array(described, object), found["labels"].astype(object))
+    right = answers == np.array(truth, object)
+    with warnings.catch_warnings(action="ignore"):  # of thresholds that rest on few sequences
+        thresholds = torch.tensor([predictor.threshold(share) for share in _SHARES])
+    novel = (found["novelty"] > thresholds[:, None]).numpy()
+    return np.stack([(right & ~novel)[:, ~unseen].mean(1), (right & novel)[:, unseen].mean(1)])
+
+
+def _fitted_twin(
+    trainer: Trainer, model: SequenceModel, data: BaseDataModule, train: Split
+) -> SequenceModel:
+    """It holds out a validation set if the model does, since that decides what novelty is."""
+    validates = "val" in data.splits and trainer.enable_validation
+    fraction = len(data.splits["val"]) / len(data.splits["gallery"]) if validates else 0
+    part = _Rehearsal(
+        whole=data,
+        train=train,
+        val_fraction=None if fraction >= 0.5 else fraction,
+        batch_size=data.training_batch_size(),
+        seed=data.seed,
+    )
+    device, epochs = model.device, trainer.max_epochs or -1
+    with workarounds.lightning_contained():
+        twin = type(model)(**model.hparams)
+        twin.k = min(model.k, len(train))
+        Trainer(
+            accelerator=device.type,
+            devices=[device.index] if device.type == "cuda" else 1,
+            plugins=[LightningEnvironment()],  # one process, also as a rank of several
+            max_epochs=epochs,
+            max_steps=trainer.max_steps,
+            limit_train_batches=trainer.limit_train_batches,
+            check_val_every_n_epoch=epochs if epochs > 0 and trainer.max_steps < 0 else 1,
+            num_sanity_val_steps=0,
+            logger=False,
+            enable_checkpointing=False,
+            enable_model_summary=False,
+            enable_progress_bar=False,
+        ).fit(twin, part)
+    return twin.eval()
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class _Rehearsal(BaseDataModule):
+    """A part of another DataModule's training set, without a copy of its frames."""
+
+    whole: BaseDataModule
+    train: Split
+
+    def load(self) -> Parts:
+        train = self.train
+        labels = [train.classes[i] for i in train.labels.tolist()]
+        part = Part(train.source, labels, train.ids, train.groups, train.rows.numpy())
+        return Parts(part, classes=train.classes)
+
+    def described(self) -> Descriptions:
+        return self.whole.described()
