@@ -30,6 +30,7 @@ __all__ = [
     "SequenceModel",
     "Sequences",
     "Sinkhorn",
+    "SkeletonEncoder",
     "SoftDTW",
     "StreamEncoder",
     "StreamRVSML",

@@ -22,6 +22,7 @@ from lightning_rvsml.encoders.base import Encoder
 from lightning_rvsml.encoders.mlp import MLPEncoder
 from lightning_rvsml.encoders.normalizer import Normalization
 from lightning_rvsml.encoders.pyramid import PyramidEncoder
+from lightning_rvsml.encoders.skeleton import SkeletonEncoder
 from lightning_rvsml.encoders.temporal import TemporalEncoder
 from lightning_rvsml.io.dataframes import has_names, labelled_frames, unpacked
 from lightning_rvsml.io.options import Options
@@ -310,9 +311,8 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         options |= _given(lr=self.lr)
         if encoder == "ensemble":
             return EnsembleRVSML(k=k, members=default_members(**options))
-        model = (
-            TemporalRVSML if isinstance(encoder, TemporalEncoder | PyramidEncoder) else DeepRVSML
-        )
+        augmented = isinstance(encoder, TemporalEncoder | PyramidEncoder | SkeletonEncoder)
+        model = TemporalRVSML if augmented else DeepRVSML
         return model(k=k, encoder=encoder, **options)
 
     def _virtual(self) -> Any:

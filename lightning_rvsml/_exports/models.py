@@ -6,6 +6,7 @@ from lightning_rvsml.encoders.base import Encoder
 from lightning_rvsml.encoders.mlp import MLPEncoder
 from lightning_rvsml.encoders.padded import PaddedEncoder
 from lightning_rvsml.encoders.pyramid import PyramidEncoder
+from lightning_rvsml.encoders.skeleton import SkeletonEncoder
 from lightning_rvsml.encoders.stream import StreamEncoder
 from lightning_rvsml.encoders.temporal import TemporalEncoder
 from lightning_rvsml.encoders.windowed import WindowedEncoder

@@ -20,6 +20,9 @@ class Encoder(nn.Module, ABC):
     frame_wise = False
     """Whether a frame's output depends on that frame alone."""
 
+    raw_frames = False
+    """Whether it needs the frames in their own units, which a model then leaves alone."""
+
     typical_length = 1
     """The median length of the training sequences, set before `build`."""
 

@@ -9,6 +9,7 @@ from lightning_rvsml.encoders.base import Encoder
 from lightning_rvsml.encoders.mlp import MLPEncoder
 from lightning_rvsml.encoders.padded import PaddedEncoder
 from lightning_rvsml.encoders.pyramid import PyramidEncoder
+from lightning_rvsml.encoders.skeleton import SkeletonEncoder
 from lightning_rvsml.encoders.temporal import TemporalEncoder
 from lightning_rvsml.encoders.windowed import WindowedEncoder
 
@@ -19,6 +20,7 @@ _HEADS = {
     TemporalEncoder: "head",
     PyramidEncoder: "head",
     PaddedEncoder: "head",
+    SkeletonEncoder: "head",
 }
 
 

@@ -13,9 +13,11 @@ from lightning_rvsml.encoders.base import Encoder, FrameNorm
 from lightning_rvsml.encoders.mlp import MLPEncoder
 from lightning_rvsml.encoders.normalizer import Normalizer
 from lightning_rvsml.encoders.pyramid import ORDINARY_SIZES, POSITION_WAVES, PyramidEncoder
+from lightning_rvsml.encoders.skeleton import SkeletonEncoder
 from lightning_rvsml.encoders.temporal import TemporalEncoder, halvings
 from lightning_rvsml.encoders.windowed import WindowedEncoder
 from lightning_rvsml.export.graph import DOUBLE, Value, joined
+from lightning_rvsml.export.joints import halved_poses, joint_vectors, presence
 from lightning_rvsml.export.timeline import around, halved, rows_around
 
 
@@ -75,6 +77,26 @@ def _temporal(encoder: TemporalEncoder, frames: Value) -> Value:
     return unit_length(_layers(encoder.head, frames))
 
 
+def _skeleton(encoder: SkeletonEncoder, frames: Value) -> Value:
+    count, (before, after) = len(encoder.parents), encoder.halvings()
+    poses = frames.reshape(0, encoder.bodies, count, encoder.axes)
+    for _ in range(before):
+        poses = halved_poses(poses)
+    values = _layers(encoder.standardize, joint_vectors(encoder, poses).reshape(0, 0, -1))
+    values = _layers(encoder.stem, values.reshape(0, 0, count, -1)) + encoder.identities
+    block: Any
+    for block in encoder.graph:
+        active = _layers(block.norm, values).apply("Relu")
+        heard = [frames.graph.constant(links) @ active for links in block.links]
+        values = values + _layers(block.convolution, joined([active, *heard], 3))
+    bodies = _layers(encoder.merge, _layers(encoder.norm, values).apply("Relu").reshape(0, 0, -1))
+    frames = (bodies * presence(poses).reshape(0, 0, 1)).reduce("Sum", 1, keep=False)
+    frames = halved(frames) if after else frames
+    for block in encoder.blocks:
+        frames = _block(block, frames)
+    return unit_length(_layers(encoder.head, frames))
+
+
 def _mlp(encoder: MLPEncoder, frames: Value) -> Value:
     frames = _layers(encoder.layers, frames)
     return unit_length(frames) if encoder.l2_normalize else frames
@@ -121,4 +143,5 @@ _ENCODERS: dict[type, Callable[[Any, Value], Value]] = {
     WindowedEncoder: _windowed,
     TemporalEncoder: _temporal,
     PyramidEncoder: pyramid,
+    SkeletonEncoder: _skeleton,
 }

@@ -73,6 +73,7 @@ class DeepRVSML(SequenceModel):
         self.measure = measure_for(self.virtual, self.measure)
         self.start, self.refresh_every, self.keep_gallery = start, refresh_every, keep_gallery
         self.encoder = own_encoder(encoder)
+        self.normalize = "none" if self.encoder.raw_frames else normalize
         self.lr, self.weight_decay = checked_rates(lr, weight_decay)
         if not 0 < frame_fraction <= 1 or (frame_fraction < 1 and not self.encoder.frame_wise):
             raise InputError(

@@ -1,6 +1,7 @@
 """Deep RVSML with a temporal encoder and augmentation. Not in the paper."""
 
 import math
+from dataclasses import replace
 
 from lightning_rvsml.checkpoint.settings import restore
 from lightning_rvsml.core.errors import InputError, check_number
@@ -20,6 +21,7 @@ from lightning_rvsml.objectives.base import Objective, Progress
 from lightning_rvsml.objectives.push import PushLoss, batch_size_for_push
 from lightning_rvsml.virtual.base import DEFAULT_MEASURE, Targets, VirtualSequences
 from lightning_rvsml.virtual.temporal_structure import TemporalStructure
+from lightning_rvsml.zero_shot.semantic import Semantic
 
 # An untrained network's alignments give one element nearly every frame, and that sticks.
 _DIAGONAL_STEPS = 0.3  # of all steps
@@ -40,8 +42,8 @@ class TemporalRVSML(DeepRVSML):
         virtual: What the training sequences are pulled towards.
         augmentation: How training sequences are changed.
         push: The weight of a softmax loss that pushes each sequence away from the virtual
-            sequences of other classes; 1 is a good one. It needs `TemporalStructure`, and
-            doubles the epochs that the model chooses.
+            sequences of other classes; 1 is a good one. It needs `TemporalStructure` or
+            `Semantic`, and doubles the epochs that the model chooses.
         start: The plans of the first steps: "diagonal" (equal segments) or, for `Semantic`
             targets, whose words are in no order of time, "uniform".
         lr: AdamW's highest rate. It rises for a tenth of the steps and then falls to 0.
@@ -89,17 +91,21 @@ class TemporalRVSML(DeepRVSML):
             keep_gallery=keep_gallery,
             k=k,
         )
-        if push and type(self.virtual) is not TemporalStructure:
+        if push and type(self.virtual) not in (TemporalStructure, Semantic):
             raise InputError(
-                f"push needs virtual=TemporalStructure(), not {type(self.virtual).__name__}. "
-                "Leave out one of the two."
+                "push needs virtual=TemporalStructure() or Semantic(), not "
+                f"{type(self.virtual).__name__}. Leave out one of the two."
             )
 
     def _objective(self, targets: Targets, alignments: Alignments) -> Objective:
-        data = alignments.data
-        change = fitted(self.augmentation, data.split, data.normalizer)
+        data, settings = alignments.data, self.augmentation
+        if self.encoder.raw_frames:  # these two count in standard deviations
+            settings = replace(settings, offset=0.0, scale=0.0)
+        change = fitted(settings, data.split, data.normalizer)
         if self.push:
-            return PushLoss(targets.bank.width, self.push, self.measure, _aligns, change)
+            bank = targets.bank
+            words = bank.sequences() if isinstance(self.virtual, Semantic) else None
+            return PushLoss(bank.width, self.push, self.measure, _aligns, change, self.start, words)
         return BatchPlanLoss(
             targets, data.indexed, self.measure, self.start, _aligns, change, logs_objective=True
         )

@@ -1,0 +1,49 @@
+# Four skeleton encoders: on poses or on motion alone, as the camera sees them or turned to the front.
+model:
+  class_path: EnsembleRVSML
+  init_args:
+    weights: [1, 1, 1, 1]
+    members:
+      - class_path: TemporalRVSML
+        init_args:
+          encoder:
+            class_path: SkeletonEncoder
+            init_args:
+              inputs: [joints, bones, motion]
+          augmentation: &augmentation
+            rotation: 45
+            mirror: [0, 1, 2, 3, 8, 9, 10, 11, 4, 5, 6, 7, 16, 17, 18, 19, 12, 13, 14, 15]
+          push: 1
+      - class_path: TemporalRVSML
+        init_args:
+          encoder:
+            class_path: SkeletonEncoder
+            init_args:
+              inputs: [joints, bones, motion]
+              across: [[4, 8], [12, 16]]
+          augmentation: *augmentation
+          push: 1
+      - class_path: TemporalRVSML
+        init_args:
+          encoder:
+            class_path: SkeletonEncoder
+            init_args:
+              inputs: [motion, bone_motion]
+          augmentation: *augmentation
+          push: 1
+      - class_path: TemporalRVSML
+        init_args:
+          encoder:
+            class_path: SkeletonEncoder
+            init_args:
+              inputs: [motion, bone_motion]
+              across: [[4, 8], [12, 16]]
+          augmentation: *augmentation
+          push: 1
+data:
+  class_path: NorthwesternUCLA
+  init_args:
+    batch_size: 16
+    val_fraction: 0
+trainer:
+  max_epochs: 60
