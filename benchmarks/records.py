@@ -55,3 +55,4 @@ ARCHIVE = Records(Path(__file__).with_name("archive.json"))  # on the UEA and UC
 TIMES = Records(Path(__file__).with_name("times.json"))  # of training
 AFTER_TRAINING = Records(Path(__file__).with_name("after_training.json"))
 STREAMS = Records(Path(__file__).with_name("streams.json"))
+SKELETONS = Records(Path(__file__).with_name("skeletons.json"))

@@ -10,7 +10,8 @@ import yaml
 from after_training_tables import AFTER_TRAINING_TABLES
 from archive_tables import ARCHIVE_TABLES
 from matrix import ACTION, CLASSIFIERS, DAILY, HAS_FOLDS, MEASURES
-from records import AFTER_TRAINING, ARCHIVE, RESULTS, STREAMS, TIMES, Rows, mean
+from records import AFTER_TRAINING, ARCHIVE, RESULTS, SKELETONS, STREAMS, TIMES, Rows, mean
+from skeleton_tables import nw_ucla
 from stream_tables import STREAM_TABLES
 
 HERE = Path(__file__).parent
@@ -141,6 +142,8 @@ def table(name: str) -> str:
         header, *lines = AFTER_TRAINING_TABLES[name](AFTER_TRAINING.read())
     elif name in STREAM_TABLES:
         header, *lines = STREAM_TABLES[name](STREAMS.read())
+    elif name == "nw_ucla":
+        header, *lines = nw_ucla(SKELETONS.read())
     elif name in DATASETS:
         header, *lines = comparison(name, results)
     else:

@@ -1,8 +1,12 @@
 """What the benchmarks share."""
 
+import contextlib
+import io
+import json
 import logging
 import platform
 import re
+import tempfile
 import time
 import warnings
 from collections.abc import Callable
@@ -13,6 +17,9 @@ import lightning as L
 import torch
 
 from lightning_rvsml._kernels import variants
+from lightning_rvsml.cli import main
+from lightning_rvsml.modules.base import SequenceModel
+from lightning_rvsml.modules.loading import load
 
 
 def best_of(repeats: int, work: Callable[[], Any]) -> tuple[float, Any]:
@@ -46,3 +53,13 @@ def quiet_trainer(**options: Any) -> L.Trainer:
     warnings.filterwarnings("ignore", ".*(many workers|LeafSpec|args parameter)")
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
     return L.Trainer(accelerator="cpu", enable_model_summary=False, **quiet | options)
+
+
+def run_recipe(recipe: str, *options: str) -> tuple[dict[str, float], SequenceModel]:
+    """The scores and the model of `rvsml run`, which leaves no files and draws no pictures."""
+    quiet = ["--plain=false", "--figures=false", "--diagnose=false"]
+    quiet += ["--trainer.enable_progress_bar=false", "--trainer.enable_checkpointing=false"]
+    with tempfile.TemporaryDirectory() as root, contextlib.redirect_stdout(io.StringIO()):
+        main(["run", f"--config={recipe}", *quiet, f"--trainer.default_root_dir={root}", *options])
+        [folder] = Path(root).iterdir()
+        return json.loads((folder / "metrics.json").read_text()), load(folder)

@@ -1,4 +1,4 @@
-"""Runs the zero-shot recipes on the MSR datasets and prints the table of docs/zero-shot.md.
+"""Runs the zero-shot recipes on the MSR datasets and prints the figures of docs/results.md.
 
     python benchmarks/zero_shot.py --data DIR --word-vectors FILE
 
@@ -7,8 +7,6 @@ splits, with its mean and standard deviation over the seeds.
 """
 
 import argparse
-import contextlib
-import io
 import json
 import statistics
 import sys
@@ -16,56 +14,53 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from timing import run_recipe
 
-from lightning_rvsml.cli import main
 from lightning_rvsml.data import MSRAction3D, MSRDailyActivity3D
 
 DATASETS = {"msr_action3d": MSRAction3D, "msr_daily_activity3d": MSRDailyActivity3D}
 SPLITS = 4
+WORD2VEC = "--data.word_vectors={word_vectors}", "--trainer.callbacks=[]"
+# Each row's recipe and options.
 ROWS = {
-    "words": [],
-    "vec": ["--model.virtual.sentence_vectors=mean"],
-    "shuffled": [],
-    "uncentred": ["--model.virtual.center=false"],
-    "generalised": ["--data.test_subjects=[2,4,6,8,10]"],
+    "sentences": ("zero_shot_sentences",),
+    "shuffled_sentences": ("zero_shot_sentences",),
+    "words": ("zero_shot", *WORD2VEC),
+    "vec": ("zero_shot", *WORD2VEC, "--model.virtual.sentence_vectors=mean"),
+    "shuffled": ("zero_shot", *WORD2VEC),
+    "uncentred": ("zero_shot", *WORD2VEC, "--model.virtual.center=false"),
+    "generalised": ("zero_shot", *WORD2VEC, "--data.test_subjects=[2,4,6,8,10]"),
+    "gate": ("generalized_zero_shot",),
+    "no_gate": ("generalized_zero_shot", "--trainer.callbacks=[]"),
 }
-GENERALISED = ("seen_accuracy", "unseen_accuracy", "harmonic_mean")
+GENERALISED_ROWS = ("generalised", "gate", "no_gate")
+GENERALISED = [f"generalized_{n}" for n in ("seen_accuracy", "unseen_accuracy", "harmonic_mean")]
 
 
-def run(name: str, options: list[str], phrases: list[str]) -> dict[str, float]:
-    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-        Path(folder, "phrases.json").write_text(json.dumps(phrases))
-        quiet = ["--plain=false", "--figures=false", "--trainer.callbacks=[]"]
-        quiet += ["--trainer.enable_progress_bar=false", "--trainer.enable_checkpointing=false"]
-        where = [
-            f"--trainer.default_root_dir={folder}",
-            f"--data.descriptions={folder}/phrases.json",
-        ]
-        main(["run", f"--config={name}/zero_shot", *quiet, *where, *options])
-        return json.loads(next(Path(folder).glob("*/metrics.json")).read_text())
+def run(recipe: str, options: list[str], phrases: list[str]) -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "phrases.json")).write_text(json.dumps(phrases))
+        return run_recipe(recipe, f"--data.descriptions={path}", *options)[0]
 
 
 def measure(name: str, row: str, arguments: argparse.Namespace) -> str:
-    data = DATASETS[name](root=arguments.data)
+    recipe, *own = ROWS[row]
+    described = None if recipe == "zero_shot" else "sentences"
+    data = DATASETS[name](root=arguments.data, descriptions=described)
     data.setup()
     phrases = list(data.class_descriptions().values())
-    names = (
-        [f"generalized_{n}" for n in GENERALISED]
-        if row == "generalised"
-        else ["zero_shot_accuracy"]
-    )
+    names = GENERALISED if row in GENERALISED_ROWS else ["zero_shot_accuracy"]
     scores = np.zeros((len(names), len(arguments.seeds), SPLITS))
     for i, seed in enumerate(arguments.seeds):
         for split in range(SPLITS):
             shuffled = np.random.default_rng([seed, split]).permutation(phrases).tolist()
             options = [
                 f"--data.root={arguments.data}",
-                f"--data.word_vectors={arguments.word_vectors}",
                 f"--data.unseen_classes={list(range(split, len(phrases), SPLITS))}",
                 f"--seed_everything={seed}",
-                *ROWS[row],
+                *(option.format(word_vectors=arguments.word_vectors) for option in own),
             ]
-            metrics = run(name, options, shuffled if row == "shuffled" else phrases)
+            metrics = run(f"{name}/{recipe}", options, shuffled if "shuffled" in row else phrases)
             scores[:, i, split] = [100 * metrics[f"test/{score}"] for score in names]
             print(name, row, f"seed {seed}, split {split}:", scores[:, i, split], file=sys.stderr)
     splits = ", ".join(f"{value:.1f}" for value in scores[-1].mean(0))
@@ -87,5 +82,5 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     print("| Dataset | Row | Accuracy % | By split |\n|---|---|---|---|")
     for name in arguments.datasets:
-        for row in arguments.rows or list(ROWS)[: None if name == "msr_action3d" else 3]:
+        for row in arguments.rows or list(ROWS)[: None if name == "msr_action3d" else 5]:
             print(f"| {name} | {row} | {measure(name, row, arguments)} |", flush=True)

@@ -28,7 +28,7 @@ model:
           encoder:
             class_path: SkeletonEncoder
             init_args:
-              inputs: [motion, bone_motion]
+              inputs: [motion]
           augmentation: *augmentation
           push: 1
       - class_path: TemporalRVSML
@@ -36,7 +36,7 @@ model:
           encoder:
             class_path: SkeletonEncoder
             init_args:
-              inputs: [motion, bone_motion]
+              inputs: [motion]
               across: [[4, 8], [12, 16]]
           augmentation: *augmentation
           push: 1
@@ -46,4 +46,4 @@ data:
     batch_size: 16
     val_fraction: 0
 trainer:
-  max_epochs: 60
+  max_epochs: 50
