@@ -311,7 +311,7 @@ def lightning_contained() -> Iterator[None]:
         for category in (DeprecationWarning, FutureWarning):
             warnings.filterwarnings("ignore", category=category, module=r"lightning\.")
         undo.callback(_restore_environment, dict(os.environ))
-        undo.callback(setattr, rank_zero_only, "rank", rank_zero_only.rank)  # it would become 0
+        undo.callback(setattr, rank_zero_only, "rank", vars(rank_zero_only)["rank"])  # or it is 0
         os.environ.pop("PL_GLOBAL_SEED", None)  # would change the order of the batches
         on_interrupt = signal.getsignal(signal.SIGINT)
         try:

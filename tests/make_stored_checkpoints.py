@@ -38,7 +38,9 @@ MODELS = {
     "indrnn": lambda: IndRNN(width=4, depth=2, length=4, lr=0.05),
 }
 # The format that first had each later kind.
-SINCE = dict.fromkeys(["padded", "outlier", "pyramid", "rocket", "ensemble", "enrolled"], 2)
+SINCE = dict.fromkeys(
+    ["padded", "outlier", "pyramid", "rocket", "ensemble", "enrolled", "skeleton"], 2
+)
 MODELS |= {
     "padded": lambda: small_deep(encoder=rv.PaddedEncoder(nn.GRU(3, 2, batch_first=True))),
     "outlier": rv.LinearRVSML,
@@ -46,6 +48,7 @@ MODELS |= {
     "rocket": small_rocket,
     "ensemble": small_ensemble,
     "enrolled": small_ensemble,
+    "skeleton": lambda: small_temporal(encoder=rv.SkeletonEncoder(skeleton=[-1], width=8, depth=1)),
 }
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
-# Four skeleton encoders: on poses or on motion alone, as the camera sees them or turned to the front.
+# Four skeleton encoders: on poses or on motion alone, each as filmed or turned to the front.
 model:
   class_path: EnsembleRVSML
   init_args:
     weights: [1, 1, 1, 1]
+    k: 3
     members:
       - class_path: TemporalRVSML
         init_args:

@@ -152,7 +152,7 @@ class Command(LightningCLI):
             self.trainer.callbacks.append(table)  # type: ignore[attr-defined]
             self.trainer.predict(self.model, self.datamodule, return_predictions=False)
         else:
-            search, reject = self.config.search or "exact", self.config.reject
+            search, reject = self.config.search, self.config.reject
             predict_phrases(
                 self.model, data, self.config.phrases, table.destination, search, reject
             )

@@ -48,7 +48,7 @@ def predict_phrases(
     data: Any,
     phrases: Any,
     destination: str | Path,
-    search: Search,
+    search: Search | None,
     reject: Reject | None,
 ) -> None:
     """Write each sequence's nearest phrases. With `reject`, a familiar one keeps its own label."""
@@ -67,7 +67,7 @@ def predict_phrases(
     ranked = label_array(labels)[order[:, :_RUNNERS_UP].numpy()]
     chosen, novelty = ranked[:, 0], None
     if reject is not None:
-        described = chosen.tolist()
+        described, search = chosen.tolist(), search or "exact"
         chosen, novelty = gated(predictor, split.sequences(), described, model.k, search, reject)
     write_predictions(
         destination,

@@ -15,6 +15,7 @@ from lightning_rvsml.data.has import HAS
 from lightning_rvsml.data.japanese_vowels import JapaneseVowels
 from lightning_rvsml.data.msr import MSRAction3D, MSRDailyActivity3D
 from lightning_rvsml.data.ntu import NTU
+from lightning_rvsml.data.nw_ucla import NorthwesternUCLA
 from lightning_rvsml.data.sad import SpokenArabicDigit
 from lightning_rvsml.io.has import content_digest
 
@@ -26,6 +27,7 @@ EXPECTED = {
     "msr_daily_activity3d": (MSRDailyActivity3D, 48, 16, 16, 390),
     "chalearn": (ChaLearn, 60, 20, 20, 60),
     "ntu": (NTU, 180, 60, 60, 150),
+    "nw_ucla": (NorthwesternUCLA, 16, 8, 10, 60),
 }
 RAW = {"features": ["joints"], "origin": "camera"}
 

@@ -1,7 +1,9 @@
 """The protocols of NTU-120 and of zero-shot work, and Northwestern-UCLA."""
 
+import json
 import pickle
 from itertools import product
+from pathlib import Path
 
 import fake_datasets as fake
 import lightning as L
@@ -9,6 +11,7 @@ import numpy as np
 import pytest
 
 import lightning_rvsml as rv
+from lightning_rvsml.cli import main
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.data import NTU, NTU120, MSRAction3D, NorthwesternUCLA
 from lightning_rvsml.data.ntu_protocols import is_training
@@ -121,6 +124,26 @@ def test_one_shot_scores_what_enrolling_the_examples_gives(tmp_path, make):
     model.forget(labels=model.classes).enroll(examples.sequences(), names[examples.labels])
     accuracy = (model.predict(test.sequences()) == names[test.labels]).mean()
     assert scores["test/accuracy"] == pytest.approx(accuracy) and accuracy > 0.5
+
+
+@pytest.mark.parametrize("protocol", ["cross_setup", "one_shot"])
+@pytest.mark.slow
+def test_the_recipe_takes_ntu_120(tmp_path, protocol):
+    root = write(tmp_path / "few.pkl", [1, 2, 3, 61, 62])
+    options = ["--data=NTU120", f"--data.protocol={protocol}", f"--data.root={root}"]
+    main(
+        [
+            "run",
+            "--config=ntu/skeleton",
+            *options,
+            "--model.encoder.width=8",
+            "--trainer.max_epochs=1",
+        ]
+    )
+    [folder] = Path("runs").iterdir()
+    assert "batch_size: 64" in (folder / "config.yaml").read_text()
+    assert json.loads((folder / "metrics.json").read_text())["test/accuracy"] > 0
+    assert len(rv.load(folder).classes) == (3 if protocol == "one_shot" else 5)
 
 
 def test_one_shot_needs_each_example(tmp_path):

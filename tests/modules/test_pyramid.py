@@ -56,6 +56,25 @@ def test_the_loss_is_the_own_cost_plus_a_softmax_over_the_classes():
     assert_allclose([found[n] for n in ("pull", "push", "loss")], [pull, push, pull + 0.7 * push])
 
 
+@pytest.mark.parametrize("aligns", [True, False])
+def test_the_loss_with_words_of_several_lengths(aligns):
+    xs, labels = reference.random_sequences(0, 5, features=6), torch.tensor([0, 2, 1, 1, 0])
+    words = [np.random.default_rng(count).normal(size=(count, 6)) for count in (3, 1, 5)]
+    words = [some / np.linalg.norm(some, axis=1, keepdims=True) for some in words]
+
+    def cost(x, some):
+        if aligns:
+            total, plan = reference.dtw(x, some)
+            return total / plan.sum()
+        return np.square(x[:, None] - some).sum(2).mean()
+
+    costs = torch.tensor([[cost(x, some) for some in words] for x in xs])
+    loss = PushLoss(5, 1.0, rv.DTW(), lambda progress: aligns, OFF, "uniform", rv.Sequences(words))
+    found = loss(UNCHANGED, Batch(rv.Sequences(xs), labels, torch.arange(5)), Progress(0, 1))
+    expected = costs[range(5), labels].mean(), torch.nn.functional.cross_entropy(-5 * costs, labels)
+    assert_allclose([found["pull"], found["push"]], expected)
+
+
 def test_among_many_classes_the_nearest_rival_is_pushed_away():
     frames = torch.zeros(3, 100)
     frames[:, 77] = 1

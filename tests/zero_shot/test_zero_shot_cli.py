@@ -58,6 +58,31 @@ def test_the_recipes_run(name, options, actions):
     assert (folder / "figures" / "test_word_alignment.png").is_file()
 
 
+@pytest.mark.parametrize(
+    ("recipe", "options", "gated"),
+    [
+        ("ntu/zero_shot_sentences", ["--model.encoder.width=8", "--model.encoder.depth=1"], True),
+        ("msr_action3d/generalized_zero_shot", ["--trainer.callbacks.rehearsals=1"], True),
+        ("msr_action3d/zero_shot_sentences", [], False),
+        ("msr_daily_activity3d/zero_shot_sentences", [], False),
+    ],
+)
+@pytest.mark.slow
+def test_the_recipes_with_sentences_run(recipe, options, gated, monkeypatch):
+    def vector(model, word):
+        return np.random.default_rng(list(word.encode())).normal(size=8)
+
+    monkeypatch.setattr("lightning_rvsml.zero_shot.descriptions.text_vector", vector)
+    root = WRITERS[recipe.split("/")[0]]("data")
+    folder, metrics = run(
+        f"--config={recipe}", f"--data.root={root}", "--trainer.max_epochs=2", *options
+    )
+    model = load(folder)
+    assert 0 <= metrics["test/zero_shot_accuracy"] <= 1 and model.fitted_state.bank.width > 15
+    assert ("test/generalized_harmonic_mean" in metrics) == gated
+    assert (model.fitted_state.gate is not None) == gated
+
+
 def test_from_files_to_predictions_among_phrases(capsys):
     xs, labels = sequences(0)
     codes = {label: f"c{i}" for i, label in enumerate(dict.fromkeys(labels))}

@@ -1,6 +1,6 @@
 """Speed against peers that get the same pairs, cores and repeats, and must agree.
 
-python benchmarks/kernels.py --data DIR
+python benchmarks/kernel_speed.py --data DIR
 """
 
 import argparse
