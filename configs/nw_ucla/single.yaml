@@ -4,6 +4,8 @@ model:
   init_args:
     encoder:
       class_path: SkeletonEncoder
+      init_args:
+        skeleton: kinect_v1
     augmentation:
       rotation: 45
       mirror: [0, 1, 2, 3, 8, 9, 10, 11, 4, 5, 6, 7, 16, 17, 18, 19, 12, 13, 14, 15]

@@ -10,6 +10,7 @@ model:
           encoder:
             class_path: SkeletonEncoder
             init_args:
+              skeleton: kinect_v1
               inputs: [joints, bones, motion]
           augmentation: &augmentation
             rotation: 45
@@ -20,6 +21,7 @@ model:
           encoder:
             class_path: SkeletonEncoder
             init_args:
+              skeleton: kinect_v1
               inputs: [joints, bones, motion]
               across: [[4, 8], [12, 16]]
           augmentation: *augmentation
@@ -29,6 +31,7 @@ model:
           encoder:
             class_path: SkeletonEncoder
             init_args:
+              skeleton: kinect_v1
               inputs: [motion]
           augmentation: *augmentation
           push: 1
@@ -37,6 +40,7 @@ model:
           encoder:
             class_path: SkeletonEncoder
             init_args:
+              skeleton: kinect_v1
               inputs: [motion]
               across: [[4, 8], [12, 16]]
           augmentation: *augmentation

@@ -293,6 +293,7 @@ class BaseDataModule(LightningDataModule, ABC):
             (fold, folds), train = self._fold, splits["train"]
             tested = assign_folds(train.labels.numpy(), folds, self.seed, train.groups) == fold
             splits |= {"train": train.subset(~tested), "test": train.subset(tested)}
+            splits.pop("enroll", None)  # a fold has the training set's classes
         return splits
 
     def _validation_splits(

@@ -63,6 +63,8 @@ class NTU(SkeletonDataModule):
         mapped, named = map_frames(self._cache_entry(copy)), copy.kind != ".npz"
         roles = [self._role(name) if named else name.split("_")[0] for name in mapped.ids]
         self._check_complete(mapped.ids, mapped.labels)
+        own_split = "" if named else f", whose own split counts as {self.protocol}"
+        rank_zero_info(f"Read {len(roles):,} samples from {copy.place}{own_split}.")
 
         def part(role: str) -> Part:
             rows = [row for row, value in enumerate(roles) if value == role]
@@ -102,8 +104,6 @@ class NTU(SkeletonDataModule):
                 f"By its name, {copy.place} is split for {held}, not for {self.protocol}. Set "
                 "protocol to match, or give the other file."
             )
-        if held is None:
-            rank_zero_info(f"{copy.place} brings its own split, which counts as {self.protocol}.")
         return copy
 
     def _cache_entry(self, copy: Copy) -> Path:

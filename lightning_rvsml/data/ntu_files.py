@@ -15,9 +15,9 @@ _REMEDY = (
 )
 # How other projects spell the protocols in the names of their files and folders.
 _PROTOCOLS = {
-    "cross_subject": {"cs", "csub", "xsub"},
-    "cross_view": {"cv", "xview"},
-    "cross_setup": {"cset", "xset", "xsetup"},
+    "cross_subject": r"cs(?=\.npz)|[cx][-_]?sub|(cross|x).?subject",
+    "cross_view": r"cv(?=\.npz)|(cross|x).?view",
+    "cross_setup": r"[cx][-_]?set|(cross|x).?setup",
 }
 _PART = re.compile(r"(?<![a-z])(train|val|test)(?![a-z])", re.IGNORECASE)
 _ARRAY = re.compile(r"(train|val|test)_data(_joint)?\.npy")
@@ -34,10 +34,15 @@ class Copy:
     def protocol(self) -> str | None:
         """The one that its name speaks of."""
         for name in (self.place.name, self.place.parent.name):
-            words = set(re.findall("[a-z]+", name.lower()))
-            if found := [one for one, spelled in _PROTOCOLS.items() if words & spelled]:
-                return found[0]
+            for protocol, spelled in _PROTOCOLS.items():
+                if re.search(f"(?<![a-z])({spelled})(?![a-z])", name.lower()):
+                    return protocol
         return None
+
+    def is_half(self) -> bool:
+        """Whether its names speak of training files without test files, or the reverse."""
+        parts = {part.lower() for path in self.paths for part in _PART.findall(path.stem)}
+        return self.kind in (".pkl", ".npy") and len({part == "train" for part in parts}) == 1
 
     def samples(self) -> Samples:
         for path in self.paths:
@@ -64,6 +69,11 @@ def find_copy(root: str | Path | None, classes: int, protocol: str) -> Copy:
         found = _copies_under(place, classes)
     if not found:
         raise FileNotFoundError(f"{place} does not hold ntu. {_REMEDY}")
+    if all(one.is_half() for one in found):
+        raise InputError(
+            f"{found[0].place} is only a part of ntu. Put the files for train and val side by side."
+        )
+    found = [one for one in found if not one.is_half()]
     found = [one for one in found if ("120" in one.place.name) == (classes == 120)] or found
     found = [one for one in found if one.protocol() in (protocol, None)] or found
     if len(found) > 1:
@@ -76,7 +86,8 @@ def find_copy(root: str | Path | None, classes: int, protocol: str) -> Copy:
 def _copies_under(folder: Path, classes: int) -> list[Copy]:
     if paths := _skeletons(folder):
         return [Copy(".skeleton", folder, paths)]
-    for name in (f"ntu{classes}", "ntu"):
+    names = ("ntu120", "ntu") if classes == 120 else ("ntu",)
+    for name in names:
         if (folder / name).is_dir() and (found := _copies_under(folder / name, classes)):
             return found
     children = sorted(folder.glob("[!.]*/"))

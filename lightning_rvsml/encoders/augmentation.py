@@ -49,10 +49,10 @@ class Augmentation:
             del shown["fit_to_data"]
         return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in shown.items())})"
 
-    def move(self, sequences: Sequences) -> Sequences:
+    def move(self, sequences: Sequences, *, zeros_are_absent: bool = False) -> Sequences:
         """The changes that need the original units: time and rotation."""
         if self.warp or self.crop:
-            sequences = self._retimed(sequences)
+            sequences = self._retimed(sequences, zeros_are_absent)
         if self.mirror is not None:
             sequences = self._mirrored(sequences, self.mirror)
         return self._rotated(sequences) if self.rotation else sequences
@@ -61,7 +61,7 @@ class Augmentation:
         """The changes that are relative to each feature's spread."""
         return jittered(normalized, self.offset, self.scale)
 
-    def _retimed(self, sequences: Sequences) -> Sequences:
+    def _retimed(self, sequences: Sequences, zeros_are_absent: bool) -> Sequences:
         """In NumPy, which is several times quicker than torch on a small batch."""
         offsets, frames = sequences.offsets.numpy(), sequences.frames
         old = offsets[1:] - offsets[:-1]
@@ -84,6 +84,8 @@ class Augmentation:
             frames.index_select(0, torch.from_numpy(r).to(frames.device)) for r in rows
         )
         weight = torch.from_numpy((source - before.astype(real))[:, None]).to(frames)
+        if zeros_are_absent:  # a body must not shrink into its absence
+            weight = weight.where((earlier != 0) & (later != 0), weight.round())
         return Sequences.from_frames(earlier.lerp_(later, weight), lengths)
 
     def _mirrored(self, sequences: Sequences, partners: list[int]) -> Sequences:

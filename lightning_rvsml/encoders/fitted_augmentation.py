@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -42,6 +43,11 @@ def fitted(
     return FittedAugmentation(
         settings.move, levels.clamp_max(settings.offset), gains.clamp_max(settings.scale)
     )
+
+
+def for_raw_frames(settings: Augmentation) -> FittedAugmentation:
+    """Without the offset and the scale, which count in standard deviations."""
+    return FittedAugmentation(partial(settings.move, zeros_are_absent=True), *torch.zeros(2))
 
 
 def _levels_and_gains(sequences: Sequences) -> Tensor:

@@ -40,7 +40,7 @@ class SkeletonEncoder(Encoder):
     def __init__(
         self,
         *,
-        skeleton: str | list[int] = "kinect_v1",
+        skeleton: str | list[int],
         bodies: int = 1,
         axes: int = 3,
         inputs: Sequence[str] = ("joints", "bones", "motion"),

@@ -121,6 +121,8 @@ def _rows(place: str, file: IO[bytes], expected: Sequence[int | None]) -> Iterat
 
 
 def _ordered(bodies: np.ndarray) -> np.ndarray:
+    if len(bodies) == 2 and np.array_equal(*bodies):  # CTR-GCN's NTU-120 repeats a lone body
+        bodies = bodies[:1]
     frames = bodies.shape[1]
     return main_bodies(frames, [(np.arange(frames), poses) for poses in bodies])
 
@@ -140,9 +142,9 @@ def _without_repeats(bodies: np.ndarray) -> np.ndarray:
 
 
 def _period(poses: np.ndarray) -> int:
-    if not poses[-1].any():
-        return 1 + int(np.flatnonzero(poses.any((1, 2)))[-1])
+    """Without one, the frames up to the last that is tracked."""
+    tracked = 1 + int(np.flatnonzero(poses.any((1, 2)))[-1])
     shapes = poses - poses[:, :1]  # the second body moves with the first one's centre
-    returns = np.flatnonzero(np.abs(shapes - shapes[0]).max((1, 2)) < _ROUNDING)[1:]
+    returns = np.flatnonzero(np.abs(shapes[:tracked] - shapes[0]).max((1, 2)) < _ROUNDING)[1:]
     repeats = (lag for lag in returns if np.abs(shapes[lag:] - shapes[:-lag]).max() < _ROUNDING)
-    return int(next(repeats, len(poses)))
+    return int(next(repeats, tracked))

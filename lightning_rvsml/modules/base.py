@@ -356,6 +356,11 @@ class SequenceModel(LightningModule, ABC):
         state, self._positions = self.as_predictor().state, Positions(self.trainer)
         if (data := own_data(self.trainer, "predict")) is not None:
             state.check_split(data.predict_split(), "predict", data.feature_names)
+            if "enroll" in data.splits and state.enrolled is None:
+                raise InputError(
+                    "This protocol tests on classes that the model does not know yet. Score it "
+                    "with test, or first enroll the DataModule's splits['enroll']."
+                )
 
     def predict_step(self, batch: Any, batch_idx: int) -> dict[str, Any]:
         """Each sequence's position, predicted label, and nearest training sequences."""

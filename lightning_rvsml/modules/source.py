@@ -81,8 +81,8 @@ class TrainingSource:
                     "A fit makes its training set the gallery, which undoes enroll and forget. "
                     "Call them again afterwards."
                 )
-            # A resumed fit gets its calibrations back from the checkpoint.
-            own |= dict.fromkeys(["enrolled", "calibration", "transfer_calibration"])
+            # A resumed fit gets its calibrations and its gate back from the checkpoint.
+            own |= dict.fromkeys(["enrolled", "calibration", "transfer_calibration", "gate"])
             return replace(previous, feature_names=names, gallery=gallery, **own)
         if learns and len(classes) < 2:
             raise InputError(

@@ -1,14 +1,13 @@
 """Deep RVSML with a temporal encoder and augmentation. Not in the paper."""
 
 import math
-from dataclasses import replace
 
 from lightning_rvsml.checkpoint.settings import restore
 from lightning_rvsml.core.errors import InputError, check_number
 from lightning_rvsml.core.split import Split
 from lightning_rvsml.encoders.augmentation import Augmentation
 from lightning_rvsml.encoders.base import Encoder
-from lightning_rvsml.encoders.fitted_augmentation import fitted
+from lightning_rvsml.encoders.fitted_augmentation import fitted, for_raw_frames
 from lightning_rvsml.encoders.normalizer import Normalization
 from lightning_rvsml.encoders.temporal import TemporalEncoder
 from lightning_rvsml.measures.base import Measure
@@ -99,9 +98,8 @@ class TemporalRVSML(DeepRVSML):
 
     def _objective(self, targets: Targets, alignments: Alignments) -> Objective:
         data, settings = alignments.data, self.augmentation
-        if self.encoder.raw_frames:  # these two count in standard deviations
-            settings = replace(settings, offset=0.0, scale=0.0)
-        change = fitted(settings, data.split, data.normalizer)
+        raw = self.encoder.raw_frames
+        change = for_raw_frames(settings) if raw else fitted(settings, data.split, data.normalizer)
         if self.push:
             bank = targets.bank
             words = bank.sequences() if isinstance(self.virtual, Semantic) else None

@@ -134,6 +134,9 @@ def _check_unseen(data: BaseDataModule, module: LightningModule) -> None:
             f"The model was trained on {seen}, so these classes are not unseen. Train it with the "
             "same unseen_classes."
         )
+    searched = state.current_classes() if state and state.gate is not None else []
+    if seen := [label for label in unseen if label in searched]:
+        raise InputError(f"{seen} have been enrolled, so they are not unseen. Forget them first.")
 
 
 def _generalized(seen: float, unseen: float) -> dict[str, float]:

@@ -48,8 +48,10 @@ class NoveltyGate(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         model, data = _checked(pl_module, own_data(trainer, "fit"))
-        if (state := model.as_predictor().state).gate is not None:  # the fit goes on
+        if (state := model.as_predictor().state).gate is not None:  # the fit is resumed
             return
+        if (trainer.max_epochs or -1) < 0 and trainer.max_steps < 0:
+            raise InputError("NoveltyGate rehearses a whole fit. Set max_epochs or max_steps.")
         order = np.random.default_rng(data.seed).permutation(data.split("gallery").labels.unique())
         parts = np.array_split(order, min(_PARTS, len(order) // 2))[: self.rehearsals]
         accuracies = []

@@ -6,6 +6,7 @@ import tracemalloc
 from collections import OrderedDict
 from functools import partial
 from itertools import product
+from pathlib import Path
 
 import fake_datasets as fake
 import numpy as np
@@ -13,6 +14,8 @@ import pytest
 
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.data import NTU, NTU120
+from lightning_rvsml.data.ntu_files import Copy
+from lightning_rvsml.io import ntu_copies
 from lightning_rvsml.io.plain_pickle import read_plain_pickle
 
 
@@ -139,6 +142,44 @@ def test_names_give_any_protocol_and_a_missing_list_applies(tmp_path):
     (tmp_path / "bad_missing_skeletons.txt").write_text(first)
     root = tmp_path / "xsub" / "val_data.npy"
     assert NTU(root=root, protocol="cross_view").load().test.ids == others
+
+
+@pytest.mark.parametrize("body", [0, 1])
+@pytest.mark.parametrize("fill", ["zeros", "repeats"])
+def test_padding_is_found_where_the_last_frame_falls_into_a_gap(body, fill):
+    bodies = np.random.default_rng(0).normal(size=(2, 70, 25, 3))
+    bodies[body, 15:25] = 0
+    full = padded(bodies[:, np.arange(300) % 70] if fill == "repeats" else bodies)
+    np.testing.assert_array_equal(ntu_copies._without_repeats(full), padded(bodies))
+
+
+def test_a_lone_body_that_is_stored_twice_counts_once(tmp_path):
+    x = np.tile(np.random.default_rng(0).normal(size=(1, 9, 75)), 2)
+    np.savez(tmp_path / "NTU60_CS.npz", x_train=x, x_test=x, y_train=[[1, 0]], y_test=[[1, 0]])
+    frames = NTU(root=tmp_path).load().train.sequences[0]
+    assert frames[:, :75].any() and not frames[:, 75:].any()
+
+
+def test_half_of_a_copy_is_not_taken_for_the_whole(tmp_path):
+    half = dump(tmp_path / "ntu60_xview_val.pkl", [annotation(name) for name in PARTS["val"]])
+    with pytest.raises(InputError, match="only a part of ntu"):
+        NTU(root=half, protocol="cross_view").load()
+    write_lists(tmp_path)
+    assert len(NTU(root=tmp_path, protocol="cross_view").load().test.ids) == 6
+
+
+@pytest.mark.parametrize(
+    ("path", "protocol"),
+    [
+        ("NTU120_CSub.npz", "cross_subject"),
+        ("ntu60_cross_view.npz", "cross_view"),
+        ("X-Set/data.npz", "cross_setup"),
+        ("xsub/NTU60_CV.npz", "cross_view"),
+        ("cv/ntu60.npz", None),
+    ],
+)
+def test_the_protocol_in_a_name(path, protocol):
+    assert Copy(".npz", Path(path), []).protocol() == protocol
 
 
 def test_pixels_become_an_upright_flat_skeleton(tmp_path):

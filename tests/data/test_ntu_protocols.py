@@ -120,6 +120,8 @@ def test_one_shot_scores_what_enrolling_the_examples_gives(tmp_path, make):
         *(f"S018C003P008R001A{action:03}" for action in (61, 115)),
     ]
     assert len(model.classes) == 3 and len(test) == 15 and not {*test.ids} & {*examples.ids}
+    with pytest.raises(InputError, match="does not know yet"):
+        trainer.predict(model, data)
     names = np.array(data.classes)
     model.forget(labels=model.classes).enroll(examples.sequences(), names[examples.labels])
     accuracy = (model.predict(test.sequences()) == names[test.labels]).mean()
@@ -144,6 +146,11 @@ def test_the_recipe_takes_ntu_120(tmp_path, protocol):
     assert "batch_size: 64" in (folder / "config.yaml").read_text()
     assert json.loads((folder / "metrics.json").read_text())["test/accuracy"] > 0
     assert len(rv.load(folder).classes) == (3 if protocol == "one_shot" else 5)
+
+
+def test_a_fold_of_one_shot_searches_its_own_classes(root):
+    (data := NTU120(root=root, protocol="one_shot")).use_fold(0, 2)
+    assert "enroll" not in splits(data)
 
 
 def test_one_shot_needs_each_example(tmp_path):

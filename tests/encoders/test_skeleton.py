@@ -9,6 +9,7 @@ from training import fit
 import lightning_rvsml as rv
 from lightning_rvsml.data import skeletons
 from lightning_rvsml.encoders import joints
+from lightning_rvsml.encoders.fitted_augmentation import for_raw_frames
 from lightning_rvsml.encoders.timeline import Timeline
 from lightning_rvsml.estimators import RVSMLClassifier
 
@@ -114,6 +115,13 @@ def test_it_learns_from_raw_frames_and_is_saved():
     assert model.normalize == "none" and not model.normalizer.center.any()
 
 
+def test_a_change_of_pace_does_not_blend_a_body_with_its_absence():
+    x = np.ones((9, 6))
+    x[5:, 3:] = 0
+    moved = for_raw_frames(rv.Augmentation()).move(rv.Sequences([x] * 50))
+    assert moved.frames.unique().tolist() == [0, 1] and len(moved.lengths.unique()) > 1
+
+
 def test_jitter_in_standard_deviations_is_left_out():
     def weights(offset):
         encoder = rv.SkeletonEncoder(skeleton=STAR, axes=2, width=8)
@@ -156,4 +164,4 @@ def test_the_exported_file_encodes_alike(typical_length):
 )
 def test_mistakes(options, message):
     with pytest.raises(rv.InputError, match=message):
-        rv.SkeletonEncoder(**options).build(150, 4)
+        rv.SkeletonEncoder(**{"skeleton": "kinect_v1"} | options).build(150, 4)

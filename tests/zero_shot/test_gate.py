@@ -59,6 +59,19 @@ def test_rehearsals_see_only_seen_classes_and_leave_the_fit_alone(monkeypatch):
         without.predict(sequences(2, 1)[0], reject="gate")
 
 
+def test_a_gate_belongs_to_one_fit_and_to_classes_that_stay_unseen():
+    model, (xs, labels) = linear(), sequences(2, 1)
+    fitted(model, data(), NoveltyGate(rehearsals=1))
+    model.enroll([xs[labels.index(UNSEEN[0])]], UNSEEN[0])
+    with pytest.raises(InputError, match="have been enrolled"):
+        trainer(ZeroShotEvaluation()).test(model, data())
+    with pytest.warns(UserWarning, match="undoes enroll"):
+        trainer().fit(model, data())
+    assert model.fitted_state.gate is None
+    with pytest.raises(InputError, match="Set max_epochs"):
+        trainer(NoveltyGate(), max_epochs=-1).fit(model, data())
+
+
 def test_the_share_balances_the_two_accuracies_and_ignores_a_lucky_peak():
     shares = np.arange(1, 19) / 20
     unseen = np.minimum(2 * shares, 1)
