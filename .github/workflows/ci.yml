@@ -37,6 +37,7 @@ jobs:
           python-version: "3.11"
       - run: python -m pip install -e ".[dev]"
       - run: ruff check . && ruff format --check . && mypy && lint-imports
+      - run: mkdocs build --strict
       - run: python tests/run_lowest.py
 
   wheels:

@@ -4,8 +4,8 @@ import gc
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from importlib.metadata import version
 
+from lightning_rvsml import __version__
 from lightning_rvsml.cli.recipes import recipe_names
 
 _USAGE = """\
@@ -36,7 +36,7 @@ def main(args: Sequence[str] | None = None) -> None:
     if name in ("-h", "--help"):
         print(_USAGE + "\n".join(f"  {line}" for line in recipe_names()))
     elif name == "--version":
-        print(version("lightning-rvsml"))
+        print(__version__)
     else:
         with _long_lived_objects() if args is None else nullcontext():
             from lightning_rvsml.cli.dispatch import run_command

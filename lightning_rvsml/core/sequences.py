@@ -120,11 +120,6 @@ def _cut(frames: Tensor, offsets: Tensor, total: int) -> Sequences:
     return sequences
 
 
-def frame_rows(sequences: Sequences, index: Any) -> Tensor:
-    """The rows of `sequences.frames` that hold the chosen sequences, in that order."""
-    return _rows_between(*_edges(sequences, index))
-
-
 def _edges(sequences: Sequences, index: Any) -> tuple[np.ndarray, np.ndarray]:
     offsets = sequences.offsets
     return offsets[:-1][index].numpy(), offsets[1:][index].numpy()

@@ -1,6 +1,5 @@
-"""DataModules for arrays, for your own files and for the paper's datasets."""
+"""DataModules for arrays, for your own files and for public datasets."""
 
-from lightning_rvsml.core.split import Batch
 from lightning_rvsml.data.arrays import SequenceDataModule
 from lightning_rvsml.data.base import BaseDataModule
 from lightning_rvsml.data.chalearn import ChaLearn
@@ -18,7 +17,6 @@ __all__ = [
     "NTU",
     "NTU120",
     "BaseDataModule",
-    "Batch",
     "ChaLearn",
     "FileDataModule",
     "JapaneseVowels",

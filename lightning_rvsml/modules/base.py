@@ -35,7 +35,7 @@ from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.modules.batches import unlabelled
 from lightning_rvsml.modules.fit import Fit, progress_of, saves_gallery
 from lightning_rvsml.modules.optimizer import AdamW
-from lightning_rvsml.modules.scoring import Positions, Scoring
+from lightning_rvsml.modules.scoring import Positions, Scoring, check_predictable
 from lightning_rvsml.modules.source import TrainingSource, own_data
 from lightning_rvsml.objectives.base import TrainingData
 from lightning_rvsml.retrieval.editing import Edit, enrolled, forgotten
@@ -355,12 +355,7 @@ class SequenceModel(LightningModule, ABC):
     def on_predict_epoch_start(self) -> None:
         state, self._positions = self.as_predictor().state, Positions(self.trainer)
         if (data := own_data(self.trainer, "predict")) is not None:
-            state.check_split(data.predict_split(), "predict", data.feature_names)
-            if "enroll" in data.splits and state.enrolled is None:
-                raise InputError(
-                    "This protocol tests on classes that the model does not know yet. Score it "
-                    "with test, or first enroll the DataModule's splits['enroll']."
-                )
+            check_predictable(data, state)
 
     def predict_step(self, batch: Any, batch_idx: int) -> dict[str, Any]:
         """Each sequence's position, predicted label, and nearest training sequences."""

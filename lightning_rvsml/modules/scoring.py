@@ -144,6 +144,15 @@ def gallery_for(stage: str, data: BaseDataModule, state: FittedState | None) -> 
     return gallery.relabelled(data.classes)
 
 
+def check_predictable(data: BaseDataModule, state: FittedState) -> None:
+    state.check_split(data.predict_split(), "predict", data.feature_names)
+    if "enroll" in data.splits and state.enrolled is None:
+        raise InputError(
+            "This protocol tests on classes that the model does not know yet. Score it with test, "
+            "or first enroll the DataModule's splits['enroll']."
+        )
+
+
 def _say_if_another_gallery(searched: Split, state: FittedState) -> None:
     own, classes = state.gallery, searched.present_classes()
     more = match_classes(classes, state.classes)[1][len(state.classes) :]
