@@ -3,6 +3,7 @@ use_directory_urls: false # so that the built site also opens from a folder
 exclude_docs: site_hooks.py
 not_in_nav: /repository/*
 hooks: [docs/site_hooks.py]
+extra_css: [site.css]
 
 theme:
   name: material
@@ -42,7 +43,7 @@ plugins:
 
 nav:
   - Start:
-      - index.md
+      - Overview: index.md
       - tutorial.md
   - Guides:
       - your-data.md

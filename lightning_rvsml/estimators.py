@@ -111,7 +111,7 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         n_features_in_: Features in each frame.
         n_iter_: Epochs that the fit took.
 
-    Example:
+    Examples:
         >>> up, down = [[0, 0], [1, 1], [2, 0]], [[5, 1], [4, 0]]
         >>> classifier = RVSMLClassifier().fit([up, down, up[1:]], ["up", "down", "up"])
         >>> classifier.predict([[[0, 0], [2, 0]], [[5, 1], [4, 1], [4, 0]]]).tolist()

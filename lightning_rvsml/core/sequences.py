@@ -33,7 +33,7 @@ class Sequences:
         frames: All frames, (total frames, features): float64 if any input was, else float32.
         offsets: Sequence `i` is `frames[offsets[i]:offsets[i + 1]]`. Always on the CPU.
 
-    Example:
+    Examples:
         >>> sequences = Sequences([[1, 2, 3], [4, 5]])
         >>> len(sequences), sequences.features, sequences.lengths.tolist()
         (2, 1, [3, 2])

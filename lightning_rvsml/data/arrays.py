@@ -16,7 +16,7 @@ from lightning_rvsml.retrieval.state import FittedState
 class SequenceDataModule(BaseDataModule):
     """Labelled sequences in any form that `Sequences` accepts.
 
-    Example:
+    Examples:
         >>> data = SequenceDataModule(train=([[0, 1, 2], [0, 2], [5, 4], [5, 5, 3]], list("aabb")))
         >>> data.setup()
         >>> data.classes, len(data.splits["train"]), len(data.splits["val"])

@@ -81,7 +81,7 @@ def read(
         A list of (frames, features) arrays in order of first appearance, and their labels:
         integers if all are, else text, or None for an unlabelled file.
 
-    Example:
+    Examples:
         >>> from tempfile import TemporaryDirectory
         >>> with TemporaryDirectory() as folder:
         ...     path = Path(folder, "moves.csv")

@@ -14,7 +14,7 @@ _SCALE = 1e6  # the published values have six decimals, so whole millionths lose
 class JapaneseVowels(BaseDataModule):
     """270 training and 370 test utterances by speakers 1 to 9, as 12 LPC cepstra a frame.
 
-    Example:
+    Examples:
         >>> data = JapaneseVowels()
         >>> data.setup()
         >>> len(data.splits["gallery"]), len(data.splits["test"])

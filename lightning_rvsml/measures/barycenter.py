@@ -20,7 +20,7 @@ def barycenter(xs: Any, *, length: int, measure: Measure = DTW(), max_iter: int 
 
     It starts from the means of equal segments, then alternates aligning and averaging.
 
-    Example:
+    Examples:
         >>> barycenter([[0, 0, 0, 4], [2, 6]], length=2).tolist()
         [[0.5], [5.0]]
     """

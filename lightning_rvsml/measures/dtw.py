@@ -25,7 +25,7 @@ class DTW(CompiledMeasure):
         max_run: The most frames that one frame may be aligned with. None for no limit.
         strict: Align each frame of the longer sequence with exactly one of the shorter.
 
-    Example:
+    Examples:
         >>> float(DTW().distance([0, 1, 2], [0, 0, 1, 3]))
         1.0
         >>> DTW().align([0, 2], [0, 0, 2]).plan.astype(int).tolist()
@@ -52,7 +52,7 @@ class DTW(CompiledMeasure):
 
         Each is the best that overlaps no earlier one. There are fewer if the stream is used up.
 
-        Example:
+        Examples:
             >>> [one.tolist() for one in DTW().find([1, 2], [0, 1, 1, 3, 0, 1, 2, 0], k=2)]
             [[0.0, 1.0], [5, 1], [7, 2]]
         """

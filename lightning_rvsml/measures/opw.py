@@ -28,7 +28,7 @@ class OPW(CompiledMeasure):
         max_iter: Iterations of Sinkhorn's scaling; without `tol`, exactly this many.
         tol: Stop once the plan's marginals are within this L1 error, and warn if they never are.
 
-    Example:
+    Examples:
         >>> OPW().align([0, 1], [0, 0, 1, 1]).plan.shape
         (2, 4)
     """

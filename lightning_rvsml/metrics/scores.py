@@ -61,7 +61,7 @@ class KNNAccuracy(_MeanOverQueries):
     A tied vote goes to the class with the nearest member. A query whose class is not in the
     gallery counts as wrong.
 
-    Example:
+    Examples:
         >>> KNNAccuracy()([[1.0, 2.0], [1.0, 2.0]], [0, 1], [0, 1])
         tensor(0.5000)
     """
@@ -80,7 +80,7 @@ class MeanAveragePrecision(_MeanOverQueries):
 
     A query whose class is not in the gallery is left out; with no query left, the score is 0.
 
-    Example:
+    Examples:
         >>> MeanAveragePrecision()([[1.0, 2.0], [1.0, 2.0]], [0, 1], [0, 1])
         tensor(0.7500)
     """

@@ -14,7 +14,7 @@ from lightning_rvsml.core.events import runs
 class FrameAccuracy(Metric):
     """The share of frames that have the right class, where the background counts as one.
 
-    Example:
+    Examples:
         >>> FrameAccuracy()([0, 0, -1, 1], [0, -1, -1, 1])
         tensor(0.7500)
     """
@@ -53,7 +53,7 @@ class SegmentF1(Metric):
         overlap: From 0.5 to 1.
         background: The class index of the background.
 
-    Example:
+    Examples:
         >>> SegmentF1()([0, 0, -1, 1, -1, -1], [0, -1, -1, 1, 1, 1])
         tensor(0.5000)
     """

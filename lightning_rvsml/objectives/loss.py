@@ -29,7 +29,7 @@ class RVSMLLoss(nn.Module):
     Attributes:
         dimension: The number of features that the encoder must give each frame.
 
-    Example:
+    Examples:
         >>> loss = RVSMLLoss(num_classes=2, virtual=TemporalStructure(length=1))
         >>> encoded = torch.tensor([[[1.0, 0], [1, 0]], [[0, 0], [9, 9]]])
         >>> loss.dimension, loss(encoded, torch.tensor([0, 1]), lengths=[2, 1])

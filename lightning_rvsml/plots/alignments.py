@@ -34,7 +34,7 @@ def alignment(x: Any, y: Any, *, measure: Measure = DTW()) -> "Figure":
     The plan uses every feature. The curves show sequences of several features along their first
     principal component.
 
-    Example:
+    Examples:
         >>> alignment([0, 1, 2], [0, 0, 1, 3]).get_suptitle()
         'DTW distance 1'
     """

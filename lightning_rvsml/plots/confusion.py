@@ -28,7 +28,7 @@ def confusion_matrix(labels: Any, predicted: Any, *, classes: Any = None) -> "Fi
         predicted: The predicted label of each.
         classes: Every label, in the order to draw them. By default those that occur, sorted.
 
-    Example:
+    Examples:
         >>> figure = confusion_matrix(["cat", "cat", "dog"], ["cat", "dog", "dog"])
         >>> figure.get_suptitle()
         '2 of 3 right (66.7%)'

@@ -93,10 +93,7 @@ def _rehearse(
     labels = known.labels.numpy()
     asked, plays = hold_out(labels, _ASKED, seed, known.groups), np.isin(labels, played)
     if not (asked & plays).any() or not (asked & ~plays).any():
-        raise InputError(
-            "NoveltyGate cannot hold out sequences to rehearse with: classes need at least two "
-            f"{'sequences' if known.groups is None else 'groups'}. Add data, or leave it out."
-        )
+        raise _too_little(known)
     twin = _fitted_twin(trainer, model, data, known.subset(~asked & ~plays))
     queries = known.subset(asked)
     queries = queries.subset(thin_out(queries.labels.numpy(), _MOST_ASKED, seed))
@@ -113,10 +110,20 @@ def _rehearse(
     described = [meanings.labels[i] for i in distances.argmin(1).tolist()]
     answers = np.where(unseen, np.array(described, object), found["labels"].astype(object))
     right = answers == np.array(truth, object)
-    with warnings.catch_warnings(action="ignore"):  # of thresholds that rest on few sequences
-        thresholds = torch.tensor([predictor.threshold(share) for share in _SHARES])
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of thresholds that rest on few sequences
+            thresholds = torch.tensor([predictor.threshold(share) for share in _SHARES])
+    except InputError as error:
+        raise _too_little(known) from error
     novel = (found["novelty"] > thresholds[:, None]).numpy()
     return np.stack([(right & ~novel)[:, ~unseen].mean(1), (right & novel)[:, unseen].mean(1)])
+
+
+def _too_little(known: Split) -> InputError:
+    return InputError(
+        "NoveltyGate cannot hold out sequences to rehearse with: classes need at least three "
+        f"{'sequences' if known.groups is None else 'groups'}. Add data, or leave it out."
+    )
 
 
 def _fitted_twin(

@@ -106,7 +106,7 @@ class Semantic(VirtualSequences):
 
         With `center`, `seen` must give the phrases of the training classes.
 
-        Example:
+        Examples:
             >>> vectors = {"wave": [3, 0], "hand": [0, 2]}
             >>> Semantic().embed(["Wave!", "hand wave"], word_vectors=vectors)[1].tolist()
             [[0.0, 1.0], [1.0, 0.0]]

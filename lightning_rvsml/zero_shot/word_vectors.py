@@ -27,7 +27,7 @@ _REMEDY = "Give --data.word_vectors (word_vectors= in Python)"
 def tokenize(phrase: str) -> list[str]:
     """The words of a phrase, without punctuation and possessive endings.
 
-    Example:
+    Examples:
         >>> tokenize("put on a hat/cap"), tokenize("touch other person's pocket")
         (['put', 'on', 'a', 'hat', 'cap'], ['touch', 'other', 'person', 'pocket'])
     """

@@ -86,7 +86,8 @@ def test_the_share_balances_the_two_accuracies_and_ignores_a_lucky_peak():
     [
         (rv.LinearRVSML(), {}, "virtual=Semantic"),
         (linear(), {"unseen_classes": CLASSES[3:]}, "needs four seen classes"),
-        (linear(), {"train": sequences(0, 1)}, "at least two sequences"),
+        (linear(), {"train": sequences(0, 1)}, "at least three sequences"),
+        (linear(), {"train": sequences(0, 2)}, "at least three sequences"),
     ],
 )
 def test_a_gate_that_cannot_be_rehearsed(model, options, message):
