@@ -132,6 +132,8 @@ class _Undispatched(TorchFunctionMode):
             return tree_map_only(torch.Tensor, lambda t: t.to(DEVICE), result)
         if function is torch.Tensor.new_tensor and isinstance(args[0], Remote):
             return args[0].local.new_tensor(*args[1:]).to(DEVICE)
+        if function is torch.Tensor.__getitem__ and type(args[1]) is tuple:
+            args = args[0], tuple(torch.tensor(i) if type(i) is list else i for i in args[1])
         from_python = function in (torch.tensor, torch.as_tensor) and not torch.is_tensor(args[0])
         if from_python and str(kwargs.get("device")).startswith("fake"):
             return function(*args, **kwargs | {"device": "cpu"}).to(DEVICE)

@@ -261,3 +261,22 @@ def test_a_measure_can_search_where_the_model_is(device):
     assert devices == {torch.device(device).type}
     assert np.mean(predicted == np.array(labels)) == pytest.approx(scores["test/accuracy"])
     assert predicted.tolist() == model.cpu().predict(xs).tolist()
+
+
+@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])
+@pytest.mark.slow
+def test_two_skeletons_are_pushed_towards_words_there(device, precision):
+    rng, labels = np.random.default_rng(0), ["up", "down", "up down"] * 3
+    xs = [np.float32(rng.normal(size=(60, 18))) for _ in labels]
+    xs[0][20:, 9:] = 0
+    model = rv.TemporalRVSML(
+        encoder=rv.SkeletonEncoder(skeleton=[-1, 0, 0], bodies=2, across=[[1, 2]], width=8),
+        virtual=rv.Semantic(),
+        augmentation=rv.Augmentation(rotation=20, mirror=[0, 2, 1]),
+        start="uniform",
+        push=1,
+    )
+    data = rv.SequenceDataModule(train=(xs, labels), word_vectors={"up": [1, 0], "down": [0, 1]})
+    fit(model, data, 4, precision=precision, **AUTO).save("model.ckpt")
+    expected = rv.load("model.ckpt").encode(xs)[0]
+    assert_allclose(model.to(device).encode(xs)[0], expected, atol=1e-3)
