@@ -40,6 +40,7 @@ _NOISE = [
     ".*LeafSpec",
     ".*Checkpoint directory .* not empty",
     ".*LightningCLI's args parameter",
+    ".*resuming from a checkpoint that ended before the epoch ended",  # `ResumingSampler` can
 ]
 
 

@@ -115,10 +115,9 @@ def test_the_citation_has_this_version():
 # `test_results.py` checks that the tables of the results page are the recorded scores.
 BEST, FAST = "results: `EnsembleRVSML` (`best`) | 8", "results: `RocketRVSML` (`fast`) | 8"
 PUBLISHED = "results: MultiRocket-Hydra, published"
-REVISED = "results: The ensemble and the closed form"
 SOURCES = {
-    "12 UEA and UCR sets, `best`": [(BEST, 2), (PUBLISHED, 1), (REVISED, 0)],
-    "12 UEA and UCR sets, `fast`": [(FAST, 2), (PUBLISHED, 1), (REVISED, 6)],
+    "12 UEA and UCR sets, `best`": [(BEST, 2), (PUBLISHED, 1)],
+    "12 UEA and UCR sets, `fast`": [(FAST, 2)],
     "Spoken Arabic Digit": [("results: SAD | 99", 2), ("results: SAD | 99", 9)],
     "MSR Action3D": [
         ("results: Action3D | 9", 2),

@@ -21,6 +21,8 @@ def read_frames(path: str, feature_names: list[str] | None) -> np.ndarray:
     """The model's features in its order, or all columns if it knows no names."""
     with Path(path).open(encoding="utf-8-sig", newline="") as file:
         rows = list(csv.DictReader(file))
+    if len({row.get("id") for row in rows}) > 1:
+        sys.exit(f"{path} has several ids. Save each recording in a file of its own.")
     return np.array([[row[name] for name in feature_names or row] for row in rows], np.float32)
 
 

@@ -50,7 +50,8 @@ def explain(parser: ArgumentParser, options: list[str], error: ArgumentError) ->
 
     if isinstance(value, str) and value.isidentifier():
         known = [_class_names(kind) for kind in _KINDS]
-        if fitting := next((names for names in known if accepts(names[0])), None):
+        fitting = next((names for names in known if accepts(names[0])), None)
+        if fitting and value not in fitting:  # else the class is right, and lacks an argument
             advice = "Names mind their case"
             if any(value in names for names in known):
                 advice = (

@@ -68,9 +68,10 @@ def export(options: list[str]) -> None:
     origin = (
         f"sequences of {source}" if source else "made-up sequences (--data.test gives real ones)"
     )
+    held = f"holds {found['prototypes']:,} prototypes in" if found["prototypes"] else "has"
     print(
         f"The file agrees with predict on {found['agreement']:.1%} of {found['sequences']:,} "
-        f"{origin}.\nIt holds {found['prototypes']:,} prototypes in {found['bytes'] / 1e6:.2f} MB, "
+        f"{origin}.\nIt {held} {found['bytes'] / 1e6:.2f} MB, "
         f"and takes {found['milliseconds']:.2g} ms for a sequence on one core.\nSaved {path}"
     )
 
