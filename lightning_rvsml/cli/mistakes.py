@@ -86,7 +86,7 @@ def _settings(options: list[str]) -> Iterator[tuple[str, Any, str]]:
 def _read(config: str) -> Any:
     try:
         return yaml.safe_load(config if config.startswith("{") else Path(config).read_bytes())
-    except yaml.YAMLError:
+    except (OSError, yaml.YAMLError):
         return None
 
 

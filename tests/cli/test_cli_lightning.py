@@ -128,6 +128,7 @@ def test_the_command_takes_a_foreign_datamodule():
     ("options", "config", "message"),
     [
         ("--model LinearRVSML --optimizer SGD --data.train train.csv", "", "Leave out --optimizer"),
+        ("--model.encoder SkeletonEncoder", "", "required: skeleton"),
         ("--model.lr abc --model.k 2", "", "--model.lr: "),
         ("--model.k 2 --model.measure dtw", "", "--model.measure takes no class dtw, but DTW, OPW"),
         ("--config bad.yaml", "trainer: {devices: 1, max_epochs: many}", "--trainer.max_epochs: "),
