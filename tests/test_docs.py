@@ -124,7 +124,10 @@ SOURCES = {
         ("results: Action3D | 9", 10),
         ("results: `kernelized_cov` |", 1),
     ],
-    "Northwestern-UCLA": [("results: `nw_ucla/skeleton`", 1), ("results: `nw_ucla/skeleton`", 3)],
+    "Northwestern-UCLA": [
+        ("results: `nw_ucla/skeleton`, four", 1),
+        ("results: `nw_ucla/skeleton`, four", 3),
+    ],
     "Fit and predict": [(FAST, 6), (BEST, 6), ("results: MultiRocket-Hydra, aeon's", 6)],
     "DTW, all pairs": [("speed: DTW in float64", 1), ("speed: DTW in float64", 0)],
     "OPW, all pairs": [("speed: OPW, 21 iterations | Batched", i) for i in (1, 0)],
