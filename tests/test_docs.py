@@ -77,7 +77,7 @@ def run(command):
     main(shlex.split(command)[1:])
 
 
-@pytest.mark.parametrize("page", filter(steps, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(steps, PAGES)), ids=lambda page: page.name)
 @pytest.mark.slow
 def test_the_examples_run(page, monkeypatch):
     def vector(model, word):
