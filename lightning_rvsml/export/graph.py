@@ -90,7 +90,9 @@ class Graph:
     ) -> list["Value"]:
         given = [self.constant(value).name for value in inputs]
         names = [next(self._names) for _ in range(outputs)]
-        self._nodes.append(self._onnx.helper.make_node(operator, given, names, **attributes))
+        # Named, or onnxruntime 1.19 gives the nodes that it fuses one and the same name.
+        node = self._onnx.helper.make_node(operator, given, names, names[0], **attributes)
+        self._nodes.append(node)
         return [Value(self, name) for name in names]
 
     def _typed(self, value: "Value", kind: int = FLOAT, shape: list[Any] | None = None) -> Any:

@@ -45,7 +45,10 @@ class DTW(CompiledMeasure):
     def align(self, x: Any, y: Any) -> Alignment:
         # A subclass may make its plans otherwise.
         found = self._direct_pair(x, y, with_plan=True) if type(self) is DTW else None
-        return super().align(x, y) if found is None else Alignment(found[1], found[0], found[0] + 0)
+        if found is None:
+            return super().align(x, y)
+        cost, plan = found
+        return Alignment(plan, cost, cost.clone() if isinstance(cost, Tensor) else cost)
 
     def find(self, query: Any, stream: Any, k: int = 1) -> tuple[Any, Any, Any]:
         """The distances, starts and exclusive stops of the k stretches that match `query` best.
