@@ -66,7 +66,7 @@ def test_the_likeliest_class_is_the_prediction_with_any_options(kind):
 @pytest.mark.parametrize("val_fraction", [0, 0.4])
 @pytest.mark.parametrize("kind", KINDS)
 def test_about_the_stated_share_of_known_sequences_is_turned_away(kind, val_fraction):
-    data = toy_data(train=labelled_sequences(0, 80), val_fraction=val_fraction)
+    data = toy_data(train=labelled_sequences(0, 160), val_fraction=val_fraction)
     model = fit(KINDS[kind](), data, 2)
     turned = model.predict(QUERIES, reject=0.2) == "?"
     assert 0.08 < turned.mean() < 0.3
