@@ -1,6 +1,7 @@
 """Northwestern-UCLA Multiview Action 3D (Wang, Nie, Xia, Wu and Zhu)."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 from lightning.pytorch.utilities import rank_zero_info
@@ -50,7 +51,8 @@ class NorthwesternUCLA(SkeletonDataModule):
             raise InputError(f"View {both[0]} is in train_views and in test_views. Set both.")
 
     def load(self) -> Parts:
-        train, test = self._read(self.train_views), self._read(self.test_views)
+        paths = sorted(_SOURCE.locate(self.root).glob(_SOURCE.patterns[0]))
+        train, test = self._read(paths, self.train_views), self._read(paths, self.test_views)
         if self.skip_copies:
             known = {frames.tobytes() for frames, *_ in train}
             test = [one for one in test if one[0].tobytes() not in known]
@@ -65,10 +67,10 @@ class NorthwesternUCLA(SkeletonDataModule):
             classes=list(_ACTIONS.values()),
         )
 
-    def _read(self, views: list[int]) -> list[tuple[np.ndarray, str, str, int]]:
+    def _read(self, paths: list[Path], views: list[int]) -> list[tuple[np.ndarray, str, str, int]]:
         """The frames, label, id and subject of each sequence."""
         featurize, found = self._featurizer(KINECT_V1), []
-        for path in sorted(_SOURCE.locate(self.root).glob(_SOURCE.patterns[0])):
+        for path in paths:
             action, subject, _, view = (int(field[1:]) for field in path.stem.split("_"))
             if action not in _ACTIONS:
                 raise InputError(

@@ -60,15 +60,16 @@ def predict_phrases(
     data.setup("predict")
     split = data.predict_split()
     predictor.state.check_split(split, "predict")
+    sequences = split.sequences()
     labels, distances = phrase_distances(
-        predictor, model.virtual, split.sequences(), phrases, data.word_vectors
+        predictor, model.virtual, sequences, phrases, data.word_vectors
     )
     distances, order = distances.sort(dim=1, stable=True)
     ranked = label_array(labels)[order[:, :_RUNNERS_UP].numpy()]
     chosen, novelty = ranked[:, 0], None
     if reject is not None:
         described, search = chosen.tolist(), search or "exact"
-        chosen, novelty = gated(predictor, split.sequences(), described, model.k, search, reject)
+        chosen, novelty = gated(predictor, sequences, described, model.k, search, reject)
     write_predictions(
         destination,
         ids=split.ids,

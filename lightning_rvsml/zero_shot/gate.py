@@ -19,7 +19,8 @@ from lightning_rvsml.data.base import BaseDataModule, Part, Parts
 from lightning_rvsml.modules.base import SequenceModel
 from lightning_rvsml.modules.source import own_data
 from lightning_rvsml.zero_shot.descriptions import Descriptions
-from lightning_rvsml.zero_shot.semantic import Semantic, meanings_of
+from lightning_rvsml.zero_shot.phrases import description_distances
+from lightning_rvsml.zero_shot.semantic import Semantic
 
 _SHARES = np.arange(1, 19) / 20  # of seen sequences that are taken for unseen ones
 _PARTS = 4  # the seen classes fall into so many, each of which can play the unseen
@@ -102,12 +103,10 @@ def _rehearse(
 
     predictor, sequences = twin.as_predictor(), queries.sequences()
     assert isinstance(twin.virtual, Semantic)
-    meanings = meanings_of(twin.virtual, data.described().only(data.classes[i] for i in played))
-    distances = meanings.centered_on(predictor.state.word_center).distances(
-        predictor.measure, predictor.embedder.encode_all(sequences)
-    )
+    descriptions = data.described().only(data.classes[i] for i in played)
+    choices, distances = description_distances(predictor, twin.virtual, sequences, descriptions)
     found = predictor.assess(sequences, twin.k, "exact")
-    described = [meanings.labels[i] for i in distances.argmin(1).tolist()]
+    described = [choices[i] for i in distances.argmin(1).tolist()]
     answers = np.where(unseen, np.array(described, object), found["labels"].astype(object))
     right = answers == np.array(truth, object)
     try:

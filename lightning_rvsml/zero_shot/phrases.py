@@ -10,7 +10,7 @@ from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.labels import Label, label_array
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.retrieval.predictor import Predictor, Reject, Search
-from lightning_rvsml.zero_shot.descriptions import as_descriptions
+from lightning_rvsml.zero_shot.descriptions import Descriptions, as_descriptions
 from lightning_rvsml.zero_shot.semantic import Semantic, meanings_of
 
 
@@ -30,8 +30,14 @@ def phrase_distances(
                 "This model was trained on word vectors that were in memory, not in a file. Pass "
                 "them again as word_vectors=."
             )
-    meanings = meanings_of(semantic, as_descriptions(phrases, word_vectors))
-    meanings = meanings.centered_on(predictor.state.word_center)
+    descriptions = as_descriptions(phrases, word_vectors)
+    return description_distances(predictor, semantic, sequences, descriptions)
+
+
+def description_distances(
+    predictor: Predictor, semantic: Semantic, sequences: Sequences, descriptions: Descriptions
+) -> tuple[list[Label], Tensor]:
+    meanings = meanings_of(semantic, descriptions).centered_on(predictor.state.word_center)
     encoded = predictor.embedder.encode_all(sequences)
     return meanings.labels, meanings.distances(predictor.measure, encoded)
 
