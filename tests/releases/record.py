@@ -10,40 +10,79 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import lightning as L
+import pandas as pd
+from recordings import table
 from reference import labelled_sequences
 from releases.interface import interface
+from torch import nn
+from training import fit, small_ensemble, trainer
 
-from lightning_rvsml import TemporalEncoder
+import lightning_rvsml as rv
 from lightning_rvsml.cli import main
 from lightning_rvsml.estimators import RVSMLClassifier
 
 # In float64: AdamW magnifies float32's rounding, which differs between processors.
-COMMON = ["--data.train=train.csv", "--data.batch_size=5", "--data.val_fraction=0"]
-COMMON += ["--trainer.max_epochs=4", "--trainer.precision=64-true", "--trainer.accelerator=cpu"]
+COMMON = ["--trainer.max_epochs=4", "--trainer.precision=64-true", "--trainer.accelerator=cpu"]
 COMMON += ["--trainer.enable_progress_bar=false"]
+CUT = "--data.train=train.csv --data.test=test.csv --data.batch_size=5 --data.val_fraction=0"
 SMALL = "--model.encoder.width=4 --model.encoder.depth=1"
-FITS = {
-    "linear": "--model=LinearRVSML --model.tol=0",
-    "deep": f"--model=DeepRVSML {SMALL} --model.frame_fraction=0.5",
-    "temporal": f"--model=TemporalRVSML {SMALL}",
-    "deep_baseline": f"--model=DeepBaseline {SMALL}",
-    "indrnn": "--model=IndRNN --model.width=4 --model.depth=1 --model.rvsml=LinearRVSML",
+# The members of `best`, made small enough to store.
+NETWORK = {
+    "encoder": {"class_path": "PyramidEncoder", "init_args": {"width": 4, "depth": 1}},
+    "augmentation": {"fit_to_data": True},
+    "push": 1.0,
+}
+MEMBERS = [
+    {"class_path": "TemporalRVSML", "init_args": NETWORK},
+    {"class_path": "RocketRVSML", "init_args": {"kernels": 1}},
+    {"class_path": "PlainDistance", "init_args": {"normalize": "standardize", "shorten_to": 256}},
+]
+RUNS = {
+    "fast": f"--config=fast {CUT} --model.kernels=1",
+    "best": f"--config=best {CUT} --model.members={json.dumps(MEMBERS, separators=(',', ':'))}",
+    "stream": "--config=stream --data.train=train_stream.csv --data.test=test_stream.csv "
+    "--data.val_fraction=0 --model.encoder.width=8 --model.encoder.depth=2 --model.lr=0.02",
+}
+FITS = RUNS | {
+    "optimizer": f"--model=DeepRVSML {CUT} {SMALL} --optimizer=SGD --optimizer.lr=0.05 "
+    "--optimizer.momentum=0.9 --lr_scheduler=ExponentialLR --lr_scheduler.gamma=0.9",
 }
 
 
 class KeepUnfinished(L.Callback):
+    """Copies the resume point of the third epoch's start, or of the end of a shorter fit."""
+
     def on_train_epoch_start(self, trainer, pl_module):
         if trainer.current_epoch == 2:
+            self.on_train_end(trainer, pl_module)
+
+    def on_train_end(self, trainer, pl_module):
+        if not Path("unfinished.ckpt").exists():
             shutil.copy(Path(trainer.default_root_dir, "last.ckpt"), "unfinished.ckpt")
 
 
-def write_table(path, seed):
+class Host(L.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.front, self.head = rv.LinearRVSML().freeze(), nn.Linear(12, 1)
+
+    def forward(self, xs):
+        return self.head(self.front(xs).frames)
+
+
+def write_table(path, seed, **options):
     lines = ["id,label,x,y,noise"]
-    for i, (x, label) in enumerate(zip(*labelled_sequences(seed, 4, noise=0.8), strict=True)):
+    made = labelled_sequences(seed, 4, noise=0.8, **options)
+    for i, (x, label) in enumerate(zip(*made, strict=True)):
         lines += [f"{i},{label}," + ",".join(f"{value:.2f}" for value in frame) for frame in x]
     Path(path).write_text("\n".join(lines) + "\n")
+
+
+def write_streams(path, seeds):
+    pd.concat(table(seed).assign(id=seed) for seed in seeds).round(2).to_csv(path, index=False)
 
 
 def command(*args):
@@ -54,31 +93,68 @@ def command(*args):
     return folder
 
 
-def record(release):
-    for name, seed in (("train.csv", 0), ("test.csv", 1)):
-        write_table(name, seed)
-        shutil.copy(name, release)
-    (release / "interface.json").write_text(json.dumps(interface(), separators=(",", ":")) + "\n")
+def answers(folder):
+    """The table that the model in a folder gives for the test data."""
+    saved = f"--ckpt_path={folder}"
+    if rv.load(folder).continuous:
+        return command("segment", saved, "--data.predict=test_stream.csv") / "events.csv"
+    return command("predict", saved, "--data.predict=test.csv") / "predictions.csv"
 
-    options = [*COMMON, *FITS["temporal"].split(), "--data.test=test.csv", "--figures=false"]
-    kept = shutil.ignore_patterns("metrics.csv", "hparams.yaml")
-    run = shutil.copytree(command("run", *options), release / "run", ignore=kept)
-    output = f"--output={release}/predictions.csv"
-    command("predict", f"--ckpt_path={run}", "--data.predict=test.csv", output)
 
+def record_runs(release):
+    kept = shutil.ignore_patterns("*.csv", "hparams.yaml")
+    for name, options in RUNS.items():
+        made = command("run", *COMMON, *options.split(), "--figures=false")
+        run = shutil.copytree(made, release / "runs" / name, ignore=kept)
+        shutil.copy(answers(run), run)
+
+    options = [f"--ckpt_path={release}/runs/best", "--data.enroll=new.csv", "--forget_labels=b"]
+    enrolled = shutil.copytree(command("enroll", *options), release / "enrolled")
+    shutil.copy(answers(enrolled), enrolled)
+
+
+def record_unfinished_fits(release):
     for name, options in FITS.items():
         (folder := release / "unfinished" / name).mkdir(parents=True)
         shutil.copy(command("fit", *COMMON, *options.split()) / "config.yaml", folder)
         keep = "--trainer.callbacks=__main__.KeepUnfinished"
         shutil.copy(command("fit", *COMMON, *options.split(), keep) / "model.ckpt", folder)
-        shutil.copy("unfinished.ckpt", folder / "last.ckpt")
+        shutil.move("unfinished.ckpt", folder / "last.ckpt")
 
-    fitted = [
-        RVSMLClassifier(encoder, max_epochs=3, random_state=0).fit(*labelled_sequences(0, 4))
-        for encoder in ("linear", TemporalEncoder(width=4, depth=1))
-    ]
-    found = [one.kneighbors(labelled_sequences(1, 1)[0], 2)[0].tolist() for one in fitted]
-    (release / "estimators.pickle").write_bytes(pickle.dumps(list(zip(fitted, found, strict=True))))
+
+def record_python_objects(release):
+    train, queries = labelled_sequences(0, 4), labelled_sequences(1, 1)[0]
+    encoders = ("linear", rv.TemporalEncoder(width=4, depth=1), "rocket", "ensemble")
+    small = small_ensemble().members
+    for encoder in encoders:
+        with mock.patch("lightning_rvsml.estimators.default_members", lambda **_: small):
+            fitted = RVSMLClassifier(encoder, max_epochs=3, random_state=0).fit(*train)
+        if encoder == "linear":
+            fitted.enroll(labelled_sequences(2, 1)[0][:1], "d")
+        results = fitted.kneighbors(queries, 2)[0].tolist(), fitted.predict_proba(queries).tolist()
+        name = encoder if isinstance(encoder, str) else "temporal"
+        (path := release / "estimators" / f"{name}.pickle").parent.mkdir(exist_ok=True)
+        path.write_bytes(pickle.dumps((fitted, *results)))
+
+    host, saving = Host(), trainer()
+    host.front.load_state_dict(fit(rv.LinearRVSML()).state_dict())
+    saving.strategy.connect(host)
+    saving.save_checkpoint(release / "host.ckpt", weights_only=True)
+    (release / "host.json").write_text(json.dumps(host(queries)[:, 0].tolist()) + "\n")
+
+
+def record(release):
+    write_table("train.csv", 0)
+    write_table("test.csv", 1)
+    write_table("new.csv", 2, classes=["d"])
+    write_streams("train_stream.csv", range(3))
+    write_streams("test_stream.csv", [3])
+    for path in Path().glob("*.csv"):
+        shutil.copy(path, release)
+    (release / "interface.json").write_text(json.dumps(interface(), separators=(",", ":")) + "\n")
+    record_runs(release)
+    record_unfinished_fits(release)
+    record_python_objects(release)
 
 
 if __name__ == "__main__":

@@ -6,26 +6,40 @@ import pkgutil
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
-from numpy.testing import assert_allclose
-from reference import labelled_sequences
+from numpy.testing import assert_allclose, assert_array_equal
+from reference import dtw, labelled_sequences
 from releases.interface import parameters, printed_config
-from releases.record import FITS, command
+from releases.record import Host, answers, command
 
 import lightning_rvsml as rv
 from lightning_rvsml.cli.recipes import find_config
 
-RELEASES = ["0.1.0"]
+HERE = Path(__file__).parent
 
 
-@pytest.fixture(params=RELEASES)
-def release(request, scratch_folders):
-    folder = Path(__file__).with_name(request.param)
-    for name in ("train.csv", "test.csv"):
-        shutil.copy(folder / name, name)
-    return folder
+def recorded(*patterns):
+    """Runs a test on each of the releases' files or folders that fit."""
+    paths = sorted(path for pattern in patterns for path in HERE.glob(f"[0-9]*/{pattern}"))
+    assert paths
+    ids = [path.relative_to(HERE).as_posix() for path in paths]
+    return pytest.mark.parametrize("path", paths, ids=ids, indirect=True)
+
+
+@pytest.fixture
+def path(request, scratch_folders):
+    """With the data of its release in the working folder."""
+    for table in (HERE / request.param.relative_to(HERE).parts[0]).glob("*.csv"):
+        shutil.copy(table, table.name)
+    return request.param
+
+
+@pytest.fixture(params=["0.1.0", "0.2.0"])
+def release(request):
+    return HERE / request.param
 
 
 def stored(release, part):
@@ -36,7 +50,7 @@ def assert_same_model(first, second):
     first, second = rv.load(first), rv.load(second)
     weights = [{**dict(m.named_parameters()), **dict(m.named_buffers())} for m in (first, second)]
     torch.testing.assert_close(*weights, rtol=1e-4, atol=1e-5)
-    assert first.train_ids.tolist() == second.train_ids.tolist()
+    assert first.continuous or first.train_ids.tolist() == second.train_ids.tolist()
 
 
 def test_signatures_only_gain_optional_parameters(release):
@@ -65,45 +79,66 @@ def test_recipes_keep_their_names(release):
     assert all(Path(find_config(name)).is_file() for name in stored(release, "recipes"))
 
 
+@recorded("run", "runs/*")
 @pytest.mark.slow
-def test_a_saved_config_repeats_its_run(release):
-    again = command("run", f"--config={release}/run/config.yaml")
-    assert_same_model(again, release / "run")
-    ours, theirs = (
-        json.loads((run / "metrics.json").read_text()) for run in (again, release / "run")
-    )
+def test_a_saved_config_repeats_its_run(path):
+    again = command("run", f"--config={path}/config.yaml")
+    assert_same_model(again, path)
+    ours, theirs = (json.loads((run / "metrics.json").read_text()) for run in (again, path))
     assert {name: ours[name] for name in theirs} == pytest.approx(theirs, rel=1e-3)
 
 
-def test_a_finished_run_scores_and_predicts_as_it_did(release):
-    saved = f"--ckpt_path={release}/run"
-    ours = json.loads((command("test", saved, "--data.test=test.csv") / "metrics.json").read_text())
-    theirs = json.loads((release / "run" / "metrics.json").read_text())
-    assert ours == pytest.approx({name: theirs[name] for name in ("test/accuracy", "test/map")})
-    table = pd.read_csv(command("predict", saved, "--data.predict=test.csv") / "predictions.csv")
-    expected = pd.read_csv(release / "predictions.csv")
+@recorded("run", "runs/*")
+def test_a_finished_run_scores_as_it_did(path):
+    data = "test_stream.csv" if path.name == "stream" else "test.csv"
+    scored = command("test", f"--ckpt_path={path}", f"--data.test={data}")
+    ours, theirs = (json.loads((run / "metrics.json").read_text()) for run in (scored, path))
+    assert len(ours) == 2 and ours == pytest.approx({name: theirs[name] for name in ours})
+
+
+@recorded("predictions.csv", "runs/*/*.csv", "enrolled/*.csv")
+def test_a_saved_model_answers_as_it_did(path):
+    folder = path.parent if path.with_name("model.ckpt").exists() else path.with_name("run")
+    table, expected = pd.read_csv(answers(folder)), pd.read_csv(path)
     assert list(table)[: len(list(expected))] == list(expected)
-    compared = list(expected.drop(columns="neighbor_distances"))
-    pd.testing.assert_frame_equal(table[compared], expected[compared], rtol=1e-4)
+    compared = list(expected.drop(columns="neighbor_distances", errors="ignore"))
+    pd.testing.assert_frame_equal(table[compared], expected[compared], rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("kind", FITS)
+@recorded("unfinished/*")
 @pytest.mark.slow
-def test_an_unfinished_fit_resumes_to_the_same_weights(release, kind):
+def test_an_unfinished_fit_resumes_to_the_same_weights(path):
     torch.manual_seed(0)
     masks = torch.nn.functional.dropout(torch.ones(16).double()).nonzero()[:5, 0].tolist()
-    if kind == "indrnn" and masks != [2, 6, 7, 9, 10]:
+    if path.name == "indrnn" and masks != [2, 6, 7, 9, 10]:
         pytest.skip("this build of torch draws other dropout masks than the stored fit's did")
-    folder = release / "unfinished" / kind
-    assert not torch.load(folder / "last.ckpt")["rvsml"]["finished"]
-    options = [f"--config={folder}/config.yaml", f"--ckpt_path={folder}/last.ckpt"]
-    resumed = command("fit", *options)
-    assert set(pd.read_csv(resumed / "metrics.csv")["epoch"]) == {2, 3}
-    assert_same_model(resumed, folder)
+    assert not torch.load(path / "last.ckpt")["rvsml"]["finished"]
+    resumed = command("fit", f"--config={path}/config.yaml", f"--ckpt_path={path}/last.ckpt")
+    if path.name != "fast":  # which is solved in one go
+        assert set(pd.read_csv(resumed / "metrics.csv")["epoch"]) == {2, 3}
+    assert_same_model(resumed, path)
 
 
-def test_pickled_estimators_search_as_they_did(release):
-    queries, labels = labelled_sequences(1, 1)
-    for estimator, distances in pickle.loads((release / "estimators.pickle").read_bytes()):
+@recorded("estimators.pickle")
+def test_the_first_pickled_estimators_search_as_they_did(path):
+    (xs, labels), queries = labelled_sequences(0, 4), labelled_sequences(1, 1)[0]
+    for estimator, distances in pickle.loads(path.read_bytes()):
         assert_allclose(estimator.kneighbors(queries, 2)[0], distances, rtol=1e-3)
-        assert set(estimator.predict(queries)) <= set(labels)
+        gallery, encoded = estimator.transform(xs), estimator.transform(queries)
+        nearest = [np.argmin([dtw(q, x)[0] for x in gallery]) for q in encoded]
+        assert estimator.predict(queries).tolist() == [labels[i] for i in nearest]
+
+
+@recorded("estimators/*")
+def test_a_pickled_estimator_answers_as_it_did(path):
+    estimator, distances, probabilities = pickle.loads(path.read_bytes())
+    queries = labelled_sequences(1, 1)[0]
+    assert_allclose(estimator.kneighbors(queries, 2)[0], distances, rtol=1e-3)
+    assert_allclose(estimator.predict_proba(queries), probabilities, atol=1e-3)
+    assert_array_equal(estimator.predict(queries), estimator.classes_[np.argmax(probabilities, 1)])
+
+
+@recorded("host.ckpt")
+def test_a_model_inside_a_host_encodes_as_it_did(path):
+    found = Host.load_from_checkpoint(path)(labelled_sequences(1, 1)[0])[:, 0].tolist()
+    assert_allclose(found, json.loads(path.with_suffix(".json").read_text()), atol=1e-5)

@@ -1,0 +1,100 @@
+# lightning.pytorch==2.6.6
+seed_everything: 0
+trainer:
+  accelerator: cpu
+  strategy: auto
+  devices: auto
+  num_nodes: 1
+  precision: 64-true
+  logger: null
+  callbacks: null
+  fast_dev_run: false
+  max_epochs: 4
+  min_epochs: null
+  max_steps: -1
+  min_steps: null
+  max_time: null
+  limit_train_batches: null
+  limit_val_batches: null
+  limit_test_batches: null
+  limit_predict_batches: null
+  overfit_batches: 0.0
+  val_check_interval: null
+  check_val_every_n_epoch: 1
+  num_sanity_val_steps: 0
+  log_every_n_steps: 1
+  enable_checkpointing: null
+  enable_progress_bar: false
+  enable_model_summary: false
+  accumulate_grad_batches: 1
+  gradient_clip_val: null
+  gradient_clip_algorithm: null
+  deterministic: null
+  benchmark: null
+  inference_mode: true
+  use_distributed_sampler: true
+  profiler: null
+  detect_anomaly: false
+  barebones: false
+  plugins: null
+  sync_batchnorm: false
+  reload_dataloaders_every_n_epochs: 0
+  default_root_dir: runs
+  enable_autolog_hparams: true
+  model_registry: null
+model:
+  class_path: lightning_rvsml.StreamRVSML
+  init_args:
+    encoder:
+      class_path: lightning_rvsml.StreamEncoder
+      init_args:
+        width: 8
+        depth: 2
+        stride: null
+        lookahead: null
+    stages: 4
+    price: 6.0
+    lr: 0.02
+    weight_decay: 0.05
+    normalize: standardize
+data:
+  class_path: lightning_rvsml.data.StreamDataModule
+  init_args:
+    batch_size: null
+    val_fraction: 0.0
+    val_gallery_size: 1000
+    seed: 0
+    num_workers: 0
+    persistent_workers: false
+    unseen_classes: null
+    unseen_from: null
+    descriptions: null
+    word_vectors: null
+    train: train_stream.csv
+    val: null
+    test: test_stream.csv
+    predict: null
+    id_column: id
+    label_column: label
+    time_column: time
+    group_column: group
+    features: null
+    interpolate: false
+    decimal: null
+    time_format: null
+    header: null
+    layout: null
+    path_pattern: null
+    ignore_columns: null
+    ignore_files: null
+    channels_first: null
+    cut_events: false
+    events: null
+    background: null
+ckpt_path: null
+optimizer: null
+lr_scheduler: null
+plain: true
+folds: null
+figures: false
+diagnose: true
