@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from lightning_rvsml._exports import lazily as _lazily
 from lightning_rvsml.checkpoint.moved import serve_old_paths as _serve_old_paths
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "DTW",
     "OPW",
