@@ -55,13 +55,15 @@ def export(options: list[str]) -> None:
     parser = parser_for("export", "Write a model as one ONNX file, and check it.", "model.onnx")
     parser.add_argument("--data.test", type=str | None, help="Sequences to check the file on.")
     parser.add_argument("--prototypes", type=int | None, help="The most sequences of each class.")
+    text = "Let the file hold single training sequences, which can be read back, not averages."
+    parser.add_argument("--recordings", type=bool, default=False, help=text)
     given = parsed(parser, options)
     model, xs = load(given.ckpt_path), None
     if (source := given.data.test) is not None:
         xs = _read(model, source, given.data.as_dict(), labelled=False).sequences
     path = Path(given.output or create_folder(Path("runs"), "export") / "model.onnx")
     try:
-        found = model.export(path, xs=xs, prototypes=given.prototypes)
+        found = model.export(path, xs=xs, prototypes=given.prototypes, recordings=given.recordings)
     finally:
         if not given.output:
             remove_if_empty(path.parent)

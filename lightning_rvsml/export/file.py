@@ -38,6 +38,8 @@ def export(
     prototypes: int | None,
     k: int,
     search: Search,
+    *,
+    recordings: bool,
 ) -> dict[str, float]:
     """As `SequenceModel.export`, for a model that predicts with this `k` and `search`."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or the check would report its use

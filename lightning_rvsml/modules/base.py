@@ -206,7 +206,12 @@ class SequenceModel(LightningModule, ABC):
             write_model(path, self.state_dict(), dict(self.hparams), self._facts(finished=True))
 
     def export(
-        self, path: str | os.PathLike[str], *, xs: Any = None, prototypes: int | None = None
+        self,
+        path: str | os.PathLike[str],
+        *,
+        xs: Any = None,
+        prototypes: int | None = None,
+        recordings: bool = False,
     ) -> dict[str, float]:
         """Write an ONNX file that turns one raw sequence into a score for each of `classes`.
 
@@ -215,12 +220,15 @@ class SequenceModel(LightningModule, ABC):
             xs: Sequences on which it is checked; by default, disturbed copies of the gallery's.
             prototypes: The most sequences of a class that it holds. By default it has about 1,000
                 in all.
+            recordings: Let single training sequences be prototypes. Whoever has the file may then
+                read them back. By default each prototype is an average of several.
 
         Returns:
             Its `agreement` with `predict` on so many `sequences`, as a fraction, the `prototypes`
             that it holds, its size in `bytes`, and the median `milliseconds` for one sequence.
         """
-        return export(self.as_predictor(), path, xs, prototypes, self.k, self._search(None))
+        predictor, search = self.as_predictor(), self._search(None)
+        return export(predictor, path, xs, prototypes, self.k, search, recordings=recordings)
 
     def as_predictor(self) -> Predictor:
         """The part that encodes and searches. It shares this model's weights."""
