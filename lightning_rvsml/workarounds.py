@@ -21,8 +21,6 @@ from lightning.pytorch.callbacks import (
     StochasticWeightAveraging,
     WeightAveraging,
 )
-from lightning.pytorch.plugins.io import TorchCheckpointIO
-from lightning.pytorch.tuner.lr_finder import _LRCallback
 from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
@@ -187,7 +185,8 @@ def prepare_batch_size_search(trainer: Trainer, data: Any) -> None:
 
 def searches_rate(trainer: Trainer) -> bool:
     """`lr_find` runs the ordinary loop, and would take new plans for the effect of a rate."""
-    return bool(callbacks_of(trainer, _LRCallback))
+    # Its callback is private, so it is known by its module and never imported.
+    return any(type(one).__module__.endswith("tuner.lr_finder") for one in callbacks_of(trainer))
 
 
 # The training loop
@@ -257,31 +256,12 @@ class StopOnSigterm(Callback):
             on_sigterm(stop_now)
 
 
-def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
-    """Whole or not at all. torch reports a full disk as a RuntimeError of its zip writer."""
-    unfinished = Path(f"{path}.unfinished")
-    unfinished.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        torch.save(checkpoint, unfinished)
-        unfinished.replace(path)
-    except (OSError, RuntimeError) as error:
-        raise OSError(
-            f"{path} could not be written; the disk may be full. An earlier file of that name is "
-            "unchanged. Free some space, or choose another place (--trainer.default_root_dir)."
-        ) from error
-    finally:
-        unfinished.unlink(missing_ok=True)
+class LoadWithoutInstantiator:
+    """`load_from_checkpoint`, less a stored `_instantiator`, which imports what the file names."""
 
-
-class AtomicCheckpointIO(TorchCheckpointIO):
-    """Lightning's own goes through the system's temporary folder, so a kill may cut a copy."""
-
-    def save_checkpoint(
-        self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
-    ) -> None:
-        if "://" in str(path):
-            return super().save_checkpoint(checkpoint, path, storage_options)
-        write_checkpoint(checkpoint, Path(path))
+    def __get__(self, instance: Any, owner: type) -> Any:
+        inherited = vars(LightningModule)["load_from_checkpoint"].__get__(instance, owner)
+        return partial(inherited, _instantiator=None)
 
 
 def move_wandb_logger(logger: Any, folder: Path) -> None:
@@ -290,6 +270,16 @@ def move_wandb_logger(logger: Any, folder: Path) -> None:
     logger._save_dir = settings["dir"] = str(folder)  # noqa: SLF001
     if settings.get("anonymous") is None:  # wandb warns of it even when unset
         settings.pop("anonymous", None)
+
+
+def default_wandb_settings(logger: Any, settings: Any) -> None:
+    """A `WandbLogger` takes wandb's settings only when it is made. The user's own stay."""
+    logger._wandb_init.setdefault("settings", settings)  # noqa: SLF001
+
+
+def wants_model(logger: Any) -> bool:
+    """Whether a `WandbLogger` was asked for the model. It only uploads a `ModelCheckpoint`'s."""
+    return bool(logger._log_model)  # noqa: SLF001
 
 
 @contextmanager

@@ -30,13 +30,18 @@ class WandbReport(Callback):
     nearest neighbours, and the pictures that `rvsml run` saves, under `val/` or `test/`.
 
     Args:
-        log_model: After a fit, log the model as an artifact. It holds the training sequences.
+        log_model: After a fit, log the model as an artifact. It holds the training sequences,
+            with their ids and groups.
         examples: The most rows in the table of neighbours. Mistakes come first, and get half.
+        log_ids: Name sequences by their ids, which may be paths or tell who was recorded. By
+            default they go by their positions in the data.
     """
 
-    def __init__(self, *, log_model: bool = True, examples: int = 100) -> None:
+    def __init__(
+        self, *, log_model: bool = False, examples: int = 100, log_ids: bool = False
+    ) -> None:
         check_count("examples", examples, minimum=0)
-        self.log_model, self.examples = log_model, examples
+        self.log_model, self.examples, self.log_ids = log_model, examples, log_ids
         self._validated = False
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
@@ -78,13 +83,14 @@ class WandbReport(Callback):
             return
         tables = {}
         if outcome is not None:
-            tables = {"classes": _classes(outcome), "neighbors": _neighbors(outcome, self.examples)}
+            neighbors = _neighbors(outcome, self.examples, self.log_ids)
+            tables = {"classes": _classes(outcome), "neighbors": neighbors}
         for name, rows in tables.items():
             if rows:
                 cells = [list(row.values()) for row in rows]
                 key = f"{stage}/{name}"
                 loggers[0].log_table(key, list(rows[0]), cells, step=trainer.global_step)
-        for name, figure in run_figures(model, scored).items():
+        for name, figure in run_figures(model, scored, ids=self.log_ids).items():
             log_figure(trainer, f"{stage}/{name}", figure)
 
 
@@ -135,21 +141,22 @@ def _mean(values: Tensor) -> float | None:
     return None if mean.isnan() else float(mean)
 
 
-def _neighbors(outcome: Outcome, most: int) -> list[dict[str, Any]]:
+def _neighbors(outcome: Outcome, most: int, ids: bool) -> list[dict[str, Any]]:
     report, gallery, rows = outcome.report, outcome.gallery, []
+    query_names, names = (s.ids if ids else s.rows.tolist() for s in (outcome.queries, gallery))
     right = report.predicted == report.labels
     mistakes, others = (~right).nonzero()[:, 0], right.nonzero()[:, 0]
     mistakes = mistakes[evenly(len(mistakes), max(most // 2, most - len(others)))]
     for query in torch.cat([mistakes, others[evenly(len(others), most - len(mistakes))]]).tolist():
         row: dict[str, Any] = {
-            "id": str(outcome.queries.ids[int(report.indices[query])]),
+            "id": str(query_names[int(report.indices[query])]),
             "label": str(outcome.gallery.classes[int(report.labels[query])]),
             "predicted": str(outcome.gallery.classes[int(report.predicted[query])]),
             "right": bool(right[query]),
         }
         found = zip(report.neighbors[query].tolist(), report.distances[query].tolist(), strict=True)
         for rank, (neighbor, distance) in enumerate(found, 1):
-            row[f"id_{rank}"] = str(gallery.ids[neighbor])
+            row[f"id_{rank}"] = str(names[neighbor])
             row[f"label_{rank}"] = str(gallery.classes[int(gallery.labels[neighbor])])
             row[f"distance_{rank}"] = distance
         rows.append(row)

@@ -1,4 +1,4 @@
-"""The names by which checkpoints know classes."""
+"""The names by which checkpoints know classes, and the one rule for which they may name."""
 
 import importlib
 import sys
@@ -18,15 +18,24 @@ def class_path(kind: type) -> str:
     return f"{next(ours, kind.__module__)}.{kind.__qualname__}"
 
 
-def find_class(path: str, base: type[Part]) -> type[Part]:
-    """Only our own subclasses and imported ones are found: opening a file runs no foreign code."""
-    module, _, name = path.rpartition(".")
+def find_class(path: str, *bases: type[Part]) -> type[Part]:
+    """Find a class that a stored file names, without importing anything foreign.
+
+    It must derive from one of `bases`, and be ours or already imported.
+    """
+    module, _, name = str(path).rpartition(".")
     if module in _EXPORTERS:
         getattr(importlib.import_module(module), name, None)  # imports the class
-    kinds = [base]
+    # Under another module's name, as in torch.optim.SGD. getattr could import it lazily.
+    exported = getattr(sys.modules.get(module), "__dict__", {}).get(name)
+    kinds = list(bases)
     for kind in kinds:
-        kinds.extend(kind.__subclasses__())
+        kinds.extend(type.__subclasses__(kind))
     for kind in reversed(kinds):
-        if class_path(kind) == path:
+        if kind is exported or class_path(kind) == path:
             return kind
-    raise InputError(f"The class {path} is not known. Import the module that defines it first.")
+    raise InputError(
+        f"The checkpoint names {path}, which is not an imported class of the right kind. Opening a "
+        "file imports nothing. Import the module that defines it first, if you trust it: on the "
+        "command line, with --import MODULE."
+    )

@@ -1,7 +1,7 @@
-"""Opening any checkpoint of this package."""
+"""Reading and writing the checkpoints of this package."""
 
-import os
 import shlex
+from collections.abc import Container
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -11,13 +11,13 @@ import torch
 
 from lightning_rvsml.checkpoint.state_dict import check_format
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.workarounds import write_checkpoint
+from lightning_rvsml.core.outputs import PathLike, replacing
 
 _FREE_BYTES = 64 * 2**20  # above this, a checkpoint may hold no more than so many times its size:
 _MOST_GROWTH = 4
 
 
-def find_checkpoint(path: str | os.PathLike[str], *, resuming: bool = False) -> Path:
+def find_checkpoint(path: PathLike, *, resuming: bool = False) -> Path:
     """The file itself, or the model in a run's folder; to resume, its last checkpoint will do."""
     path = Path(path).expanduser()
     if path.is_dir():
@@ -38,7 +38,7 @@ def how_to_resume(folder: Path, checkpoint: str | None = None) -> str:
     return f"Resume it with: rvsml fit {shlex.join(paths)}"
 
 
-def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
+def read_checkpoint(path: PathLike) -> dict[str, Any]:
     path = find_checkpoint(path)
     try:
         with ZipFile(path) as archive:
@@ -83,24 +83,51 @@ def _check_growth(path: Path, held: int) -> None:
 
 
 def write_model(
-    path: str | os.PathLike[str],
+    path: PathLike,
     state_dict: dict[str, Any],
     settings: dict[str, Any],
     facts: dict[str, Any],
 ) -> None:
-    """What a Trainer's weights-only checkpoint holds."""
-    if (path := Path(path).expanduser()).is_dir():
-        raise InputError(f"{path} is a folder. Name a file, such as {path / 'model.ckpt'}.")
+    """Write what a Trainer's weights-only checkpoint holds."""
     lightnings = {"epoch": 0, "global_step": 0, "pytorch-lightning_version": version("lightning")}
     content = {"state_dict": state_dict, "hyper_parameters": settings, "rvsml": facts}
     write_checkpoint(lightnings | {"hparams_name": "kwargs"} | content, path)
 
 
+def write_checkpoint(checkpoint: dict[str, Any], path: PathLike) -> None:
+    with replacing(path, _is_checkpoint) as unfinished:
+        try:
+            torch.save(checkpoint, unfinished)
+        except RuntimeError as error:  # how torch's zip writer reports a failed write
+            raise OSError("the disk may be full") from error
+
+
+def _is_checkpoint(path: Path) -> bool:
+    """By its suffix, so that a damaged one can be replaced, or else by its content."""
+    if path.suffix.lower() == ".ckpt":
+        return True
+    try:
+        read_checkpoint(path)
+    except InputError:
+        return False
+    return True
+
+
+def check_arguments(facts: dict[str, Any], given: Container[str]) -> None:
+    """Refuse to go on without a subclass's argument that the checkpoint could not hold."""
+    if missing := [name for name in facts.get("unstored", ()) if name not in given]:
+        raise InputError(
+            f"The checkpoint lacks the argument {missing[0]!r} of {facts['class_path']}. Give it "
+            f"again, as in load_from_checkpoint(path, {missing[0]}=...) on that class."
+        )
+
+
 def model_config(checkpoint: dict[str, Any]) -> dict[str, Any]:
     """The model's class and arguments, as a config's `model` section gives them."""
     facts = checkpoint["rvsml"]
+    check_arguments(facts, ())
     voters = {} if facts["k"] is None else {"k": facts["k"]}
     return {
         "class_path": facts["class_path"],
-        "init_args": {**checkpoint["hyper_parameters"], **voters},
+        "init_args": {**checkpoint.get("hyper_parameters", {}), **voters},
     }

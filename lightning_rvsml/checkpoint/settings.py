@@ -7,24 +7,34 @@ from pathlib import PurePath
 from typing import Any
 
 import numpy as np
-from torch import nn
+from torch import Tensor, nn
 
 from lightning_rvsml.checkpoint.class_paths import Part, class_path, find_class
 from lightning_rvsml.checkpoint.layers import is_whole, layout_of, rebuild
+from lightning_rvsml.core.construction import given_arguments, our_parameters, own_parameters
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.encoders.base import Encoder, wake
+from lightning_rvsml.measures.base import Measure
+from lightning_rvsml.virtual.base import VirtualSequences
 
+PARTS = (nn.Module, Measure, VirtualSequences)  # what an argument of no known type may name
 _REBUILD = f"{rebuild.__module__}.{rebuild.__name__}"
 
 
 def arguments(part: object) -> dict[str, Any]:
-    """A part's constructor arguments, read from its attributes of the same names."""
-    variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
-    return {
-        name: describe(getattr(part, name))
-        for name, parameter in inspect.signature(type(part)).parameters.items()
-        if parameter.kind not in variadic and hasattr(part, name)
-    }
+    """A part's constructor arguments, as plain values."""
+    return {name: describe(value) for name, value in raw_arguments(part).items()}
+
+
+def raw_arguments(part: object) -> dict[str, Any]:
+    """Read a part's arguments from its attributes of the same names, which a fit may change.
+
+    An argument that only a user's subclass has is taken as it was given.
+    """
+    given, ours = given_arguments(part), our_parameters(type(part))
+    names = dict.fromkeys([*own_parameters(type(part)), *given])
+    kept = [n for n in names if hasattr(part, n) and (n in ours or n not in given)]
+    return given | {name: getattr(part, name) for name in kept}
 
 
 def describe(value: Any) -> Any:
@@ -37,7 +47,7 @@ def describe(value: Any) -> Any:
         return [describe(item) for item in value]
     if isinstance(value, dict):
         return {describe(key): describe(item) for key, item in value.items()}
-    if value is None or type(value) in (bool, int, float, str):
+    if value is None or type(value) in (bool, int, float, str, Tensor):
         return value
     if inspect.isroutine(value) or inspect.isclass(value):
         raise InputError(
@@ -81,11 +91,28 @@ def restore(value: Any, base: type[Part], *, name: str, example: str) -> Part:
     return value
 
 
+def restore_any(value: Any) -> Any:
+    """Restore a plain value, or a part of any kind."""
+    if is_layout(value) or not (isinstance(value, dict) and "class_path" in value):
+        return _inner(value, nn.Module)
+    kind = find_class(value["class_path"], *PARTS)
+    return _inner(value, next(base for base in PARTS if issubclass(kind, base)))
+
+
+def is_layout(value: Any) -> bool:
+    """Whether a plain value is a user's network, as `describe` gives it."""
+    return (
+        isinstance(value, dict)
+        and value.keys() == {"class_path", "init_args"}
+        and value["class_path"] == _REBUILD
+    )
+
+
 def _inner(value: Any, base: type) -> Any:
     """A part's argument that is a part again: a measure in a measure, a layer in an encoder."""
     if isinstance(value, list):
         return [_inner(item, base) for item in value]
-    if isinstance(value, dict) and value.get("class_path") == _REBUILD:
+    if is_layout(value):
         return rebuild(**value["init_args"])
     if isinstance(value, dict) and "class_path" in value:
         return restore(

@@ -8,23 +8,24 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning_rvsml.checkpoint.settings import describe
 from lightning_rvsml.cli.inspection import summary
 from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.outputs import real_path
 from lightning_rvsml.data.base import BaseDataModule
-from lightning_rvsml.data.files import FileDataModule
 from lightning_rvsml.data.streams import StreamDataModule
 from lightning_rvsml.modules.loading import own_model
 
 
 def check_not_an_input(destination: str | Path, data: Any) -> None:
-    named = [getattr(data, name, None) for name in ("train", "val", "test", "predict")]
-    for source in data.paths().values() if isinstance(data, FileDataModule) else named:
-        if isinstance(source, str | Path):
-            paths = Path(source).expanduser(), Path(destination).expanduser()
-            if all(path.exists() for path in paths) and paths[0].samefile(paths[1]):
-                raise InputError(f"--output would overwrite {source}. Give it another name.")
+    """Refuse to replace a file that is read, even if it looks like an earlier output."""
+    if not (path := real_path(destination)).exists():
+        return
+    for name in ("train", "val", "test", "predict", "events"):
+        source = getattr(data, name, None)
+        if isinstance(source, str | Path) and path.is_relative_to(real_path(source)):
+            raise InputError(f"--output would overwrite a file of {source}. Give it another name.")
 
 
 def check_front_unchanged(model: LightningModule, checkpoint: dict[str, Any]) -> None:
-    if (saved := checkpoint["hyper_parameters"].get("rvsml")) is not None:
+    if (saved := checkpoint.get("hyper_parameters", {}).get("rvsml")) is not None:
         # Rebuilt, so that it has the options that were added since it was saved.
         saved = describe(own_model(saved, name="rvsml", example="LinearRVSML()"))
     if model.hparams.get("rvsml") != saved:

@@ -10,12 +10,14 @@ from lightning.pytorch import Callback, LightningDataModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.plugins import CheckpointIO
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from lightning_rvsml import workarounds
 from lightning_rvsml.checkpoint.files import how_to_resume, read_checkpoint
 from lightning_rvsml.cli.checks import DataSummary, check_front_unchanged, check_not_an_input
 from lightning_rvsml.cli.folder import (
+    AtomicCheckpointIO,
     ResumePoint,
     SaveBeforeReports,
     SaveConfig,
@@ -25,7 +27,7 @@ from lightning_rvsml.cli.folder import (
 )
 from lightning_rvsml.cli.mistakes import explain, first_cause
 from lightning_rvsml.cli.optimizer import ChosenOptimizer, chosen, stored_choice
-from lightning_rvsml.cli.options import add_options, expand, with_default_measure
+from lightning_rvsml.cli.options import add_options, expand, with_checkpoint, with_default_measure
 from lightning_rvsml.cli.predict import PredictionTable
 from lightning_rvsml.cli.table import format_scores
 from lightning_rvsml.cli.tracking import WandbRun
@@ -52,7 +54,8 @@ class Command(LightningCLI):
 
     def __init__(self, name: str, options: list[str]) -> None:
         self.name = name
-        options, self._checkpoint = expand(name, options)
+        self._configs, self._flags, path = expand(name, options)
+        self._checkpoint = path and read_checkpoint(path)
         self.folder: Path | None = None
         set_parsing_settings(docstring_parse_attribute_docstrings=True)
         try:
@@ -65,7 +68,7 @@ class Command(LightningCLI):
                 trainer_defaults=_TRAINER_DEFAULTS,
                 seed_everything_default=0,
                 parser_kwargs={"prog": f"rvsml {name}", "exit_on_error": False},
-                args=options,
+                args=self._configs + self._flags,
                 run=False,
                 auto_configure_optimizers=False,
                 load_from_checkpoint_support=False,
@@ -106,6 +109,8 @@ class Command(LightningCLI):
         add_options(parser, self.name)
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        if self._checkpoint:
+            args = with_checkpoint(parser, self._configs, self._flags, self._checkpoint)
         try:
             args = with_default_measure(parser, args)
             super().parse_arguments(parser, args)
@@ -189,7 +194,10 @@ class Command(LightningCLI):
         own_checkpoints = any(isinstance(callback, Checkpoint) for callback in callbacks)
         if settings["enable_checkpointing"] is not False and not own_checkpoints:
             callbacks.append(ResumePoint(folder / "last.ckpt"))
-        settings["plugins"] = settings["plugins"] or workarounds.AtomicCheckpointIO()
+        plugins = settings["plugins"] or []
+        settings["plugins"] = plugins = plugins if isinstance(plugins, list) else [plugins]
+        if not any(isinstance(plugin, CheckpointIO) for plugin in plugins):
+            plugins.append(AtomicCheckpointIO())
         if settings["logger"] in (None, True):
             settings["logger"] = CSVLogger(folder, name="", version="")
         else:
@@ -229,7 +237,10 @@ class Command(LightningCLI):
             weights_only=True,
         )
         if best := best_checkpoint(self.trainer):
-            self.model.load_state_dict(read_checkpoint(best)["state_dict"])
+            # Only the first machine has that file.
+            own = [read_checkpoint(best)["state_dict"]] if self.trainer.is_global_zero else []
+            [weights] = workarounds.ranks_of(self.trainer).gather(own)
+            self.model.load_state_dict(weights)
         # The optimizer's state belongs to the last weights, and stays in spawned processes.
         weights_only = bool(best) or not self.trainer.optimizers
         self.trainer.save_checkpoint(self._path("model.ckpt"), weights_only=weights_only)

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import warnings
+from importlib import import_module
 from typing import Any
 
 from jsonargparse import ArgumentError
@@ -16,6 +17,7 @@ from lightning_rvsml import workarounds
 from lightning_rvsml.cli.commands import Command
 from lightning_rvsml.cli.demo import demo
 from lightning_rvsml.cli.inspection import inspect
+from lightning_rvsml.cli.options import joined
 from lightning_rvsml.cli.run import Run
 from lightning_rvsml.cli.saved_model import enroll, export
 from lightning_rvsml.cli.segment import segment
@@ -55,6 +57,10 @@ def run_command(name: str, options: list[str]) -> None:
 
 
 def _dispatch(name: str, options: list[str]) -> None:
+    options = list(joined(options))
+    for option in [one for one in options if one.startswith("--import=")]:
+        options.remove(option)
+        _import(option.removeprefix("--import="))
     if name in _PLAIN_COMMANDS:
         _PLAIN_COMMANDS[name](options)
     elif name == "run":
@@ -63,6 +69,16 @@ def _dispatch(name: str, options: list[str]) -> None:
         Command(name, options).execute()
     else:
         raise InputError(f"There is no command {name!r}. See rvsml --help.")
+
+
+def _import(module: str) -> None:
+    try:
+        import_module(module)
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"--import {module}: {error}. Name a module without .py, and put its folder on "
+            "PYTHONPATH."
+        ) from error
 
 
 def _fail(message: str, status: int, cause: BaseException | None = None) -> None:

@@ -26,6 +26,7 @@ Learn a distance between labelled sequences of different lengths.
 
 For any data, --config best is the most accurate model, and --config fast takes seconds.
 --config stream learns from continuous recordings, whose label changes along the rows.
+--import MODULE first imports classes of your own that a checkpoint names.
 rvsml COMMAND --help lists a command's options. --config takes a YAML file or one of:
 """
 

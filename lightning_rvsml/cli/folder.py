@@ -10,9 +10,12 @@ from typing import Any
 import yaml
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.plugins.io import TorchCheckpointIO
 from lightning.pytorch.utilities import rank_zero_only
 
 from lightning_rvsml import workarounds
+from lightning_rvsml.checkpoint.files import write_checkpoint
+from lightning_rvsml.core.outputs import write_bytes
 from lightning_rvsml.modules.loading import save_chosen_model
 
 
@@ -39,7 +42,19 @@ def remove_if_empty(folder: Path) -> None:
 
 
 def write_metrics(folder: Path, metrics: Mapping[str, float]) -> None:
-    (folder / "metrics.json").write_text(json.dumps(dict(sorted(metrics.items())), indent=2) + "\n")
+    text = json.dumps(dict(sorted(metrics.items())), indent=2) + "\n"
+    write_bytes(folder / "metrics.json", text.encode())
+
+
+class AtomicCheckpointIO(TorchCheckpointIO):
+    """Lightning's own goes through the system's temporary folder, so a kill may cut a copy."""
+
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
+    ) -> None:
+        if "://" in str(path):
+            return super().save_checkpoint(checkpoint, path, storage_options)
+        write_checkpoint(checkpoint, path)
 
 
 class SaveConfig(Callback):
@@ -50,7 +65,7 @@ class SaveConfig(Callback):
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if trainer.is_global_zero and not self._path.exists():
-            self._path.write_text(self._text, encoding="utf-8")
+            write_bytes(self._path, self._text.encode())
             for logger in trainer.loggers:
                 logger.log_hyperparams(yaml.safe_load(self._text))
 

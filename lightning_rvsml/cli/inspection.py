@@ -13,6 +13,7 @@ from lightning_rvsml.cli.mistakes import parsed
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.labels import Label, label_array, warn_of_lookalikes
 from lightning_rvsml.core.outliers import usual_range_of, warn_of_outliers_in
+from lightning_rvsml.core.outputs import write_bytes
 from lightning_rvsml.core.sequences import as_sequences
 from lightning_rvsml.core.split import Split
 from lightning_rvsml.data.files import label_values, read, unlabelled_advice
@@ -20,6 +21,7 @@ from lightning_rvsml.io.archive import archive_files
 from lightning_rvsml.io.formats import read_recordings
 from lightning_rvsml.io.options import Options
 from lightning_rvsml.plots.examples import examples
+from lightning_rvsml.plots.media import as_png
 
 _NAMES_SHOWN = 12
 
@@ -52,11 +54,9 @@ def inspect(options: list[str]) -> None:
     warn_of_outliers_in(split, usual, given.path, found.feature_names)
 
     print(summary(split, found.feature_names, found.columns, "sequences", most=100))
-    picture = Path(
-        given.output or create_folder(Path("runs"), "inspect") / "sequences.png"
-    ).expanduser()
-    picture.parent.mkdir(parents=True, exist_ok=True)
-    examples(split, found.feature_names).savefig(picture)
+    content = as_png(examples(split, found.feature_names))
+    picture = given.output or create_folder(Path("runs"), "inspect") / "sequences.png"
+    write_bytes(picture, content)
     print(f"Saved {picture}")
 
 

@@ -5,15 +5,18 @@ import os
 import re
 from argparse import SUPPRESS
 from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
+from jsonargparse import ArgumentError
 from lightning.pytorch.cli import LightningArgumentParser
 
-from lightning_rvsml.checkpoint.files import find_checkpoint, model_config, read_checkpoint
+from lightning_rvsml.checkpoint.files import find_checkpoint
 from lightning_rvsml.checkpoint.settings import describe
-from lightning_rvsml.cli.optimizer import stored_choice
 from lightning_rvsml.cli.recipes import find_config
+from lightning_rvsml.cli.stored import stored_data, stored_model
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.io.archive import archive_files
 from lightning_rvsml.measures.base import Measure
@@ -21,6 +24,7 @@ from lightning_rvsml.retrieval.predictor import Reject, Search
 from lightning_rvsml.virtual.base import DEFAULT_MEASURE
 
 _DEFAULT_CLASSES = ["--model=TemporalRVSML", "--data=FileDataModule"]
+_NAMING = ("--config=", "--model", "--optimizer", "--lr_scheduler")
 # For each command: name, type, default and help.
 _OPTIONS: dict[str, list[tuple[str, Any, Any, str]]] = {
     "run": [
@@ -68,10 +72,11 @@ def add_options(parser: LightningArgumentParser, command: str) -> None:
             parser.add_argument(f"--{name}", type=kind, default=default, help=shown)
 
 
-def expand(command: str, options: list[str]) -> tuple[list[str], dict[str, Any] | None]:
-    """What the parser gets, and the checkpoint that --ckpt_path names.
+def expand(command: str, options: list[str]) -> tuple[list[str], list[str], Path | None]:
+    """Turn recipe names into paths, and find the checkpoint that --ckpt_path names.
 
-    Recipe names become paths, and the checkpoint's model goes in after the last config.
+    Returns:
+        The options up to the last config, those after it, and the checkpoint's file.
     """
     expanded, after_configs, ckpt_path = list(_DEFAULT_CLASSES), len(_DEFAULT_CLASSES), "null"
     for option in _with_named_folder(command, list(joined(options))):
@@ -86,21 +91,34 @@ def expand(command: str, options: list[str]) -> tuple[list[str], dict[str, Any] 
             after_configs = len(expanded)
         else:
             expanded.append(_parsable(option))
-    if (overlay := f"--config={find_config('wandb')}") in expanded:
-        expanded.insert(after_configs, overlay)  # again: a later config may unset the logger
+    configs, flags = expanded[:after_configs], expanded[after_configs:]
+    if (overlay := f"--config={find_config('wandb')}") in configs:
+        configs.append(overlay)  # again: a later config may unset the logger
     if ckpt_path == "null":
-        return expanded, None
+        return configs, flags, None
     found = find_checkpoint(ckpt_path, resuming=command in ("fit", "run"))
-    checkpoint = read_checkpoint(found)
-    expanded.insert(after_configs, f"--model={json.dumps(model_config(checkpoint))}")
-    if choice := stored_choice(checkpoint):
-        expanded.insert(after_configs, f"--config={json.dumps(choice)}")
-    continuous = checkpoint["rvsml"].get("continuous", False)
-    if continuous or "FileDataModule" in checkpoint:
-        kind = "StreamDataModule" if continuous else "FileDataModule"
-        reading = {"class_path": kind, "init_args": checkpoint.get("FileDataModule", {})}
-        expanded.insert(len(_DEFAULT_CLASSES), f"--config={json.dumps({'data': reading})}")
-    return [*expanded, f"--ckpt_path={found}"], checkpoint
+    return configs, [*flags, f"--ckpt_path={found}"], found
+
+
+def with_checkpoint(
+    parser: LightningArgumentParser,
+    configs: list[str],
+    flags: list[str],
+    checkpoint: dict[str, Any],
+) -> list[str]:
+    """Put the checkpoint's model after the configs, and its way of reading files before them."""
+    try:
+        config = stored_model(checkpoint)
+    except InputError:  # the user's own options may import the class that is missing
+        with suppress(ArgumentError):
+            parser.parse_args([one for one in configs + flags if one.startswith(_NAMING)])
+        config = stored_model(checkpoint)
+    model = json.dumps(config.pop("model"))
+    first = len(_DEFAULT_CLASSES)
+    data, choice = (
+        [f"--config={json.dumps(one)}"] if one else [] for one in (stored_data(checkpoint), config)
+    )
+    return [*configs[:first], *data, *configs[first:], *choice, f"--model={model}", *flags]
 
 
 def with_default_measure(parser: LightningArgumentParser, options: list[str]) -> list[str]:

@@ -13,6 +13,7 @@ from lightning_rvsml import workarounds
 from lightning_rvsml.cli.commands import Command
 from lightning_rvsml.core.errors import InputError, check_count, warn
 from lightning_rvsml.core.outliers import check_scale, usual_range_of
+from lightning_rvsml.core.outputs import write_bytes
 from lightning_rvsml.core.split import Split
 from lightning_rvsml.data.base import BaseDataModule
 from lightning_rvsml.io.writing import write_table
@@ -22,6 +23,7 @@ from lightning_rvsml.measures.opw import OPW
 from lightning_rvsml.modules.base import SequenceModel
 from lightning_rvsml.modules.plain import PlainDistance
 from lightning_rvsml.modules.scoring import gallery_for
+from lightning_rvsml.plots.media import as_png
 from lightning_rvsml.plots.run import run_figures
 from lightning_rvsml.retrieval.diagnosis import feature_importance, group_scores, suspects
 from lightning_rvsml.retrieval.evaluation import Evaluator, Outcome
@@ -66,7 +68,7 @@ class Run(Command):
         if self.config.figures and self.trainer.is_global_zero:
             trained = splits.get("train") or self.model.as_predictor().state.stored_gallery()
             for name, figure in run_figures(self.model, trained).items():
-                figure.savefig(self._path(f"{name}.png"))
+                write_bytes(self._path(f"{name}.png"), as_png(figure))
         if self.config.diagnose and not self.model.continuous and self.trainer.is_global_zero:
             self._diagnose(splits.get(stage or ""))
         self._report(rows, metrics)

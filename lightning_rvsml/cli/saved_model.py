@@ -1,5 +1,7 @@
 """`rvsml enroll` and `rvsml export`, which work on a saved model and need no Trainer."""
 
+import os
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -8,10 +10,14 @@ from typing import Any
 import torch
 from jsonargparse import ArgumentParser
 
+from lightning_rvsml.checkpoint.files import read_checkpoint
+from lightning_rvsml.checkpoint.state_dict import pop_state
 from lightning_rvsml.cli.folder import create_folder, remove_if_empty
 from lightning_rvsml.cli.mistakes import parsed
 from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.outputs import locked
 from lightning_rvsml.core.sequences import as_sequences
+from lightning_rvsml.core.split import Split
 from lightning_rvsml.data.files import label_values, read, unlabelled_advice
 from lightning_rvsml.io.archive import archive_files
 from lightning_rvsml.io.formats import read_recordings
@@ -38,15 +44,18 @@ def enroll(options: list[str]) -> None:
     if given.output and Path(given.output).suffix.lower() != ".ckpt":
         raise InputError(f"The model goes to a .ckpt file, not to {given.output}.")
 
-    model, done = load(given.ckpt_path), []
-    if forgets:
-        before = len(model.train_ids)
-        model.forget(given.forget_ids, given.forget_labels)
-        done.append(f"Sequences forgotten: {before - len(model.train_ids):,}")
-    if given.data.enroll is not None:
-        done.append(_enroll_file(model, given.data.enroll, given.label, given.data.as_dict()))
-    path = given.output or create_folder(Path("runs"), "enroll") / "model.ckpt"
-    model.save(path)
+    with locked(given.output) if given.output else nullcontext():
+        model, done = load(given.ckpt_path), []
+        known = _contents(model.as_predictor().state.stored_gallery())
+        if forgets:
+            before = len(model.train_ids)
+            model.forget(given.forget_ids, given.forget_labels)
+            done.append(f"Sequences forgotten: {before - len(model.train_ids):,}")
+        if given.data.enroll is not None:
+            done.append(_enroll_file(model, given.data.enroll, given.label, given.data.as_dict()))
+        path = given.output or create_folder(Path("runs"), "enroll") / "model.ckpt"
+        _check_no_enrolment_is_lost(path, model, known)
+        model.save(path)
     done.append(f"Sequences now: {len(model.train_ids):,}; classes: {len(model.classes):,}")
     print(*done, f"Saved {path}", sep="\n")
 
@@ -105,12 +114,33 @@ def _enroll_file(model: SequenceModel, path: str, label: str | None, flags: dict
         advice = unlabelled_advice(path, Options.among(flags))
         raise InputError(f"{advice} If all are of one class, name it with --label.")
     before, gallery = model.classes, model.as_predictor().state.stored_gallery()
-    held = {x.numpy().tobytes() for x in gallery.sequences().to(torch.float32)}
+    held = _contents(gallery)
     if all(x.astype("float32").tobytes() in held for x in found.sequences):
         raise InputError(f"The gallery already has the sequences of {path}. Forget those first.")
-    choices: Any = found.ids, [f"{path}:{one}" for one in found.ids]  # many files count from 1
+    name = Path(os.path.normpath(Path(path).expanduser().absolute())).name  # no folder above it
+    choices: Any = found.ids, [f"{name}:{one}" for one in found.ids]  # many files count from 1
     ids = next((one for one in choices if not any_taken(one, gallery.ids)), None)
     values = label_values(texts, before or model.as_predictor().state.classes)
     model.enroll(found.sequences, [values[text] for text in texts], ids)
     new = ", ".join(str(one) for one in model.classes if one not in before)
     return f"Sequences enrolled: {len(texts):,}" + f"\nNew classes: {new}" * bool(new)
+
+
+def _check_no_enrolment_is_lost(path: str | Path, model: SequenceModel, known: set[bytes]) -> None:
+    """Refuse to replace a file with enrolled sequences that `model` lacks, and were not `known`."""
+    try:
+        state = pop_state(read_checkpoint(path)["state_dict"], "")
+    except (FileNotFoundError, InputError):
+        return
+    if state is None or not state.enrolled:
+        return
+    own = _contents(model.as_predictor().state.stored_gallery())
+    if _contents(state.stored_gallery().tail(state.enrolled)) - known - own:
+        raise InputError(
+            f"{path} has enrolled sequences that would be lost. Add to them with --ckpt_path "
+            f"{path}, or choose another --output."
+        )
+
+
+def _contents(split: Split) -> set[bytes]:
+    return {x.numpy().tobytes() for x in split.sequences().to(torch.float32)}

@@ -8,10 +8,11 @@ from lightning_rvsml.cli.mistakes import parsed
 from lightning_rvsml.cli.saved_model import parser_for
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.data.streams import StreamDataModule
-from lightning_rvsml.io.predictions import check_destination
-from lightning_rvsml.io.writing import write_table
+from lightning_rvsml.io.writing import check_table, write_table
 from lightning_rvsml.modules.loading import load
 from lightning_rvsml.modules.stream import StreamRVSML
+
+_COLUMNS = ("id", "start", "stop", "label", "score")
 
 
 def segment(options: list[str]) -> None:
@@ -21,7 +22,7 @@ def segment(options: list[str]) -> None:
     given = parsed(parser, options)
     data = StreamDataModule(**given.data.as_dict())
     if given.output:
-        check_destination(given.output)
+        check_table(given.output, ",".join(_COLUMNS))
         check_not_an_input(given.output, data)
     if not isinstance(model := load(given.ckpt_path), StreamRVSML):
         raise InputError(
@@ -32,9 +33,7 @@ def segment(options: list[str]) -> None:
     data.match_model(model.fitted_state)
     data.setup("predict")
     split = data.predict_split()
-    table: dict[str, list[object]] = {
-        name: [] for name in ("id", "start", "stop", "label", "score")
-    }
+    table: dict[str, list[object]] = {name: [] for name in _COLUMNS}
     for name, frames, times in zip(split.ids, split.sequences(), data.times_of(split), strict=True):
         events = model.segment(frames, times=times).round({"score": 4}).assign(id=name)
         for column, values in table.items():

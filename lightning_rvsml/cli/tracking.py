@@ -1,5 +1,6 @@
 """A command's wandb run: started in the command's folder, and always finished."""
 
+import os
 from pathlib import Path
 
 from lightning.pytorch import Trainer
@@ -7,7 +8,7 @@ from lightning.pytorch.loggers import CSVLogger
 
 from lightning_rvsml.callbacks.wandb_report import WandbReport, wandb_loggers
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.workarounds import move_wandb_logger
+from lightning_rvsml.workarounds import default_wandb_settings, move_wandb_logger, wants_model
 
 
 class WandbRun:
@@ -24,13 +25,15 @@ class WandbRun:
         # absolute because wandb's helper process keeps the working folder of its first run.
         home = folder if logger.save_dir in (None, ".") else Path(logger.save_dir or "")
         move_wandb_logger(logger, home.absolute())
+        if "WANDB_CONSOLE" not in os.environ:  # what a command prints names files and groups
+            default_wandb_settings(logger, wandb.Settings(console="off"))
         if len(trainer.loggers) == 1:
             table = CSVLogger(folder, name="", version="")
             _ = table.experiment  # opened now, since it warns of a folder that is not empty
             trainer.loggers = [logger, table]
         callbacks = trainer.callbacks  # type: ignore[attr-defined]
         if not any(isinstance(callback, WandbReport) for callback in callbacks):
-            callbacks.append(WandbReport())
+            callbacks.append(WandbReport(log_model=wants_model(logger)))
         if trainer.is_global_zero:
             try:
                 self._run = logger.experiment

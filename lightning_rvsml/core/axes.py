@@ -5,40 +5,42 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from lightning_rvsml.core.errors import warn
+from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.sequences import Sequences, as_sequences
+
+_SAMPLED = 100  # sequences
+_FEWEST_FEATURES = 8  # that may be frames
+_REMEDY = "If it is, set channels_first=True; False confirms this reading."
 
 
 def in_our_layout(xs: Any, channels_first: bool | None, name: str) -> Sequences:
-    """Without a word from the user, take them as they are, and warn if they look transposed."""
+    """Without a word from the user, take them as they are, unless they look transposed."""
     if channels_first and isinstance(xs, tuple) and len(xs) == 2 and np.ndim(xs[0]) == 3:
         xs = _transposed(xs[0]), xs[1]
     elif channels_first and not isinstance(xs, Sequences):
         whole = isinstance(xs, Tensor) or (isinstance(xs, np.ndarray) and xs.dtype != object)
         xs = _transposed(xs) if whole else list(map(_transposed, xs))
     sequences = as_sequences(xs, name=name)
-    if (
-        channels_first is None
-        and not isinstance(xs, Sequences)
-        and len(sequences.lengths.unique()) == 1
-    ):
-        sample = sequences[:100]
-        warn_if_channels_first(sample.padded().detach().cpu().numpy(), name)
+    if channels_first is None and not isinstance(xs, Sequences):
+        check_frames_first(sequences, name)
     return sequences
 
 
-def warn_if_channels_first(padded: np.ndarray, name: str) -> None:
-    """Few frames of many features are suspect, unless the values run smoothly along the frames."""
-    _, frames, features = padded.shape
-    if features < max(2 * frames, 8):
+def check_frames_first(sequences: Sequences, name: str, remedy: str = _REMEDY) -> None:
+    """Refuse sequences of one length whose values run more smoothly along the features.
+
+    The more the features outnumber the frames, the less smooth they need to be.
+    """
+    frames, features = int(sequences.lengths[0]), sequences.features
+    if (sequences.lengths != frames).any() or features < max(frames + 1, _FEWEST_FEATURES):
         return
-    sample = np.nan_to_num(padded[:100].astype(np.float64))
-    across = np.abs(np.diff(sample, axis=2)).mean()
-    if frames == 1 or np.abs(np.diff(sample, axis=1)).mean() > 0.8 * across:
-        warn(
-            f"{name} is read as sequences of {frames} frames and {features} features. If it is "
-            "(sequences, channels, frames), as in aeon, set channels_first=True; False confirms "
-            "this reading."
+    sample = sequences[:_SAMPLED].padded().detach().cpu().double().nan_to_num()
+    along, across = (sample.diff(dim=axis).abs().mean() for axis in (1, 2))
+    limit = 1.25 if features >= 10 * frames else 0.8 if features >= 2 * frames else 0.5
+    if frames == 1 or across < limit * along:
+        raise InputError(
+            f"{name} would be read as sequences of {frames} frames and {features} features, but "
+            f"looks like (sequences, channels, frames), as in aeon. {remedy}"
         )
 
 

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import batch_norm
 
+from lightning_rvsml.core.construction import RemembersArguments
 from lightning_rvsml.core.sequences import Sequences
 
 
-class Encoder(nn.Module, ABC):
+class Encoder(nn.Module, RemembersArguments, ABC):
     """Maps `Sequences` to `Sequences`. Its sizes come from the data, so `build` makes its layers.
 
     Keep each constructor argument in an attribute of the same name: checkpoints store those.

@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.io.writing import SEPARATORS, rounded, write_table
+from lightning_rvsml.io.writing import check_table, rounded, write_table
+
+_HEADER = r"id,label,distance(,neighbor\w+|,confidence|,novelty)*"
 
 
 def write_predictions(
@@ -46,14 +48,12 @@ def write_predictions(
             raise InputError(f"There are {len(columns['id'])} ids but {len(column)} of {name}.")
     if isinstance(destination, str | Path):
         check_destination(destination)
-    write_table(destination, columns)
+    write_table(destination, columns, _HEADER)
 
 
 def check_destination(destination: str | Path) -> None:
-    """So that a bad name can be refused before any predicting is done."""
-    path = Path(destination).expanduser()
-    if path.suffix.lower() not in SEPARATORS or path.is_dir():
-        raise InputError(f"Predictions go to a .csv or .tsv file, not to {destination}.")
+    """Refuse a place where predictions cannot go, before any predicting is done."""
+    check_table(destination, _HEADER)
 
 
 def _plain(values: Any) -> Any:

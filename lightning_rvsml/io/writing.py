@@ -1,48 +1,41 @@
-"""Writing files whole or not at all, and tables whose text stays text."""
+"""Writing tables whose text stays text."""
 
 import csv
 import re
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
 from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.outputs import check_output, replacing
 
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _FORMULA = re.compile(r"\s*[-+=@\uff0b\uff0d\uff1d\uff20]|[\t\r\n]")
 _NUMBER = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
 
-@contextmanager
-def replacing(destination: str | Path) -> Iterator[Path]:
-    """A path to write to, which then takes the place of the destination."""
-    path = Path(destination).expanduser().resolve()
-    unfinished = path.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        unfinished.touch(exist_ok=False)
-        try:
-            yield unfinished
-            unfinished.replace(path)
-        finally:
-            unfinished.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(
-            f"{destination} cannot be written ({error.strerror}). Choose another place."
-        ) from None
+def check_table(destination: str | Path, header: str) -> None:
+    """Refuse a place that `write_table` would refuse, before the work is done."""
+    if Path(destination).suffix.lower() not in SEPARATORS:
+        raise InputError(f"The table goes to a .csv or .tsv file, not to {destination}.")
+    check_output(destination, partial(_holds_no_data, header))
 
 
-def write_table(destination: str | Path | TextIO, columns: dict[str, list[Any]]) -> None:
-    """To a .csv or .tsv file, or as CSV to an open text stream.
+def write_table(
+    destination: str | Path | TextIO, columns: dict[str, list[Any]], header: str | None = None
+) -> None:
+    """Write a table. Text that a spreadsheet would run gets an apostrophe in front.
 
-    Text that a spreadsheet would run gets an apostrophe in front.
+    Args:
+        destination: A .csv or .tsv file, or an open text stream for CSV.
+        columns: The values of each column, by name.
+        header: A regular expression for the names, joined by commas, of an earlier table that may
+            be replaced. By default they must be those of `columns`.
     """
     if not isinstance(destination, str | Path):
         return _write(destination, columns, ",")
     with (
-        replacing(destination) as path,
+        replacing(destination, partial(_holds_no_data, header or ",".join(columns))) as path,
         path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
     ):
         _write(file, columns, SEPARATORS[Path(destination).suffix.lower()])
@@ -50,6 +43,14 @@ def write_table(destination: str | Path | TextIO, columns: dict[str, list[Any]])
 
 def rounded(value: float) -> float:
     return float(f"{value:.7g}")
+
+
+def _holds_no_data(header: str, path: Path) -> bool:
+    """Whether a file is an earlier table with this header, or one line without a number."""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        first, _, rest = file.read(4096).strip().partition("\n")
+    is_earlier = re.fullmatch(header, re.sub("[;\t]", ",", first.replace('"', "")))
+    return bool(is_earlier) or not (rest or re.search(r"\d", first))
 
 
 def _write(file: TextIO, columns: dict[str, list[Any]], separator: str) -> None:

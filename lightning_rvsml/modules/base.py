@@ -2,10 +2,9 @@
 
 import os
 import threading
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self, get_args
@@ -18,9 +17,12 @@ from torch import Tensor, nn
 from lightning_rvsml import workarounds
 from lightning_rvsml.checkpoint import state_dict as stored
 from lightning_rvsml.checkpoint.class_paths import class_path
-from lightning_rvsml.checkpoint.files import write_model
+from lightning_rvsml.checkpoint.files import check_arguments, write_model
+from lightning_rvsml.checkpoint.model_settings import Settings, without_k
 from lightning_rvsml.checkpoint.moved import migrate_pickled_model
-from lightning_rvsml.checkpoint.settings import arguments, restore
+from lightning_rvsml.checkpoint.origin import Origin
+from lightning_rvsml.checkpoint.settings import restore
+from lightning_rvsml.core.construction import RemembersArguments, given_arguments
 from lightning_rvsml.core.devices import or_in_float32, widest
 from lightning_rvsml.core.errors import InputError, check_choice, check_count
 from lightning_rvsml.core.labels import Label, label_array
@@ -33,7 +35,7 @@ from lightning_rvsml.export.file import export
 from lightning_rvsml.export.graph import Value
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.modules.batches import unlabelled
-from lightning_rvsml.modules.fit import Fit, progress_of, saves_gallery
+from lightning_rvsml.modules.fit import Fit, progress_of
 from lightning_rvsml.modules.optimizer import AdamW
 from lightning_rvsml.modules.scoring import Positions, Scoring, check_predictable
 from lightning_rvsml.modules.source import TrainingSource, own_data
@@ -48,10 +50,10 @@ from lightning_rvsml.virtual.base import VirtualSequences
 from lightning_rvsml.zero_shot.phrases import gated, phrase_distances
 
 _NOT_COPIED = {"last_outcome", "last_segments", "_predictor", "_fit", "_joint", "_solve", "_loss"}
-_NOT_COPIED |= {"_scoring", "_stream_scoring", "_lock"}
+_NOT_COPIED |= {"_scoring", "_stream_scoring", "_lock", "origin"}
 
 
-class SequenceModel(LightningModule, ABC):
+class SequenceModel(LightningModule, RemembersArguments, ABC):
     """A map of sequences into a space where `measure` compares them, and its training set.
 
     This is the type of every model, and of what `load` returns. Validation and tests log
@@ -67,12 +69,13 @@ class SequenceModel(LightningModule, ABC):
     continuous = False  # whether it finds events in recordings, in place of labelling sequences
     assesses = False  # whether `Trainer.predict` also gives confidence and novelty
     fitted_state: FittedState | None = None
+    origin: Origin | None = None  # the file that `load` read
     last_outcome: Outcome | None = None  # of the latest validation or test
     _predictor: Predictor | None = None
     _fit: Fit | None = None
     _scoring: Scoring | None = None
     _frozen = _untrained = _only_tuned = False
-    _gallery_wanted: bool | None = None
+    _saves_gallery = True
 
     def __init__(self, *, measure: Measure, normalize: Normalization, k: int) -> None:
         super().__init__()
@@ -200,10 +203,17 @@ class SequenceModel(LightningModule, ABC):
         return self._edit(lambda state: forgotten(state, ids, labels))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a checkpoint that `load` and the command line open. It needs no Trainer."""
-        self.as_predictor()  # refuses an unfitted model
-        with self._lock, self.saving_gallery(True):
-            write_model(path, self.state_dict(), dict(self.hparams), self._facts(finished=True))
+        """Write a checkpoint that `load` and the command line open. It needs no Trainer.
+
+        An earlier checkpoint is replaced, but no other file. After `enroll` or `forget`, the file
+        that this model was loaded from is replaced only if nobody else has changed it since.
+        """
+        edited = self.as_predictor().state.enrolled is not None
+        with self._lock:
+            settings = without_k(self._settings.current(self))
+            content = self.state_dict(), settings, self._facts(finished=True)
+            with self.origin.unchanged(path) if self.origin and edited else nullcontext():
+                write_model(path, *content)
 
     def export(
         self,
@@ -379,9 +389,13 @@ class SequenceModel(LightningModule, ABC):
 
     # Checkpoints
 
+    load_from_checkpoint: Any = workarounds.LoadWithoutInstantiator()
+
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         trainer = workarounds.attached_trainer(self)  # none after a forked or spawned fit
         checkpoint["rvsml"] = self._facts(finished=trainer is None or trainer.state.finished)
+        # Not `hparams`, where a subclass's `save_hyperparameters` puts objects.
+        checkpoint["hyper_parameters"] = without_k(self._settings.current(self))
         if "optimizer_states" in checkpoint and self._fit is not None and trainer:
             checkpoint["rvsml"] |= self._fit.resume_point(self)
         # With weight averaging, the state dict is that of a copy without the gallery.
@@ -392,6 +406,7 @@ class SequenceModel(LightningModule, ABC):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         saved = checkpoint.get("rvsml", {})
         stored.check_format(saved.get("format_version", 1))
+        check_arguments(saved, given_arguments(self))
         if self._fit is not None:
             self._fit.resume(saved)
             trainer = workarounds.attached_trainer(self)
@@ -400,18 +415,19 @@ class SequenceModel(LightningModule, ABC):
 
     @contextmanager
     def saving_gallery(self, wanted: bool) -> Iterator[None]:
-        """Decide whether state dicts hold the training sequences, whatever their size."""
-        self._gallery_wanted = wanted
+        """Say whether state dicts hold the training sequences. A resume needs none."""
+        self._saves_gallery = wanted
         try:
             yield
         finally:
-            self._gallery_wanted = None
+            self._saves_gallery = True
 
     def _facts(self, *, finished: bool) -> dict[str, Any]:
         return {
             "format_version": stored.FORMAT_VERSION,
             "class_path": class_path(type(self)),
-            "k": arguments(self).get("k"),
+            "k": self._settings.current(self).get("k"),
+            "unstored": self._settings.unstored(self),
             "finished": finished,
             "continuous": self.continuous,
         }
@@ -419,10 +435,7 @@ class SequenceModel(LightningModule, ABC):
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
         if (state := self.fitted_state) is not None:
-            wanted = self._gallery_wanted
-            if wanted is None:
-                wanted = saves_gallery(state, workarounds.attached_trainer(self))
-            state = state if wanted and self.keep_gallery else state.without_gallery()
+            state = state if self._saves_gallery and self.keep_gallery else state.without_gallery()
             destination.update(stored.state_entries(state, prefix))
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
@@ -448,6 +461,9 @@ class SequenceModel(LightningModule, ABC):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(migrate_pickled_model(state) | {"_lock": threading.RLock()})
+        if "_settings" not in state:  # pickled before version 0.3.0
+            self._settings = Settings.of(self)
+            self._settings.values.update(self.hparams)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         return super()._apply(partial(or_in_float32, fn), recurse)
@@ -505,13 +521,9 @@ class SequenceModel(LightningModule, ABC):
     # What they share
 
     def _record_settings(self) -> None:
-        """Plain values, so that checkpoints load weights-only.
-
-        `k` stays out: with --ckpt_path, Lightning lets hyperparameters overrule flags.
-        """
-        settings = arguments(self)
-        settings.pop("k", None)
-        self.save_hyperparameters(settings)
+        ignored = self._settings.unstored(self) if hasattr(self, "_settings") else []
+        self._settings = Settings.of(self)
+        self.save_hyperparameters(without_k(self._settings.values), ignore=ignored)
 
     def _without_gradients(self) -> None:
         self.automatic_optimization = False
@@ -597,11 +609,10 @@ class SequenceModel(LightningModule, ABC):
         if self.as_predictor().state.gallery is not None:
             return search or "exact"
         if search is None and self.keep_gallery:
-            warnings.warn(
-                "This checkpoint was written before its fit ended and lacks the training "
-                "sequences, so predictions use the nearest virtual sequence, which can be far "
-                "less accurate. Load it into the fitted model with load_state_dict, and save that.",
-                stacklevel=3,
+            raise InputError(
+                "This checkpoint was written to resume a fit, and lacks the training sequences "
+                "that the model searches. Finish the fit, or load the state dict into the fitted "
+                "model. search='virtual' needs no training sequences, but can be far less accurate."
             )
         return search or "virtual"
 

@@ -17,8 +17,6 @@ from lightning_rvsml.objectives.closed_form import Solve
 from lightning_rvsml.retrieval.predictor import Predictor
 from lightning_rvsml.retrieval.state import FittedState
 
-_SMALL_GALLERY = 2**22  # values, so 16 MiB in float32
-
 
 @dataclass
 class Fit:
@@ -76,14 +74,3 @@ class Fit:
 def progress_of(trainer: Trainer) -> Progress:
     step = 0 if workarounds.searches_rate(trainer) else trainer.global_step
     return Progress(step, workarounds.planned_steps(trainer))
-
-
-def saves_gallery(state: FittedState, trainer: Trainer | None) -> bool:
-    """A large gallery goes only into the checkpoints of a finished fit."""
-    if state.gallery is None or state.bank is None:  # without a bank, nothing else can predict
-        return True
-    if trainer is None or trainer.state.finished or trainer.state.fn != "fit":
-        return True
-    ending = trainer.should_stop or trainer.current_epoch + 1 == trainer.max_epochs
-    ending = ending or trainer.global_step == trainer.max_steps
-    return ending or int(state.gallery.lengths.sum()) * state.features <= _SMALL_GALLERY

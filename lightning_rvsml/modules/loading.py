@@ -11,13 +11,20 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 from lightning_rvsml.checkpoint.class_paths import find_class
-from lightning_rvsml.checkpoint.files import model_config, read_checkpoint
-from lightning_rvsml.checkpoint.settings import restore
+from lightning_rvsml.checkpoint.files import (
+    find_checkpoint,
+    model_config,
+    read_checkpoint,
+    write_checkpoint,
+)
+from lightning_rvsml.checkpoint.origin import Origin
+from lightning_rvsml.checkpoint.settings import restore, restore_any
 from lightning_rvsml.checkpoint.state_dict import pop_state, state_entries
+from lightning_rvsml.core.construction import constructors, our_parameters
+from lightning_rvsml.core.errors import warn
 from lightning_rvsml.encoders.base import Encoder
 from lightning_rvsml.io.options import Options
 from lightning_rvsml.modules.base import SequenceModel
-from lightning_rvsml.workarounds import write_checkpoint
 
 
 def load(path: str | os.PathLike[str], *, encoder: Encoder | None = None) -> SequenceModel:
@@ -31,14 +38,22 @@ def load(path: str | os.PathLike[str], *, encoder: Encoder | None = None) -> Seq
         encoder: The encoder as it was before training, for a network whose structure a
             checkpoint cannot hold. The weights come from the checkpoint.
     """
+    origin = Origin(find_checkpoint(path))
     checkpoint = read_checkpoint(path)
     config = model_config(checkpoint)
     given = config["init_args"] | ({} if encoder is None else {"encoder": encoder})
+    kind = find_class(config["class_path"], SequenceModel)
+    if "unstored" not in checkpoint["rvsml"] and len(list(constructors(kind))) > 1:
+        warn(
+            f"This checkpoint is older than version 0.3.0, and lacks what {kind.__name__} passed "
+            "on as **kwargs. Give any such arguments to load_from_checkpoint on that class."
+        )
     # Building the layers draws random numbers, which opening a file should not use up.
     with torch.random.fork_rng(devices=[]):
-        model = find_class(config["class_path"], SequenceModel)(**given)
+        foreign = {name: restore_any(given[name]) for name in given.keys() - our_parameters(kind)}
+        model = kind(**given | foreign)
         model.load_state_dict(checkpoint["state_dict"])
-    state = model.fitted_state
+    state, model.origin = model.fitted_state, origin
     # Format 1 has the reading options only beside the model, where `save` would lose them.
     if state and state.reading is None and "FileDataModule" in checkpoint:
         reading = Options.among(checkpoint["FileDataModule"]).changed()
@@ -63,14 +78,13 @@ def best_checkpoint(trainer: Trainer) -> str:
 
 def save_chosen_model(trainer: Trainer, model: SequenceModel, path: Path) -> None:
     """The best checkpoint, or else the model as it is, with its gallery. All ranks take part."""
-    with model.saving_gallery(True):
-        if not (best := best_checkpoint(trainer)):
-            trainer.save_checkpoint(path, weights_only=True)
-        elif trainer.is_global_zero:
-            checkpoint = read_checkpoint(best)
-            weights = checkpoint["state_dict"]
-            chosen = pop_state(weights, "")
-            assert chosen is not None
-            own = pop_state(model.state_dict(), "") or chosen
-            weights |= state_entries(chosen.with_gallery_of(own), "")
-            write_checkpoint(checkpoint, path)
+    if not (best := best_checkpoint(trainer)):
+        trainer.save_checkpoint(path, weights_only=True)
+    elif trainer.is_global_zero:
+        checkpoint = read_checkpoint(best)
+        weights = checkpoint["state_dict"]
+        chosen = pop_state(weights, "")
+        assert chosen is not None
+        own = pop_state(model.state_dict(), "") or chosen
+        weights |= state_entries(chosen.with_gallery_of(own), "")
+        write_checkpoint(checkpoint, path)

@@ -1,7 +1,6 @@
 """Finds events in continuous recordings, as a chain of virtual sequences. Not in the paper."""
 
 import math
-import os
 import statistics
 from dataclasses import replace
 from typing import Any
@@ -123,10 +122,6 @@ class StreamRVSML(SequenceModel):
         )
 
     predict = predict_proba = novelty = nearest = enroll = forget = _labels_no_sequences
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        self._record_settings()  # the price may have changed
-        super().save(path)
 
     def display_name(self) -> str:
         return type(self).__name__

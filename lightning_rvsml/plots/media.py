@@ -9,6 +9,8 @@ import numpy as np
 from lightning.pytorch import Trainer
 from lightning.pytorch.loggers import TensorBoardLogger, WandbLogger
 
+from lightning_rvsml.core.outputs import write_bytes
+
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
@@ -24,18 +26,21 @@ def log_figure(trainer: Trainer, name: str, figure: "Figure") -> None:
     from PIL import Image
 
     # Rendered here, because the loggers' own conversions of figures go through pyplot.
-    png = io.BytesIO()
-    figure.savefig(png, format="png")
+    png = as_png(figure)
     loggers = [one for one in trainer.loggers if isinstance(one, WandbLogger | TensorBoardLogger)]
     for logger in loggers:
-        image = Image.open(png).convert("RGB")
+        image = Image.open(io.BytesIO(png)).convert("RGB")
         if isinstance(logger, WandbLogger):
             logger.log_image(name, [image], step=trainer.global_step)
         else:
             pixels = np.array(image)
             logger.experiment.add_image(name, pixels, trainer.global_step, dataformats="HWC")
     if not loggers:
-        folder = Path(trainer.default_root_dir, "figures")
-        folder.mkdir(parents=True, exist_ok=True)
         stem = re.sub(r"[^\w.-]+", "_", name)
-        (folder / f"{stem}.png").write_bytes(png.getvalue())
+        write_bytes(Path(trainer.default_root_dir, "figures", f"{stem}.png"), png)
+
+
+def as_png(figure: "Figure") -> bytes:
+    content = io.BytesIO()
+    figure.savefig(content, format="png")
+    return content.getvalue()

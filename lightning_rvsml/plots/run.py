@@ -24,15 +24,16 @@ if TYPE_CHECKING:
 _MOST_FRAMES = 5000  # beyond that, the plans and matrices of even a few sequences take long
 
 
-def run_figures(model: SequenceModel, held_out: Split) -> dict[str, "Figure"]:
+def run_figures(model: SequenceModel, held_out: Split, *, ids: bool = True) -> dict[str, "Figure"]:
     """The figures that apply to a fitted model, by name.
 
     They are "alignment", "virtual_alignment", "class_distances" and "confusion_matrix". Only a
     small sample is encoded, taken from the data last scored, or else from `held_out`. A stream
-    model has one, "segments", once it has been scored.
+    model has one, "segments", once it has been scored. Its title is the id, if `ids` are allowed.
     """
     if isinstance(model, StreamRVSML):
-        return {"segments": _segments(model, model.last_segments)} if model.last_segments else {}
+        found = model.last_segments
+        return {"segments": _segments(model, found, ids)} if found else {}
     outcome = model.last_outcome
     split = outcome.queries if outcome else held_out
     drawings: dict[str, Callable[[], Figure | None]] = {}
@@ -53,14 +54,15 @@ def run_figures(model: SequenceModel, held_out: Split) -> dict[str, "Figure"]:
     return figures
 
 
-def _segments(model: SequenceModel, outcome: StreamOutcome) -> "Figure":
+def _segments(model: SequenceModel, outcome: StreamOutcome, ids: bool) -> "Figure":
     split = outcome.recordings
     i = split.typical(torch.arange(len(split)))
     frames, rows = (
         split.source[int(split.rows[i])],
         {"True": outcome.true[i], "Found": outcome.found[i]},
     )
-    return segments(frames.numpy(), rows, outcome.times[i], model.feature_names, split.ids[i])
+    name = split.ids[i] if ids else int(split.rows[i])
+    return segments(frames.numpy(), rows, outcome.times[i], model.feature_names, name)
 
 
 def _alignment(model: SequenceModel, split: Split, outcome: Outcome | None) -> "Figure":

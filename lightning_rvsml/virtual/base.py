@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from lightning_rvsml.core.construction import RemembersArguments
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.labels import Label
 from lightning_rvsml.core.sequences import Sequences
@@ -49,7 +50,7 @@ class Targets:
         return distances.where(own, torch.inf).argmin(1)
 
 
-class VirtualSequences(ABC):
+class VirtualSequences(RemembersArguments, ABC):
     """What training sequences are pulled towards: the type of every model's `virtual`."""
 
     default_measure: ClassVar[Measure] = DTW()

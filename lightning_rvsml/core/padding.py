@@ -1,0 +1,69 @@
+"""Frames of zeros that only fill sequences up to one length."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from lightning_rvsml.core.sequences import Sequences, per_frame, positions
+from lightning_rvsml.core.split import Split
+
+End = Literal["start", "end"]
+
+_RARE_FRAMES = 0.05  # of all; where more are zeros, zeros are part of the signal
+_RARE_SEQUENCES = 0.01
+_SAMPLED = 512  # sequences
+
+
+def padded_end(sequences: Sequences) -> list[End]:
+    """Name the end at which a training set is padded with zeros, if there is one.
+
+    Padding differs in length between the sequences, and zeros are rare elsewhere.
+    """
+    if not any(ends.any() for ends in _zero_ends(sequences).values()):
+        return []
+    runs, inner = _zero_runs(sequences)
+    varying = [end for end, run in runs.items() if run.max() - run.min() >= 2]
+    ends = [end for end in varying if not _often(runs["end" if end == "start" else "start"] > 1)]
+    return ends if len(ends) == 1 and inner <= _RARE_FRAMES else []
+
+
+def ends_without_zeros(split: Split) -> list[End]:
+    """Name the ends at which training sequences have no zeros, so that a query's are padding."""
+    sample = split.take(torch.arange(len(split))[:: 1 + len(split) // _SAMPLED]).sequences
+    runs, inner = _zero_runs(sample)
+    return [end for end, run in runs.items() if inner <= _RARE_FRAMES and not _often(run > 0)]
+
+
+def trimmed(sequences: Sequences, ends: list[End]) -> Sequences:
+    """Drop the frames of zeros at these ends. A sequence of nothing else stays whole."""
+    if not ends or not any(_zero_ends(sequences)[end].any() for end in ends):
+        return sequences
+    runs, lengths = _zero_runs(sequences)[0], sequences.lengths
+    starts = runs["start"] * ("start" in ends)
+    stops = lengths - runs["end"] * ("end" in ends)
+    place = positions(lengths)
+    kept = (place >= per_frame(starts, lengths)) & (place < per_frame(stops, lengths))
+    frames = sequences.frames[kept.to(sequences.frames.device)]
+    return Sequences.from_frames(frames, stops - starts)
+
+
+def _zero_ends(sequences: Sequences) -> dict[End, Tensor]:
+    """Whether each sequence's first and last frame is all zeros."""
+    rows = torch.stack([sequences.offsets[:-1], sequences.offsets[1:] - 1])
+    first, last = ~sequences.frames.detach()[rows.to(sequences.frames.device)].any(2)
+    return {"start": first, "end": last}
+
+
+def _zero_runs(sequences: Sequences) -> tuple[dict[End, Tensor], float]:
+    """Count the frames of zeros at both ends of each sequence, and give their share in between."""
+    real, lengths = sequences.frames.detach().any(1).cpu(), sequences.lengths
+    owners, place = per_frame(torch.arange(len(lengths)), lengths)[real], positions(lengths)[real]
+    first = torch.zeros_like(lengths).scatter_reduce(0, owners, place, "amin", include_self=False)
+    last = (lengths - 1).scatter_reduce(0, owners, place, "amax", include_self=False)
+    inner = 1 - int(real.sum()) / int((last - first + 1).sum())
+    return {"start": first, "end": lengths - 1 - last}, inner
+
+
+def _often(mask: Tensor) -> bool:
+    return bool(mask.double().mean() > _RARE_SEQUENCES)
