@@ -80,7 +80,7 @@ class ChaLearn(SkeletonDataModule):
 
     def _load_features(self, folder: Path) -> Parts:
         default = ChaLearn()
-        for name in ("features", "origin", "rotate", "l2_normalize", "test_on"):
+        for name in ("features", "origin", "rotate", "l2_normalize", "smoothing", "test_on"):
             if getattr(self, name) != getattr(default, name):
                 raise InputError(
                     f"{folder} holds ready-made features, to which {name} does not apply. "

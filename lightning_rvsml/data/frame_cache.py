@@ -13,15 +13,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from lightning.pytorch.utilities import rank_zero_info
 from torch.utils.data import DataLoader, Dataset
 from tqdm import tqdm
 
 from lightning_rvsml.core.cache import cached
-from lightning_rvsml.core.errors import InputError, MissingExtraError
+from lightning_rvsml.core.errors import InputError, MissingExtraError, warn
 from lightning_rvsml.core.sequences import Sequences
 
-_VERSION = 1  # raise it when a reader or a feature gives other numbers
+_VERSION = 2  # raise it when a reader, a feature or the index changes
 _PARALLEL_FROM_BYTES = 1 << 24  # below this, starting processes costs more than it saves
 
 Parsed = list[tuple[str, int, np.ndarray]]  # (id, class index, float32 frames) of one file
@@ -67,6 +66,8 @@ def map_frames(entry: Path) -> MappedFrames:
         table = torch.from_numpy(frames.reshape(sum(index["lengths"]), index["features"]))
     except (FileNotFoundError, ValueError):
         raise InputError(f"The cache {entry} is damaged. Delete it and run again.") from None
+    if skipped := index["skipped"]:
+        warn(f"Sequences skipped for lack of a skeleton: {len(skipped)}, from {skipped[0]}.")
     sequences = Sequences.from_frames(table, index["lengths"])
     return MappedFrames(sequences, index["ids"], index["labels"], index["files"])
 
@@ -137,11 +138,8 @@ def _write(folder: Path, files: Iterator[Parsed], source: Path) -> None:
         os.fsync(out.fileno())
     if not entries:
         raise InputError(f"No file in {source} has a tracked skeleton. Check the root.")
-    if skipped:
-        rank_zero_info(
-            f"Sequences skipped for lack of a skeleton: {len(skipped)}, from {skipped[0]}."
-        )
     index = dict(
         zip(("ids", "labels", "files", "lengths"), zip(*entries, strict=True), strict=True)
     )
-    (folder / "index.json").write_text(json.dumps({**index, "features": features}), "utf-8")
+    text = json.dumps({**index, "features": features, "skipped": skipped})
+    (folder / "index.json").write_text(text, "utf-8")

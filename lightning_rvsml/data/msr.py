@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
-from lightning.pytorch.utilities import rank_zero_info
 
-from lightning_rvsml.core.errors import InputError, check_choice
+from lightning_rvsml.core.errors import InputError, check_choice, warn
 from lightning_rvsml.data.base import Part, Parts
 from lightning_rvsml.data.download import Source
 from lightning_rvsml.data.skeletons import ACTION3D, KINECT_V1, SkeletonDataModule
@@ -102,7 +101,7 @@ class _MSR(SkeletonDataModule):
                 continue
             frames = featurize(dataset.readers[ending](path)[:, None])
             if not len(frames):
-                rank_zero_info(f"Skipped {path}, which has no tracked frame.")
+                warn(f"Skipped {path}, which has no tracked frame.")
                 continue
             part = test if subject in self.test_subjects else train
             part.append((frames, dataset.classes[action - 1], name, subject))

@@ -4,9 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from lightning.pytorch.utilities import rank_zero_info
 
-from lightning_rvsml.core.errors import InputError, check_choice
+from lightning_rvsml.core.errors import InputError, check_choice, warn
 from lightning_rvsml.data.base import Part, Parts
 from lightning_rvsml.data.download import Source
 from lightning_rvsml.data.skeletons import KINECT_V1, SkeletonDataModule
@@ -82,5 +81,5 @@ class NorthwesternUCLA(SkeletonDataModule):
             if len(frames := featurize(read_poses(path)[:, None])):
                 found.append((frames, _ACTIONS[action], path.stem, subject))
             else:
-                rank_zero_info(f"Skipped {path}, which has no tracked frame.")
+                warn(f"Skipped {path}, which has no tracked frame.")
         return found

@@ -232,6 +232,8 @@ def test_chalearn_feature_files(tmp_path):
         assert label == "perfetto"
     with pytest.raises(InputError, match="features does not apply"):
         ready(ChaLearn(root=tmp_path, features=["velocity"]))
+    with pytest.raises(InputError, match="smoothing does not apply"):
+        ready(ChaLearn(root=tmp_path, smoothing=1))
     savemat(tmp_path / "testsetlabel.mat", {"testsetlabel": np.arange(20)})
     with pytest.raises(InputError, match="20 labels from 1 to 20"):
         ready(ChaLearn(root=tmp_path))

@@ -68,6 +68,14 @@ def test_protocols_share_one_cache(folder):
     assert len(entries()) == 1
 
 
+def test_skipped_samples_are_reported_also_from_the_cache(folder):
+    (folder / f"{NAMES[0]}.skeleton").write_text("0\n")
+    NTU(root=folder).prepare_data()
+    with pytest.warns(UserWarning, match=f"lack of a skeleton: 1, from {NAMES[0]}"):
+        NTU(root=folder).load()
+
+
+@pytest.mark.filterwarnings("ignore:Sequences skipped")
 def test_empty_listed_and_later_samples_are_left_out(folder, tmp_path):
     (folder / f"{NAMES[0]}.skeleton").write_text(fake.ntu_text([[], []]))
     (folder / f"{NAMES[1]}.skeleton").write_text("0\n")
