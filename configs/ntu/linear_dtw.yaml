@@ -7,7 +7,6 @@ model:
 data:
   class_path: NTU
   init_args:
-    protocol: cross_subject
     val_fraction: 0
 trainer:
   max_epochs: 20

@@ -16,7 +16,6 @@ model:
 data:
   class_path: NTU
   init_args:
-    protocol: cross_subject
     batch_size: 64
     val_fraction: 0.05
 trainer:

@@ -7,6 +7,5 @@ model:
 data:
   class_path: NTU
   init_args:
-    protocol: cross_subject
     origin: first_hip
     val_fraction: 0.05

@@ -1,14 +1,15 @@
 """NTU RGB+D (Shahroudy, Liu, Ng and Wang) and NTU RGB+D 120 (Liu et al.)."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
-from lightning.pytorch.utilities import rank_zero_info
+from lightning.pytorch.utilities import rank_zero_only
 
-from lightning_rvsml.core.errors import InputError, check_choice
+from lightning_rvsml.core.errors import InputError, check_choice, warn
 from lightning_rvsml.data.base import Part, Parts
 from lightning_rvsml.data.frame_cache import Parsed, build_frames, map_frames, stream_frames
 from lightning_rvsml.data.ntu_files import Copy, find_copy
@@ -42,8 +43,8 @@ class NTU(SkeletonDataModule):
     _protocols: ClassVar[tuple[str, ...]] = ("cross_subject", "cross_view")
     _named_unseen: ClassVar[dict[str, tuple[int, ...]]] = PAPER_UNSEEN | UNSEEN_60
 
-    protocol: str = "cross_subject"
-    """The split into training and test data: cross_subject or cross_view."""
+    protocol: str | None = None
+    """cross_subject or cross_view. By default what the copy was made for, or cross_subject."""
     missing_list: str | Path | None = None
     """The list of samples to leave out. By default the dataset's own, if it is beside the data."""
     origin: str = "first_hip"
@@ -53,58 +54,60 @@ class NTU(SkeletonDataModule):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_choice("protocol", self.protocol, self._protocols)
+        if self.protocol is not None:
+            check_choice("protocol", self.protocol, self._protocols)
 
     def prepare_data(self) -> None:
-        self._cache_entry(self._copy())
+        self._cache_entry(self._copy()[0])
 
     def load(self) -> Parts:
-        copy = self._copy()
+        copy, protocol = self._copy()
         mapped, named = map_frames(self._cache_entry(copy)), copy.kind != ".npz"
-        roles = [self._role(name) if named else name.split("_")[0] for name in mapped.ids]
-        self._check_complete(mapped.ids, mapped.labels)
-        own_split = "" if named else f", whose own split counts as {self.protocol}"
-        rank_zero_info(f"Read {len(roles):,} samples from {copy.place}{own_split}.")
+        roles = [_role(name, protocol) if named else name.split("_")[0] for name in mapped.ids]
+        self._check_complete(mapped.ids, mapped.labels, protocol)
+        _report(copy, protocol, len(roles))
 
         def part(role: str) -> Part:
             rows = [row for row, value in enumerate(roles) if value == role]
             if not rows:
                 raise InputError(
                     f"{self.root} has no {'training' if role == 'train' else role} samples for "
-                    f"{self.protocol}. Unpack the whole dataset."
+                    f"{protocol}. Unpack the whole dataset."
                 )
             ids = [mapped.ids[row] for row in rows]
             labels = [self._actions[mapped.labels[row]] for row in rows]
             performers = [parse_name(name).performer for name in ids] if named else None
             return Part(mapped.sequences, labels, ids, performers, rows)
 
-        examples = part("enroll") if self.protocol == "one_shot" else None
+        examples = part("enroll") if protocol == "one_shot" else None
         return Parts(part("train"), test=part("test"), enroll=examples, classes=list(self._actions))
 
-    def default_unseen_from(self) -> str:
-        name = str(self.unseen_classes).lower()
-        return "test" if name in self._named_unseen and name not in PAPER_UNSEEN else "all"
+    def default_unseen_from(self) -> str | None:
+        return "all" if str(self.unseen_classes).lower() in PAPER_UNSEEN else None
 
-    def _role(self, name: str) -> str:
-        if self.protocol == "one_shot" and name.upper() in ONE_SHOT_EXAMPLES:
-            return "enroll"
-        return "train" if is_training(name, self.protocol) else "test"
-
-    def _copy(self) -> Copy:
-        copy = find_copy(self.root, len(self._actions), self.protocol)
-        if copy.kind != ".npz":
-            return copy
-        if self.protocol == "one_shot" or self.missing_list is not None:
-            option = "one_shot" if self.protocol == "one_shot" else "missing_list"
+    def _copy(self) -> tuple[Copy, str]:
+        """Find the copy, and the protocol that splits it."""
+        asked = self.protocol
+        if asked is None and str(self.unseen_classes).lower() in self._named_unseen:
+            asked = "cross_subject"  # on which the zero-shot splits are defined
+        copy = find_copy(self.root, len(self._actions), asked or "cross_subject")
+        held = copy.protocol()
+        protocol = asked or (held if held in self._protocols else None) or "cross_subject"
+        if copy.kind != ".npz":  # the samples' names give any split
+            return copy, protocol
+        if protocol == "one_shot" or self.missing_list is not None:
+            option = "one_shot" if protocol == "one_shot" else "missing_list"
             raise InputError(
                 f"{copy.place} has no sample names, which {option} needs. Use another format."
             )
-        if (held := copy.protocol()) not in (self.protocol, None):
+        if held not in (protocol, None):
+            other = "NTU" if held == "cross_view" else "NTU120"
+            remedy = "Set protocol to match" if held in self._protocols else f"Read it as {other}"
             raise InputError(
-                f"By its name, {copy.place} is split for {held}, not for {self.protocol}. Set "
-                "protocol to match, or give the other file."
+                f"{copy.place} is split for {held}, not for {protocol}. {remedy}, or give the "
+                f"file for {protocol}."
             )
-        return copy
+        return copy, protocol
 
     def _cache_entry(self, copy: Copy) -> Path:
         missing, featurize = self._missing(copy), self._featurizer(KINECT_V2)
@@ -136,13 +139,13 @@ class NTU(SkeletonDataModule):
             raise FileNotFoundError(f"{path} is not a file. Correct missing_list, or leave it out.")
         return read_names(path)
 
-    def _check_complete(self, names: list[str], labels: list[int]) -> None:
+    def _check_complete(self, names: list[str], labels: list[int], protocol: str) -> None:
         if len(self._actions) == 120 and len(halves := {label // 60 for label in labels}) < 2:
             raise InputError(
                 f"{self.root} has only the actions {'1 to 60' if 0 in halves else '61 to 120'}. "
                 "NTU120 needs both halves: give the folder that holds the two."
             )
-        if self.protocol == "one_shot":
+        if protocol == "one_shot":
             tested = {label for label in labels if label % 6 == 0}
             wanted = {ONE_SHOT_EXAMPLES[label // 6] for label in tested}
             if absent := sorted(wanted - {name.upper() for name in names}):
@@ -163,8 +166,26 @@ class NTU120(NTU):
     _protocols = ("cross_subject", "cross_setup", "one_shot")
     _named_unseen = UNSEEN_120
 
-    protocol: str = "cross_subject"
-    """The split into training and test data: cross_subject, cross_setup or one_shot."""
+    protocol: str | None = None
+    """cross_subject, cross_setup or one_shot. By default the copy's own, or cross_subject."""
+
+
+def _role(name: str, protocol: str) -> str:
+    if protocol == "one_shot" and name.upper() in ONE_SHOT_EXAMPLES:
+        return "enroll"
+    return "train" if is_training(name, protocol) else "test"
+
+
+@rank_zero_only
+def _report(copy: Copy, protocol: str, count: int) -> None:
+    if copy.kind == ".npz" and copy.protocol() is None:
+        warn(
+            f"The scores are those of the split in {copy.place}, which may not be {protocol}: its "
+            "sizes are no protocol's. Put the protocol in its name, as in NTU60_CS.npz."
+        )
+    else:  # not Lightning's logger or the level INFO, which the command hides
+        message = f"Read {count:,} samples from {copy.place}, split for {protocol}."
+        logging.getLogger(__name__).warning(message)
 
 
 def _parse(featurize: Featurizer, path: Path) -> Parsed:

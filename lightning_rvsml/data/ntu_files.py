@@ -2,11 +2,19 @@
 
 import re
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.io.ntu_copies import Samples, read_annotations, read_archive, read_array
+from lightning_rvsml.data.ntu_protocols import PROTOCOL_BY_SIZES
+from lightning_rvsml.io.ntu_copies import (
+    Samples,
+    archive_sizes,
+    read_annotations,
+    read_archive,
+    read_array,
+)
 
 _REMEDY = (
     "Get it from the ROSE Lab (Nanyang Technological University) and give the folder with files "
@@ -15,10 +23,14 @@ _REMEDY = (
 )
 # How other projects spell the protocols in the names of their files and folders.
 _PROTOCOLS = {
-    "cross_subject": r"cs(?=\.npz)|[cx][-_]?sub|(cross|x).?subject",
-    "cross_view": r"cv(?=\.npz)|(cross|x).?view",
-    "cross_setup": r"[cx][-_]?set|(cross|x).?setup",
+    "cross_subject": r"(cross|[cx]) ?sub(j|jects?)?",
+    "cross_view": r"(cross|[cx]) ?views?",
+    "cross_setup": r"(cross|[cx]) ?set(ups?)?",
+    "one_shot": r"(one|1) ?shot",
 }
+_INITIALS = {"cross_subject": "[cx]s", "cross_view": "[cx]v"}
+_WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z])")
+_KNOWN_WORD = re.compile(r"ntu|rgb\+?d|aligned", re.IGNORECASE)
 _PART = re.compile(r"(?<![a-z])(train|val|test)(?![a-z])", re.IGNORECASE)
 _ARRAY = re.compile(r"(train|val|test)_data(_joint)?\.npy")
 
@@ -32,12 +44,24 @@ class Copy:
     paths: list[Path]
 
     def protocol(self) -> str | None:
-        """The one that its name speaks of."""
-        for name in (self.place.name, self.place.parent.name):
-            for protocol, spelled in _PROTOCOLS.items():
-                if re.search(f"(?<![a-z])({spelled})(?![a-z])", name.lower()):
-                    return protocol
-        return None
+        """Tell which protocol the copy was made for, by its sizes, its name or its folder's."""
+        if self.kind == ".skeleton":
+            return None
+        if self.kind == ".npz":
+            with suppress(InputError, OSError):  # reading its samples reports the damage
+                if held := PROTOCOL_BY_SIZES.get(archive_sizes(self.place)):
+                    return held
+        folder = self.place.absolute().parent.name
+        named = _protocols_in(self.place.stem, initials=True)
+        # A folder called "cv" is more likely about computer vision.
+        named = named or _protocols_in(folder, initials="ntu" in folder.lower())
+        return named[0] if len(named) == 1 else None
+
+    def is_variant_of(self, other: "Copy") -> bool:
+        """Tell whether it extends another archive's name, as InfoGCN's `_aligned` files do."""
+        own, plain = (str(copy.place.with_suffix("")).lower() for copy in (self, other))
+        extends = self.kind == other.kind == ".npz" and own != plain and own.startswith(plain)
+        return extends and self.protocol() is not None and self.protocol() == other.protocol()
 
     def is_half(self) -> bool:
         """Whether its names speak of training files without test files, or the reverse."""
@@ -76,11 +100,20 @@ def find_copy(root: str | Path | None, classes: int, protocol: str) -> Copy:
     found = [one for one in found if not one.is_half()]
     found = [one for one in found if ("120" in one.place.name) == (classes == 120)] or found
     found = [one for one in found if one.protocol() in (protocol, None)] or found
+    found = [one for one in found if not any(map(one.is_variant_of, found))]
     if len(found) > 1:
         raise InputError(
             f"Both {found[0].place} and {found[1].place} look like ntu. Give the right one as root."
         )
     return found[0]
+
+
+def _protocols_in(name: str, *, initials: bool) -> list[str]:
+    words = _WORD_BREAK.sub(" ", _KNOWN_WORD.sub(" ", name)).lower()
+    spellings = [*_PROTOCOLS.items(), *(_INITIALS.items() if initials else ())]
+    return list(
+        {p for p, spelled in spellings if re.search(f"(?<![a-z]){spelled}(?![a-z])", words)}
+    )
 
 
 def _copies_under(folder: Path, classes: int) -> list[Copy]:

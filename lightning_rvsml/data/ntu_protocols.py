@@ -59,6 +59,16 @@ UNSEEN_120 = {
     "smie_3": (6, 20, 27, 33, 42, 55, 71, 97, 104, 118),
 }  # fmt: skip
 
+# The protocol that has so many training and test samples, without and with the listed bad ones.
+PROTOCOL_BY_SIZES: dict[tuple[int, ...], str] = {
+    (40_091, 16_487): "cross_subject",
+    (40_320, 16_560): "cross_subject",
+    (37_646, 18_932): "cross_view",
+    (37_920, 18_960): "cross_view",
+    (63_026, 50_919): "cross_subject",
+    (54_468, 59_477): "cross_setup",
+}
+
 ONE_SHOT_EXAMPLES = tuple(
     f"S{1 if action <= 60 else 18:03}C003P008R001A{action:03}" for action in range(1, 121, 6)
 )

@@ -54,12 +54,7 @@ def read_annotations(path: Path) -> Samples:
 def read_archive(path: Path) -> Samples:
     """An .npz of CTR-GCN or InfoGCN. It has no names, so a sample's is like `test_00012`."""
     with explained(path, _REMEDY), zipfile.ZipFile(path) as archive:
-        needed = {f"{axis}_{part}.npy" for axis in "xy" for part in ("train", "test")}
-        if not needed <= set(archive.namelist()):
-            raise InputError(
-                f"{path} is not an archive of CTR-GCN, which has x_train, y_train, x_test and "
-                "y_test. Check the root."
-            )
+        _check_members(path, archive)
         for part in ("train", "test"):
             with archive.open(f"y_{part}.npy") as file:
                 marks = np.lib.format.read_array(file, allow_pickle=False)
@@ -70,6 +65,17 @@ def read_archive(path: Path) -> Samples:
                 for row, frames in enumerate(rows):
                     bodies = frames.reshape(-1, BODIES, JOINTS, 3).swapaxes(0, 1)
                     yield f"{part}_{row:05}", int(np.flatnonzero(marks[row])[0]), _ordered(bodies)
+
+
+def archive_sizes(path: Path) -> tuple[int, ...]:
+    """Count the training and the test samples of an .npz of CTR-GCN or InfoGCN."""
+    sizes: list[int] = []
+    with explained(path, _REMEDY), zipfile.ZipFile(path) as archive:
+        _check_members(path, archive)
+        for part in ("train", "test"):
+            with archive.open(f"y_{part}.npy") as file:
+                sizes += read_header(file)[0][:1]
+    return tuple(sizes)
 
 
 def read_array(path: Path, label_path: Path) -> Samples:
@@ -85,6 +91,15 @@ def read_array(path: Path, label_path: Path) -> Samples:
             # 2s-AGCN centres each frame on the first body, which hides how far that moves.
             centred = bodies[0].any() and np.abs(bodies[0, :, _MID_SPINE]).max() < _ROUNDING
             yield name, label, bodies.swapaxes(0, 1) if centred else _ordered(bodies)
+
+
+def _check_members(path: Path, archive: zipfile.ZipFile) -> None:
+    needed = {f"{axis}_{part}.npy" for axis in "xy" for part in ("train", "test")}
+    if not needed <= set(archive.namelist()):
+        raise InputError(
+            f"{path} is not an archive of CTR-GCN, which has x_train, y_train, x_test and "
+            "y_test. Check the root."
+        )
 
 
 def _named(path: Path, text: Any, label: Any) -> tuple[str, int]:

@@ -12,6 +12,7 @@ import fake_datasets as fake
 import numpy as np
 import pytest
 
+from lightning_rvsml.cli import main
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.data import NTU, NTU120
 from lightning_rvsml.data.ntu_files import Copy
@@ -175,7 +176,14 @@ def test_half_of_a_copy_is_not_taken_for_the_whole(tmp_path):
         ("ntu60_cross_view.npz", "cross_view"),
         ("X-Set/data.npz", "cross_setup"),
         ("xsub/NTU60_CV.npz", "cross_view"),
+        ("NTU60_CV_aligned.npz", "cross_view"),
+        ("xview/ntu60-cs (1).NPZ", "cross_subject"),
+        ("NTU60CValigned.npz", "cross_view"),
+        ("NTUXViewJoints.npz", "cross_view"),
+        ("NTU120_CSetup_v2.npz", "cross_setup"),
+        ("NTU60_CV/data.npz", "cross_view"),
         ("cv/ntu60.npz", None),
+        ("ntu60_csv_basic_subset.npz", None),
     ],
 )
 def test_the_protocol_in_a_name(path, protocol):
@@ -209,7 +217,7 @@ def test_an_archive_is_never_in_memory_as_a_whole(tmp_path):
 def test_an_archive_is_only_used_for_the_protocol_in_its_name(tmp_path):
     view = write_ctr_gcn(tmp_path, "NTU60_CV.npz")
     with pytest.raises(InputError, match="split for cross_view, not for cross_subject"):
-        NTU(root=view).load()
+        NTU(root=view, protocol="cross_subject").load()
     write_ctr_gcn(tmp_path)
     assert len(NTU(root=tmp_path).load().test.ids) == 6
     with pytest.raises(InputError, match="no sample names"):
@@ -219,6 +227,41 @@ def test_an_archive_is_only_used_for_the_protocol_in_its_name(tmp_path):
     write_pyskl(tmp_path)
     with pytest.raises(InputError, match=r"Both .* look like ntu"):
         NTU(root=tmp_path).load()
+
+
+def test_an_aligned_archive_is_scored_as_its_name_says_and_the_plain_one_wins(tmp_path, caplog):
+    aligned = write_ctr_gcn(tmp_path, "NTU60_CV_aligned.npz")
+    NTU(root=tmp_path).load()
+    assert caplog.messages[-1] == f"Read 12 samples from {aligned}, split for cross_view."
+    for options in ({"protocol": "cross_subject"}, {"unseen_classes": "synse_55_5"}):
+        with pytest.raises(InputError, match="split for cross_view, not for cross_subject"):
+            NTU(root=aligned, **options).load()
+    for name in ("NTU60_CV.npz", "NTU60_CS_aligned.npz", "NTU60_CS.npz"):
+        write_ctr_gcn(tmp_path, name)
+    for protocol, name in ((None, "NTU60_CS.npz"), ("cross_view", "NTU60_CV.npz")):
+        NTU(root=tmp_path, protocol=protocol).load()
+        assert f"{tmp_path / name}," in caplog.messages[-1]
+
+
+def test_a_named_copy_is_split_as_it_was_made_unless_a_protocol_is_given(tmp_path):
+    write_arrays(tmp_path)
+    root = (tmp_path / "xsub").rename(tmp_path / "xview")
+    assert {*NTU(root=root).load().test.ids} == {name for name in RECORDINGS if "C001" in name}
+    assert NTU(root=root, protocol="cross_subject").load().test.ids == PARTS["val"]
+
+
+@pytest.mark.parametrize("name", ["data.npz", "NTU60_CS.npz"])
+def test_the_sizes_of_an_archive_tell_its_protocol(tmp_path, name):
+    labels = {"y_train": np.ones((37_646, 1), bool), "y_test": np.ones((18_932, 1), bool)}
+    np.savez(tmp_path / name, x_train=[], x_test=[], **labels)
+    with pytest.raises(InputError, match="split for cross_view, not for cross_subject"):
+        NTU(root=tmp_path, protocol="cross_subject").load()
+
+
+def test_the_command_says_that_an_archive_has_no_known_protocol(tmp_path, capsys):
+    root = write_ctr_gcn(tmp_path, "data.npz")
+    main(["fit", "--model=PlainDistance", "--data=NTU", f"--data.root={root}"])
+    assert "data.npz, which may not be cross_subject" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
