@@ -3,7 +3,8 @@
     python benchmarks/zero_shot.py --data DIR --word-vectors FILE
 
 Split k leaves the classes k, k + 4, k + 8 and so on unseen. Each cell is the mean over the four
-splits, with its mean and standard deviation over the seeds.
+splits, with its mean and standard deviation over the seeds. The rows generalised, gate and no_gate
+score only the even subjects. The others have no test set, and score all subjects.
 """
 
 import argparse

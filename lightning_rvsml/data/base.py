@@ -29,7 +29,7 @@ from lightning_rvsml.core.split import Batch, Split
 from lightning_rvsml.retrieval.state import FittedState
 from lightning_rvsml.workarounds import ResumingSampler, fail_if_terminated, hide_validation
 from lightning_rvsml.zero_shot.descriptions import Descriptions, describe_classes
-from lightning_rvsml.zero_shot.unseen import set_aside, unseen_indices
+from lightning_rvsml.zero_shot.unseen import check_scored, set_aside, unseen_indices
 
 _DEFAULT_VAL_FRACTION = 0.1
 _DEFAULT_BATCHES = 32, True  # their size, and whether they are shuffled
@@ -73,8 +73,9 @@ class BaseDataModule(LightningDataModule, ABC):
     After `setup`, `classes` lists the labels by class index, and `splits` holds those of these
     that have members: "train" (to learn from), "val", "val_gallery" (what validation searches),
     "gallery" (all training data, which tests search), "test", "unseen" (the sequences of
-    `unseen_classes`, which are in no other), "enroll" (the examples of a one-shot protocol, which
-    tests search instead) and "predict".
+    `unseen_classes` that tests score; no other split has these classes), "enroll" (the examples of
+    a one-shot protocol, which tests search instead) and "predict". `unseen` lists the indices of
+    the unseen classes that have sequences, and `scored_unseen` holds the sequences by stage.
     """
 
     continuous: ClassVar[bool] = False  # whether a sequence is a recording of many events
@@ -96,7 +97,7 @@ class BaseDataModule(LightningDataModule, ABC):
     unseen_classes: list[int | str] | str | None = None
     """Classes kept out of training, for zero-shot: indices from 0 or names, as in [0,4]."""
     unseen_from: str | None = None
-    """Score unseen classes on 'all' their sequences, as is the default, or the 'test' set's."""
+    """Score unseen classes on the 'test' set, as is the default if there is one, or on 'all'."""
     descriptions: str | Path | dict[Any, str] | None = None
     """A file with rows such as 'class,its description', or the dataset's own 'sentences'."""
     word_vectors: str | Path | Any = None
@@ -117,6 +118,8 @@ class BaseDataModule(LightningDataModule, ABC):
         self.columns: dict[str, str] = {}
         self.reading: dict[str, Any] | None = None
         self.splits: dict[str, Split] = {}
+        self.unseen: list[int] = []
+        self.scored_unseen: dict[str, Split] = {}
         self._loaded: dict[str, Split] = {}
         self._preferred = _DEFAULT_BATCHES
         self._fold: tuple[int, int] | None = None
@@ -128,8 +131,8 @@ class BaseDataModule(LightningDataModule, ABC):
 
     def setup(self, stage: str | None = None) -> None:
         if not self._loaded:
-            self._loaded, self._descriptions = self._without_unseen(self._index(self.load())), None
-        splits = self._restrict(dict(self._loaded))
+            self._loaded, self._descriptions = self._index(self.load()), None
+        splits = self._without_unseen(self._restrict(dict(self._loaded)))
         if "train" in splits:
             splits["gallery"] = splits["train"]
             splits |= self._validation_splits(splits["train"], splits.get("val"), stage)
@@ -189,8 +192,8 @@ class BaseDataModule(LightningDataModule, ABC):
     def default_val_fraction(self) -> float:
         return _DEFAULT_VAL_FRACTION
 
-    def default_unseen_from(self) -> str:
-        return "all"
+    def default_unseen_from(self) -> str | None:
+        return None
 
     def tested(self) -> str:
         """The split that a test reads. Without test data, the unseen classes stand in."""
@@ -207,8 +210,15 @@ class BaseDataModule(LightningDataModule, ABC):
     def _without_unseen(self, splits: dict[str, Split]) -> dict[str, Split]:
         if self.unseen_classes is None or not self.classes:
             return splits
-        unseen = unseen_indices(self.unseen_classes, self.classes, self._named_unseen)
-        return set_aside(splits, unseen, self.unseen_from or self.default_unseen_from())
+        chosen = unseen_indices(self.unseen_classes, self.classes, self._named_unseen)
+        rule = self.unseen_from or self.default_unseen_from()
+        if self._fold is None:  # a fold may lack the unseen classes, and then does not score them
+            check_scored(splits, chosen, rule)
+        present = {i for split in self._loaded.values() for i in split.labels.unique().tolist()}
+        self.unseen = [i for i in chosen if i in present]
+        kept, self.scored_unseen = set_aside(splits, chosen, rule)
+        tested = self.scored_unseen.get("test")
+        return kept if tested is None else kept | {"unseen": tested}
 
     def _training_loader(self, train: Any) -> DataLoader[Any]:
         batch_size = self.training_batch_size()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,12 @@ from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.labels import Label, as_labels
 from lightning_rvsml.io.class_tables import class_key, read_descriptions
 from lightning_rvsml.io.recordings import listed
-from lightning_rvsml.zero_shot.text_model import EXAMPLE, find_model, text_vector
+from lightning_rvsml.zero_shot.revisions import stored_commit
+from lightning_rvsml.zero_shot.text_model import EXAMPLE, pinned_model, text_vector
 from lightning_rvsml.zero_shot.word_vectors import (
     WordVectors,
     open_word_vectors,
-    source_name,
+    source_as_trained,
     tokenize,
 )
 
@@ -28,23 +30,32 @@ _REMEDY = (
 
 
 class Lexicon:
-    """A source of word vectors that is not opened, or downloaded, until a word is needed."""
+    """A source of word vectors that is not opened, or downloaded, until a word is needed.
 
-    def __init__(self, source: Any) -> None:
-        self.source, self.name = source, source_name(source)
-        self._opened: WordVectors | None = None
+    `stored` is the source that a fitted model remembers, which fixes the revision.
+    """
+
+    def __init__(self, source: Any, stored: str | None = None) -> None:
+        self.source, self._stored = source, stored
+
+    @cached_property
+    def word_vectors(self) -> WordVectors:
+        return open_word_vectors(source_as_trained(self.source, self._stored))
+
+    def text_model(self, name: str | Path) -> str | None:
+        """Return `name@revision`, or None if `name` is neither a folder nor a repository."""
+        return pinned_model(name, stored_commit(self._stored))
 
     def find(self, words: Iterable[str], text_model: str | Path | None) -> dict[str, np.ndarray]:
         """A text model takes the source's place."""
         if text_model is None:
-            self._opened = self._opened or open_word_vectors(self.source)
-            return self._opened.find(words)
+            return self.word_vectors.find(words)
         if self.source is not None:
             raise InputError(
                 f"The words get their vectors from the text_model {text_model}, so word_vectors "
                 "would not be used. Leave out one of the two."
             )
-        if (model := find_model(text_model)) is None:
+        if (model := self.text_model(text_model)) is None:
             raise FileNotFoundError(
                 f"There is no folder {text_model}. text_model takes the folder or the name of a "
                 f"sentence-transformers model, such as {EXAMPLE}."
@@ -63,8 +74,9 @@ class Descriptions:
     def only(self, classes: Iterable[Label]) -> "Descriptions":
         return replace(self, phrases={label: self.phrases[label] for label in classes})
 
-    def with_word_vectors(self, name: str | None) -> "Descriptions":
-        return self if name in (None, self.lexicon.name) else replace(self, lexicon=Lexicon(name))
+    def as_trained(self, stored: str | None) -> "Descriptions":
+        """Take the vectors from the source and the revision that a fit has `stored`."""
+        return replace(self, lexicon=Lexicon(self.lexicon.source, stored)) if stored else self
 
     def texts(self) -> list[str]:
         for label, phrase in self.phrases.items():

@@ -1,5 +1,7 @@
 """Scoring the classes that a module was not trained on."""
 
+import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -28,15 +30,17 @@ from lightning_rvsml.zero_shot.scoring import (
 )
 from lightning_rvsml.zero_shot.semantic import Semantic
 
+_LONGEST_NAME = 80  # characters of a label; MLflow and file systems limit a name to about 250
+
 
 class ZeroShotEvaluation(ScoringCallback):
     """Gives each sequence of the data's `unseen_classes` the class of the nearest description.
 
     Under `val/` and `test/` it logs, as fractions, `zero_shot_accuracy` (a choice among the unseen
-    classes) and `zero_shot_accuracy/<class>`. Where the stage has sequences of seen classes too,
-    it logs `generalized_seen_accuracy`, `generalized_unseen_accuracy` (choices among all classes)
-    and `generalized_harmonic_mean`. The `val/` scores go to the loggers alone, so that no
-    checkpoint can be chosen, and no training stopped, by looking at unseen classes.
+    classes) and `zero_shot_class_accuracy/<index>_<class>`. Where the stage has sequences of seen
+    classes too, it logs `generalized_seen_accuracy`, `generalized_unseen_accuracy` (choices among
+    all classes) and `generalized_harmonic_mean`. The `val/` scores go to the loggers alone, so that
+    no checkpoint can be chosen, and no training stopped, by looking at unseen classes.
 
     A model that was fitted with `NoveltyGate` makes the choices among all classes through its gate.
     It does so only in tests, since its gallery holds the validation set.
@@ -66,7 +70,7 @@ class ZeroShotEvaluation(ScoringCallback):
 
     def _prepare(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         data = self._data(trainer)
-        if "unseen" not in data.splits:
+        if not data.unseen:
             raise InputError(
                 "ZeroShotEvaluation has no sequence of an unseen class to score. List classes of "
                 "the data as --data.unseen_classes (unseen_classes= in Python)."
@@ -76,11 +80,13 @@ class ZeroShotEvaluation(ScoringCallback):
     def _run(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         data = self._data(trainer)
         _check_unseen(data, module)
+        if stage not in data.scored_unseen:
+            return
         meanings, measure = class_meanings(self, data, module), measure_of(self, module)
         encode, classes = self._encoder(trainer, module), meanings.labels
         columns, ranks = class_indices(data.classes, classes), workarounds.ranks_of(trainer)
 
-        unseen = columns[data.split("unseen").labels.unique()]
+        unseen = columns[data.unseen]
         has_gate = (
             isinstance(module, SequenceModel) and module.as_predictor().state.gate is not None
         )
@@ -101,11 +107,12 @@ class ZeroShotEvaluation(ScoringCallback):
                 share = [judged(batch) for batch in split.batches(FRAMES_PER_BLOCK, ranks)]
             return map(torch.cat, zip(*ranks.gather(share), strict=True))
 
-        labels, distances, among_all = scored(data.split("unseen"))
+        labels, distances, among_all = scored(data.scored_unseen[stage])
         predicted = unseen[distances[:, unseen].argmin(1)]
         scores = {"zero_shot_accuracy": _mean(predicted == labels)}
-        for i in unseen.tolist():
-            scores[f"zero_shot_accuracy/{classes[i]}"] = _mean(predicted[labels == i] == i)
+        for index, column in zip(data.unseen, unseen.tolist(), strict=True):
+            if (own := labels == column).any():
+                scores[_class_metric(index, classes[column])] = _mean(predicted[own] == column)
         if generalizes:
             seen_labels, _, seen_choices = scored(data.split(stage))
             scores |= _generalized(_mean(seen_choices == seen_labels), _mean(among_all == labels))
@@ -121,12 +128,22 @@ def _through_gate(model: Any, batch: Batch, described: list[Label]) -> list[Labe
     return labels.tolist()
 
 
+def _class_metric(index: int, label: Label) -> str:
+    """Name a class's score so that it can be a file's path, as in MLflow's file store.
+
+    The index keeps classes apart that differ only in letter case or in dropped characters.
+    """
+    plain = unicodedata.normalize("NFKD", str(label)).encode("ascii", "ignore").decode()
+    words = re.findall("[A-Za-z0-9]+", plain[:_LONGEST_NAME])
+    return "zero_shot_class_accuracy/" + "_".join([str(index), *words])
+
+
 def _mean(correct: Tensor) -> float:
     return float(correct.double().mean())
 
 
 def _check_unseen(data: BaseDataModule, module: LightningModule) -> None:
-    unseen = data.split("unseen").present_classes()
+    unseen = [data.classes[i] for i in data.unseen]
     state = module.fitted_state if isinstance(module, SequenceModel) else None
     trained = state.classes if state else []
     if seen := [label for label in unseen if label in trained]:

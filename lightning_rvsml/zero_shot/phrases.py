@@ -11,7 +11,7 @@ from lightning_rvsml.core.labels import Label, label_array
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.retrieval.predictor import Predictor, Reject, Search
 from lightning_rvsml.zero_shot.descriptions import Descriptions, as_descriptions
-from lightning_rvsml.zero_shot.semantic import Semantic, meanings_of
+from lightning_rvsml.zero_shot.semantic import Semantic, distinct_meanings
 
 
 def phrase_distances(
@@ -23,13 +23,12 @@ def phrase_distances(
             "This model knows no words, so it cannot choose among phrases. Train one with "
             "virtual=Semantic() (--model.virtual Semantic)."
         )
-    if word_vectors is None and semantic.text_model is None:
-        word_vectors = predictor.state.word_vectors
-        if word_vectors is None and semantic.sentence_vectors in (None, "mean"):
-            raise InputError(
-                "This model was trained on word vectors that were in memory, not in a file. Pass "
-                "them again as word_vectors=."
-            )
+    reads_words = semantic.text_model is None and semantic.sentence_vectors in (None, "mean")
+    if reads_words and word_vectors is None and predictor.state.word_vectors is None:
+        raise InputError(
+            "This model was trained on word vectors that were in memory, not in a file. Pass "
+            "them again as word_vectors=."
+        )
     descriptions = as_descriptions(phrases, word_vectors)
     return description_distances(predictor, semantic, sequences, descriptions)
 
@@ -37,7 +36,10 @@ def phrase_distances(
 def description_distances(
     predictor: Predictor, semantic: Semantic, sequences: Sequences, descriptions: Descriptions
 ) -> tuple[list[Label], Tensor]:
-    meanings = meanings_of(semantic, descriptions).centered_on(predictor.state.word_center)
+    state = predictor.state
+    descriptions = descriptions.as_trained(state.word_vectors)
+    meanings = distinct_meanings(semantic, descriptions, predictor.measure)
+    meanings = meanings.centered_on(state.word_center)
     encoded = predictor.embedder.encode_all(sequences)
     return meanings.labels, meanings.distances(predictor.measure, encoded)
 

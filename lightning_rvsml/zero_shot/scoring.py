@@ -1,6 +1,5 @@
 """What the zero-shot callbacks share: finding a module's measure and words."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from lightning.pytorch import LightningModule
@@ -8,11 +7,10 @@ from lightning.pytorch import LightningModule
 from lightning_rvsml.checkpoint.settings import restore
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.labels import Label
-from lightning_rvsml.core.split import Split
 from lightning_rvsml.data.base import BaseDataModule
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.modules.base import SequenceModel
-from lightning_rvsml.zero_shot.semantic import Meanings, Semantic, meanings_of
+from lightning_rvsml.zero_shot.semantic import Meanings, Semantic, distinct_meanings, meanings_of
 
 DATA_EXAMPLE = "train=..., unseen_classes=[...]"
 
@@ -42,15 +40,16 @@ def class_meanings(callback: Any, data: BaseDataModule, module: LightningModule)
     descriptions, state = data.described(), None
     if isinstance(module, SequenceModel) and callback.virtual is None:
         state = module.fitted_state
-    if state and data.word_vectors is None:
-        descriptions = descriptions.with_word_vectors(state.word_vectors)
-    meanings = meanings_of(semantic, descriptions.only(_present(data, data.splits.values())))
+    if state:
+        descriptions = descriptions.as_trained(state.word_vectors)
+    measure = measure_of(callback, module)
+    meanings = distinct_meanings(semantic, descriptions.only(_present(data)), measure)
     if state or not semantic.center:
         return meanings.centered_on(state.word_center if state else None)
     seen = descriptions.only(data.split("train").present_classes())
     return meanings.centered_on(meanings_of(semantic, seen).mean())
 
 
-def _present(data: BaseDataModule, splits: Iterable[Split]) -> list[Label]:
-    indices = {i for split in splits for i in split.labels.unique().tolist()}
-    return [label for i, label in enumerate(data.classes) if i in indices]
+def _present(data: BaseDataModule) -> list[Label]:
+    indices = {i for split in data.splits.values() for i in split.labels.unique().tolist()}
+    return [label for i, label in enumerate(data.classes) if i in indices or i in data.unseen]

@@ -16,7 +16,8 @@ from lightning_rvsml.measures.gallery import Gallery
 from lightning_rvsml.measures.sinkhorn import Sinkhorn
 from lightning_rvsml.virtual.bank import Bank
 from lightning_rvsml.virtual.base import Targets, TrainingSet, VirtualSequences
-from lightning_rvsml.zero_shot.descriptions import Descriptions, as_descriptions
+from lightning_rvsml.zero_shot.descriptions import Descriptions, Lexicon, as_descriptions
+from lightning_rvsml.zero_shot.duplicates import find_duplicates
 from lightning_rvsml.zero_shot.sentence_vectors import sentence_vectors
 
 
@@ -67,7 +68,8 @@ class Semantic(VirtualSequences):
         center: Subtract the mean vector of the training classes and scale to length 1 again.
             Without it, the phrase most like all the training phrases wins too often.
         text_model: The name or folder of a sentence-transformers model, which gives each word its
-            vector in place of `word_vectors`. No word is unknown to it.
+            vector in place of `word_vectors`. A name may end in `@revision`. A fit stores the
+            revision, and the model keeps to it.
     """
 
     default_measure: ClassVar[Measure] = Sinkhorn()
@@ -95,16 +97,23 @@ class Semantic(VirtualSequences):
     def generate(self, training: TrainingSet, measure: Measure) -> Targets:
         assert training.descriptions is not None
         descriptions = training.descriptions().only(training.classes)
-        meanings = meanings_of(self, descriptions)
+        meanings = distinct_meanings(self, descriptions, measure)
         center = meanings.mean() if self.center else None
         bank = Bank(meanings.centered_on(center).sequences, torch.arange(len(training.classes)))
-        source = descriptions.lexicon.name if self.text_model is None else None
-        return Targets(bank, training.labels, center, source)
+        return Targets(bank, training.labels, center, _source(self, descriptions.lexicon))
 
-    def embed(self, phrases: Any, *, word_vectors: Any = None, seen: Any = None) -> Sequences:
+    def embed(
+        self,
+        phrases: Any,
+        *,
+        word_vectors: Any = None,
+        seen: Any = None,
+        measure: Measure | None = None,
+    ) -> Sequences:
         """The semantic sequence of each phrase, such as `RVSMLLoss` takes for `virtual`.
 
-        With `center`, `seen` must give the phrases of the training classes.
+        With `center`, `seen` must give the phrases of the training classes. Phrases that `measure`
+        (by default `Sinkhorn()`) cannot tell apart are refused, but a list may repeat one.
 
         Examples:
             >>> vectors = {"wave": [3, 0], "hand": [0, 2]}
@@ -115,14 +124,18 @@ class Semantic(VirtualSequences):
             raise InputError(
                 "center needs the phrases of the training classes. Pass them as seen=."
             )
+        lexicon = Lexicon(word_vectors)
 
-        def meanings(given: Any) -> Meanings:  # numbered, so that repeated phrases stay
+        def described(given: Any) -> Descriptions:  # numbered, so that repeated phrases stay
             numbered = dict(enumerate(given)) if isinstance(given, list | tuple) else given
-            return meanings_of(self, as_descriptions(numbered, word_vectors))
+            return replace(as_descriptions(numbered, None), lexicon=lexicon)
 
-        return (
-            meanings(phrases).centered_on(meanings(seen).mean() if self.center else None).sequences
-        )
+        descriptions = checked = described(phrases)
+        if isinstance(phrases, list | tuple):
+            checked = described(list(dict.fromkeys(phrases)))
+        distinct_meanings(self, checked, measure or self.default_measure)
+        center = meanings_of(self, described(seen)).mean() if self.center else None
+        return meanings_of(self, descriptions).centered_on(center).sequences
 
 
 def meanings_of(semantic: Semantic, descriptions: Descriptions) -> Meanings:
@@ -140,6 +153,32 @@ def meanings_of(semantic: Semantic, descriptions: Descriptions) -> Meanings:
         else:
             words = [[word for word, _ in pairs] for pairs in found]
     return Meanings(labels, words, as_sequences(parts, name="the descriptions' vectors"))
+
+
+def distinct_meanings(semantic: Semantic, descriptions: Descriptions, measure: Measure) -> Meanings:
+    """Return the meanings of classes to choose among, and refuse two that would always tie."""
+    meanings = meanings_of(semantic, descriptions)
+    if (pair := find_duplicates(meanings.sequences, measure)) is None:
+        return meanings
+    first, second = (_quoted(meanings.labels[i], descriptions) for i in pair)
+    raise InputError(
+        f"{first} and {second} cannot be told apart: they have the same vectors, to "
+        f"{type(measure).__name__}. Describe one of them with other words that have a vector."
+    )
+
+
+def _quoted(label: Label, descriptions: Descriptions) -> str:
+    phrase = descriptions.phrases[label]
+    return repr(label) if phrase in (label, "") else f"{label!r} ({phrase!r})"
+
+
+def _source(semantic: Semantic, lexicon: Lexicon) -> str | None:
+    """Name where the vectors come from, with its revision, for a fitted model to store."""
+    if semantic.text_model is not None:
+        return lexicon.text_model(semantic.text_model)
+    if (sentences := semantic.sentence_vectors) is None or sentences == "mean":
+        return lexicon.word_vectors.name
+    return None if Path(sentences).expanduser().is_file() else lexicon.text_model(sentences)
 
 
 def _named(pairs: list[tuple[str, np.ndarray]]) -> str:

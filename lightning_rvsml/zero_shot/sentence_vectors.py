@@ -7,14 +7,14 @@ import numpy as np
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.io.class_tables import class_key, read_sentence_vectors
 from lightning_rvsml.zero_shot.descriptions import Descriptions
-from lightning_rvsml.zero_shot.text_model import EXAMPLE, find_model, text_vector
+from lightning_rvsml.zero_shot.text_model import EXAMPLE, text_vector
 
 
 def sentence_vectors(source: str | Path, descriptions: Descriptions) -> list[np.ndarray]:
     path = Path(source).expanduser()
     if path.is_file():
         return (_from_array if path.suffix.lower() == ".npy" else _from_table)(path, descriptions)
-    if (model := find_model(source)) is None:
+    if (model := descriptions.lexicon.text_model(source)) is None:
         raise FileNotFoundError(
             f"There is no file {source}. sentence_vectors takes 'mean', a file, or a "
             f"sentence-transformers model such as {EXAMPLE}."

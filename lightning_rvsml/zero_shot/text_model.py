@@ -1,5 +1,6 @@
 """Vectors of words and sentences from a sentence-transformers model."""
 
+import hashlib
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -7,34 +8,135 @@ from typing import Any
 import numpy as np
 import torch
 
-from lightning_rvsml.core.errors import InputError, require
-from lightning_rvsml.zero_shot.word_vectors import is_repository
+from lightning_rvsml.core.errors import InputError, MissingExtraError, require
+from lightning_rvsml.zero_shot.revisions import commit_of, is_commit, parse_repository
 
 EXAMPLE = "sentence-transformers/all-MiniLM-L6-v2"
 
+_MARKERS = ("modules.json", "config.json")  # every model has one of these files
+_OLDEST_SAFE_VERSION = 6  # earlier ones import any class that a model's files name
 
-def find_model(source: str | Path) -> str | None:
-    """The folder or repository that this names, if any."""
-    path = Path(source).expanduser()
-    if path.is_dir():
-        return str(path.absolute())
-    return str(source) if is_repository(source) else None
+
+def pinned_model(source: str | Path, trained_with: str | None) -> str | None:
+    """Return `name@revision` for a model's folder or repository, or None if `source` is neither.
+
+    `trained_with` is the revision that a fit has stored. A folder's is a digest of its files.
+    """
+    if (path := Path(source).expanduser().absolute()).is_dir():
+        digest = _digest(path, _stamps(path))
+        if trained_with not in (None, digest):
+            raise InputError(
+                f"The files in {path} are not those of the text model that this model was trained "
+                "with. Put those back, or train again."
+            )
+        return f"{path}@{digest}"
+    if (named := parse_repository(source)) is None:
+        return None
+    return f"{named[0]}@{trained_with or _commit(*named)}"
 
 
 @lru_cache(maxsize=10_000)
 def text_vector(model: str, text: str) -> np.ndarray:
-    """One text at a time: in a padded batch, the others would change the rounding."""
+    """Embed a text with a model that `pinned_model` has named."""
+    _check_readable(model, text)
+    # One text at a time: in a padded batch, the others would change the rounding.
     return _loaded(model).encode([text], batch_size=1, show_progress_bar=False)[0]
 
 
+def _check_readable(model: str, text: str) -> None:
+    encoder, name = _loaded(model), model.rpartition("@")[0]
+    if not callable(tokenizer := getattr(encoder, "tokenizer", None)):
+        return  # static embeddings have no tokenizer of transformers, and no longest text
+
+    def tokens(part: str, *, special: bool = False) -> list[int]:
+        return tokenizer(part, add_special_tokens=special, verbose=False)["input_ids"]
+
+    if not (own := tokens(text)) or tokenizer.unk_token_id in own:
+        word = next((w for w in text.split() if tokenizer.unk_token_id in tokens(w)), text)
+        raise InputError(
+            f"The text model {name} does not know {word[:80]!r}. Use other words, or a model for "
+            "their language, such as sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2."
+        )
+    prompt = encoder.prompts.get(encoder.default_prompt_name) or ""
+    count, most = len(tokens(prompt + text, special=True)), encoder.max_seq_length
+    if most and count > most:
+        raise InputError(
+            f"The text that starts with {text[:40]!r} has {count} tokens, but the text model "
+            f"{name} reads only {most}. Shorten it."
+        )
+
+
+def _stamps(folder: Path) -> tuple[tuple[str, int, int], ...]:
+    """List the name, size and time of each file that can affect the vectors."""
+    files = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*")}
+    return tuple(
+        (name, path.stat().st_size, path.stat().st_mtime_ns)
+        for name, path in sorted(files.items())
+        if path.is_file() and "/." not in f"/{name}" and path.suffix != ".md"
+    )
+
+
+@lru_cache(maxsize=8)
+def _digest(folder: Path, stamps: tuple[tuple[str, int, int], ...]) -> str:
+    if not any((folder / name).is_file() for name in _MARKERS):
+        raise InputError(f"{folder} has no {' or '.join(_MARKERS)}. Give a text model's folder.")
+    whole = hashlib.sha256()
+    for name, _, _ in stamps:
+        with (folder / name).open("rb") as file:
+            whole.update(hashlib.file_digest(file, "sha256").digest())
+    return whole.hexdigest()[:40]  # as long as a commit
+
+
+def _commit(repository: str, revision: str | None) -> str:
+    """Resolve a branch or tag. The cache comes first, so that a machine's runs agree."""
+    if revision is not None and is_commit(revision):
+        return revision
+    _package()
+    hub, failure = require("huggingface_hub", extra="sentences"), None
+    for local in (True, False):
+        for name in _MARKERS:
+            try:
+                file = hub.hf_hub_download(
+                    repository, name, revision=revision, local_files_only=local
+                )
+            except Exception as error:  # the kinds depend on the hub's HTTP client
+                failure = error
+            else:
+                return commit_of(file)
+    raise _not_loaded(f"{repository}@{revision}" if revision else repository, failure) from failure
+
+
+def _package() -> Any:
+    package = require("sentence_transformers", extra="sentences")
+    if int(package.__version__.partition(".")[0]) < _OLDEST_SAFE_VERSION:
+        raise MissingExtraError(
+            f"sentence-transformers {package.__version__} would run code that a text model names. "
+            f'Run pip install "sentence-transformers>={_OLDEST_SAFE_VERSION}".'
+        )
+    return package
+
+
 @lru_cache(maxsize=1)
-def _loaded(name: str) -> Any:
-    transformers = require("sentence_transformers", extra="sentences")
+def _loaded(model: str) -> Any:
+    package, (name, _, revision) = _package(), model.rpartition("@")
     try:
         with torch.random.fork_rng(devices=[]):  # a seeded run is the same with a warm cache
-            return transformers.SentenceTransformer(name, device="cpu")
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"The sentence-transformers model {name} cannot be loaded ({type(error).__name__}). "
-            "Check the name and the connection, or give the model's folder."
-        ) from error
+            return package.SentenceTransformer(
+                name,
+                device="cpu",
+                revision=None if Path(name).is_absolute() else revision,
+                # A checkpoint can name any model, so overrule what that model's own settings say
+                # about unpickling its weights or fetching an attention kernel.
+                trust_remote_code=False,
+                model_kwargs={"weights_only": True, "attn_implementation": "eager"},
+            )
+    except Exception as error:  # each format of weights fails in its own way
+        raise _not_loaded(model, error) from error
+
+
+def _not_loaded(model: str, error: Exception | None) -> InputError:
+    return InputError(
+        f"The sentence-transformers model {model} cannot be loaded ({type(error).__name__}). "
+        "Check the name and the connection, or give the model's folder. A model that brings its "
+        "own code is never loaded."
+    )

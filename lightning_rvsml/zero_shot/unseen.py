@@ -42,20 +42,44 @@ def unseen_indices(
     return sorted(indices)
 
 
-def set_aside(splits: dict[str, Split], unseen: list[int], scored: str) -> dict[str, Split]:
-    """Take these classes out of every split. Those of "all" splits or of "test" become "unseen"."""
-    kept, taken = {}, []
+def set_aside(
+    splits: dict[str, Split], unseen: list[int], rule: str | None
+) -> tuple[dict[str, Split], dict[str, Split]]:
+    """Take the `unseen` classes out of every split.
+
+    Returns the remaining splits, and the unseen sequences that "val" and "test" score. With the
+    `rule` "all", both score all of them. Otherwise a test scores those of the test set, or of the
+    validation set in its place, and validation never scores the test set's.
+    """
+    kept, taken = {}, {}
     for name, split in splits.items():
         mask = np.isin(split.labels.numpy(), unseen)
-        if mask.any() and scored in ("all", name):
-            taken.append(split.subset(mask))
+        if mask.any():
+            taken[name] = split.subset(mask)
         if not mask.all():
             kept[name] = split.subset(~mask)
         elif name == "train":
             raise InputError("unseen_classes leaves no class to train on. List fewer classes.")
-    if scored == "test" and unseen and not taken and "train" in splits:
-        raise InputError("The test set has no sequence of unseen_classes. Set unseen_from to all.")
-    return kept | {"unseen": _joined(taken)} if taken else kept
+    if rule == "all":
+        return kept, dict.fromkeys(("val", "test"), _joined([*taken.values()])) if taken else {}
+    validated = taken.get("val", taken.get("train"))
+    scored = {"val": validated, "test": taken.get("test") if "test" in splits else validated}
+    return kept, {stage: split for stage, split in scored.items() if split is not None}
+
+
+def check_scored(splits: dict[str, Split], unseen: list[int], rule: str | None) -> None:
+    """Refuse training data whose `rule` leaves a test no sequence of the `unseen` classes."""
+    if not unseen or "train" not in splits or rule == "all":
+        return
+    if "test" in splits:
+        if np.isin(splits["test"].labels.numpy(), unseen).any():
+            return
+    elif rule is None:
+        return
+    raise InputError(
+        "The test set has no sequence of unseen_classes. Set unseen_from to all, which scores "
+        "those of the training set."
+    )
 
 
 def _joined(parts: list[Split]) -> Split:

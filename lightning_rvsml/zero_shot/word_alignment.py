@@ -68,7 +68,7 @@ class WordAlignment(ScoringCallback):
 
     def _run(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         data = self._data(trainer)
-        split = data.splits.get("unseen", data.splits.get(stage))
+        split = data.scored_unseen.get(stage, data.splits.get(stage))
         if split is None:
             return
         meanings, encode = class_meanings(self, data, module), self._encoder(trainer, module)

@@ -5,7 +5,7 @@ import logging
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,10 @@ from lightning.pytorch.utilities import rank_zero_only
 from lightning_rvsml.core.cache import cached
 from lightning_rvsml.core.errors import InputError, require
 from lightning_rvsml.io.word2vec import Vectors, read_word_vectors
+from lightning_rvsml.zero_shot.revisions import commit_of, is_commit, parse_repository
 
 GOOGLE_NEWS = "fse/word2vec-google-news-300"
 
-_REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 _ENDINGS = (".model", ".kv", ".bin", ".bin.gz", ".vec", ".vec.gz", ".txt", ".txt.gz")  # best first
 _CACHED_FROM_BYTES = 50_000_000
 _REMEDY = "Give --data.word_vectors (word_vectors= in Python)"
@@ -38,10 +38,13 @@ def tokenize(phrase: str) -> list[str]:
 
 
 class WordVectors:
-    """Reads words from their source when they are first asked for, and keeps only those."""
+    """Reads words from their source when they are first asked for, and keeps only those.
 
-    def __init__(self, source: Any) -> None:
-        self._source = source
+    `name` finds the same vectors again from any folder, and is None for vectors in memory.
+    """
+
+    def __init__(self, source: Any, name: str | None = None) -> None:
+        self._source, self.name = source, name
         self._known: dict[str, np.ndarray | None] = {}
 
     def find(self, words: Iterable[str]) -> Vectors:
@@ -80,27 +83,26 @@ def open_word_vectors(source: Any) -> WordVectors:
     if not isinstance(source, str | Path):
         raise InputError(f"word_vectors must be a path, a repository or a dict, not {source!r}.")
     path = Path(source).expanduser().absolute()
+    name = str(path)
     if path.is_dir():
         path /= _choose([entry.name for entry in path.iterdir()], source)
-    elif not path.exists():
-        if not is_repository(source):
-            raise FileNotFoundError(f"There is no file {source}. {_REMEDY} the right path.")
-        path = _download(str(source))
-    return _opened(path, _stamp(path))
+    elif not path.exists() and (named := parse_repository(source)):
+        path = _download(*named)
+        name = f"{named[0]}@{commit_of(path)}"
+    if not path.is_file():
+        raise FileNotFoundError(f"There is no file {source}. {_REMEDY} the right path.")
+    return _opened(path, _stamp(path), name)
 
 
-def source_name(source: Any) -> str | None:
-    """What finds the same vectors again from any folder; None for vectors in memory."""
-    if not isinstance(source, str | Path):
-        return GOOGLE_NEWS if source is None else None
-    path = Path(source).expanduser()
-    return str(path.absolute() if path.exists() else source)
+def source_as_trained(given: Any, stored: str | None) -> Any:
+    """Choose between the `given` source and the one that a fit has `stored`.
 
-
-def is_repository(source: str | Path) -> bool:
-    """Whether a name that is no file may be a repository, rather than a mistyped path."""
-    named = isinstance(source, str) and _REPOSITORY.fullmatch(source)
-    return bool(named) and not str(source).lower().endswith((*_ENDINGS, ".csv", ".tsv", ".npy"))
+    The given one wins, unless it names the stored repository without naming a commit.
+    """
+    named, trained = parse_repository(given), parse_repository(stored)
+    if named and trained and named[0] == trained[0] and not is_commit(named[1]):
+        return stored if is_commit(trained[1]) else given
+    return stored if given is None else given
 
 
 @rank_zero_only
@@ -118,8 +120,8 @@ def _stamp(path: Path) -> tuple[int, int]:
 
 
 @lru_cache(maxsize=8)
-def _opened(path: Path, stamp: tuple[int, int]) -> WordVectors:
-    return WordVectors(path)
+def _opened(path: Path, stamp: tuple[int, int], name: str) -> WordVectors:
+    return WordVectors(path, name)
 
 
 def _choose(names: list[str], place: object) -> str:
@@ -133,32 +135,33 @@ def _choose(names: list[str], place: object) -> str:
 
 
 @lru_cache(maxsize=8)
-def _download(repository: str) -> Path:
+def _download(repository: str, revision: str | None) -> Path:
     """Fetch only the files of one format. What is already in Hugging Face's cache is used as is."""
     hub = require("huggingface_hub", extra="hub")
-    if local := _downloaded(hub, repository):
+    if local := _downloaded(hub, repository, revision):
         return local
+    download = partial(hub.hf_hub_download, repository)
     try:
-        names = hub.HfApi().list_repo_files(repository)
+        names = hub.HfApi().list_repo_files(repository, revision=revision)
         name = _choose(names, repository)
         # The model comes last, so that its presence means that the download is complete.
         for part in names:
             if part.startswith(name) and part.endswith((".vectors.npy", ".syn0.npy")):
-                hub.hf_hub_download(repository, part)
-        return Path(hub.hf_hub_download(repository, name))
+                revision = commit_of(download(part, revision=revision))
+        return Path(download(name, revision=revision))
     except InputError:
         raise
     except Exception as error:  # the kinds depend on the HTTP client that the hub's version uses
         raise InputError(
             f"{repository} is not a file, and Hugging Face did not deliver a repository of that "
-            f"name ({type(error).__name__}). Check the name and the connection. Or: {_REMEDY} "
-            "a Word2Vec file, such as GoogleNews-vectors-negative300.bin.gz."
+            f"name and revision ({type(error).__name__}). Check those and the connection. Or: "
+            f"{_REMEDY} a Word2Vec file, such as GoogleNews-vectors-negative300.bin.gz."
         ) from error
 
 
-def _downloaded(hub: Any, repository: str) -> Path | None:
+def _downloaded(hub: Any, repository: str, revision: str | None) -> Path | None:
     try:
-        folder = Path(hub.snapshot_download(repository, local_files_only=True))
+        folder = Path(hub.snapshot_download(repository, revision=revision, local_files_only=True))
         names = [str(path.relative_to(folder)) for path in folder.rglob("*")]
         return folder / _choose(names, repository)
     except (OSError, ValueError):

@@ -101,6 +101,25 @@ def test_the_splits_of_the_paper_are_scored_on_everybody(root):
     assert len(splits(NTU(root=root, unseen_classes="nearest", unseen_from="test"))["unseen"]) == 5
 
 
+def test_listed_unseen_classes_are_scored_on_the_test_performers(root):
+    assert takes(splits(NTU(root=root, unseen_classes=[3, 7]))["unseen"]) == {"S002C001P041"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "text"),
+    [
+        (MSRAction3D, "a01_s01_e01_skeleton3D.txt", "0 0 0 0\n" * 20),
+        (NorthwesternUCLA, "a01_s01_e01_v01.json", json.dumps({"skeletons": [[[0] * 3] * 20]})),
+    ],
+    ids=["msr", "nw_ucla"],
+)
+def test_a_file_without_a_tracked_frame_is_reported(tmp_path, kind, name, text):
+    root = (fake.write_msr_action3d if kind is MSRAction3D else fake.write_nw_ucla)(tmp_path)
+    (root / name).write_text(text)
+    with pytest.warns(UserWarning, match=f"Skipped .*{name}"):
+        kind(root=root).load()
+
+
 def test_unseen_classes_from_a_test_set_that_is_missing(tmp_path):
     root = fake.write_msr_action3d(tmp_path)
     with pytest.raises(InputError, match="Set unseen_from to all"):

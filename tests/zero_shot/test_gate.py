@@ -29,7 +29,6 @@ def fitted(model, module, *callbacks):
 def test_the_scores_are_those_of_predict_with_the_stored_gate(val_fraction):
     model, (xs, labels) = linear(), sequences(1, 6)
     module = data(train=sequences(0, 9), test=(xs, labels), val_fraction=val_fraction)
-    module.unseen_from = "test"
     found = fitted(model, module, NoveltyGate(rehearsals=2))
     model.save("model.ckpt")
     model = rv.load("model.ckpt")

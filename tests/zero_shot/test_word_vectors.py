@@ -206,6 +206,7 @@ def test_a_repository_is_downloaded_in_one_format(tmp_path, monkeypatch, request
     found = open_word_vectors("my/words").find(["kick"])
     np.testing.assert_array_equal(found["kick"], keyed()["kick"])
     assert [name for name in fetched if name in names] == ["v.model.vectors.npy", "v.model"]
+    assert open_word_vectors("my/words").name == f"my/words@{'b' * 40}"
 
 
 def test_dropped_words_are_reported_once_and_case_is_ignored(caplog):
@@ -241,6 +242,8 @@ def test_shipped_descriptions_lose_only_stop_words(module, classes, real_data):
     described = describe_classes(
         classes, None, module._shipped_descriptions, real_data / "word2vec"
     )
+    targets = Semantic().embed(described.phrases, word_vectors=real_data / "word2vec")
+    assert len(targets) == len(classes)  # no two are refused as the same
     kept = {word for pairs in described.words() for word, _ in pairs}
     assert {w for text in described.texts() for w in tokenize(text)} - kept <= {
         *("a", "and", "of", "to")

@@ -1,4 +1,5 @@
 import csv
+import re
 import sys
 from itertools import combinations
 from pathlib import Path
@@ -24,6 +25,10 @@ WORDS = ["wave", "kick", "bend", "clap", "jump"]
 VECTORS = dict(zip(WORDS, np.eye(5) + 0.2, strict=True))
 CLASSES = sorted(["wave", "kick bend clap", *map(" ".join, combinations(WORDS, 2))])
 UNSEEN = ["bend jump", "kick clap", "wave kick"]
+CLASS_METRICS = {
+    label: f"test/zero_shot_class_accuracy/{CLASSES.index(label)}_{label.replace(' ', '_')}"
+    for label in UNSEEN
+}
 
 
 def sequences(seed, each=4, noise=0.1):
@@ -86,7 +91,7 @@ def test_nothing_unseen_reaches_training_or_the_checkpoint(make):
     changed = [x[:2] * 50 + 7 if c in UNSEEN else x for x, c in zip(xs, labels, strict=True)]
     seen = [i for i, label in enumerate(labels) if label not in UNSEEN]
     other_words = {
-        "descriptions": dict.fromkeys(UNSEEN, "secret"),
+        "descriptions": {label: f"secret {label}" for label in UNSEEN},
         "word_vectors": VECTORS | {"secret": np.arange(5)},
     }
     absent = {"train": ([xs[i] for i in seen], [labels[i] for i in seen]), "test": None}
@@ -118,18 +123,127 @@ def test_validation_scores_reach_loggers_and_cannot_choose_a_model():
             trainer(*callbacks, enable_checkpointing=True).fit(linear(), data())
 
 
-@pytest.mark.parametrize("fold", [None, 1])
 @pytest.mark.parametrize("chosen", [UNSEEN, [CLASSES.index(c) for c in UNSEEN]])
-def test_unseen_classes_form_their_own_split(chosen, fold):
-    module = data(unseen_classes=chosen, val=sequences(2, 1))
-    module.use_fold(fold, 2)
+@pytest.mark.parametrize(
+    ("options", "scored"),
+    [
+        ({}, ["test"]),
+        ({"test": None}, ["val"]),
+        ({"test": None, "val": None}, ["train"]),
+        ({"unseen_from": "all"}, ["train", "val", "test"]),
+    ],
+)
+def test_unseen_classes_form_their_own_split(chosen, options, scored):
+    module = data(unseen_classes=chosen, **{"val": sequences(2, 1)} | options)
     module.setup()
     for name, split in module.splits.items():
         held = {module.classes[i] for i in split.labels}
         assert held == (set(UNSEEN) if name == "unseen" else set(CLASSES) - set(UNSEEN))
-    parts = [zip(*part, strict=True) for part in (module.train, module.val, module.test)]
+    parts = [zip(*getattr(module, name), strict=True) for name in scored]
     expected = [x for part in parts for x, label in part if label in UNSEEN]
     np.testing.assert_array_equal(module.splits["unseen"].sequences().frames, np.vstack(expected))
+
+
+@pytest.mark.parametrize("test", [None, sequences(1, 2)])
+def test_a_fold_scores_the_unseen_sequences_of_its_own_subjects(test):
+    subjects, scored = np.arange(4).repeat(len(CLASSES)), []
+    module = data(test=test, groups=subjects, val_fraction=0)
+    for fold in range(2):
+        module.use_fold(fold, 2)
+        module.setup()
+        train, tested, unseen = (module.splits[name] for name in ("train", "test", "unseen"))
+        assert {*subjects[unseen.ids]} == {*subjects[tested.ids]} == {*range(4)} - {*train.groups}
+        assert unseen.present_classes() == UNSEEN
+        scored += unseen.ids
+    assert sorted(scored) == [i for i, label in enumerate(CLASSES * 4) if label in UNSEEN]
+
+
+def without(part, dropped):
+    kept = [(x, label) for x, label in zip(*part, strict=True) if label not in dropped]
+    return [x for x, _ in kept], [label for _, label in kept]
+
+
+def test_a_test_set_without_unseen_classes_is_not_replaced_by_the_training_set():
+    with pytest.raises(InputError, match="Set unseen_from to all"):
+        data(test=without(sequences(1), UNSEEN)).setup()
+
+
+def test_an_unseen_class_that_the_test_set_lacks_can_still_be_chosen():
+    xs, labels = without(sequences(1), UNSEEN[1:])
+    swapped = {UNSEEN[0]: UNSEEN[1], UNSEEN[1]: UNSEEN[0]}
+    found = scores(linear(), data(test=(xs, labels), descriptions=swapped, unseen_from="test"))
+    assert found["test/zero_shot_accuracy"] == 0
+
+
+def test_validation_does_not_score_the_test_set():
+    xs, labels = sequences(1, 2)
+    rotated = dict(zip(UNSEEN, UNSEEN[1:] + UNSEEN[:1], strict=True))
+    module, model = data(test=(xs, [rotated.get(label, label) for label in labels])), linear()
+    runner = trainer(ZeroShotEvaluation(figures=False), logger=CSVLogger("logs"))
+    runner.fit(model, module)
+    rows = csv.DictReader(Path(runner.logger.log_dir, "metrics.csv").read_text().splitlines())
+    assert {row["val/zero_shot_accuracy"] for row in rows} == {"", "1.0"}
+    assert runner.test(model, module, verbose=False)[0]["test/zero_shot_accuracy"] == 0
+
+
+def test_logged_names_can_be_files_on_any_system():
+    """MLflow's file store makes a file of each, and Lightning drops other characters for it."""
+    odd = ["..", "a", "a/b", "A/B", "a?b.", "挥手", "拍手", "con", "x" * 300]
+    names = dict(zip(CLASSES, [*odd, "one", "two", "three"], strict=True))
+    (xs, labels), (tested, truth) = sequences(0), sequences(1, 2)
+    module = data(
+        train=(xs, [names[label] for label in labels]),
+        test=(tested, [names[label] for label in truth]),
+        descriptions={name: label for label, name in names.items()},
+        unseen_classes=odd,
+    )
+    logged, logger, model = set(), CSVLogger("logs"), deep()
+    logger.log_metrics = lambda metrics, step: logged.update(metrics)
+    runner = trainer(ZeroShotEvaluation(figures=False), logger=logger, log_every_n_steps=1)
+    runner.fit(model, module)
+    runner.test(model, module, verbose=False)
+    assert {name.partition("/")[0] for name in logged} == {"epoch", "train", "val", "test"}
+    assert [name for name in logged if not re.fullmatch(r"\w+(/\w{1,100})*", name, re.ASCII)] == []
+    files = {name.lower() for name in logged}
+    assert [name for name in files if any(one.startswith(f"{name}/") for one in files)] == []
+    assert len([name for name in files if name.startswith("test/") and name.count("/") == 2]) == 9
+
+
+@pytest.mark.parametrize(
+    ("twin", "options"),
+    [
+        ("Wave, kick!", {}),
+        ("wave a kick", {}),
+        ("kick wave", {}),
+        ("wave kick wave kick", {}),
+        ("wave boot", {}),
+        ("kick wave", {"sentence_vectors": "mean"}),
+    ],
+)
+def test_descriptions_that_cannot_be_told_apart_are_refused(twin, options):
+    vectors, message = VECTORS | {"boot": 3 * VECTORS["kick"]}, "cannot be told apart"
+    with pytest.raises(InputError, match=f"'wave' .* and 'wave kick' {message}"):
+        module = data(descriptions={"wave": twin}, word_vectors=vectors, unseen_classes=None)
+        trainer().fit(linear(**options), module)
+    model, module = linear(**options), data(descriptions={"bend jump": twin}, word_vectors=vectors)
+    with pytest.raises(InputError, match=f"'bend jump' .* and 'wave kick' {message}"):
+        trainer(ZeroShotEvaluation()).fit(model, module)
+    trainer().fit(model, data())
+    with pytest.raises(InputError, match=message):
+        model.predict(sequences(2, 1)[0], phrases=["wave kick", twin], word_vectors=vectors)
+    with pytest.raises(InputError, match=message):
+        model.virtual.embed(["wave kick", twin], word_vectors=vectors)
+
+
+def test_descriptions_that_a_measure_tells_apart_are_accepted():
+    model, (xs, labels) = rv.LinearRVSML(virtual=rv.Semantic(), measure=rv.DTW()), sequences(2, 1)
+    trainer().fit(model, data())
+    x, mirrored = xs[labels.index("wave kick")], ["wave kick", "kick wave"]
+    found = model.predict([x, x[::-1].copy()], phrases=mirrored, word_vectors=VECTORS)
+    assert found.tolist() == mirrored
+    phrases = ["wave kick", "wave wave kick", "wave kick"]
+    assert rv.Semantic().embed(phrases, word_vectors=VECTORS).lengths.tolist() == [2, 3, 2]
+    assert len(rv.Semantic().embed(mirrored, word_vectors=VECTORS, measure=rv.DTW())) == 2
 
 
 @pytest.mark.parametrize(
@@ -149,7 +263,7 @@ def test_bad_unseen_classes(chosen, message):
 def test_without_a_test_set_of_seen_classes():
     model = linear()
     found = scores(model, data(test=None))
-    assert set(found) == {f"test/zero_shot_accuracy{c}" for c in ["", *(f"/{c}" for c in UNSEEN)]}
+    assert set(found) == {"test/zero_shot_accuracy", *CLASS_METRICS.values()}
     with pytest.raises(InputError, match="ZeroShotEvaluation"):
         trainer().test(model, data(test=None))
 
@@ -188,15 +302,13 @@ def expected_scores(module):
         return choices[np.argmin([ot.emd2([], [], ot.dist(x.astype(float), t)) for t in targets])]
 
     tested = list(zip(*module.test, strict=True))
-    unseen = [(x, c) for x, c in [*zip(*module.train, strict=True), *tested] if c in UNSEEN]
+    unseen = [(x, c) for x, c in tested if c in UNSEEN]
     among_all = np.mean([nearest(x, CLASSES) == c for x, c in unseen])
     seen = np.mean([nearest(x, CLASSES) == c for x, c in tested if c not in UNSEEN])
     return {
         "test/zero_shot_accuracy": np.mean([nearest(x, UNSEEN) == c for x, c in unseen]),
         **{
-            f"test/zero_shot_accuracy/{one}": np.mean(
-                [nearest(x, UNSEEN) == c for x, c in unseen if c == one]
-            )
+            CLASS_METRICS[one]: np.mean([nearest(x, UNSEEN) == c for x, c in unseen if c == one])
             for one in UNSEEN
         },
         "test/generalized_seen_accuracy": seen,
@@ -206,7 +318,7 @@ def expected_scores(module):
 
 
 def noisy():
-    return data(train=sequences(0, 5, noise=1.0), test=sequences(1, 2, noise=1.0))
+    return data(train=sequences(0, 2, noise=1.0), test=sequences(1, 5, noise=1.0))
 
 
 def test_a_foreign_module_gets_the_scores_of_an_independent_solver(monkeypatch):
@@ -265,7 +377,9 @@ def mean(text):
 @pytest.fixture
 def fake_text_model(monkeypatch):
     encoder = SimpleNamespace(encode=lambda texts, **_: np.array([mean(t) for t in texts]))
-    package = SimpleNamespace(SentenceTransformer=lambda name, device: encoder)
+    package = SimpleNamespace(SentenceTransformer=lambda name, **_: encoder, __version__="6.0.0")
+    Path("my/model").mkdir(parents=True)
+    Path("my/model/modules.json").write_text("[]")
     monkeypatch.setitem(sys.modules, "sentence_transformers", package)
     yield
     text_model.text_vector.cache_clear()

@@ -1,19 +1,23 @@
 import csv
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
+import reference
 import yaml
 from fake_datasets import WRITERS
 from test_zero_shot import UNSEEN, VECTORS, sequences
 
 from lightning_rvsml import load
 from lightning_rvsml.cli import main
-from lightning_rvsml.data import msr, ntu
+from lightning_rvsml.data import NTU, MSRAction3D, MSRDailyActivity3D, msr, ntu
 from lightning_rvsml.zero_shot.word_vectors import tokenize
 
 QUIET = ["--trainer.enable_progress_bar=false", "--trainer.accelerator=cpu"]
+CLASSES = {"ntu": ntu.CLASSES} | {d.name: d.classes for d in (msr._ACTION3D, msr._DAILY_ACTIVITY)}
+REWORDED = "handshake running photo sneezing ache stomach phone computer"
 
 
 def run(*options):
@@ -28,33 +32,62 @@ def write_vectors(vectors):
     return "--data.word_vectors=vectors.txt"
 
 
+def assert_scores_are_right(folder, metrics, vector, unseen, *, everybody):
+    """Compare with the nearest description by the reference solver, for the encoded frames."""
+    model, config = load(folder), yaml.safe_load((folder / "config.yaml").read_text())["data"]
+    kinds = {kind.__name__: kind for kind in (NTU, MSRAction3D, MSRDailyActivity3D)}
+    options = config["init_args"] | {"unseen_classes": None}
+    data = kinds[config["class_path"].rpartition(".")[2]](**options)
+    data.setup()
+
+    def unit(vectors):
+        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+    words = {
+        label: unit(np.array([vector(word.lower()) for word in tokenize(phrase)]))
+        for label, phrase in data.class_descriptions().items()
+    }
+    center = np.vstack([words[label] for label in data.classes if label not in unseen]).mean(0)
+    targets, right = [unit(words[label] - center) for label in unseen], {c: [] for c in unseen}
+    for name in {"gallery", "test"} & {*data.splits} if everybody else ["test"]:
+        split = data.splits[name]
+        for x, index in zip(model.encode(split.sequences()), split.labels, strict=True):
+            if (label := data.classes[index]) in unseen:
+                costs = [reference.sinkhorn(x.numpy(), y, model.measure.reg)[0] for y in targets]
+                right[label].append(unseen[np.argmin(costs)] == label)
+    prefix = "test/zero_shot_class_accuracy/"
+    found = {
+        data.classes[int(name.removeprefix(prefix).partition("_")[0])]: value
+        for name, value in metrics.items()
+        if name.startswith(prefix)
+    }
+    assert found == pytest.approx({label: np.mean(own) for label, own in right.items()})
+    assert metrics["test/zero_shot_accuracy"] == pytest.approx(np.hstack([*right.values()]).mean())
+
+
 @pytest.mark.parametrize(
     ("name", "options", "actions"),
     [
         ("ntu", [], [15, 17, 44, 50, 59]),
         ("ntu", ["--data.unseen_classes=furthest"], [11, 25, 42, 53, 56]),
         ("msr_action3d", [], [1, 5, 9, 13, 17]),
+        ("msr_action3d", ["--data.test_subjects=[2,3]"], [1, 5, 9, 13, 17]),
         ("msr_daily_activity3d", ["--data.unseen_classes=[eat,15]"], [2, 16]),
     ],
 )
 @pytest.mark.slow
 def test_the_recipes_run(name, options, actions):
-    datasets = {"ntu": ntu.CLASSES} | {
-        d.name: d.classes for d in (msr._ACTION3D, msr._DAILY_ACTIVITY)
-    }
-    words = tokenize(" ".join(datasets[name]) + " handshake running")
-    vectors = write_vectors(
-        dict(zip(words, np.random.default_rng(0).normal(size=(999, 8)), strict=False))
-    )
+    words = tokenize(" ".join(CLASSES[name]) + f" {REWORDED}")
+    table = dict(zip(words, np.random.default_rng(0).normal(size=(999, 8)), strict=False))
+    vectors, has_test = write_vectors(table), name == "ntu" or "test_subjects" in str(options)
     small = ["--model.encoder.width=16", "--trainer.max_epochs=1"]
     root = f"--data.root={WRITERS[name](name)}"
     folder, metrics = run(f"--config={name}/zero_shot", root, vectors, *small, *options)
-    unseen = {datasets[name][action - 1] for action in actions}
-    prefix = "test/zero_shot_accuracy/"
-    assert {key.removeprefix(prefix) for key in metrics if key.startswith(prefix)} == unseen
-    assert 0 <= metrics["test/zero_shot_accuracy"] <= 1
-    assert ("test/generalized_harmonic_mean" in metrics) == (name == "ntu")
-    assert set(load(folder / "model.ckpt").classes) == set(datasets[name]) - unseen
+    unseen = [CLASSES[name][action - 1] for action in actions]
+    everybody = name == "ntu" or not has_test  # the paper's NTU splits score all performers
+    assert_scores_are_right(folder, metrics, table.get, unseen, everybody=everybody)
+    assert ("test/generalized_harmonic_mean" in metrics) == has_test
+    assert set(load(folder / "model.ckpt").classes) == set(CLASSES[name]) - set(unseen)
     assert (folder / "figures" / "test_word_alignment.png").is_file()
 
 
@@ -73,12 +106,15 @@ def test_the_recipes_with_sentences_run(recipe, options, gated, monkeypatch):
         return np.random.default_rng(list(word.encode())).normal(size=8)
 
     monkeypatch.setattr("lightning_rvsml.zero_shot.descriptions.text_vector", vector)
+    monkeypatch.setattr("lightning_rvsml.zero_shot.descriptions.pinned_model", lambda n, _: n)
     root = WRITERS[recipe.split("/")[0]]("data")
     folder, metrics = run(
         f"--config={recipe}", f"--data.root={root}", "--trainer.max_epochs=2", *options
     )
     model = load(folder)
-    assert 0 <= metrics["test/zero_shot_accuracy"] <= 1 and model.fitted_state.bank.width > 15
+    unseen = [label for label in CLASSES[recipe.split("/")[0]] if label not in model.classes]
+    assert len(unseen) == (4 if "daily" in recipe else 5) and model.fitted_state.bank.width > 15
+    assert_scores_are_right(folder, metrics, partial(vector, None), unseen, everybody=not gated)
     assert ("test/generalized_harmonic_mean" in metrics) == gated
     assert (model.fitted_state.gate is not None) == gated
 
