@@ -15,6 +15,7 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning_rvsml.core.axes import in_our_layout
 from lightning_rvsml.core.errors import InputError, check_choice, check_count, require
 from lightning_rvsml.core.labels import as_labels, class_indices, label_array, match_classes
+from lightning_rvsml.core.padding import has_lengths, without_padding
 from lightning_rvsml.core.seeding import seeded
 from lightning_rvsml.core.sequences import Sequences, as_sequences
 from lightning_rvsml.data.arrays import SequenceDataModule
@@ -26,6 +27,7 @@ from lightning_rvsml.encoders.skeleton import SkeletonEncoder
 from lightning_rvsml.encoders.temporal import TemporalEncoder
 from lightning_rvsml.io.dataframes import has_names, labelled_frames, unpacked
 from lightning_rvsml.io.options import Options
+from lightning_rvsml.io.parted_rows import REMEDY, check_not_parted, row_ids
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.measures.exact_ot import ExactOT
@@ -100,8 +102,8 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         accelerator: Where to train, as in `Trainer`. The fitted model is on the CPU.
         verbose: Show a progress bar.
         random_state: An integer or a `RandomState` gives the same model every time, on the CPU.
-        channels_first: Whether arrays are (features, frames), as in aeon. By default not, with a
-            warning if they look so.
+        channels_first: Whether arrays are (features, frames), as in aeon. By default not, and
+            arrays that look so are refused.
         probabilities: What `predict_proba` gives: "votes" or "calibrated". By default the second
             for "ensemble" and "rocket", and the first for the others.
 
@@ -120,6 +122,8 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
 
     channels_first: bool | None = None  # these two are for pickles of version 0.1.0
     probabilities: Probabilities | None = None
+    _is_clone = False
+    _row_ids: Any = None  # of the training table, if it was a long one
 
     def __init__(
         self,
@@ -152,11 +156,18 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         """Learn from all of `X`."""
         check_choice("probabilities", self.probabilities, (None, *get_args(Probabilities)))
         X, names, layout, reading = unpacked(X), None, self.channels_first, None
+        rows = None
         if has_names(X):
             found = labelled_frames(X, y, Options(wants_groups=False), "X")
+            rows = row_ids(X, found)
+            by_rows = len(found.ids) < len(X) and (y is None or len(y) == len(X))
+            if self._is_clone and by_rows:
+                raise InputError(f"scikit-learn's searches and folds split X by rows. {REMEDY}")
             X, y, names, layout = found.sequences, found.labels, found.feature_names, False
             reading = found.layout and {"layout": found.layout}
         sequences = _on_cpu(in_our_layout(X, layout, "X"))
+        if not has_lengths(X):
+            sequences = without_padding({"train": sequences}, ["train"])["train"]
         check_choice("search", self.search, get_args(Search))
         if y is None:
             raise InputError("RVSMLClassifier requires y to be passed, but the target y is None.")
@@ -192,7 +203,7 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
             replace(model.as_predictor().state, reading=reading),
         )
         self.model_, self.n_iter_ = model.eval(), trainer.current_epoch
-        self.n_features_in_ = sequences.features
+        self.n_features_in_, self._row_ids = sequences.features, rows
         return self
 
     @property
@@ -256,7 +267,11 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         """The accuracy. The labels of DataFrames are taken as in `fit`."""
         check_is_fitted(self)
         if found := self.model_.as_predictor().state.labelled_tables(X := unpacked(X), y, "X"):
-            X, y = as_sequences(found.sequences), found.labels
+            check_not_parted(self._row_ids, row_ids(X, found))
+            X, y = (
+                self.model_.as_predictor().state.unpadded(as_sequences(found.sequences)),
+                found.labels,
+            )
         predicted = self.predict(X).tolist()
         truth, known = match_classes(as_labels(y, len(predicted)), self.model_.classes)
         return float(
@@ -279,6 +294,12 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         return [encoded.numpy() for encoded in self.model_.encode(self._queries(X))]
 
+    def __sklearn_clone__(self) -> Self:
+        """Mark the copies that cross-validation fits, which would get parts of a table's rows."""
+        clone = super().__sklearn_clone__()
+        vars(clone)["_is_clone"] = True
+        return clone
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.two_d_array, tags.input_tags.three_d_array = False, True
@@ -297,8 +318,10 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         return _on_cpu(self.model_.as_predictor().state.checked(self._laid_out(X), "X"))
 
     def _laid_out(self, X: Any) -> Any:
-        turned = self.channels_first and not has_names(X := unpacked(X))
-        return in_our_layout(X, True, "X") if turned else X
+        if not self.channels_first or has_names(X := unpacked(X)):
+            return X
+        turned = in_our_layout(X, True, "X")
+        return turned if has_lengths(X) else self.model_.as_predictor().state.unpadded(turned)
 
     def _new_model(self) -> SequenceModel:
         encoder = _part("encoder", self.encoder, _ENCODERS, Encoder)

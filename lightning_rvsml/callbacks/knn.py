@@ -1,6 +1,5 @@
 """Nearest-neighbour scores for a LightningModule that is not of this package."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -8,17 +7,16 @@ from lightning.pytorch import LightningModule, Trainer
 
 from lightning_rvsml import workarounds
 from lightning_rvsml.checkpoint.settings import restore
-from lightning_rvsml.core.errors import check_count
+from lightning_rvsml.core.errors import check_count, warn
 from lightning_rvsml.core.labels import Label
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.core.split import Split
-from lightning_rvsml.data.arrays import SequenceDataModule
 from lightning_rvsml.data.base import BaseDataModule
 from lightning_rvsml.encoders.base import evaluating
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.modules.base import SequenceModel
-from lightning_rvsml.modules.scoring import gallery_for
+from lightning_rvsml.modules.scoring import gallery_for, own_sequences
 from lightning_rvsml.modules.scoring_callback import ScoringCallback
 from lightning_rvsml.retrieval.evaluation import Report, evaluate
 from lightning_rvsml.retrieval.state import FittedState
@@ -66,20 +64,23 @@ class KNNEvaluation(ScoringCallback):
 
     def _prepare(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         data = self._data(trainer)
-        if stage == "fit" and data is not workarounds.datamodule_of(trainer):
-            _warn_if_validation_may_be_seen(data)
+        if stage != "test" and _may_be_seen(trainer, data):
+            warn(
+                "KNNEvaluation logs no validation scores, since a part of train= would flatter a "
+                "module whose own loader holds it too. Give the data val=, or set its val_fraction."
+            )
         gallery_for("test", data, _edited_state(module))
 
     def _run(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         data, encode = self._data(trainer), self._encoder(trainer, module)
-        if stage not in data.splits:
+        if stage not in data.splits or (stage == "val" and _may_be_seen(trainer, data)):
             self.report = self.gallery = self.queries = None
             return
-        gallery, queries = gallery_for(stage, data, _edited_state(module)), data.split(stage)
+        state, ranks = _edited_state(module), workarounds.ranks_of(trainer)
+        gallery, queries = gallery_for(stage, data, state), data.split(stage)
+        own = own_sequences(stage, data, gallery, state)
         with evaluating(module):
-            self.report = evaluate(
-                encode, self.measure, gallery, queries, self.k, workarounds.ranks_of(trainer)
-            )
+            self.report = evaluate(encode, self.measure, gallery, queries, self.k, ranks, own)
         self.gallery, self.queries, self.classes = gallery, queries, gallery.classes
         scores = self.report.scores().items()
         workarounds.log_shared(module, {f"{stage}/{name}": value for name, value in scores})
@@ -91,10 +92,7 @@ def _edited_state(module: LightningModule) -> FittedState | None:
     return state if state and state.enrolled is not None else None
 
 
-def _warn_if_validation_may_be_seen(data: BaseDataModule) -> None:
-    if isinstance(data, SequenceDataModule) and data.val is None and data.val_fraction is None:
-        warnings.warn(
-            "KNNEvaluation validates on a part of train=, which flatters a module whose own loader "
-            "holds those sequences too. Give the data val=, or set its val_fraction.",
-            stacklevel=2,
-        )
+def _may_be_seen(trainer: Trainer, data: BaseDataModule) -> bool:
+    """Whether validation data was held out unasked, and the module trains on another loader."""
+    unasked = data.val_fraction is None and getattr(data, "val", False) is None
+    return unasked and "val" in data.splits and data is not workarounds.datamodule_of(trainer)

@@ -16,8 +16,8 @@ from lightning_rvsml.retrieval.state import FittedState
 from lightning_rvsml.virtual.bank import Bank, UnitBank
 
 # Format 2 adds optional entries: reading options, usual ranges, trials, members' weights,
-# networks' layouts, calibrations, and a gallery's own classes, its groups, and which of its
-# sequences were enrolled or held out.
+# networks' layouts, calibrations, padded ends, and a gallery's own classes, its groups, and which
+# of its sequences were enrolled or held out.
 FORMAT_VERSION = 2
 PREFIX = "memory."
 _CALIBRATIONS = ("calibration", "transfer_calibration")
@@ -45,6 +45,7 @@ def state_entries(state: FittedState, prefix: str) -> dict[str, Tensor]:
         "selection": state.selection,
         "member_weights": state.member_weights,
         "gate": state.gate,
+        "padded_ends": state.padded_ends,
         **{name: (found := getattr(state, name)) and asdict(found) for name in _CALIBRATIONS},
     }
     optional = {"word_center": state.word_center, "usual_range": state.usual_range}
@@ -94,6 +95,7 @@ def pop_state(state_dict: dict[str, Any], prefix: str) -> FittedState | None:
         selection=facts.get("selection"),
         member_weights=facts.get("member_weights"),
         gate=facts.get("gate"),
+        padded_ends=facts.get("padded_ends"),
         enrolled=facts.get("enrolled"),
         held_out=torch.tensor(facts["held_out"]) if facts.get("held_out") else None,
         **{name: Calibration(**facts[name]) for name in _CALIBRATIONS if facts.get(name)},

@@ -54,6 +54,10 @@ class Classifier(SequenceModel):
         front = "" if self.rvsml is None else f" on {self.rvsml.display_name()}"
         return type(self).__name__ + front
 
+    def expect_range(self, usual: Tensor | None) -> None:
+        if self.rvsml is None and not self.l2_normalize:  # else it normalises other values
+            super().expect_range(usual)
+
     @abstractmethod
     def _scores(self, normalized: Sequences) -> Tensor:
         """(sequences, classes)."""

@@ -22,11 +22,12 @@ from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.measures.opw import OPW
 from lightning_rvsml.modules.base import SequenceModel
 from lightning_rvsml.modules.plain import PlainDistance
-from lightning_rvsml.modules.scoring import gallery_for
+from lightning_rvsml.modules.scoring import gallery_for, own_sequences
 from lightning_rvsml.plots.media import as_png
 from lightning_rvsml.plots.run import run_figures
 from lightning_rvsml.retrieval.diagnosis import feature_importance, group_scores, suspects
 from lightning_rvsml.retrieval.evaluation import Evaluator, Outcome
+from lightning_rvsml.retrieval.own_sequences import OwnSequences
 from lightning_rvsml.retrieval.predictor import Search
 from lightning_rvsml.zero_shot.command import scores_unseen
 
@@ -100,9 +101,9 @@ class Run(Command):
         has_plain = not model.continuous and not isinstance(model, PlainDistance)
         if self.config_init.plain is not False and has_plain:
             try:
-                gallery, queries = self._searched(model, stage)
+                gallery, queries, own = self._searched(model, stage)
                 check_scale(usual_range_of(gallery))
-                plain = self._plain_scores(gallery, queries, trainer)
+                plain = self._plain_scores(gallery, queries, own, trainer)
             except InputError as error:  # not worth the run
                 warn(f"The plain measure is left out. {error}")
                 plain = {}
@@ -113,15 +114,20 @@ class Run(Command):
         if model.last_outcome is not None:  # spawned processes keep theirs
             self._outcomes[name] = model.last_outcome
 
-    def _searched(self, model: SequenceModel, stage: str) -> tuple[Split, Split]:
+    def _searched(
+        self, model: SequenceModel, stage: str
+    ) -> tuple[Split, Split, OwnSequences | None]:
         if (outcome := model.last_outcome) is not None:
-            return outcome.gallery, outcome.queries
+            return outcome.gallery, outcome.queries, outcome.own
         if not isinstance(data := self.datamodule, BaseDataModule):
             raise InputError("Spawned processes keep the sequences of your DataModule. Use ddp.")
         data.setup("test" if stage == "test" else "validate")
-        return gallery_for(stage, data, None), data.split(stage)
+        gallery = gallery_for(stage, data, None)
+        return gallery, data.split(stage), own_sequences(stage, data, gallery, None)
 
-    def _plain_scores(self, gallery: Split, queries: Split, trainer: Trainer) -> dict[str, float]:
+    def _plain_scores(
+        self, gallery: Split, queries: Split, own: OwnSequences | None, trainer: Trainer
+    ) -> dict[str, float]:
         measure = self._plain_measure()
         if isinstance(measure, OPW) and self.config_init.plain is True:
             # OPW's parameters presume costs near 1, which raw frames seldom have.
@@ -133,6 +139,7 @@ class Run(Command):
             gallery,
             self.model.k,
             workarounds.ranks_of(trainer),
+            own=own,
         )
         hidden = trainer.progress_bar_callback is None or not trainer.is_global_zero
         with tqdm(total=len(queries), desc="Plain measure", leave=False, disable=hidden) as bar:

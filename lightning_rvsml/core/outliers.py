@@ -13,6 +13,7 @@ GAP = 10  # times the range of the other values
 _SURE_GAP = 1000  # beyond which values are outliers in however many sequences
 FILL_GAP = 2  # is as sure for these:
 FILL_VALUES = (999.0, 9999.0, 99999.0, 999999.0, 32767.0, 32768.0, 65535.0)
+HUGE_GAP = 1e9  # from the one value of a feature that never varied, unless it is a fill value
 _TAIL = 0.05  # of the distinct values, at each end; a repeated fill value counts once
 _FEWEST_DISTINCT = 8
 _FEW_SEQUENCES = 0.005  # of all, and at least two; in more, far values are events
@@ -42,6 +43,13 @@ def usual_range_of(split: Split) -> Tensor:
     return wider.where(having > max(2, _FEW_SEQUENCES * len(split)), usual)
 
 
+def widened(usual: Tensor, examples: Split) -> Tensor:
+    """Extend a range to the far values that are usual in new examples, such as a loud class."""
+    own = usual_range_of(examples).to(usual)
+    far = outliers(own, usual) & ~outliers(own, usual, _SURE_GAP)
+    return torch.stack(torch.cat([usual, own.where(far, usual)]).aminmax(dim=0))
+
+
 def usual_range(frames: Tensor) -> Tensor:
     """(2, features): each one's lowest and highest value, short of any wide gap in its tails."""
     ascending = frames.T.contiguous().sort().values
@@ -52,16 +60,20 @@ def may_hold_outliers(frames: Tensor, usual: Tensor) -> bool:
     """A quick look at the extremes."""
     low, high = usual.to(frames)
     beyond = torch.maximum(low - frames.amin(0), frames.amax(0) - high)
-    return bool(((beyond > FILL_GAP * (high - low)) & (high > low)).any())
+    return bool((beyond > FILL_GAP * (high - low)).any())
 
 
 def outliers(frames: Tensor, usual: Tensor, gap: float = GAP) -> Tensor:
     low, high = usual.to(frames)
-    return _is_gap(torch.maximum(low - frames, frames - high), high - low, frames, gap)
+    beyond = torch.maximum(low - frames, frames - high)
+    wild = (beyond > HUGE_GAP) | ((beyond > 0) & _is_fill(frames))
+    return _is_gap(beyond, high - low, frames, gap) | (wild & (high == low))
 
 
 def tamed(frames: Tensor, usual: Tensor) -> Tensor:
-    """With each outlier at the nearest end of the usual range."""
+    """Move each outlier to the nearest end of the usual range."""
+    if frames.is_cpu and not may_hold_outliers(frames.detach(), usual):  # a GPU would have to wait
+        return frames
     return torch.where(outliers(frames, usual), frames.clamp(*usual.to(frames)), frames)
 
 
@@ -84,8 +96,7 @@ def warn_of_outliers(
         f"{features[column] if features else column!r} is {frames[row, column]:.6g}, far from this "
         f"feature's usual {low[column]:.3g} to {high[column]:.3g}; there may be more such values. "
         "If they stand for missing readings, leave them empty and set interpolate=True. A model "
-        "that normalises by training data with such values takes them as the nearest usual one; "
-        "normalize='none' keeps them."
+        "that normalises takes them as the nearest usual value; normalize='none' keeps them."
     )
     return True
 
@@ -124,5 +135,8 @@ def _highest(ascending: Tensor) -> Tensor:
 
 
 def _is_gap(gap: Tensor, width: Tensor, beyond: Tensor, times: Tensor | float) -> Tensor:
-    fills = torch.isin(beyond.abs(), beyond.new_tensor(FILL_VALUES))
-    return (width > 0) & ((gap > times * width) | (fills & (gap > FILL_GAP * width)))
+    return (width > 0) & ((gap > times * width) | (_is_fill(beyond) & (gap > FILL_GAP * width)))
+
+
+def _is_fill(values: Tensor) -> Tensor:
+    return torch.isin(values.abs(), values.new_tensor(FILL_VALUES))

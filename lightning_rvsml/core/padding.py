@@ -1,18 +1,24 @@
 """Frames of zeros that only fill sequences up to one length."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence
 
-from lightning_rvsml.core.sequences import Sequences, per_frame, positions
-from lightning_rvsml.core.split import Split
+from lightning_rvsml.core.sequences import Sequences, blocks, per_frame, positions
 
 End = Literal["start", "end"]
 
 _RARE_FRAMES = 0.05  # of all; where more are zeros, zeros are part of the signal
 _RARE_SEQUENCES = 0.01
-_SAMPLED = 512  # sequences
+_SAMPLED, _SAMPLED_FRAMES = 512, 2**16
+
+
+def has_lengths(xs: Any) -> bool:
+    """Whether a user's collection states its lengths, so that every frame in it is real."""
+    is_pair = isinstance(xs, tuple) and len(xs) == 2 and getattr(xs[0], "ndim", 0) == 3
+    return is_pair or isinstance(xs, Sequences | PackedSequence)
 
 
 def padded_end(sequences: Sequences) -> list[End]:
@@ -28,11 +34,22 @@ def padded_end(sequences: Sequences) -> list[End]:
     return ends if len(ends) == 1 and inner <= _RARE_FRAMES else []
 
 
-def ends_without_zeros(split: Split) -> list[End]:
+def ends_without_zeros(source: Sequences, rows: Tensor) -> list[End]:
     """Name the ends at which training sequences have no zeros, so that a query's are padding."""
-    sample = split.take(torch.arange(len(split))[:: 1 + len(split) // _SAMPLED]).sequences
-    runs, inner = _zero_runs(sample)
+    sample = rows[:: 1 + len(rows) // _SAMPLED]
+    runs, inner = _zero_runs(source[sample[next(blocks(source.lengths[sample], _SAMPLED_FRAMES))]])
     return [end for end, run in runs.items() if inner <= _RARE_FRAMES and not _often(run > 0)]
+
+
+def without_padding(parts: dict[str, Sequences], doubtful: list[str]) -> dict[str, Sequences]:
+    """Trim the `doubtful` parts of a dataset that have one length, as its part "train" suggests."""
+    padded = [name for name in doubtful if len(parts[name].lengths.unique()) == 1]
+    if (train := parts.get("train")) is None or not padded:
+        return parts
+    if "train" in padded:
+        train = trimmed(train, padded_end(train))
+    ends = ends_without_zeros(train, torch.arange(len(train)))
+    return parts | {name: trimmed(parts[name], ends) for name in padded} | {"train": train}
 
 
 def trimmed(sequences: Sequences, ends: list[End]) -> Sequences:

@@ -5,6 +5,7 @@ from typing import Any
 
 from lightning_rvsml.core.axes import in_our_layout
 from lightning_rvsml.core.errors import InputError, check_choice
+from lightning_rvsml.core.padding import has_lengths
 from lightning_rvsml.data.base import BaseDataModule, Part, Parts
 from lightning_rvsml.io.dataframes import Groups, has_names, labelled_frames, read_frames, unpacked
 from lightning_rvsml.io.options import Options
@@ -36,7 +37,7 @@ class SequenceDataModule(BaseDataModule):
     feature_names: list[str] | None = None
     """Stored in the model, which then matches the columns of files by name."""
     channels_first: bool | None = None
-    """Whether arrays are (features, frames), as in aeon. By default not; a doubt is warned of."""
+    """Whether arrays are (features, frames), as in aeon. By default not; a doubt is an error."""
 
     def __post_init__(self) -> None:
         names = self.feature_names
@@ -78,7 +79,9 @@ class SequenceDataModule(BaseDataModule):
             else:
                 # Only the first arrays raise a doubt; later ones must have their features anyway.
                 layout = self.channels_first if width is None else bool(self.channels_first)
-                parts[name] = Part(in_our_layout(xs, layout, name), labels, groups=groups)
+                parts[name] = Part(
+                    in_our_layout(xs, layout, name), labels, groups=groups, exact=has_lengths(xs)
+                )
             width = width or parts[name].sequences[0].shape[1]
         return Parts(**parts, feature_names=named, columns=columns, reading=reading or None)
 

@@ -2,7 +2,6 @@
 
 import os
 import sys
-import warnings
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,6 +23,7 @@ from lightning_rvsml.core.labels import (
     sorted_classes,
     warn_of_lookalikes,
 )
+from lightning_rvsml.core.padding import without_padding
 from lightning_rvsml.core.sequences import Sequences, as_sequences, check_features
 from lightning_rvsml.core.split import Batch, Split
 from lightning_rvsml.retrieval.state import FittedState
@@ -41,7 +41,8 @@ class Part:
     """Sequences as a DataModule loads them, with one label, id and group for each.
 
     `rows` keeps only those positions, so that parts can share one memory-mapped `Sequences`;
-    `labels`, `ids` and `groups` then describe the kept ones.
+    `labels`, `ids` and `groups` then describe the kept ones. Sequences that all have one length lose
+    any padding of zeros, unless their lengths are `exact`.
     """
 
     sequences: Any
@@ -49,6 +50,7 @@ class Part:
     ids: Any = None
     groups: Any = None
     rows: Any = None
+    exact: bool = False
 
 
 @dataclass(frozen=True)
@@ -256,6 +258,8 @@ class BaseDataModule(LightningDataModule, ABC):
         sources = {
             name: _stored(as_sequences(part.sequences, name=name)) for name, part in given.items()
         }
+        doubtful = [name for name, part in given.items() if not part.exact and not self.continuous]
+        sources = without_padding(sources, doubtful)
         first_name, first = next(iter(sources.items()))
         reference = f"{first_name}[0] has shape {tuple(first[0].shape)}"
         rows, labels = {}, {}
@@ -314,11 +318,10 @@ class BaseDataModule(LightningDataModule, ABC):
                 self.default_val_fraction() if self.val_fraction is None else self.val_fraction
             )
             if fraction == 0 and stage == "validate":
-                fraction = _DEFAULT_VAL_FRACTION
-                warnings.warn(
-                    "No sequences are held out, so this scores a tenth of the training set, which "
-                    "flatters a model fitted on it. Set val_fraction for both fit and validate.",
-                    stacklevel=2,
+                raise InputError(
+                    "No sequences are held out, and a part of the training set would flatter a "
+                    "model that was fitted on it. Give val, or set val_fraction for both fit and "
+                    "validate."
                 )
             held = hold_out(train.labels.numpy(), fraction, self.seed, train.groups)
             if not held.any() and (self.val_fraction or stage == "validate"):

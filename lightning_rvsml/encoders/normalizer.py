@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_rvsml.core.devices import widest
-from lightning_rvsml.core.outliers import check_scale, may_hold_outliers, outliers, tamed
+from lightning_rvsml.core.outliers import check_scale, tamed
 from lightning_rvsml.core.ranks import Ranks
 from lightning_rvsml.core.sequences import Sequences
 
@@ -17,7 +17,7 @@ Normalization = Literal["none", "center", "rescale", "standardize"]
 class Normalizer(nn.Module):
     center: Tensor
     scale: Tensor
-    usual: Tensor | None  # the range into which outliers are moved, if training had any
+    usual: Tensor | None  # the range into which outliers are moved, unless frames stay as they are
 
     def __init__(self, features: int, dtype: torch.dtype) -> None:
         super().__init__()
@@ -45,25 +45,28 @@ class Normalizer(nn.Module):
         width = (usual[1] - usual[0]).double()
         width = width if kind == "standardize" else width.max()
         origin, unit = tamed(origin, usual), width.where(width > 0, 1.0).log2().floor().exp2()
-        sums = torch.zeros(4, len(origin), dtype=torch.float64)
+        sums = torch.zeros(3, len(origin), dtype=torch.float64)
         for frames in chunks:
-            if may_hold_outliers(frames, usual):
-                sums[3] += outliers(frames, usual).sum(0)
-                frames = tamed(frames, usual)
-            shifted = (frames.double() - origin).div_(unit)
+            shifted = (tamed(frames, usual).double() - origin).div_(unit)
             sums[0] += len(frames)
             sums[1] += shifted.sum(0)
             sums[2] += shifted.square_().sum(0)
-        count, total, squares, wild = ranks.sum(sums)
+        count, total, squares = ranks.sum(sums)
         mean = origin + total / count * unit
         variance = (squares / count - (total / count).square()).clamp_min(0)
         self.center.copy_(mean)
-        self.usual = usual.to(self.center) if wild.any() else None
+        self.usual = usual.to(self.center)
         if kind != "center":
             deviation = (variance if kind == "standardize" else variance.mean()).sqrt() * unit
             rounding = torch.finfo(origin.dtype).eps * mean.abs()
             varies = deviation > (rounding if kind == "standardize" else 0)
             self.scale.copy_(deviation.where(varies, 1.0))
+
+    def set_range(self, usual: Tensor) -> None:
+        """Change the range, (2, features), into which outliers are moved."""
+        if self.usual is None or not self.usual.equal(usual.to(self.usual)):
+            with torch.inference_mode(False):
+                self.usual = usual.to(self.center, copy=True)
 
     def forward(self, sequences: Sequences) -> Sequences:
         frames = sequences.frames if self.usual is None else tamed(sequences.frames, self.usual)

@@ -8,9 +8,9 @@ from typing import IO, Any
 
 import numpy as np
 
-from lightning_rvsml.core.axes import warn_if_channels_first
+from lightning_rvsml.core.axes import check_frames_first
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.core.sequences import check_axes, warn_if_rounded
+from lightning_rvsml.core.sequences import Sequences, check_axes, warn_if_rounded
 from lightning_rvsml.io.opening import check_size, explained, open_file
 from lightning_rvsml.io.options import Options
 from lightning_rvsml.io.recordings import (
@@ -122,9 +122,13 @@ def _floats(place: Path | str, array: np.ndarray, options: Options) -> np.ndarra
         if options.channels_first
         else array
     )
+    array = array.astype(np.result_type(array.dtype, np.float32), order="C", copy=False)
     if array.ndim == 3 and options.channels_first is None and options.features is None:
-        warn_if_channels_first(array, str(place))
-    return array.astype(np.result_type(array.dtype, np.float32), order="C", copy=False)
+        lengths = [array.shape[1]] * len(array)
+        check_frames_first(
+            Sequences.from_frames(array.reshape(-1, array.shape[2]), lengths), str(place)
+        )
+    return array
 
 
 def _cut(path: Path, array: np.ndarray, lengths: np.ndarray | None) -> list[np.ndarray]:

@@ -20,12 +20,18 @@ def knn_labels(distances: Tensor, gallery_labels: Tensor, k: int) -> Tensor:
     return vote(gallery_labels[smallest(distances.cpu(), k)[1].to(gallery_labels.device)])
 
 
-def average_precisions(distances: Tensor, labels: Tensor, gallery_labels: Tensor) -> Tensor:
+def average_precisions(
+    distances: Tensor, labels: Tensor, gallery_labels: Tensor, hidden: Tensor | None = None
+) -> Tensor:
     """Each query's precision, averaged over the ranks of its class; NaN if the class is absent.
 
-    The whole gallery is ranked, equal distances in the gallery's order.
+    The whole gallery is ranked, equal distances in the gallery's order. Those that are `hidden`
+    from a query must be infinite, and do not count.
     """
-    relevant = gallery_labels[distances.argsort(dim=1, stable=True)] == labels[:, None]
+    order = distances.argsort(dim=1, stable=True)
+    relevant = gallery_labels[order] == labels[:, None]
+    if hidden is not None:
+        relevant &= ~hidden.gather(1, order)
     hits = relevant.cumsum(1, dtype=torch.float32)
     ranks = torch.arange(1, distances.shape[1] + 1, device=distances.device)
     return (hits / ranks * relevant).sum(1) / hits[:, -1]

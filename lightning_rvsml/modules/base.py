@@ -249,11 +249,17 @@ class SequenceModel(LightningModule, RemembersArguments, ABC):
             )
         known, fusion = self._predictor, self._fusion()
         if not known or (known.state, known.measure, known.fusion) != (state, self.measure, fusion):
+            self.expect_range(state.current_range)
             steps = self._normalized, self._embed, self._embed_for_search
             embedder = Embedder(self, *steps, self._lock, self._in_graph)
             known = Predictor(embedder, self.measure, state, fusion, self._memorizes)
             self._predictor = known
         return known
+
+    def expect_range(self, usual: Tensor | None) -> None:
+        """Set the range, (2, features), beyond which raw values may be outliers."""
+        if usual is not None and self.normalize != "none":
+            self.normalizer.set_range(usual)
 
     def display_name(self) -> str:
         """What tables of scores call the model."""
@@ -377,7 +383,8 @@ class SequenceModel(LightningModule, RemembersArguments, ABC):
 
     def predict_step(self, batch: Any, batch_idx: int) -> dict[str, Any]:
         """Each sequence's position, predicted label, and nearest training sequences."""
-        predictor, sequences = self.as_predictor(), unlabelled(batch)
+        predictor = self.as_predictor()
+        sequences = predictor.state.unpadded(unlabelled(batch))
         if not isinstance(batch, Batch) or own_data(self.trainer, "predict") is None:
             predictor.state.checked(sequences, "batch")
         indices = (
@@ -573,7 +580,12 @@ class SequenceModel(LightningModule, RemembersArguments, ABC):
                     "This model does not keep its gallery, so a change to it could not be saved. "
                     "Fit one with keep_gallery=True."
                 )
-            self._predictor = predictor = predictor.edited(*change(predictor.state))
+            state, kept = change(predictor.state)
+            self.expect_range(state.current_range)  # before the new sequences are encoded
+            try:
+                self._predictor = predictor = predictor.edited(state, kept)
+            finally:
+                self.expect_range(predictor.state.current_range)
             self.fitted_state, self.last_outcome = predictor.state, None
         return self
 

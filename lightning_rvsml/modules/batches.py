@@ -9,6 +9,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from lightning_rvsml.core.errors import InputError, warn
 from lightning_rvsml.core.labels import Label, as_labels
+from lightning_rvsml.core.padding import has_lengths
 from lightning_rvsml.core.sequences import Sequences, as_sequences
 from lightning_rvsml.core.split import Batch
 
@@ -50,14 +51,12 @@ def unlabelled(batch: Any) -> Sequences:
     return _unpadded(batch[0]) if len(batch) == 1 else labelled(batch)[0]
 
 
-def warn_of_zero_padding(last_frames: Any) -> None:
-    """For sequences of one length."""
-    ends_in_zeros = (last_frames == 0).all(1)
-    if ends_in_zeros.any() and not ends_in_zeros.all():
-        warn(
-            "Some sequences end in zeros, which count as frames. If that is padding, let the "
-            "loader give (padded, labels, lengths), or pad with NaN."
-        )
+def states_lengths(batch: Any) -> bool:
+    """Whether a labelled batch says how long its sequences are, so that no frame is padding."""
+    if isinstance(batch, Batch):
+        return True
+    batch = _by_field(batch)
+    return len(batch) == 3 or has_lengths(batch[0])
 
 
 def _per_sequence(values: Any) -> Any:
@@ -81,8 +80,6 @@ def _by_field(batch: Any) -> Any:
 def _unpadded(inputs: Any, lengths: Any = None) -> Sequences:
     if _is_array(inputs) and lengths is not None:
         return as_sequences((inputs, [int(length) for length in lengths]), name="batch")
-    if _is_array(inputs):
-        warn_of_zero_padding(inputs[:, -1])
     return as_sequences(inputs, name="batch")
 
 

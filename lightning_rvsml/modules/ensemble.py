@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from torch import Tensor
+
 from lightning_rvsml import workarounds
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.sequences import Sequences
@@ -93,6 +95,10 @@ class EnsembleRVSML(SequenceModel):
 
     def display_name(self) -> str:
         return type(self).__name__
+
+    def expect_range(self, usual: Tensor | None) -> None:
+        for member in self.members:
+            member.expect_range(usual)
 
     def configure_optimizers(self) -> Any:
         if not (networks := self._networks()):

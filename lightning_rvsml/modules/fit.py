@@ -47,6 +47,8 @@ class Fit:
     def loss(self, model: LightningModule, predictor: Predictor, batch: Any) -> Tensor:
         assert self.objective is not None
         batch = training_batch(batch, self.data)
+        if not self.data.indexed:
+            batch.sequences = self.state.unpadded(batch.sequences)
         means = self.objective(predictor.embedder, batch, progress_of(model.trainer))
         return self.logged(model, means, len(batch))
 

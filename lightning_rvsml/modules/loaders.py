@@ -13,14 +13,16 @@ from torch import Tensor
 from torch.utils import data as torch_data
 
 from lightning_rvsml import workarounds
+from lightning_rvsml.core.axes import check_frames_first
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.labels import Label
+from lightning_rvsml.core.padding import padded_end, trimmed
 from lightning_rvsml.core.ranks import Ranks
 from lightning_rvsml.core.seeding import seeded
 from lightning_rvsml.core.sequences import Sequences, check_features, concatenate
 from lightning_rvsml.data.base import BaseDataModule, Part, Parts
 from lightning_rvsml.encoders.base import evaluating
-from lightning_rvsml.modules.batches import labelled, warn_of_zero_padding
+from lightning_rvsml.modules.batches import labelled, states_lengths
 
 _MOST_SEQUENCES = 1_000_000
 _MOST_VALUES = 2**30
@@ -30,6 +32,7 @@ _TOO_LARGE = (
     f"{_MOST_VALUES:,} values from a loader. End an endless loader with limit_train_batches, or "
     "give SequenceDataModule memory-mapped Sequences."
 )
+_TRANSPOSED = "If it is, transpose it; a batch of (padded, labels, lengths) confirms this reading."
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -53,9 +56,8 @@ def collect_training_set(model: LightningModule, ranks: Ranks) -> BaseDataModule
             size, loader = loader.batch_size, _one_by_one(loader, ids)
         elif type(model.trainer.limit_train_batches) is int:
             loader = islice(loader, model.trainer.limit_train_batches)
-        sequences, labels = _read(workarounds.after_batch_hooks(model, one) for one in loader)
-    if len(sequences.lengths.unique()) == 1:
-        warn_of_zero_padding(sequences.frames[sequences.offsets[1:] - 1])
+        batches = (workarounds.after_batch_hooks(model, one) for one in loader)
+        sequences, labels, exact = _read(batches)
     if ids is None or len(ids) != len(labels):
         ids = list(range(len(labels)))
     if ranks.count > 1:  # each may have read the whole set, or a share of its own
@@ -63,7 +65,12 @@ def collect_training_set(model: LightningModule, ranks: Ranks) -> BaseDataModule
         if len(set(ranks.gather([checksum]))) > 1:
             sequences = concatenate(ranks.gather([sequences]))
             labels, ids = ranks.gather(labels), ranks.gather(ids)
-    data = _Collected(train=Part(sequences, labels, ids), val_fraction=0, batch_size=size)
+    if not exact:
+        check_frames_first(sequences, "A batch", _TRANSPOSED)
+        sequences = trimmed(sequences, padded_end(sequences))
+    data = _Collected(
+        train=Part(sequences, labels, ids, exact=True), val_fraction=0, batch_size=size
+    )
     data.setup("fit")
     return data
 
@@ -119,12 +126,14 @@ def _one_by_one(loader: Any, indices: list[int]) -> Iterable[Any]:
     )
 
 
-def _read(batches: Iterable[Any]) -> tuple[Sequences, list[Label]]:
+def _read(batches: Iterable[Any]) -> tuple[Sequences, list[Label], bool]:
+    """Join the sequences and the labels, and say whether the batches stated their lengths."""
     parts: list[Sequences] = []
     labels: list[Label] = []
-    values = 0
+    values, exact = 0, True
     for batch in batches:
         sequences, more = labelled(batch)
+        exact = exact and states_lengths(batch)
         first = parts[0] if parts else sequences
         reference = f"the first has shape {tuple(first[0].shape)}"
         check_features(sequences, first.features, name="A sequence", reference=reference)
@@ -136,4 +145,4 @@ def _read(batches: Iterable[Any]) -> tuple[Sequences, list[Label]]:
             raise InputError(_TOO_LARGE)
     if not parts:
         raise InputError("The training loader gives no batch.")
-    return concatenate(parts), labels
+    return concatenate(parts), labels, exact

@@ -20,6 +20,7 @@ from lightning_rvsml.modules.source import own_data
 from lightning_rvsml.retrieval.calibration import Calibration
 from lightning_rvsml.retrieval.editing import without_validation
 from lightning_rvsml.retrieval.evaluation import Evaluator, Outcome
+from lightning_rvsml.retrieval.own_sequences import OwnSequences
 from lightning_rvsml.retrieval.predictor import Predictor
 from lightning_rvsml.retrieval.state import FittedState
 
@@ -62,6 +63,7 @@ class Scoring:
         fitting = trainer.state.fn == "fit" and not trainer.sanity_checking
         self._calibrates = fitting and state.transfer_calibration is None
         self._gallery = replace(gallery, classes=classes) if by_scores else gallery
+        self._own = own_sequences(stage, data, gallery, state)
         self._evaluator: Evaluator | None = None
         self._seen: list[tuple[Tensor, Sequences, list[Label]]] = []
 
@@ -78,12 +80,16 @@ class Scoring:
             self._predictor.fusion,
             self._predictor.state.has_new_classes(self._gallery),
             self._calibrates,
+            self._own,
         )
         if self._queries and not isinstance(batch, Batch):
             raise InputError("A DataModule of this package must give its own kind of Batch.")
-        self._evaluator.update(
-            (batch.unrounded or batch) if self._queries else self._numbered(batch)
-        )
+        if self._queries:
+            batch = batch.unrounded or batch
+            sequences = self._predictor.state.unpadded(batch.sequences)
+            self._evaluator.update(Batch(sequences, batch.labels, batch.indices))
+        else:
+            self._evaluator.update(self._numbered(batch))
 
     def calibration(self) -> Calibration | None:
         """Every rank must call this."""
@@ -95,9 +101,9 @@ class Scoring:
         if queries is None:
             positions, parts, labels = zip(*self._ranks.gather(self._seen), strict=True)
             order = torch.cat(positions).argsort()
-            queries = Split.of(concatenate(parts), [one for some in labels for one in some])
+            found = [one for some in labels for one in some]
+            queries = Split.of(concatenate(parts)[order], [found[i] for i in order.tolist()])
             queries = queries.relabelled(gallery.classes)
-            queries = replace(queries, rows=order, labels=queries.labels[order])
             report = replace(report, indices=torch.arange(len(order)), labels=queries.labels)
             gallery = replace(gallery, classes=queries.classes)
         if absent := sorted(set(queries.labels.tolist()) - set(gallery.labels.tolist())):
@@ -105,16 +111,12 @@ class Scoring:
                 f"The training set has none of {[gallery.classes[i] for i in absent]}. Those "
                 f"{self._stage} sequences count as wrong, and are left out of MAP."
             )
-        return Outcome(report, queries, gallery)
+        return Outcome(report, queries, gallery, self._own)
 
     def _numbered(self, batch: Any) -> Batch:
         """A batch of a user's loader, less the repeats that give every rank equally many."""
-        if isinstance(batch, Batch) and self._trainer.state.fn == "validate":
-            raise InputError(
-                "A fitted model also searches the sequences that its DataModule held out. Give "
-                "validate that DataModule, not its loader."
-            )
         sequences, labels = labelled(batch)
+        sequences = self._predictor.state.unpadded(sequences)
         self._predictor.state.checked(sequences, self._stage)
         positions = self._positions.next(len(labels))
         count = int((positions < self._size()).sum())
@@ -142,6 +144,17 @@ def gallery_for(stage: str, data: BaseDataModule, state: FittedState | None) -> 
             state, {*data.split("gallery").ids} - {*data.split("train").ids}
         )
     return gallery.relabelled(data.classes)
+
+
+def own_sequences(
+    stage: str, data: BaseDataModule | None, gallery: Split, state: FittedState | None
+) -> OwnSequences | None:
+    """Make what recognises the queries in a gallery, unless a DataModule has parted the two."""
+    if data is not None and any(gallery is split for split in data.splits.values()):
+        parted = stage == "test" or data.split(stage).source is gallery.source
+        return None if parted else OwnSequences(gallery)
+    whole = state is not None and len(gallery) == len(state.stored_gallery())
+    return OwnSequences(gallery, state.held_out if state and whole else None)
 
 
 def check_predictable(data: BaseDataModule, state: FittedState) -> None:

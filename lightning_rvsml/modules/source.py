@@ -14,6 +14,7 @@ from lightning_rvsml import workarounds
 from lightning_rvsml.core.errors import InputError, warn
 from lightning_rvsml.core.labels import check_discrete, class_indices
 from lightning_rvsml.core.outliers import usual_range_of, warn_of_outliers_in
+from lightning_rvsml.core.padding import ends_without_zeros
 from lightning_rvsml.core.ranks import Ranks
 from lightning_rvsml.core.split import Batch, Split
 from lightning_rvsml.data.base import BaseDataModule
@@ -95,7 +96,8 @@ class TrainingSource:
         usual = usual_range_of(self.train)
         warn_of_outliers_in(gallery, usual, "train", names)
         facts = classes, source.features, names, source.frames.dtype, length, gallery
-        return FittedState(*facts, usual_range=usual, **own)
+        ends = [] if self.data.continuous else ends_without_zeros(source, gallery.rows)
+        return FittedState(*facts, usual_range=usual, padded_ends=ends, **own)
 
     def normalizer(self, kind: Normalization, incoming: Encode, usual: Tensor | None) -> Normalizer:
         """Fitted on what `incoming` makes of the training sequences."""

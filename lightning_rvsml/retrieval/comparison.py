@@ -50,6 +50,11 @@ class Comparison:
         distances, chosen = smallest(self.distances, k)
         return distances, chosen if self.candidates is None else self.candidates.gather(1, chosen)
 
+    def without(self, hidden: Tensor) -> "Comparison":
+        """Make the distances in a mask of their shape infinite."""
+        opinions = [opinion.without(hidden) for opinion in self.opinions]
+        return Comparison(self.distances.masked_fill(hidden, torch.inf), opinions, self.candidates)
+
     def by_class(self, labels: Tensor, classes: int, hidden: Tensor | None = None) -> list[Opinion]:
         """`labels` and `hidden` describe the whole gallery; the second may differ by query."""
         chosen = ... if self.candidates is None else self.candidates

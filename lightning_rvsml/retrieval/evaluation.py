@@ -14,6 +14,7 @@ from lightning_rvsml.retrieval.calibration import Calibration, Evidence, calibra
 from lightning_rvsml.retrieval.embedder import Encode, encode_batch
 from lightning_rvsml.retrieval.encoded_gallery import EncodedGallery
 from lightning_rvsml.retrieval.fusion import FusedGallery, Fusion
+from lightning_rvsml.retrieval.own_sequences import OwnSequences
 
 NEIGHBORS_REPORTED = 5
 
@@ -46,6 +47,7 @@ class Outcome:
     report: Report
     queries: Split
     gallery: Split
+    own: OwnSequences | None = None  # kept the queries from finding themselves
 
 
 class Evaluator:
@@ -53,7 +55,8 @@ class Evaluator:
 
     The k nearest vote on a label, unless `encode` gives one frame of class scores: `scored` then
     holds the label of each score, and the highest decides. A `fusion` ranks in place of `encode`
-    and `measure`; it `transfers` to classes that it was not trained on.
+    and `measure`; it `transfers` to classes that it was not trained on. A query that `own`
+    recognises does not find itself.
     """
 
     def __init__(
@@ -67,7 +70,9 @@ class Evaluator:
         fusion: Fusion | None = None,
         transfers: bool = False,
         calibrates: bool = False,
+        own: OwnSequences | None = None,
     ) -> None:
+        self._own = own
         self._encode, self._labels, self._k, self._scored = encode, gallery.labels, k, scored
         self._gallery = (
             EncodedGallery(encode, measure, gallery)
@@ -87,6 +92,9 @@ class Evaluator:
             found = self._gallery.compare_recurring(batch)
         else:
             found = self._gallery.compare_encoded(encoded := encode_batch(self._encode, batch))
+        hidden = None if self._own is None else self._own.hidden(batch.sequences)
+        if hidden is not None and hidden.any():
+            found = found.without(hidden)
         if self._calibrates:
             by_class = found.by_class(self._labels, self._classes)
             self._samples.append(Evidence.of(by_class, len(self._labels.unique())).sample(labels))
@@ -96,7 +104,7 @@ class Evaluator:
             predicted = knn_labels(distances, self._labels, self._k)
         else:
             predicted = self._scored[encoded.frames.argmax(1).cpu()]
-        precisions = average_precisions(distances, labels, self._labels)
+        precisions = average_precisions(distances, labels, self._labels, hidden)
         self._blocks.append((batch.indices, labels, predicted, precisions, neighbors, nearest))
 
     def calibration(self) -> Calibration | None:
@@ -117,8 +125,9 @@ def evaluate(
     queries: Split,
     k: int = 1,
     ranks: Ranks = ALONE,
+    own: OwnSequences | None = None,
 ) -> Report:
-    evaluator = Evaluator(encode, measure, gallery, k, ranks)
+    evaluator = Evaluator(encode, measure, gallery, k, ranks, own=own)
     for batch in queries.batches(FRAMES_PER_BLOCK):
         evaluator.update(batch)
     return evaluator.report()

@@ -22,6 +22,7 @@ from lightning_rvsml.retrieval.state import FittedState
 
 _SHARPNESS = 2.0  # of the softmax over squared distances
 _STEPS_AT_ONCE = 4096
+_HUGE = 1e15  # whose square float32 still holds
 _HOPS = 3  # in the part of a delay that the encoder leaves; the network runs once in each
 
 
@@ -111,6 +112,8 @@ class OnlineSegmenter:
     def push(self, chunk: Any) -> list[Event]:
         """Add (frames, features), and get the events that have become certain."""
         frames, segmenter = self._checked(chunk), self._segmenter
+        if len(frames) and np.abs(frames).max() > _HUGE:
+            self._check_scale(frames)
         self._held.append(frames)
         self._frames += len(frames)
         ready = self._frames // segmenter.step - segmenter.ahead
@@ -133,6 +136,15 @@ class OnlineSegmenter:
         self._first = max(stop - segmenter.behind, 0)
         self._held = [frames[(self._first - first) * segmenter.step :].copy()]
         return segmenter.as_events(segments, self._frames)
+
+    def _check_scale(self, frames: np.ndarray) -> None:
+        """Refuse a chunk now, or it would fail every push for as long as it is held."""
+        given = Sequences.from_frames(frames, [len(frames)])
+        if self._segmenter.embedder.normalize(given).frames.abs().max() > _HUGE:
+            raise InputError(
+                "This chunk has values too large to encode, and is left out. Replace them and push "
+                "it again, or use a model that normalises."
+            )
 
     def _checked(self, chunk: Any) -> np.ndarray:
         """A copy, since a caller may use its buffer again."""

@@ -1,6 +1,7 @@
 """What a fitted model knows besides its weights."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import torch
@@ -8,7 +9,13 @@ from torch import Tensor
 
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.labels import Label, match_classes
-from lightning_rvsml.core.outliers import warn_of_outliers, warn_of_outliers_in
+from lightning_rvsml.core.outliers import (
+    usual_range_of,
+    warn_of_outliers,
+    warn_of_outliers_in,
+    widened,
+)
+from lightning_rvsml.core.padding import End, has_lengths, trimmed
 from lightning_rvsml.core.sequences import Sequences, as_sequences, check_features
 from lightning_rvsml.core.split import Split
 from lightning_rvsml.io.dataframes import has_names, labelled_frames, read_frames, unpacked
@@ -43,6 +50,17 @@ class FittedState:
     calibration: Calibration | None = None  # from sequences that the fit held out
     transfer_calibration: Calibration | None = None  # the same, for a gallery with new classes
     gate: float | None = None  # the `reject` that best parts seen classes from unseen ones
+    padded_ends: list[End] | None = None  # at which a query's frames of zeros are padding
+
+    @cached_property
+    def current_range(self) -> Tensor | None:
+        """The usual range of each feature, (2, features), in training and in what was enrolled."""
+        usual, gallery = self.usual_range, self.gallery
+        if not gallery:
+            return usual
+        if usual is None:  # format 1 does not store it
+            usual = usual_range_of(gallery)
+        return widened(usual, gallery.tail(self.enrolled)) if self.enrolled else usual
 
     def current_classes(self) -> list[Label]:
         """Those that a prediction chooses among."""
@@ -78,16 +96,21 @@ class FittedState:
         return self.gallery
 
     def checked(self, xs: Any, name: str = "xs") -> Sequences:
-        """A user's sequences, with the features of training."""
+        """Read a user's sequences, without padding, and check them against those of training."""
         if has_names(xs := unpacked(xs), None if self.feature_names else self.features):
             options = Options(features=self.feature_names, wants_labels=False, wants_groups=False)
             xs = read_frames(xs, options, name, self.reading).sequences
         sequences = as_sequences(xs, name=name)
         self.check_features(sequences, name)
-        if self.usual_range is not None:
-            ids = range(len(sequences))
-            warn_of_outliers(sequences, self.usual_range, name, ids, self.feature_names)
+        if not has_lengths(xs):
+            sequences = self.unpadded(sequences)
+        if (usual := self.current_range) is not None:
+            warn_of_outliers(sequences, usual, name, range(len(sequences)), self.feature_names)
         return sequences
+
+    def unpadded(self, sequences: Sequences) -> Sequences:
+        """Drop frames of zeros at the ends where the training sequences had none."""
+        return trimmed(sequences, self.padded_ends or [])
 
     def labelled_tables(self, xs: Any, labels: Any, name: str = "xs") -> Recordings | None:
         """Unpacked DataFrames with their labels, taken as a fit does; None for other sequences."""
@@ -98,8 +121,8 @@ class FittedState:
 
     def check_split(self, split: Split, name: str, feature_names: list[str] | None = None) -> None:
         self.check_features(split.source, name, feature_names)
-        if self.usual_range is not None:
-            warn_of_outliers_in(split, self.usual_range, name, self.feature_names)
+        if (usual := self.current_range) is not None:
+            warn_of_outliers_in(split, usual, name, self.feature_names)
 
     def check_features(
         self, sequences: Sequences, name: str, feature_names: list[str] | None = None
