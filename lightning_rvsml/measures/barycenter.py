@@ -7,6 +7,7 @@ from torch import Tensor
 
 from lightning_rvsml.core.errors import check_count
 from lightning_rvsml.core.sequences import Sequences, as_sequences, holds_tensors
+from lightning_rvsml.io.matching import matched_collections
 from lightning_rvsml.measures.base import Measure, align_batch
 from lightning_rvsml.measures.costs import squared_distances
 from lightning_rvsml.measures.dtw import DTW
@@ -26,7 +27,7 @@ def barycenter(xs: Any, *, length: int, measure: Measure = DTW(), max_iter: int 
     """
     check_count("length", length)
     check_count("max_iter", max_iter, minimum=0)
-    sequences = as_sequences(xs)
+    sequences = as_sequences(*matched_collections(xs=xs))
     sequences = sequences.with_frames(sequences.frames.detach())
     columns = torch.full([len(sequences)], length)
     plans = start_plans("diagonal", sequences.lengths, columns, length).frames.to(sequences.frames)

@@ -18,6 +18,7 @@ from lightning_rvsml.core.sequences import (
     holds_tensors,
     sum_frames,
 )
+from lightning_rvsml.io.matching import matched_collections, matched_sequences
 from lightning_rvsml.measures.costs import squared_distances
 from lightning_rvsml.measures.gallery import Gallery, Scanner
 
@@ -52,6 +53,9 @@ class Measure(ABC):
     Sequences are (frames, features). NumPy input gives NumPy results and tensors give tensors,
     in float64 if any input is and else in float32. Gradients hold the plan fixed, which makes
     them exact for `Alignment.objective`.
+
+    A DataFrame's time, id, label, group and clocks are no features. Its time orders the frames,
+    and its features are matched by name to those of the other side.
     """
 
     @abstractmethod
@@ -66,12 +70,11 @@ class Measure(ABC):
         """<T, D> for two sequences."""
         if found := self._direct_pair(x, y, with_plan=False):
             return found[0]
-        first, second = _alike(as_sequence(x, name="x"), as_sequence(y, name="y"), "x", "y")
-        return _like(self._pairwise(first, second)[0, 0], x, y)
+        return _like(self._pairwise(*_pair(x, y))[0, 0], x, y)
 
     def align(self, x: Any, y: Any) -> Alignment:
         """The plan between two sequences, with its cost and objective."""
-        first, second = _alike(as_sequence(x, name="x"), as_sequence(y, name="y"), "x", "y")
+        first, second = _pair(x, y)
         cost, plans = _against(self, first, second.frames)
         self.warn_if_unconverged(plans.error)
         values = plans.weights, cost[0], cost[0] + plans.regularizers[0]
@@ -195,7 +198,13 @@ class _PlanScanner(Scanner):
         return torch.cat([row for row, _ in rows]), max(error for _, error in rows)
 
 
+def _pair(x: Any, y: Any) -> tuple[Sequences, Sequences]:
+    x, y = matched_sequences(x=x, y=y)
+    return _alike(as_sequence(x, name="x"), as_sequence(y, name="y"), "x", "y")
+
+
 def _collections(xs: Any, ys: Any) -> tuple[Sequences, Sequences]:
+    xs, ys = matched_collections(xs=xs, ys=ys)
     first = as_sequences(xs, name="xs")
     if ys is None:
         return first, first

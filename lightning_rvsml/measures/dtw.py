@@ -11,6 +11,7 @@ from lightning_rvsml._kernels.solver import Kind, Solver
 from lightning_rvsml._kernels.subsequence import best_matches
 from lightning_rvsml.core.errors import InputError, check_count
 from lightning_rvsml.core.sequences import MAX_FRAMES, as_sequence, check_features, holds_tensors
+from lightning_rvsml.io.matching import matched_sequences
 from lightning_rvsml.measures.base import Alignment, check_no_overflow
 from lightning_rvsml.measures.compiled import CompiledMeasure
 
@@ -54,6 +55,7 @@ class DTW(CompiledMeasure):
         """The distances, starts and exclusive stops of the k stretches that match `query` best.
 
         Each is the best that overlaps no earlier one. There are fewer if the stream is used up.
+        Starts and stops count frames, which a DataFrame's time puts in order.
 
         Examples:
             >>> [one.tolist() for one in DTW().find([1, 2], [0, 1, 1, 3, 0, 1, 2, 0], k=2)]
@@ -62,6 +64,7 @@ class DTW(CompiledMeasure):
         check_count("k", k)
         if self != type(self)():
             raise InputError("find takes plain DTW, without window, max_run or strict.")
+        query, stream = matched_sequences(query=query, stream=stream)
         x, y = as_sequence(query, name="query"), as_sequence(stream, name="stream")
         reference = f"stream has shape {tuple(y.frames.shape)}"
         check_features(x, y.features, name="query", reference=reference, frames=len(y.frames))

@@ -7,6 +7,7 @@ import torch
 
 from lightning_rvsml.checkpoint.settings import restore
 from lightning_rvsml.core.sequences import as_sequence
+from lightning_rvsml.io.matching import matched_sequences
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.plots.canvas import (
@@ -39,6 +40,7 @@ def alignment(x: Any, y: Any, *, measure: Measure = DTW()) -> "Figure":
         'DTW distance 1'
     """
     measure = restore(measure, Measure, name="measure", example="DTW()")  # type: ignore[type-abstract, unused-ignore]
+    x, y = matched_sequences(x=x, y=y)
     first, second = as_sequence(x, name="x").frames, as_sequence(y, name="y").frames
     with torch.no_grad():
         aligned = measure.align(first, second)

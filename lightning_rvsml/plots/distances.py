@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from lightning_rvsml.core.split import Split
+from lightning_rvsml.io.dataframes import unpacked
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.compiled import CompiledMeasure
 from lightning_rvsml.modules.base import SequenceModel
@@ -35,7 +36,10 @@ def class_distances(model: SequenceModel, xs: Any, labels: Any) -> "Figure":
         xs: Sequences, best ones that the model was not fitted on.
         labels: The label of each.
     """
-    return split_distances(model, Split.of(model.as_predictor().state.checked(xs), labels))
+    state, xs = model.as_predictor().state, unpacked(xs)
+    if found := state.labelled_tables(xs, labels):
+        xs, labels = found.sequences, found.labels
+    return split_distances(model, Split.of(state.checked(xs), labels))
 
 
 def split_distances(model: SequenceModel, split: Split) -> "Figure":
