@@ -12,7 +12,7 @@ import numpy as np
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.labels import Label, label_array, match_classes
 from lightning_rvsml.data.base import BaseDataModule, Part, Parts
-from lightning_rvsml.io.archive import archive_files
+from lightning_rvsml.io.archive import archive_files, check_nothing_else
 from lightning_rvsml.io.dataframes import has_names, read_frames, unpacked
 from lightning_rvsml.io.events import events_path
 from lightning_rvsml.io.folder import pattern_advice
@@ -71,7 +71,8 @@ def read(
         layout: "long" for a frame in each row, or "wide" for a whole sequence in each.
         path_pattern: What the paths in a folder mean, such as "{group}/{label}/*".
         ignore_columns: Columns to leave out, by name or with *.
-        ignore_files: Files and subfolders to leave out, by name or with *.
+        ignore_files: Files, subfolders and sheets ("*.xlsx/Summary") to leave out, by name or
+            with *.
         channels_first: Whether NumPy files hold (features, frames).
         cut_events: Cut each labelled run of continuous recordings out as a sequence.
         events: A table of start, stop and label that says what to cut out.
@@ -144,7 +145,7 @@ class FileDataModule(BaseDataModule):
     ignore_columns: list[str] | None = None
     """Columns to leave out, by name or with *."""
     ignore_files: list[str] | None = None
-    """Files and subfolders to leave out, by name or with *."""
+    """Files, subfolders and sheets ('*.xlsx/Summary') to leave out, by name or with *."""
     channels_first: bool | None = None
     """Whether NumPy files hold (features, frames), as in aeon."""
     cut_events: bool = False
@@ -177,6 +178,10 @@ class FileDataModule(BaseDataModule):
         options = Options.among(vars(self) | {"features": names or self.features})
         found: dict[str, Recordings] = {}
         files = {path for path in self.paths().values() if isinstance(path, str | Path)}
+        if not self.path_pattern:
+            ignoring = Options(ignore_files=self.ignore_files or remembered.get("ignore_files"))
+            for source in (self.train, self.test, self.predict):
+                check_nothing_else(source, ignoring, named=list(map(Path, files)))
         tables = {events_path(path, options.events).resolve() for path in files if options.events}
         options = replace(options, wants_event_ids=len(tables) < len(files))
         for name, path in self.paths().items():

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from lightning_rvsml.core.errors import warn
+from lightning_rvsml.core.errors import InputError, warn
 from lightning_rvsml.io.recordings import Recordings, listed
 
 LEFT_OUT, ORDERS = "left out as a clock or counter", "time, by its name"
@@ -50,39 +50,49 @@ def names_a_clock(name: str) -> bool:
     return bool(likely) or (any(re.fullmatch(_SURE, w) for w in words) and "step" not in words)
 
 
+def names_an_identifier(name: str) -> bool:
+    """Tell whether a name, such as "take" or "subject", may tell sequences apart."""
+    return any(re.fullmatch(_IDENTIFIER, word) for word in _words(name))
+
+
 def names_bookkeeping(name: str) -> bool:
-    return (_names_an_identifier(name) or names_a_clock(name)) and not re.search(r"\d", name)
+    return (names_an_identifier(name) or names_a_clock(name)) and not re.search(r"\d", name)
 
 
 def without_clocks(found: Recordings, source: str) -> Recordings:
     """Leave out the features whose name and values both say so, and warn of doubtful ones."""
-    names = found.feature_names or []
-    rising = {
-        i: _steps(found.sequences, [i]) for i, name in enumerate(names) if names_a_clock(name)
-    }
+    names, sequences = found.feature_names or [], found.sequences
+    rising = {i: _steps(sequences, [i]) for i, name in enumerate(names) if names_a_clock(name)}
     # A counter may wrap round now and then.
     clocks = [i for i, s in rising.items() if s.size and ((s >= 0).all() or (s > 0).mean() >= 0.9)]
     if clocks and len(clocks) < len(names):
         kept = [i for i in range(len(names)) if i not in clocks]
         found = replace(
             found,
-            sequences=[frames[:, kept] for frames in found.sequences],
+            sequences=[frames[:, kept] for frames in sequences],
             feature_names=[names[i] for i in kept],
             columns=found.columns | {names[i]: LEFT_OUT for i in clocks},
         )
         falling = [names[i] for i in clocks if (rising[i] < 0).any()]
         if len(falling) == len(clocks) and not {"time", ORDERS} & {*found.columns.values()}:
-            warn(
+            problem = (
                 f"{source}: {listed(falling)} starts again within a sequence. If a new sequence "
                 "starts there, name the columns that tell them apart as id_column."
             )
+            if not all(_overflows(sequences, i) for i in clocks):
+                raise InputError(
+                    f"{problem} If not, list it in ignore_columns (--data.ignore_columns) or drop "
+                    "it; if it is a signal, rename it."
+                )
+            warn(problem)
     if dropped := [name for name, role in found.columns.items() if role in (ORDERS, LEFT_OUT)]:
         order = [
             f"{name!r} orders the frames. " for name in dropped if found.columns[name] == ORDERS
         ]
         warn(
             f"{source}: left out of the features as a clock or counter: {listed(dropped)}. "
-            f"{''.join(order)}Set features (--data.features) to choose them yourself."
+            f"{''.join(order)}To choose the features yourself, set features (--data.features) or "
+            "pass arrays."
         )
     _warn_of_bookkeeping(found, source)
     return found
@@ -108,7 +118,7 @@ def _warn_of_bookkeeping(found: Recordings, source: str) -> None:
             [names_the_time(name) for name in names]
         ),
         "may tell sequences apart, and so belong in id_column": whole
-        & np.array([_names_an_identifier(name) for name in names]),
+        & np.array([names_an_identifier(name) for name in names]),
     }
     reported = np.zeros(len(names), bool)
     for reason, flagged in suspects.items():
@@ -120,12 +130,16 @@ def _warn_of_bookkeeping(found: Recordings, source: str) -> None:
         reported |= flagged
 
 
+def _overflows(sequences: list[np.ndarray], column: int) -> bool:
+    """Tell whether a counter only falls as it reaches a power of two, as a device's does."""
+    steps = _steps(sequences, [column])[:, 0]
+    tops = np.concatenate([frames[:-1, column] for frames in sequences])[steps < 0]
+    limit = 2 ** np.ceil(np.log2(max(tops.max(), 127)))
+    return bool(np.median(limit - tops) <= 2 * np.median(steps[steps > 0]))
+
+
 def _steps(sequences: list[np.ndarray], columns: list[int] | slice) -> np.ndarray:
     return np.concatenate([np.diff(frames[:, columns], axis=0) for frames in sequences])
-
-
-def _names_an_identifier(name: str) -> bool:
-    return any(re.fullmatch(_IDENTIFIER, word) for word in _words(name))
 
 
 def _made_of(name: str, core: str) -> bool:

@@ -13,11 +13,12 @@ from typing import IO, Any
 
 import numpy as np
 
-from lightning_rvsml.core.errors import InputError, require, warn
+from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.io.headers import Rows, expected_names, find_header
-from lightning_rvsml.io.opening import check_archive, check_size, explained, open_file, suffix_of
+from lightning_rvsml.io.opening import check_size, open_file, suffix_of
 from lightning_rvsml.io.options import Options, UnsuitedOption
-from lightning_rvsml.io.recordings import NUL, Table, clean, name_key, shown
+from lightning_rvsml.io.recordings import NUL, Table, clean, name_key
+from lightning_rvsml.io.sheets import open_sheet
 
 _SEARCHED_LINES = 100
 _BLOCK = 1 << 22  # characters
@@ -43,7 +44,7 @@ class Text:
 
 
 def scan(path: Path, options: Options) -> Text:
-    with _open_sheet(path) if suffix_of(path) == ".xlsx" else open_file(path, "rt") as file:
+    with open_sheet(path, options) if suffix_of(path) == ".xlsx" else open_file(path, "rt") as file:
         blocks = _blocks(path, file)
         top = (block := next(blocks, []))[:_SEARCHED_LINES]
         if not any(map(str.strip, top)):
@@ -232,18 +233,3 @@ def _ragged(path: Path, number: int, cells: int, width: int, *, named: bool) -> 
     reference = "the header has" if named else "other rows have"
     count = "1 cell" if cells == 1 else f"{cells} cells"
     return InputError(f"{path}, row {number} has {count}, but {reference} {width}. {remedy}")
-
-
-def _open_sheet(path: Path) -> io.StringIO:
-    """The first sheet as tab-separated text, whose header is then found as in any other."""
-    import pandas as pd
-
-    require("openpyxl", extra="xlsx")
-    with explained(path, "Save it again as .xlsx."):
-        check_archive(path)
-        with pd.ExcelFile(path, engine="openpyxl") as book:
-            name, *others = book.sheet_names
-            sheet = book.parse(name, header=None, dtype=object, keep_default_na=False)
-    if others:
-        warn(f"{path} has several sheets; only {shown(name)} is read.")
-    return io.StringIO(sheet.to_csv(sep="\t", header=False, index=False), newline=None)

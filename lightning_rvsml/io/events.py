@@ -14,7 +14,15 @@ from lightning_rvsml.io.cells import MISSING, NumberParser
 from lightning_rvsml.io.clocks import LEFT_OUT
 from lightning_rvsml.io.keys import Keys
 from lightning_rvsml.io.options import Options, UnsuitedOption
-from lightning_rvsml.io.recordings import Recordings, Table, as_integer, listed, name_key, shown
+from lightning_rvsml.io.recordings import (
+    Recordings,
+    Table,
+    as_integer,
+    listed,
+    name_key,
+    shown,
+    spelled_alike,
+)
 from lightning_rvsml.io.times import column_times, typed
 
 RECORDING_COLUMNS = ("file", "filename", "recording", "id")
@@ -74,6 +82,8 @@ def as_wanted(found: Recordings, options: Options, source: str) -> Recordings:
             "cut_events",
         )
     found = without_background(found, options.background, source)
+    if "{label}" in (options.path_pattern or ""):
+        _check_labels_of_paths(found)
     return found if options.wants_stream else _cut_out(found, source)
 
 
@@ -90,6 +100,15 @@ def without_background(found: Recordings, background: str | None, source: str) -
     dropped = {*MISSING, *([] if background is None else [key(background)])}
     kept = [[span for span in own if keys[span[2]] not in dropped] for own in found.events or ()]
     return replace(found, events=kept)
+
+
+def _check_labels_of_paths(found: Recordings) -> None:
+    for name, label, events in zip(found.ids, found.labels or (), found.events or (), strict=False):
+        if others := [own for *_, own in events if not spelled_alike(label, str(own))]:
+            raise InputError(
+                f"{name} has an event {shown(str(others[0]))}, but its path says {shown(label)}. "
+                "Correct one, or write * for {label} in path_pattern (--data.path_pattern)."
+            )
 
 
 def _cut_out(found: Recordings, source: str) -> Recordings:
@@ -145,13 +164,17 @@ def _owners(found: Recordings, table: Table, options: Options) -> np.ndarray:
         if len(fits) > 1:
             raise InputError(f"{table.name}: {shown(text)} fits several files. Add its folder.")
         owners.append(fits[0] if fits else -1)
+    unlisted = [str(found.ids[i]) for i in sorted({*range(len(found.ids))} - {*owners})]
     if absent := [text for text, owner in zip(keys.texts, owners, strict=True) if owner < 0]:
         problem = f"{table.name} lists {listed(absent)}, but the recordings are"
         problem += f" {listed(list(map(str, found.ids)))}."
-        if len(absent) == len(owners):
-            raise InputError(f"{problem} Name them alike.")
+        if unlisted:  # a misspelt name would turn that recording's events into background
+            raise InputError(
+                f"{problem} Name them alike. If {listed(unlisted)} has no events, give it a row "
+                "whose label is empty."
+            )
         warn(f"{problem} Those rows are left out.")
-    if unlisted := [str(found.ids[i]) for i in sorted({*range(len(found.ids))} - {*owners})]:
+    if unlisted:
         warn(f"{table.name} has no row for {listed(unlisted)}, so all of that is background.")
     return np.array(owners)[keys.codes]
 
@@ -202,5 +225,8 @@ def _frames(
         raise InputError(f"{place(empty.argmax())} there is no frame; {span}")
     margin = (times[-1] - times[0]) / 10 + 2 * step
     if (beyond := (stops > times[-1] + margin) | (starts < times[0] - margin)).any():
-        warn(f"{place(beyond.argmax())} is cut short, because {span}")
+        raise InputError(
+            f"{place(beyond.argmax())} reaches far beyond its recording. Correct the unit, or "
+            f"shorten the event; {span}"
+        )
     return first, last

@@ -3,21 +3,24 @@
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 import numpy as np
 
-from lightning_rvsml.core.errors import InputError, warn
-from lightning_rvsml.io.opening import TABLE_SUFFIXES, advice_for, suffix_of
+from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.io.events import events_path
+from lightning_rvsml.io.listing import ignoring_advice, recording_files
 from lightning_rvsml.io.options import Options, UnsuitedOption
-from lightning_rvsml.io.recordings import Recordings, clean, joined, listed, name_key
+from lightning_rvsml.io.recordings import (
+    Recordings,
+    clean,
+    fits_any,
+    joined,
+    listed,
+    shown,
+    spelled_alike,
+)
 
-SEQUENCE_SUFFIXES = (*TABLE_SUFFIXES, ".npy")
-
-# Hidden files, what archivers and spreadsheets leave behind, and notes for people.
-_IGNORED = re.compile(r"\..*|~\$.*|__macosx|__pycache__|(readme|licen[cs]e)(\.\w+)?")
-_DEEPEST = 8
 _FIELDS = {"{label}": "(?P<label>[^/]+?)", "{group}": "(?P<group>[^/]+?)", "*": "[^/]*?"}
 _FIELDS |= {"{frame}": r"(?P<frame>\d+)", "#": r"\d+"}
 
@@ -27,41 +30,33 @@ Fields = dict[str, str]
 def read_folder(
     root: Path, options: Options, read_files: Callable[[list[Path]], list[Recordings]]
 ) -> Recordings:
-    files = _files(root, root, options)
+    events = [] if options.events is None else [events_path(root, options.events)]
+    files = recording_files(root, options, besides=events)
     paths = {str(file): clean(file.relative_to(root).as_posix()) for file in files}
     if options.path_pattern is None and options.continuous:
         fields = _group_folders(paths)
     elif options.path_pattern is None:
-        fields = _class_folders(root, paths)
+        fields = _class_folders(paths, options)
     else:
         fields = {file: _match(file, path, options) for file, path in paths.items()}
-    found = joined(read_files(files))
+    roles = set.intersection(*map(set, fields.values()))
+    parts = read_files(files)
+    if "label" in roles and options.wants_labels:
+        parts = [replace(one, labels=_from_paths("label", one, fields, options)) for one in parts]
+    # The subfolders of continuous recordings only stand in for a missing group column.
+    stated = options.path_pattern is not None or all(one.groups is None for one in parts)
+    if "group" in roles and options.wants_groups and stated:
+        parts = [replace(one, groups=_from_paths("group", one, fields, options)) for one in parts]
+    found = joined(parts)
     origins = found.origins or []
     ids = [
         paths[file] + str(one).removeprefix(file)
         for file, one in zip(origins, found.ids, strict=True)
     ]
-    given = {
-        role: [fields[f][role] for f in origins]
-        for role in fields[origins[0]]
-        if all(role in fields[f] for f in origins)
-    }
-    labels = given.get("label", found.labels) if options.wants_labels else None
-    if (
-        labels
-        and found.labels
-        and options.path_pattern is None
-        and len({*zip(labels, found.labels, strict=True)}) > len({*labels})
-    ):
-        warn(
-            f"{root}: the subfolders are taken as the classes, though the files' label column "
-            "disagrees. If they are subjects, set path_pattern='{group}/*' (--data.path_pattern)."
-        )
-    groups = given.get("group", found.groups) if options.wants_groups else None
-    if groups and options.continuous and options.path_pattern is None:
-        groups = found.groups or groups
-    found = replace(found, ids=ids, labels=labels, groups=groups)
-    return _stacked(found, given["rest"], given["frame"]) if "frame" in given else found
+    found = replace(found, ids=ids)
+    if "frame" not in roles:
+        return found
+    return _stacked(found, *([fields[f][role] for f in origins] for role in ("rest", "frame")))
 
 
 def pattern_advice(root: Path) -> str:
@@ -71,49 +66,41 @@ def pattern_advice(root: Path) -> str:
     return f"If the files' names hold them, set path_pattern='{{label}}{between}#'."
 
 
-def _files(folder: Path, root: Path, options: Options) -> list[Path]:
-    """The sequence files at any depth, with "take2" before "take10"."""
-    patterns = [name_key(str(pattern)).rstrip("/") for pattern in options.ignore_files or ()]
-    entries = [entry for entry in folder.iterdir() if not _IGNORED.fullmatch(entry.name.lower())]
-    files = []
-    for entry in sorted(entries, key=_natural_order):
-        names = (
-            [name_key(entry.name), name_key(entry.relative_to(root).as_posix())] if patterns else []
-        )
-        if any(name == p or fnmatchcase(name, p) for name in names for p in patterns):
-            continue
-        if not entry.is_dir():
-            files += [entry] * (suffix_of(entry) in SEQUENCE_SUFFIXES)
-        elif len(entry.relative_to(root).parts) > _DEEPEST:
-            raise InputError(f"{entry} lies over {_DEEPEST} folders deep. Give a folder within.")
-        else:
-            files += _files(entry, root, options)
-    if not files:
-        advice = next(
-            filter(None, map(advice_for, entries)), "Add some, or list the folder in ignore_files."
-        )
-        raise InputError(
-            f"{folder} holds no sequence files ({', '.join(SEQUENCE_SUFFIXES)}). {advice}"
-        )
-    return files
-
-
-def _natural_order(path: Path) -> tuple[list[int | str], str]:
-    pieces = re.split(r"([0-9]+)", name_key(path.name if path.is_dir() else path.stem))
-    return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], path.name
+def _from_paths(
+    role: str, found: Recordings, fields: dict[str, Fields], options: Options
+) -> list[str]:
+    """Return the paths' labels or groups, and refuse a file that states another itself."""
+    files, stated = found.origins or [], found.labels if role == "label" else found.groups
+    values, columns = [fields[file][role] for file in files], options.columns(role)
+    if not stated or not columns or fits_any(columns[0], options.ignore_columns or ()):
+        return values
+    for file, value, own in zip(files, values, stated, strict=True):
+        if not spelled_alike(value, own):
+            remedy = (
+                f"write * for {{{role}}} in path_pattern"
+                if options.path_pattern
+                else "set path_pattern='{group}/*' if the subfolders are subjects, and else '*/*'"
+            )
+            raise InputError(
+                f"{file} has the {role} {shown(own)} inside, but its path says {shown(value)}. "
+                f"Correct one. To go by the files, {remedy} (--data.path_pattern). To go by the "
+                f"paths, set ignore_columns={[*(options.ignore_columns or ()), *columns]} "
+                "(--data.ignore_columns)."
+            )
+    return values
 
 
 def _group_folders(paths: dict[str, str]) -> dict[str, Fields]:
     return {f: {"group": p.split("/")[0]} if "/" in p else {} for f, p in paths.items()}
 
 
-def _class_folders(root: Path, paths: dict[str, str]) -> dict[str, Fields]:
+def _class_folders(paths: dict[str, str], options: Options) -> dict[str, Fields]:
     depths = {file: path.count("/") for file, path in paths.items()}
     lowest, deepest = min(depths, key=depths.__getitem__), max(depths, key=depths.__getitem__)
     if depths[lowest] == 0 < depths[deepest]:
         raise InputError(
             f"{lowest} lies beside the class folders, so it has no label. Move it into one of "
-            f"them, or set ignore_files={[paths[lowest]]} (--data.ignore_files)."
+            f"them, or {ignoring_advice([paths[lowest]], options)}"
         )
     if depths[deepest] > 1:
         raise InputError(
@@ -173,6 +160,13 @@ def _stacked(found: Recordings, owners: list[str], numbers: list[str]) -> Record
                 f"{listed([found.ids[0], found.ids[i]])} are frames of different sizes. "
                 "Make them alike."
             )
+        first = members[owners[i]][0]
+        for role, values in (("label", found.labels), ("group", found.groups)):
+            if values and not spelled_alike(values[first], values[i]):
+                raise InputError(
+                    f"{listed([found.ids[first], found.ids[i]])} are frames of one sequence, but "
+                    f"have the {role}s {listed([values[first], values[i]])}. Correct one."
+                )
     firsts = [rows[0] for rows in members.values()]
     return Recordings(
         sequences=[

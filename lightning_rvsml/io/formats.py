@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import groupby
+from itertools import accumulate, groupby
 from pathlib import Path
 
 from lightning_rvsml.core.errors import InputError, require
@@ -11,15 +11,14 @@ from lightning_rvsml.io import delimited
 from lightning_rvsml.io.archive import archive_files
 from lightning_rvsml.io.clocks import without_clocks
 from lightning_rvsml.io.events import RECORDING_COLUMNS, as_wanted, events_path, with_events
-from lightning_rvsml.io.folder import SEQUENCE_SUFFIXES, read_folder
+from lightning_rvsml.io.folder import read_folder
 from lightning_rvsml.io.numpy_files import read_npy, read_npz
 from lightning_rvsml.io.opening import (
     PARQUET_SUFFIXES,
-    TABLE_SUFFIXES,
-    advice_for,
     check_size,
     explained,
     open_file,
+    problem_with,
     suffix_of,
     unpacked_size,
 )
@@ -43,8 +42,7 @@ def read_recordings(source: str | Path, options: Options) -> Recordings:
         return _read_path(path, options)
     # Even sequences to predict are cut where their labels change.
     options = replace(options, wants_labels=options.wants_labels or not options.wants_stream)
-    ignored = [*(options.ignore_files or ()), *filter(None, [Path(options.events or "").name])]
-    found = _read_path(path, replace(options, ignore_files=list(dict.fromkeys(ignored))))
+    found = _read_path(path, options)
     if options.events is not None and options.wants_labels:
         found = with_events(found, _events_table(path, options), options)
     return as_wanted(found, options, str(path))
@@ -53,13 +51,14 @@ def read_recordings(source: str | Path, options: Options) -> Recordings:
 def _events_table(recordings: Path, options: Options) -> Table:
     if not (path := events_path(recordings, str(options.events))).is_file():
         raise UnsuitedOption(f"There is no table of events {path}.", "events")
-    _check_files(path, [path])
+    _check_file(path)
     if suffix_of(path) in PARQUET_SUFFIXES:
         return _read_parquet(path)
     own = Options(
         id_column=list(dict.fromkeys([*RECORDING_COLUMNS, *options.columns("id")])),
         label_column=options.label_column,
         decimal=options.decimal,
+        ignore_files=options.ignore_files,
         header=True,
         layout="long",
     )
@@ -76,7 +75,7 @@ def _read_path(path: Path, options: Options) -> Recordings:
         if path.is_dir():
             found = read_folder(path, options, partial(_read_files, path, options))
         else:
-            _check_files(path, [path])
+            _check_file(path)
             found = _read([_opened(path, options)], options, in_folder=False)
     except PermissionError as error:
         raise InputError(f"{error.filename} cannot be opened: permission denied.") from None
@@ -95,25 +94,18 @@ def _read_path(path: Path, options: Options) -> Recordings:
     return replace(found, feature_names=names)
 
 
-def _check_files(root: Path, files: list[Path]) -> None:
-    size = 0
-    for path in files:
-        if suffix_of(path) not in (*TABLE_SUFFIXES, *_READERS):
-            kinds = ", ".join([*SEQUENCE_SUFFIXES, ".npz", ".ts"])
-            advice = (
-                advice_for(path) or "Export it as CSV, or load it yourself for SequenceDataModule."
-            )
-            raise InputError(f"{path} is not of a supported type ({kinds}). {advice}")
-        if not path.is_file():
-            raise InputError(f"{path} is not a regular file. Save the data to one.")
-        check_size(root, size := size + unpacked_size(path))
+def _check_file(path: Path) -> None:
+    if problem := problem_with(path):
+        raise InputError(problem)
+    check_size(path, unpacked_size(path))
 
 
 def _read_files(root: Path, options: Options, files: list[Path]) -> list[Recordings]:
     def kind(one: Path | delimited.Text) -> object:
         return one if isinstance(one, Path) else one.kind()
 
-    _check_files(root, files)
+    for size in accumulate(map(unpacked_size, files)):
+        check_size(root, size)
     read = partial(_read, options=options, in_folder=True)
     runs = groupby((_opened(file, options) for file in files), kind)
     return [found for _, run in runs for found in together_or_apart(read, list(run))]
@@ -135,7 +127,10 @@ def _read(run: Sequence[Path | delimited.Text], options: Options, *, in_folder: 
     else:
         found = _READERS[suffix_of(path)](path, options)
         if in_folder and len(found.sequences) > 1:
-            raise InputError(f"{path} holds {len(found.sequences)} sequences. Save one per file.")
+            raise InputError(
+                f"{path} holds {len(found.sequences)} sequences. Save one per file, read this "
+                "file on its own, or list it in ignore_files (--data.ignore_files)."
+            )
         return replace(found, ids=[str(path)], origins=[str(path)]) if in_folder else found
     return cut(table.of_parts(parts) if in_folder else table, options)
 

@@ -14,6 +14,7 @@ from lightning_rvsml.core.errors import InputError
 MAX_BYTES = 2_000_000_000
 PARQUET_SUFFIXES = (".parquet", ".pq")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".xlsx", *PARQUET_SUFFIXES)
+SUFFIXES = (*TABLE_SUFFIXES, ".npy", ".npz", ".ts")
 _SAVE = "and save each (frames, features) array with numpy.save"
 _ADVICE = {
     ".wav .flac .mp3 .ogg .m4a": f"For audio, compute features such as librosa's MFCCs, {_SAVE}.",
@@ -30,9 +31,19 @@ def suffix_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def advice_for(path: Path) -> str | None:
-    """What to do with a format that is not read."""
-    return next((text for kinds, text in _ADVICE.items() if suffix_of(path) in kinds.split()), None)
+def problem_with(path: Path) -> str | None:
+    """Say why a path cannot be read as a file of sequences, and what to do. None if it can."""
+    if not path.is_file():
+        if path.is_symlink() and not path.exists():
+            return f"{path} is a link to {path.readlink()}, which does not exist. Correct the link."
+        return f"{path} is not a regular file. Save the data to one."
+    if (suffix := suffix_of(path)) in SUFFIXES:
+        return None
+    advice = next(
+        (text for kinds, text in _ADVICE.items() if suffix in kinds.split()),
+        "Export it as CSV, with the suffix .csv, or load it yourself for SequenceDataModule.",
+    )
+    return f"{path} is not of a supported type ({', '.join(SUFFIXES)}). {advice}"
 
 
 @contextmanager

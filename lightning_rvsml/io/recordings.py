@@ -2,8 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -139,6 +140,22 @@ def clean(text: str) -> str:
 
 def name_key(name: str) -> str:
     return clean(name).casefold()
+
+
+def fits_any(name: str, patterns: Iterable[str]) -> bool:
+    """Tell whether a name is one of the patterns or fits its *, whatever the case."""
+    key = name_key(name)
+    return any(key == pattern or fnmatchcase(key, pattern) for pattern in map(name_key, patterns))
+
+
+def spelled_alike(first: str, second: str) -> bool:
+    """Tell whether texts name one label or group, as "01" and "1.0" or "sit_up" and "Sit up" do."""
+
+    def key(text: str) -> str:
+        text = re.sub(r"[\s_-]+(?=\D)", " ", name_key(text))
+        return re.sub(r"^\+?(-?)0*(\d+)([.,]0+)?$", r"\1\2", text)
+
+    return first == second or key(first) == key(second)
 
 
 def as_text(value: Any) -> str:

@@ -2,12 +2,21 @@
 
 import re
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
+from itertools import groupby
+from typing import Any
+
+import numpy as np
 
 from lightning_rvsml.core.errors import InputError, warn
-from lightning_rvsml.io.clocks import LEFT_OUT, ORDERS, names_a_clock, names_the_time
+from lightning_rvsml.io.clocks import (
+    LEFT_OUT,
+    ORDERS,
+    names_a_clock,
+    names_an_identifier,
+    names_the_time,
+)
 from lightning_rvsml.io.options import CONTINUOUS_ADVICE, ROLES, Options, UnsuitedOption
-from lightning_rvsml.io.recordings import Table, find_features, listed, name_key, shown
+from lightning_rvsml.io.recordings import Table, find_features, fits_any, listed, name_key, shown
 
 _PANDAS_INDEX = re.compile(r"unnamed: \d+(\.\d+)?|__index_level_\d+__")
 _LIKE_AN_ID = re.compile(
@@ -35,7 +44,7 @@ def named_roles(table: Table, options: Options) -> Roles:
         "group": options.wants_groups,
     }
     patterns = [name_key(str(name)) for name in options.ignore_columns or ()]
-    ignored = {i: p for p in patterns for i, k in enumerate(keys) if k == p or fnmatchcase(k, p)}
+    ignored = {i: p for p in patterns for i, k in enumerate(keys) if fits_any(k, [p])}
     if options.features is None and (absent := sorted(set(patterns) - set(ignored.values()))):
         warn(f"ignore_columns lists {listed(absent)}, which is no column.")
     used, described = dict[str, list[int]](), dict.fromkeys(ignored, "ignored")
@@ -70,11 +79,8 @@ def long_roles(table: Table, roles: Roles, options: Options) -> Roles:
     spelled = {names[i] for i in roles.others}  # without a header, as "1", "2" and so on
     if options.features is not None and (table.named or spelled >= set(options.features)):
         chosen = find_features(table.name, names, options.features, minds_case=table.in_memory)
-    if table.in_memory and "time" in used and _wanders(table, used["time"][0], used.get("id", [])):
-        warn(
-            f"{table.name}: the frames are sorted by {names[used['time'][0]]!r}, which goes up and "
-            "down. If it is a feature, such as a duration, rename it."
-        )
+    if table.in_memory and "time" in used and not options.insists_on("time"):
+        _check_no_duration(table, used["time"][0], used.get("id", []))
     spare = [i for i in roles.others if i not in (chosen or ())]
     for i in spare:
         timed = names_the_time(names[i]) and not _wanders(table, i, used.get("id", []))
@@ -121,10 +127,45 @@ def _check_one_sequence(
         )
         advice += CONTINUOUS_ADVICE * any(counts[i] > 1 for i in labelled)
         raise no_column(table, "id", options.columns("id")[0], advice)
-    if runs := [table.names[i] for i in unused if 1 < counts[i] <= len(table.cells) // 2]:
+    ignored = options.ignore_columns or ()
+    repeating = [
+        i
+        for i in unused
+        if 1 < counts[i] <= len(table.cells) // 2 and not fits_any(table.names[i], ignored)
+    ]
+    parting = [table.names[i] for i in repeating if _parts_the_rows(table, i, counts[i])]
+    if parting and not options.continuous:
+        raise InputError(
+            f"{table.name} has no id column, but {listed(parting)} may tell sequences apart. Name "
+            "it as id_column (--data.id_column) or, if the table is one sequence, set "
+            f"ignore_columns={[*ignored, *parting]} (--data.ignore_columns)."
+        )
+    if repeating:
         warn(
-            f"{table.name} has no id column, so it is read as one sequence. If {listed(runs)} "
-            "tells sequences apart, name it as id_column (--data.id_column)."
+            f"{table.name} has no id column, so it is read as one sequence. If "
+            f"{listed([table.names[i] for i in repeating])} tells sequences apart, name it as "
+            "id_column (--data.id_column)."
+        )
+
+
+def _parts_the_rows(table: Table, position: int, values: int) -> bool:
+    """Tell whether a column is named like an id, or has one unbroken run for each of its texts."""
+    if names_an_identifier(table.names[position]):
+        return True
+    runs = [text for text, _ in groupby(table.texts(position))]
+    return len(runs) == values and "" not in runs and _is_no_number(table, position)
+
+
+def _check_no_duration(table: Table, position: int, ids: list[int]) -> None:
+    """Refuse to sort by numbers that go up and down, unless they are an even clock's, shuffled."""
+    if not _wanders(table, position, ids):
+        return
+    times = table.column(position).to_numpy(float, na_value=np.nan)
+    steps = _steps(table, position, ids, np.argsort(times))
+    if ((steps - steps.median()).abs() < steps.median() / 2).mean() < 0.8:
+        raise InputError(
+            f"{table.name}: {table.names[position]!r} goes up and down in uneven steps. If it is a "
+            "feature, such as a duration, rename it. If it is the time, sort the rows by it."
         )
 
 
@@ -133,9 +174,15 @@ def _wanders(table: Table, position: int, ids: list[int]) -> bool:
     column = table.column(position)
     if column.dtype.kind not in "iuf" or "stamp" in name_key(table.names[position]):
         return False
-    owners = [table.owners(), *(table.column(i).to_numpy() for i in ids)]
-    steps = column.astype(float).groupby(owners, sort=False).diff()
-    return 5 * min((steps > 0).sum(), (steps < 0).sum()) > steps.count()
+    steps = _steps(table, position, ids, slice(None))
+    return 5 * min((steps > 0).sum(), (steps < 0).sum()) > len(steps)
+
+
+def _steps(table: Table, position: int, ids: list[int], order: np.ndarray | slice) -> Any:
+    """Return a column's differences within each sequence, with the rows taken in this order."""
+    owners = [table.owners()[order], *(table.column(i).to_numpy()[order] for i in ids)]
+    column = table.column(position).astype(float).iloc[order]
+    return column.groupby(owners, sort=False).diff().dropna()
 
 
 def _is_no_number(table: Table, position: int) -> bool:

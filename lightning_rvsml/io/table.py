@@ -24,6 +24,7 @@ from lightning_rvsml.io.roles import Roles, long_roles, named_roles
 from lightning_rvsml.io.times import column_times, frame_order, typed
 from lightning_rvsml.io.wide import wide_columns
 
+_TOTALS = ("total", "totals", "grand total", "sum", "average", "mean")
 _NOT_A_FEATURE = (
     "Correct the cell or, if this column is not a feature, name it as id_column, label_column, "
     "time_column or group_column, or list it in ignore_columns (--data.ignore_columns)."
@@ -46,8 +47,11 @@ def cut(table: Table, options: Options) -> Recordings:
     along: dict[str, Any] = {}
     if wide:
         sequences = _from_rows(table, roles, values, len(names) if names else 1, options)
-        if labels and name_key(str(labels[-1])) in ("total", "sum", "average"):
-            warn(f"{table.name}: the last row is read as a sequence. If it is a total, delete it.")
+        if labels and name_key(str(labels[-1])) in _TOTALS and labels.count(labels[-1]) == 1:
+            raise InputError(
+                f"{table.name}, row {table.cells.index[-1]}: the last row, {labels[-1]!r}, may sum "
+                "up the others. Delete it or, if it is a sequence of that class, move it up."
+            )
     else:
         where = partial(table.place, roles.used.get("time", [0])[0])
         order = frame_order(times, ids.codes, ids.texts, where, table.cells.index)
@@ -126,10 +130,14 @@ def _from_frames(
             values[span], partial(place, span.start), interpolate=options.interpolate, times=axis
         )
     if len(spans) == len(values) > 2 and not (options.layout or options.features or table.parts):
-        warn(
-            f"{table.name}: every sequence has one frame. If each row holds a sequence over "
-            "time, set layout='wide' (--data.layout); 'long' confirms this reading."
+        problem = (
+            f"{table.name}: no id repeats, so every sequence has one frame. If each row holds a "
+            "sequence over time, set layout='wide' (--data.layout, or an option of read); 'long' "
+            "confirms single frames. If the id only numbers the rows, drop that column."
         )
+        if values.shape[1] > 2:  # enough values for a row to be a sequence
+            raise InputError(problem)
+        warn(problem)
     return [values[span] for span in spans]
 
 

@@ -59,7 +59,13 @@ def wide_columns(
         values = [column[step] for step in steps for column in columns]
     if not values:
         raise InputError(f"{table.name} has no columns of values, only {listed(table.names)}.")
-    if options.features is None and (rest := sorted({*roles.others} - {*values, *described})):
+    rest, stems = sorted({*roles.others} - {*values, *described}), set(map(name_key, series))
+    if bare := [table.names[i] for i in rest if name_key(table.names[i]) in stems - {*_STEP_NAMES}]:
+        raise InputError(  # pandas renames repeated columns to x, x.1, x.2
+            f"{table.name}: the column {listed(bare)} is named like the steps beside it, but has "
+            "no number. Number it, or list it in ignore_columns (--data.ignore_columns)."
+        )
+    if options.features is None and rest:
         warn(
             f"{table.name}: left out as no part of a row's sequence: "
             f"{listed([table.names[i] for i in rest])}."

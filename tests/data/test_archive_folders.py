@@ -92,6 +92,20 @@ def test_what_a_run_leaves_in_the_folder_does_not_hide_the_dataset():
     assert sizes(train=folder)["test"] == 15
 
 
+@pytest.mark.parametrize("suffix", [".ts", ".txt"])
+@pytest.mark.parametrize("other", ["Toy_VAL.ts", "more.npz", "more.mat"])
+def test_recordings_beside_a_dataset_are_not_dropped(suffix, other):
+    ((folder := download([suffix])) / other).write_text(
+        ts(*labelled_sequences(2, 2, classes="123"))
+    )
+    (folder / "Toy.jpg").touch()
+    with pytest.raises(rv.InputError, match=rf"{other} may hold.*ignore_files=\['{other}'\]"):
+        sizes(train=folder)
+    assert sizes(train=folder, ignore_files=[other])["test"] == 15
+    if (suffix, other) == (".ts", "Toy_VAL.ts"):
+        assert sizes(train=folder, val=folder / other)["val"] == 6
+
+
 def test_any_other_bare_path_is_pointed_to_its_flag(capsys):
     with pytest.raises(SystemExit):
         main(["run", "train.csv"])

@@ -266,6 +266,28 @@ def test_dataframes_with_numbered_columns_row_ids_or_sparse_values():
         assert RVSMLClassifier().fit(frames, None).model_.feature_names == ["0", "y"]
 
 
-def test_a_dataframe_whose_time_is_a_duration_is_pointed_out():
-    with pytest.warns(UserWarning, match="sorted by 'time', which goes up and down"):
-        read(noise(0, 4, time=lambda i, step: np.sin(2.0 * step)))
+def test_a_dataframe_whose_time_is_a_duration_is_refused():
+    table = noise(0, 4, time=lambda i, step: np.sin(2.0 * step))
+    with pytest.raises(rv.InputError, match=r"'time' goes up and down.*rename it.*sort the rows"):
+        read(table)
+    renamed = table.rename(columns={"time": "pause"})[["id", "pause", "x", "y"]]
+    assert_array_equal(np.array(read(renamed)[0])[:, :, 1:], values(table))
+    ordered = table.sort_values(["id", "time"])
+    assert_array_equal(read(ordered)[0], values(ordered))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_dataframe_whose_rows_are_shuffled_is_put_in_order():
+    table = noise(0, 4, time=lambda i, step: step / 10)
+    shuffled = table.sample(frac=1, random_state=0).sort_values("id", kind="stable")
+    assert_array_equal(read(shuffled)[0], values(table))
+
+
+def test_recordings_that_only_a_counter_parts_are_not_run_together():
+    table = noise(0, 4, frame=lambda i, step: step)
+    joined = table.assign(id=table["id"] // 2, part=table["id"] % 2)
+    with pytest.raises(rv.InputError, match=r"'frame' starts again.*id_column.*ignore_columns"):
+        read(saved(joined), ignore_columns=["part"])
+    with pytest.warns(UserWarning, match="left out"):
+        assert_array_equal(read("a.csv", id_column=["id", "part"])[0], values(table))
+    assert_array_equal(read("a.csv", ignore_columns=["part", "frame"])[0], values(joined))

@@ -42,11 +42,46 @@ def test_sequences_of_one_frame_are_pointed_out():
     assert load("a.csv", layout="wide")[0] == column([1, 2], [3, 4], [5, 6])
 
 
-def test_a_file_with_another_id_name_says_that_it_is_one_sequence():
+def test_rows_that_may_be_sequences_are_not_taken_for_single_frames():
+    Path("a.csv").write_text("id,label,mon,tue,wed\n1,a,1,2,3\n2,b,3,4,5\n3,a,5,6,7\n")
+    with pytest.raises(rv.InputError, match=r"one frame.*layout='wide'.*'long'"):
+        read("a.csv")
+    assert load("a.csv", layout="wide")[0] == column([1, 2, 3], [3, 4, 5], [5, 6, 7])
+    assert load("a.csv", layout="long")[0] == [[[1, 2, 3]], [[3, 4, 5]], [[5, 6, 7]]]
+
+
+def test_a_row_of_totals_does_not_become_a_class():
+    Path("a.csv").write_text("label,t0,t1,t2\ngood,1,2,3\npoor,3,2,1\nTotal,4,4,4\n")
+    with pytest.raises(rv.InputError, match=r"row 4: the last row, 'Total'.*Delete it"):
+        read("a.csv")
+    Path("a.csv").write_text("label,t0,t1,t2\naverage,1,2,3\npoor,3,2,1\naverage,4,4,4\n")
+    assert load("a.csv")[1] == ["average", "poor", "average"]
+
+
+def test_a_first_step_without_a_number_is_not_dropped():
+    Path("a.csv").write_text("id,label,x,x.1,x.2,x.3\n1,a,1,2,3,4\n2,b,4,3,2,1\n")
+    with pytest.raises(rv.InputError, match=r"'x' is named like the steps.*Number it"):
+        read("a.csv", layout="wide")
+    Path("a.csv").write_text(Path("a.csv").read_text().replace(",x,", ",x.0,"))
+    assert load("a.csv", layout="wide")[0] == column([1, 2, 3, 4], [4, 3, 2, 1])
+
+
+@pytest.mark.parametrize("name", ["source", "label"])
+def test_a_column_that_parts_the_rows_is_named_or_ignored(name):
+    Path("a.csv").write_text(f"{name},x\nann,1\nann,2\nbo,3\nbo,4\n")
+    with pytest.raises(rv.InputError, match=f"'{name}' may tell sequences apart") as raised:
+        FileDataModule(predict="a.csv", features=["x"]).setup()
+    remedies = {"id_column": name, "ignore_columns": offered(raised.value, "ignore_columns")}
+    for (option, value), lengths in zip(remedies.items(), ([2, 2], [4]), strict=True):
+        (data := FileDataModule(predict="a.csv", features=["x"], **{option: value})).setup()
+        assert data.splits["predict"].lengths.tolist() == lengths
+
+
+def test_a_file_with_another_id_name_is_not_predicted_as_one_sequence():
     path = CASES / "predict_other_id_name.csv"
     model = fit(rv.PlainDistance(), FileDataModule(train=LAYOUTS["csv"](dataset(0))[0]))
-    with pytest.warns(UserWarning, match=r"one sequence. If 'take'.*id_column"):
-        assert len(trainer().predict(model, FileDataModule(predict=path))[0]["labels"]) == 1
+    with pytest.raises(rv.InputError, match=r"'take' may tell sequences apart.*id_column"):
+        trainer().predict(model, FileDataModule(predict=path))
     [found] = trainer().predict(model, FileDataModule(predict=path, id_column="take"))
     assert len(found["labels"]) == 2
 
@@ -86,9 +121,9 @@ def test_subject_folders_do_not_silently_replace_a_label_column():
     for label, who, n, x in dataset(0):
         Path(who := f"d/{who}").mkdir(parents=True, exist_ok=True)
         frame_of(x).assign(label=label).to_csv(f"{who}/{label}{n}.csv")
-    with pytest.warns(UserWarning, match="subfolders are taken as the classes") as caught:
+    with pytest.raises(rv.InputError, match="'sit_down' inside, but its path says 'ann'") as raised:
         read("d")
-    assert set(load("d", path_pattern=offered(caught[0].message, "path_pattern"))[1]) == {
+    assert set(load("d", path_pattern=offered(raised.value, "path_pattern"))[1]) == {
         "sit_down",
         "wave",
     }

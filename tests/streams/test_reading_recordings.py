@@ -103,6 +103,9 @@ def test_rows_of_other_recordings_are_pointed_out_and_touching_events_stay_apart
     for name in ("a/day.csv", "b/day.csv"):
         write(f"data/{name}", table(0).drop(columns="label"))
     Path("e.csv").write_text("id,start,stop,label\na\\day,0,5,7\na/day.csv,5,9,7\nnight,0,5,7\n")
+    with pytest.raises(rv.InputError, match=r"lists 'night'.*'b/day.csv' has no events, give it"):
+        events_of(train="data", events="./e.csv")
+    Path("e.csv").write_text(Path("e.csv").read_text() + "b/day,0,0,\n")
     with pytest.warns(UserWarning, match="lists 'night'"):
         events = events_of(train="data", events="./e.csv")[0]
     assert events == {"a/day.csv": [(0, 5, 7), (5, 9, 7)], "b/day.csv": []}
@@ -117,14 +120,26 @@ def spans_from(text, **columns):
     return events_of(train="day.csv", events="events.csv")[0]["day"]
 
 
+def test_an_event_in_another_unit_does_not_swallow_its_recording():
+    with pytest.raises(rv.InputError, match=r"row 2: from 5 to 5000 reaches far beyond.*unit"):
+        spans_from("start,stop,label\n5,5000,a")
+
+
+def test_a_recording_that_is_named_like_the_table_of_events_is_read():
+    for name in ("monday.csv", "all.csv"):
+        write(f"data/{name}", table(0).drop(columns="label"))
+    Path("all.csv").write_text("id,start,stop,label\nmonday,0,5,a\nall,5,9,b\n")
+    events = events_of(train="data", events="./all.csv")[0]
+    assert events == {"all.csv": [(5, 9, "b")], "monday.csv": [(0, 5, "a")]}
+
+
 def test_units_zones_and_rounding_move_no_border():
     tenths = np.cumsum([0] + [0.1] * 19)
     assert spans_from("start,stop,label\n0.8,1.0,a", time=tenths) == [(8, 10, "a")]
     assert spans_from("start_frame,end_frame,label\n1,2,a", time=tenths) == [(1, 2, "a")]
     with pytest.raises(rv.InputError, match="may not count frames"):
         spans_from("start,stop,label\n1,2,a", seconds=tenths)
-    with pytest.warns(UserWarning, match="is cut short"):
-        assert spans_from("start,stop,label\n5,5000,a") == [(5, 20, "a")]
+    assert spans_from("start,stop,label\n5,21,a") == [(5, 20, "a")]
     hours = [f"2024-03-25T{hour:02}:00:00+02:00" for hour in range(2, 22)]
     text = "start,stop,label\n2024-03-25T02:00:00Z,2024-03-25T05:00:00Z,a"
     assert spans_from(text, time=hours) == [(2, 5, "a")]
