@@ -125,7 +125,7 @@ def _read(run: Sequence[Path | delimited.Text], options: Options, *, in_folder: 
         table = _read_parquet(path)
         parts = {table.name: len(table.cells)}
     else:
-        found = _READERS[suffix_of(path)](path, options)
+        found = _READERS[suffix_of(path)](path, replace(options, wants_one_sequence=in_folder))
         if in_folder and len(found.sequences) > 1:
             raise InputError(
                 f"{path} holds {len(found.sequences)} sequences. Save one per file, read this "

@@ -82,7 +82,8 @@ def read_npz(path: Path, options: Options) -> Recordings:
     sequences: dict[Any, np.ndarray]
     if len(joint) == 1:
         array = _floats(path, arrays[joint[0]], options)
-        sequences = dict(enumerate(_cut(path, array, details.get("lengths"))))
+        whole = options.wants_one_sequence and array.ndim == 2 and "lengths" not in details
+        sequences = dict(enumerate([array] if whole else _cut(path, array, details.get("lengths"))))
     elif arrays and not joint and not padded:
         sequences = {
             name: _floats(f"{path}, array {name!r}", a, options) for name, a in arrays.items()

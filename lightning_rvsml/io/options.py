@@ -49,6 +49,7 @@ class Options:
     wants_labels: bool = True
     wants_groups: bool = True
     wants_stream: bool = False  # whole recordings with their events and times
+    wants_one_sequence: bool = False  # as from each file of a folder
     wants_event_ids: bool = False  # since the table of events also serves other files
 
     def __post_init__(self) -> None:

@@ -9,6 +9,7 @@ from torch import Tensor
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.labels import as_labels
 from lightning_rvsml.core.sequences import Sequences, as_sequence
+from lightning_rvsml.io.dataframes import has_names
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.modules.base import SequenceModel
 from lightning_rvsml.objectives.loss import align_to_bank
@@ -55,7 +56,7 @@ def virtual_alignment(model: SequenceModel, x: Any, label: Any) -> "Figure":
         known = ", ".join(map(repr, drawn[:10])) + ", ..." * (len(drawn) > 10)
         lack = "virtual sequence for the enrolled" if label in model.classes else "class"
         raise InputError(f"The model has no {lack} {label!r}. Use one of its classes: {known}.")
-    sequence = predictor.state.checked(as_sequence(x, name="x"), "x")
+    sequence = predictor.state.checked([x] if has_names([x]) else as_sequence(x, name="x"), "x")
     with torch.no_grad():
         inputs, encoded = (
             to_numpy(predictor.embedder.normalize(sequence).frames),

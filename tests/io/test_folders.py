@@ -197,3 +197,8 @@ def test_the_frames_of_a_sequence_must_agree_on_its_label():
     write("d/take/1.csv", label="push")
     with pytest.raises(rv.InputError, match="one sequence, but have the labels 'wave', 'push'"):
         read("d", path_pattern="*/{frame}")
+
+
+def test_the_array_x_is_one_sequence_in_a_folder():
+    files(ITEMS, "{label}/{who}{n}.npz", lambda path, x: np.savez(path, x=x))
+    assert load("d") == EXPECTED

@@ -96,3 +96,10 @@ def test_the_picture_of_distances_matches_labels_by_id():
         for given in ((long, labels[::-1]), (XS, labels))
     )
     assert_array_equal(found, expected)
+
+
+def test_the_picture_of_stages_shows_the_features():
+    data = rv.SequenceDataModule(train=(frames(), list("aabb")), val_fraction=0)
+    model, shuffled = fit(rv.LinearRVSML(), data), frames()[0][["y", "time", "x"]]
+    found, expected = (plots.virtual_alignment(model, x, "a") for x in (shuffled, XS[0]))
+    assert found.get_suptitle() == expected.get_suptitle()
