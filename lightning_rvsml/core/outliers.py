@@ -10,7 +10,7 @@ from lightning_rvsml.core.sequences import Sequences, sum_frames
 from lightning_rvsml.core.split import Split
 
 GAP = 10  # times the range of the other values
-_SURE_GAP = 1000  # beyond which values are outliers in however many sequences
+SURE_GAP = 1000  # beyond which values are outliers in however many sequences
 FILL_GAP = 2  # is as sure for these:
 FILL_VALUES = (999.0, 9999.0, 99999.0, 999999.0, 32767.0, 32768.0, 65535.0)
 HUGE_GAP = 1e9  # from the one value of a feature that never varied, unless it is a fill value
@@ -36,7 +36,7 @@ def usual_range_of(split: Split) -> Tensor:
     wider, having = usual.clone(), torch.zeros(split.source.features)
     for batch in split.batches():
         if may_hold_outliers(frames := batch.sequences.frames, usual):
-            doubtful = outliers(frames, usual) & ~outliers(frames, usual, _SURE_GAP)
+            doubtful = outliers(frames, usual) & ~outliers(frames, usual, SURE_GAP)
             having += sum_frames(batch.sequences, doubtful.float()).gt(0).sum(0)
             low, high = torch.cat([wider, frames.where(doubtful, usual[0])]).aminmax(dim=0)
             wider = torch.stack([low, high])
@@ -46,7 +46,7 @@ def usual_range_of(split: Split) -> Tensor:
 def widened(usual: Tensor, examples: Split) -> Tensor:
     """Extend a range to the far values that are usual in new examples, such as a loud class."""
     own = usual_range_of(examples).to(usual)
-    far = outliers(own, usual) & ~outliers(own, usual, _SURE_GAP)
+    far = outliers(own, usual) & ~outliers(own, usual, SURE_GAP)
     return torch.stack(torch.cat([usual, own.where(far, usual)]).aminmax(dim=0))
 
 
@@ -70,11 +70,11 @@ def outliers(frames: Tensor, usual: Tensor, gap: float = GAP) -> Tensor:
     return _is_gap(beyond, high - low, frames, gap) | (wild & (high == low))
 
 
-def tamed(frames: Tensor, usual: Tensor) -> Tensor:
+def tamed(frames: Tensor, usual: Tensor, gap: float = GAP) -> Tensor:
     """Move each outlier to the nearest end of the usual range."""
     if frames.is_cpu and not may_hold_outliers(frames.detach(), usual):  # a GPU would have to wait
         return frames
-    return torch.where(outliers(frames, usual), frames.clamp(*usual.to(frames)), frames)
+    return torch.where(outliers(frames, usual, gap), frames.clamp(*usual.to(frames)), frames)
 
 
 def warn_of_outliers(
@@ -127,7 +127,7 @@ def _highest(ascending: Tensor) -> Tensor:
     tail, many = (_TAIL * distinct).ceil().long(), distinct >= _FEWEST_DISTINCT
     low = ascending.gather(1, torch.searchsorted(rank, tail * many).clamp_max(rank.shape[1] - 1))
     following = ascending.roll(-1, 1)
-    gap = torch.where(many, GAP, _SURE_GAP)
+    gap = torch.where(many, GAP, SURE_GAP)
     breaks = _is_gap(following - ascending, ascending - low, following, gap)
     breaks &= rank >= distinct - 1 - tail
     breaks[:, -1] = True

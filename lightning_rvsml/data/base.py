@@ -41,8 +41,8 @@ class Part:
     """Sequences as a DataModule loads them, with one label, id and group for each.
 
     `rows` keeps only those positions, so that parts can share one memory-mapped `Sequences`;
-    `labels`, `ids` and `groups` then describe the kept ones. Sequences that all have one length lose
-    any padding of zeros, unless their lengths are `exact`.
+    `labels`, `ids` and `groups` then describe the kept ones. Sequences that all have one length
+    lose any padding of zeros, unless their lengths are `exact`.
     """
 
     sequences: Any

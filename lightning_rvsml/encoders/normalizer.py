@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_rvsml.core.devices import widest
-from lightning_rvsml.core.outliers import check_scale, tamed
+from lightning_rvsml.core.outliers import GAP, check_scale, tamed
 from lightning_rvsml.core.ranks import Ranks
 from lightning_rvsml.core.sequences import Sequences
 
@@ -18,6 +18,7 @@ class Normalizer(nn.Module):
     center: Tensor
     scale: Tensor
     usual: Tensor | None  # the range into which outliers are moved, unless frames stay as they are
+    gap: float = GAP  # in widths of that range, from which a value is an outlier
 
     def __init__(self, features: int, dtype: torch.dtype) -> None:
         super().__init__()
@@ -69,7 +70,9 @@ class Normalizer(nn.Module):
                 self.usual = usual.to(self.center, copy=True)
 
     def forward(self, sequences: Sequences) -> Sequences:
-        frames = sequences.frames if self.usual is None else tamed(sequences.frames, self.usual)
+        frames = sequences.frames
+        if self.usual is not None:
+            frames = tamed(frames, self.usual, self.gap)
         return sequences.with_frames(
             (frames - self.center.to(frames.device)).div_(self.scale.to(frames.device))
         )
@@ -85,9 +88,10 @@ class Normalizer(nn.Module):
         )
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        if prefix + "center" in state_dict:
-            stored = state_dict.get(prefix + "usual")
-            self.usual = None if stored is None else stored.to(self.center.device, copy=True)
+        if (stored := state_dict.get(prefix + "usual")) is not None:
+            self.usual = stored.to(self.center.device, copy=True)
+        elif self.usual is not None:  # before version 0.3.0 it was stored only with outliers
+            state_dict[prefix + "usual"] = self.usual
         super()._load_from_state_dict(state_dict, prefix, *args)
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lightning_rvsml.core.construction import RemembersArguments
 from lightning_rvsml.core.devices import widest
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.sequences import (
@@ -47,7 +48,7 @@ class Plans:
     error: float = 0.0
 
 
-class Measure(ABC):
+class Measure(RemembersArguments, ABC):
     """A way to align two sequences. A new measure needs only `plan`.
 
     Sequences are (frames, features). NumPy input gives NumPy results and tensors give tensors,

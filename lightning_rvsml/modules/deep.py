@@ -2,9 +2,12 @@
 
 from functools import partial
 
+from torch import Tensor
+
 from lightning_rvsml import workarounds
 from lightning_rvsml.checkpoint.settings import own_encoder
 from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.outliers import SURE_GAP
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.encoders.base import Encoder, run_encoder
 from lightning_rvsml.encoders.compact import compact_encoder
@@ -88,10 +91,17 @@ class DeepRVSML(SequenceModel):
         if (plans := self._current_fit().plans()).is_due(self.trainer):
             workarounds.log_shared(self, plans.refresh(self.trainer, self.as_predictor()))
 
+    def expect_range(self, usual: Tensor | None) -> None:
+        super().expect_range(usual)
+        if self.encoder.raw_frames and usual is not None:
+            self.normalizer.set_range(usual)
+            self.normalizer.gap = SURE_GAP  # a body may well stand far from those of training
+
     def _start_fit(self, source: TrainingSource) -> Fit:
         state, data = self._inspect_training_data(source)
         targets = data.targets(self.virtual, self.measure)
         self._set_state(with_targets(state, targets), data.normalizer)
+        self.expect_range(state.usual_range)
         lengths = self.encoder.output_lengths(data.split.lengths)
         alignments = Alignments(data, targets, lengths, self.start)
         plans = Alternation(alignments, self.refresh_every, outdated=not self._untrained)

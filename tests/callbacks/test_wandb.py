@@ -1,6 +1,7 @@
 """The real wandb client, offline, judged by the files that it writes."""
 
 import json
+import re
 import struct
 import subprocess
 import sys
@@ -24,7 +25,6 @@ from lightning_rvsml.callbacks import WandbReport
 from lightning_rvsml.cli import main
 from lightning_rvsml.cli.commands import Command
 from lightning_rvsml.cli.recipes import FOLDER
-from lightning_rvsml.modules import fit as fit_module
 
 PICTURES = ["alignment", "virtual_alignment", "class_distances", "confusion_matrix"]
 LABELS = ["$a_$", 7, "<b>"]
@@ -133,6 +133,7 @@ def test_a_run_logs_everything_and_the_next_is_a_run_of_its_own(arrays, capsys):
         "--model.tol=0",
         "--data.val_fraction=0.2",
         "--trainer.max_epochs=2",
+        "--trainer.logger.log_model=true",
     ]
     folder = command("run", "--config", "wandb", *arrays, *options, root="first")
     assert "warning" not in capsys.readouterr().err.lower()
@@ -150,7 +151,7 @@ def test_a_run_logs_everything_and_the_next_is_a_run_of_its_own(arrays, capsys):
     for name in PICTURES:
         on_disk = np.array(Image.open(folder / f"{name}.png").convert("RGB"))
         np.testing.assert_array_equal(first.picture(f"test/{name}"), on_disk)
-    assert {row["id"] for row in first.table("test/neighbors")} == {f"test{i}" for i in range(30)}
+    assert {row["id"] for row in first.table("test/neighbors")} == set(map(str, range(30)))
     assert first.model().weight.equal(rv.load(folder / "model.ckpt").weight)
 
     # The saved config repeats the run, wandb included, in a new folder.
@@ -185,11 +186,30 @@ def test_a_failed_run_is_finished_as_failed(capsys):
 @pytest.mark.slow
 def test_a_listed_report_replaces_the_default_one(arrays):
     report = {"class_path": "lightning_rvsml.callbacks.WandbReport"}
-    report["init_args"] = {"log_model": False}
-    options = [f"--trainer.callbacks={json.dumps([report])}", "--data.val_fraction=0"]
-    written = Written(command("fit", "--config=wandb", *arrays, *options, root="runs"))
-    assert written.curve("train/objective")
-    assert not written.models
+    report["init_args"] = {"log_model": True, "log_ids": True}
+    options = [f"--trainer.callbacks={json.dumps([report])}", "--model=LinearRVSML"]
+    written = Written(command("run", "--config=wandb", *arrays, *options, root="runs"))
+    assert len(written.model().train_ids) == 30
+    assert {row["id"] for row in written.table("test/neighbors")} == {f"test{i}" for i in range(30)}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [[], ["--trainer.logger.log_model=false"]])
+def test_by_default_no_recording_path_or_group_leaves_the_machine(flags):
+    xs, labels = noisy(30, 0)
+    for i, (x, label) in enumerate(zip(xs, labels, strict=True)):
+        path = Path("data", f"patient{i % 5}", str(LABELS.index(label)), f"visit{i}.csv")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        np.savetxt(path, np.where(x == xs[0][0, 0], -9999, x), delimiter=",")  # with a warning
+    options = ["--data.train=data", "--data.path_pattern={group}/{label}/*", "--model=LinearRVSML"]
+    command = [sys.executable, "-m", "lightning_rvsml", "run", "--config=wandb", *options, *flags]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0 and "patient3" in done.stdout and "visit0" in done.stderr
+    [folder] = Path("runs").iterdir()
+    written = Written(folder)
+    assert written.table("val/neighbors") and not written.models
+    sent = b"".join(path.read_bytes() for path in (folder / "wandb").rglob("*") if path.is_file())
+    assert not re.search(rb"patient\d|visit\d", sent)
 
 
 def test_a_missing_account_is_one_message(arrays, monkeypatch, capsys):
@@ -223,7 +243,10 @@ def test_from_python_the_tables_match_the_models_own_answers(tmp_path):
     model, worst = rv.LinearRVSML(tol=0), ModelCheckpoint(monitor="train/weight_change", mode="max")
     logger = WandbLogger(save_dir=tmp_path, offline=True)
     trainer = L.Trainer(
-        max_epochs=3, logger=logger, callbacks=[WandbReport(examples=12), worst], **QUIET
+        max_epochs=3,
+        logger=logger,
+        callbacks=[WandbReport(log_model=True, examples=12), worst],
+        **QUIET,
     )
     trainer.fit(model, data)
     [scores] = trainer.test(model, data, verbose=False)
@@ -312,9 +335,8 @@ def test_an_agents_none_and_whole_floats_are_accepted(arrays, monkeypatch):
 
 
 @pytest.mark.parametrize("monitor", [None, "train/weight_change"])
-def test_the_artifact_holds_a_gallery_that_checkpoints_of_the_fit_leave_out(monitor, monkeypatch):
-    monkeypatch.setattr(fit_module, "_SMALL_GALLERY", 10)
-    callbacks = [WandbReport(), ModelCheckpoint(monitor=monitor, mode="max")]
+def test_the_artifact_holds_a_gallery_and_the_chosen_weights(monitor):
+    callbacks = [WandbReport(log_model=True), ModelCheckpoint(monitor=monitor, mode="max")]
     trainer = L.Trainer(
         max_epochs=2, logger=WandbLogger(save_dir=Path.cwd()), callbacks=callbacks, **QUIET
     )
@@ -330,7 +352,7 @@ def test_a_stream_model_logs_its_scores_and_its_picture():
     model, data, logger = small_stream(), stream_data(), WandbLogger(save_dir=".")
     options = {"logger": logger, "enable_checkpointing": False, "limit_train_batches": 2}
     trainer = L.Trainer(
-        max_epochs=1, accelerator="cpu", callbacks=[WandbReport()], **options, **QUIET
+        max_epochs=1, accelerator="cpu", callbacks=[WandbReport(log_model=True)], **options, **QUIET
     )
     trainer.fit(model, data)
     [scores] = trainer.test(model, data, verbose=False)

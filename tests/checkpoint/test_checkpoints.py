@@ -33,7 +33,6 @@ from lightning_rvsml.checkpoint.state_dict import FORMAT_VERSION
 from lightning_rvsml.classifiers import IndRNN
 from lightning_rvsml.cli import main
 from lightning_rvsml.measures.starts import start_plans
-from lightning_rvsml.modules import fit as fit_module
 from lightning_rvsml.objectives.plan_store import PlanStore
 
 pytestmark = pytest.mark.filterwarnings("ignore:(Be aware that when|Using ModelCheckpoint with)")
@@ -185,15 +184,15 @@ def test_without_its_gallery_a_model_predicts_by_virtual_sequences():
         loaded.nearest(QUERIES)
 
 
-def test_a_large_gallery_is_saved_only_at_the_end(monkeypatch):
-    monkeypatch.setattr(fit_module, "_SMALL_GALLERY", 10)
-    every_epoch = ModelCheckpoint(".", "{epoch}", save_top_k=-1)
-    model = fit(small_deep(), callbacks=[every_epoch], enable_checkpointing=True)
-    states = [torch.load(f"epoch={epoch}.ckpt")["state_dict"] for epoch in range(3)]
-    assert ["memory.gallery_frames" in state for state in states] == [False, False, True]
-    with pytest.warns(UserWarning, match="before its fit ended"):
-        rv.load("epoch=0.ckpt").predict(QUERIES)
-    model.load_state_dict(states[0])
+def test_a_point_to_resume_from_does_not_predict_otherwise_than_it_was_scored():
+    model = fit(small_deep())
+    with model.saving_gallery(False):
+        model.trainer.save_checkpoint("last.ckpt")
+    with pytest.raises(ValueError, match="written to resume a fit"):
+        rv.load("last.ckpt").predict(QUERIES)
+    found = rv.load("last.ckpt").predict(QUERIES, search="virtual")
+    assert_array_equal(found, model.predict(QUERIES, search="virtual"))
+    model.load_state_dict(torch.load("last.ckpt")["state_dict"])
     assert len(model.train_labels) == 24
 
 
@@ -223,6 +222,12 @@ class Kill(L.Callback):
     def on_train_batch_start(self, trainer, *_):
         if trainer.global_step == self.step:
             raise TimeoutError
+
+
+class AfterTheFirstEpoch(L.Callback):
+    def on_train_epoch_start(self, trainer, model):
+        if trainer.current_epoch == 1:
+            self.labels, self.distances = model.predict(QUERIES), model.nearest(QUERIES)[0]
 
 
 def interrupted_then_resumed(kind, step, checkpoints, workers=0):
@@ -262,10 +267,12 @@ def test_resuming_between_epochs_gives_the_same_model(kind, epochs, workers):
 )
 def test_other_networks_resume_exactly_and_predict_in_mid_fit(make, monkeypatch):
     monkeypatch.setitem(KINDS, "other", make)
-    monkeypatch.setattr(fit_module, "_SMALL_GALLERY", 10)
     unbroken, checkpoints = fit(make(), toy_data(batch_size=6), 5), ModelCheckpoint(".")
     assert_same_weights(interrupted_then_resumed("other", 5, checkpoints), unbroken)
-    assert set(rv.load(checkpoints.best_model_path).predict(QUERIES)) <= set("abc")
+    fit(make(), toy_data(batch_size=6), 5, callbacks=[first := AfterTheFirstEpoch()])
+    loaded = rv.load(checkpoints.best_model_path)
+    assert_array_equal(loaded.predict(QUERIES), first.labels)
+    assert_allclose(loaded.nearest(QUERIES)[0], first.distances, rtol=1e-4)
 
 
 @pytest.mark.filterwarnings("ignore:.*ended before the epoch ended")

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import lightning as L
+import pandas as pd
 import pytest
 import torch
 from fake_datasets import WRITERS
@@ -182,9 +183,10 @@ def test_a_failing_logger_gives_one_message_and_a_finished_fit_its_model(capsys,
 @pytest.mark.slow
 def test_wandb_takes_any_run_id_and_cannot_lose_the_model(capsys, monkeypatch):
     monkeypatch.setenv("WANDB_RUN_ID", "lr=0.1")
-    assert list(command(*FIT, "--config=wandb").glob("wandb/*/model-*.ckpt"))
+    wandb = ["--config=wandb", "--trainer.logger.log_model=true"]
+    assert list(command(*FIT, *wandb).glob("wandb/*/model-*.ckpt"))
     monkeypatch.setattr("lightning_rvsml.callbacks.wandb_report._log_model", None)
-    assert failed(capsys, *FIT, "--config=wandb", "--trainer.default_root_dir=lost")[0] == 1
+    assert failed(capsys, *FIT, *wandb, "--trainer.default_root_dir=lost")[0] == 1
     assert rv.load(next(Path("lost").iterdir())).classes == list("abc")
 
 
@@ -262,3 +264,28 @@ if {not guarded} or __name__ == "__main__":
 """)
     assert (done.returncode == 0) == guarded, done.stderr
     assert guarded or "put its work under `if __name__" in done.stderr
+
+
+@posix
+@pytest.mark.slow
+def test_machines_without_a_shared_disk_score_the_monitored_checkpoint():
+    best = {"class_path": "ModelCheckpoint", "init_args": {"monitor": "val/map", "mode": "min"}}
+    options = ["run", *FIT[1:], f"--trainer.callbacks={json.dumps(best)}", "--figures=false"]
+    options += ["--trainer.strategy=ddp", "--trainer.devices=2", "--data.val_fraction=0.5"]
+    done = script(f"""
+import os, sys
+from lightning_rvsml.cli import main
+
+def hide_checkpoints(event, args):
+    if event == "open" and str(args[0]).endswith(".ckpt"):
+        raise FileNotFoundError(args[0])
+
+if os.environ.get("LOCAL_RANK") == "1":
+    sys.addaudithook(hide_checkpoints)
+main({options})
+""")
+    assert done.returncode == 0, done.stderr
+    [folder] = Path("runs").iterdir()
+    curve = pd.read_csv(folder / "metrics.csv")["val/map"].dropna()[:3]
+    scores = json.loads((folder / "metrics.json").read_text())
+    assert scores["val/map"] == pytest.approx(curve.min()) != curve.max()

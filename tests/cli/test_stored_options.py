@@ -73,6 +73,7 @@ def test_the_command_refuses_the_class_that_load_refuses(capsys):
 
 
 @pytest.mark.parametrize("kind", ["linear", "padded", "ensemble", "kernelized_cov", "skeleton"])
+@pytest.mark.filterwarnings("ignore:LightningCLI's args")
 def test_no_setting_in_any_form_makes_the_command_import(kind, monkeypatch):
     checkpoint = torch.load(STORED / f"{kind}-v2.ckpt")
     monkeypatch.setattr("lightning_rvsml.cli.commands.read_checkpoint", lambda _: checkpoint)
@@ -88,7 +89,7 @@ def test_no_setting_in_any_form_makes_the_command_import(kind, monkeypatch):
                 stored_model(checkpoint)
                 passed[key, str(value)] = deepcopy(checkpoint["hyper_parameters"])
         holder[key] = before
-    assert all(not value.startswith(("{", "[")) for _, value in passed)
+    assert all(key == "layout" or value.startswith("bystander") for key, value in passed)
     for settings in {key: one for (key, _), one in passed.items()}.values():  # text for plain types
         checkpoint["hyper_parameters"] = settings
         with suppress(Exception):

@@ -15,7 +15,16 @@ from sklearn.model_selection import GridSearchCV, KFold, cross_val_score, train_
 from sklearn.pipeline import make_pipeline
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader, IterableDataset
-from training import fit, score, small_ensemble, small_rocket, small_temporal, toy_data, trainer
+from training import (
+    fit,
+    score,
+    small_ensemble,
+    small_pyramid,
+    small_rocket,
+    small_temporal,
+    toy_data,
+    trainer,
+)
 
 import lightning_rvsml as rv
 from lightning_rvsml.data import FileDataModule, JapaneseVowels
@@ -24,7 +33,14 @@ from lightning_rvsml.estimators import RVSMLClassifier
 pytestmark = pytest.mark.filterwarnings("ignore:.*far from this feature")
 STORED = Path(__file__).parents[1] / "checkpoints"
 (XS, LABELS), (QUERIES, TRUTH) = labelled_sequences(0), labelled_sequences(1)
-MODELS = [rv.LinearRVSML, small_rocket, small_temporal, small_ensemble]
+
+
+def ensemble():
+    plain = rv.PlainDistance(normalize="standardize")
+    return small_ensemble(members=[small_pyramid(), small_rocket(), plain])
+
+
+MODELS = [rv.LinearRVSML, small_rocket, small_temporal, ensemble]
 
 
 def with_value(xs, value, feature=0):
@@ -60,14 +76,22 @@ def test_so_does_a_fill_value_in_a_feature_that_never_varied(value):
     assert_array_equal(model.nearest(with_value(queries, value, 3))[0], model.nearest(queries)[0])
 
 
-@pytest.mark.parametrize("name", ["linear-v1", "linear-v2", "ensemble-v2"])
+@pytest.mark.parametrize("name", ["linear-v1", "linear-v2", "rocket-v2"])
 def test_so_does_one_given_to_a_stored_model(name):
     model, column = rv.load(STORED / f"{name}.ckpt"), np.concatenate(XS[:6])[:, 0]
     found, expected = (model.nearest(with_value(QUERIES, v))[0] for v in (-9999, column.min()))
     assert_allclose(found, expected, rtol=1e-4)
 
 
-@pytest.mark.parametrize("make", [rv.LinearRVSML, small_ensemble])
+def test_a_skeleton_model_tames_fill_values_and_leaves_a_distant_body_alone():
+    model = fit(small_temporal(encoder=rv.SkeletonEncoder(skeleton=[-1], width=8, depth=1)))
+    lowest = np.concatenate(XS)[:, 0].min()
+    found, expected = (model.nearest(with_value(QUERIES, v))[0] for v in (-9999, lowest))
+    assert_allclose(found, expected, rtol=1e-4)
+    assert_allclose(model.encode([QUERIES[0] + 200])[0], model.encode(QUERIES[:1])[0], atol=1e-3)
+
+
+@pytest.mark.parametrize("make", [rv.LinearRVSML, ensemble])
 def test_enrolled_classes_far_beyond_training_are_not_taken_for_outliers(make):
     model = fit(make())
     before = model.nearest(with_value(QUERIES, 100))[0]
@@ -140,6 +164,9 @@ def test_zero_padding_is_trimmed_in_files_datamodules_and_transposed_arrays():
 class Stream(IterableDataset):
     def __iter__(self):
         return zip(XS, LABELS, strict=True)
+
+    def __len__(self):
+        return len(XS)
 
 
 @pytest.mark.parametrize("dataset", [list(Stream()), Stream()], ids=["listed", "streamed"])

@@ -30,7 +30,6 @@ from training import (
 import lightning_rvsml as rv
 from lightning_rvsml.baselines import DeepBaseline, LinearBaseline
 from lightning_rvsml.classifiers import IndRNN
-from lightning_rvsml.modules import fit as fit_module
 
 QUERIES = labelled_sequences(1)[0]
 NETWORKS = {
@@ -147,9 +146,7 @@ def test_averaging_gives_the_average_of_the_steps(make, decay):
         assert_array_equal(rv.load("model.ckpt").nearest(QUERIES)[0], model.nearest(QUERIES)[0])
 
 
-def test_an_averaged_fit_resumes_and_its_last_checkpoint_has_the_gallery(monkeypatch):
-    monkeypatch.setattr(fit_module, "_SMALL_GALLERY", 10)
-
+def test_an_averaged_fit_resumes_and_its_checkpoints_have_the_gallery():
     def run(**resume):
         L.seed_everything(0, verbose=False)
         callbacks = [EMAWeightAveraging(decay=0.8), ModelCheckpoint(".", "{epoch}", save_top_k=-1)]
@@ -158,7 +155,7 @@ def test_an_averaged_fit_resumes_and_its_last_checkpoint_has_the_gallery(monkeyp
         return model
 
     unbroken = run()
-    assert rv.load("epoch=1.ckpt").fitted_state.gallery is None
+    assert len(rv.load("epoch=1.ckpt").train_ids) == 24
     assert_array_equal(rv.load("epoch=3.ckpt").nearest(QUERIES)[0], unbroken.nearest(QUERIES)[0])
     with pytest.warns(UserWarning, match="not empty"):
         torch.testing.assert_close(flat(run(ckpt_path="epoch=1.ckpt")), flat(unbroken))
