@@ -67,3 +67,16 @@ class History(L.Callback):
 
     def __getitem__(self, name):
         return [epoch.get(name) for epoch in self.epochs]
+
+
+def searched_map(model, split):
+    """MAP from the model's own searches, by scikit-learn, for the sequences of a split."""
+    from sklearn.metrics import average_precision_score
+
+    orders = model.nearest(split.sequences(), len(model.train_ids))[1].numpy()
+    labels = [split.classes[i] for i in split.labels.tolist()]
+    precisions = [
+        average_precision_score(model.train_labels[order] == label, range(len(order), 0, -1))
+        for label, order in zip(labels, orders, strict=True)
+    ]
+    return sum(precisions) / len(precisions)

@@ -55,7 +55,7 @@ class Command(LightningCLI):
     def __init__(self, name: str, options: list[str]) -> None:
         self.name = name
         self._configs, self._flags, path = expand(name, options)
-        self._checkpoint = path and read_checkpoint(path)
+        self._checkpoint = read_checkpoint(path) if path else None
         self.folder: Path | None = None
         set_parsing_settings(docstring_parse_attribute_docstrings=True)
         try:

@@ -10,7 +10,7 @@ from reference import labelled_sequences
 from scipy.linalg import logm
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import SVC
-from training import fit, score, small_deep, toy_data, trainer
+from training import fit, score, searched_map, small_deep, toy_data, trainer
 
 import lightning_rvsml as rv
 from lightning_rvsml.baselines import RVML, LinearBaseline
@@ -156,8 +156,11 @@ def test_a_fit_resumes_with_its_model_in_front():
 @each_kind
 @pytest.mark.slow
 def test_mixed_precision_works(make):
-    model = fit(make(rvsml=small_deep()), toy_data(val_fraction=0.2), 2, precision="bf16-mixed")
-    assert 0 < model.trainer.callback_metrics["val/map"] <= 1
+    data = toy_data(val=labelled_sequences(1))
+    model = fit(make(rvsml=small_deep()), data, 30, precision="bf16-mixed")
+    logged = model.trainer.callback_metrics
+    assert logged["val/accuracy"] > 0.9  # chance is a third
+    assert logged["val/map"] == pytest.approx(searched_map(model, data.splits["val"]), abs=0.02)
 
 
 def test_predicting_needs_no_training_sequences():

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import pkgutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ import torch
 import yaml
 from fake_datasets import WRITERS
 from reference import labelled_sequences
+from training import searched_map
 
 import lightning_rvsml as rv
 from lightning_rvsml.cli import main
@@ -101,8 +103,11 @@ def test_every_recipe_runs(recipe, fake_roots, capsys):
     if config["model"].get("init_args", {}).get("select"):
         options += ["--model.select_lengths=[2]", "--model.select_betas=[0.1]"]
     folder = rvsml("run", "--config", recipe, *options, "--plain=false")
-    assert 0 < metrics(folder)["test/map"] <= 1
-    assert type(rv.load(folder / "model.ckpt")).__name__ == config["model"]["class_path"]
+    model, saved = rv.load(folder), yaml.safe_load((folder / "config.yaml").read_text())["data"]
+    (data := pkgutil.resolve_name(saved["class_path"])(**saved["init_args"])).setup("test")
+    expected = searched_map(model, data.splits["test"])
+    assert metrics(folder)["test/map"] == pytest.approx(expected, abs=1e-3)
+    assert type(model).__name__ == config["model"]["class_path"]
     assert not capsys.readouterr().err
 
 

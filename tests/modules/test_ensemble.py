@@ -183,7 +183,9 @@ def test_a_checkpoint_from_before_the_weighing_predicts_and_an_early_stop_weighs
     early = rv.load("epoch=0.ckpt")
     assert early.member_weights == pytest.approx(np.array([1, 0.6, 0.2]) / 1.8)
     assert model.member_weights != pytest.approx(early.member_weights)
-    assert set(early.predict(QUERIES)) <= set("abc")
+    model.weights = early.member_weights  # the members are the same
+    assert_allclose(distances(early), distances(model), rtol=1e-5)
+    assert early.predict(QUERIES).tolist() == reference.labelled_sequences(1)[1]
 
 
 def test_the_best_checkpoint_of_an_early_stop_has_weights_that_suit_it():

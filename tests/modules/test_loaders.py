@@ -246,14 +246,14 @@ def test_loaders_replace_a_datamodule_that_the_trainer_remembers():
     assert found == pytest.approx(score(model, toy_data(test=other)))
 
 
-def test_our_loaders_work_alone_but_never_validate_against_themselves():
+def test_our_loaders_work_alone():
     data = toy_data(val_fraction=0.25)
     data.setup("fit")
     model = fit_on(rv.LinearRVSML(), data.train_dataloader(), data.val_dataloader())
     assert len(model.train_ids) == 18
     assert score(model, data.test_dataloader())["test/accuracy"] == 1
-    with pytest.raises(rv.InputError, match="Give validate that DataModule"):
-        trainer().validate(model, data.val_dataloader())
+    [found] = trainer().validate(model, data.val_dataloader(), verbose=False)
+    assert found["val/map"] == pytest.approx(searched_map(model, data.splits["val"]))
 
 
 def test_a_label_that_training_lacks_counts_as_wrong():
