@@ -7,6 +7,10 @@ on:
   pull_request:
   workflow_dispatch:
 
+# GitHub's macOS machines report MPS but cannot allocate on it, so Lightning is told to use the CPU.
+env:
+  DISABLE_MPS: "1"
+
 permissions:
   contents: read
 

@@ -95,7 +95,7 @@ class Download(Source):
             if zipfile.is_zipfile(archive):
                 shutil.unpack_archive(archive, folder, "zip")
             else:
-                shutil.unpack_archive(archive, folder, "gztar", filter="data")
+                _unpack_tar(archive, folder)
             archive.unlink()
             found = super().locate(folder)
             digest = self.content_digest(found) if self.content_digest else self.sha256
@@ -112,3 +112,16 @@ class Download(Source):
             f"Could not download {self.url} ({cause}). Try again, or fetch and unpack it yourself "
             f"and give the folder with {self.layout} as root= or --data.root."
         )
+
+
+def _unpack_tar(archive: Path, folder: Path) -> None:
+    """Copy out the ordinary files. tarfile's own filter is missing before Python 3.11.4."""
+    with tarfile.open(archive) as packed:
+        for member in filter(tarfile.TarInfo.isfile, packed):
+            if not (path := (folder / member.name).resolve()).is_relative_to(folder.resolve()):
+                raise tarfile.TarError(f"{member.name} lies outside the archive")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            source = packed.extractfile(member)
+            assert source is not None
+            with path.open("wb") as copy:
+                shutil.copyfileobj(source, copy)

@@ -147,11 +147,11 @@ def test_other_shapes_get_a_remedy_that_works():
     assert RVSMLClassifier().fit(joints.reshape(24, 9, -1), LABELS).n_features_in_ == 6
 
 
-def test_aeons_arrays_are_warned_of_and_can_be_taken():
+def test_aeons_arrays_are_refused_and_can_be_taken():
     datasets = pytest.importorskip("aeon.datasets")
     train, test = (datasets.load_basic_motions(split=split) for split in ("train", "test"))
     for make in (lambda: RVSMLClassifier().fit(*train), toy_data(train=train, test=None).setup):
-        with pytest.warns(UserWarning, match=r"100 features.*channels_first=True"):
+        with pytest.raises(rv.InputError, match=r"100 features.*channels_first=True"):
             make()
     toy_data(train=train, test=None, channels_first=False).setup()
     expected = RVSMLClassifier().fit(train[0].swapaxes(1, 2), train[1])

@@ -30,10 +30,10 @@ def test_validation_searches_a_smaller_gallery_only_while_fitting():
     assert splits("validate", val_gallery_size=20)["val_gallery"] == parts["train"]
 
 
-def test_validating_without_held_out_data_says_so():
+def test_validating_without_held_out_data_is_refused():
     assert "val" not in splits(val_fraction=0)
-    with pytest.warns(UserWarning, match="flatters"):
-        assert splits("validate", val_fraction=0)["val"]
+    with pytest.raises(ValueError, match="would flatter"):
+        splits("validate", val_fraction=0)
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -7,6 +7,7 @@ import lightning as L
 import numpy as np
 import pytest
 import torch
+from lightning.pytorch.accelerators import MPSAccelerator
 from lightning.pytorch.callbacks import EMAWeightAveraging
 from numpy.testing import assert_allclose
 from recordings import recording, small_stream, stream_data
@@ -33,7 +34,7 @@ from lightning_rvsml.measures.gallery import Scanner
 from lightning_rvsml.metrics import KNNAccuracy, MeanAveragePrecision
 
 CAN_PRETEND = hasattr(backend_registration, "_setup_privateuseone_for_python_backend")
-REAL = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else None
+REAL = "cuda" if torch.cuda.is_available() else "mps" if MPSAccelerator.is_available() else None
 AUTO = {"accelerator": "auto", "devices": 1}
 
 

@@ -24,6 +24,7 @@ from torch.utils.data import (
 from training import (
     fit,
     score,
+    searched_map,
     small_deep,
     small_ensemble,
     small_rocket,
@@ -264,11 +265,6 @@ def test_a_label_that_training_lacks_counts_as_wrong():
     assert found["test/accuracy"] == pytest.approx(4 / 6)
 
 
-def test_zero_padding_without_lengths_is_pointed_out():
-    with pytest.warns(UserWarning, match="end in zeros"):
-        fit_on(small_deep(), loader(pairs(0), lambda items: padded(items)[:2]), epochs=1)
-
-
 def swapped(items):
     frames, labels, lengths = padded(items)
     return frames, lengths, torch.tensor([ord(label) - 96 for label in labels])
@@ -306,10 +302,10 @@ def test_prediction_tells_lengths_from_labels():
     torch.testing.assert_close(found["distances"], model.nearest((frames, lengths), 5)[0])
 
 
-def test_doubtful_padding_and_lengths_are_pointed_out_to_a_solved_model():
-    frames, labels, _ = as_tensors(0)
-    with pytest.warns(UserWarning, match="end in zeros"):
-        fit_on(rv.LinearRVSML(), DataLoader(TensorDataset(frames, labels), 4))
+def test_a_solved_model_trims_padding_and_points_out_doubtful_lengths():
+    frames, labels, lengths = as_tensors(0)
+    model = fit_on(rv.LinearRVSML(), DataLoader(TensorDataset(frames, labels), 4))
+    assert model.fitted_state.gallery.lengths.tolist() == lengths.tolist()
     with pytest.warns(UserWarning, match="third item"):
         fit_on(rv.LinearRVSML(), DataLoader(TensorDataset(frames, labels, labels - 96), 4))
 
