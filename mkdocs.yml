@@ -39,7 +39,7 @@ plugins:
               - "!^_"
               - "!^(on_.*|.*_step|.*_dataloader|configure_.*|setup|teardown|prepare_data)$"
               - "!^(as_predictor|display_name|start_as_member|saving_gallery|scanner|plan_batch)$"
-              - "!^(search_device|warn_if_unconverged)$"
+              - "!^(search_device|warn_if_unconverged|expect_range)$"
               - "!^(generate|learn|halvings|lags|paths|events_of|times_of|match_model|move|jitter)$"
 
 nav:
@@ -80,5 +80,6 @@ nav:
       - api/scoring.md
       - api/baselines.md
   - The project:
+      - repository/CHANGELOG.md
       - repository/CONTRIBUTING.md
       - architecture.md

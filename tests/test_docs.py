@@ -19,7 +19,7 @@ import lightning_rvsml as rv
 from lightning_rvsml.cli import main
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r'(<!-- not run -->\n)?```(\w+)(?: title="(.+?)")?\n(.*?)```', re.DOTALL)
 CLASSES = ("wave", "clap", "push", "pull", "nod", "bow")
 
@@ -107,17 +107,18 @@ def test_the_reference_has_every_export():
     assert listed == {path.rpartition(".")[2] for path, _ in exports()}
 
 
-def test_the_citation_has_this_version():
+def test_the_citation_and_the_changelog_have_this_version():
+    changes = (ROOT / "CHANGELOG.md").read_text(encoding="utf-8")
+    assert re.search(r"^## (.+)", changes, re.MULTILINE)[1] == rv.__version__
     assert yaml.safe_load((ROOT / "CITATION.cff").read_text())["version"] == rv.__version__
 
 
 # Each figure of a row in the README, as the row of a page that it is from and its place in that.
 # `test_results.py` checks that the tables of the results page are the recorded scores.
 BEST, FAST = "results: `EnsembleRVSML` (`best`) | 8", "results: `RocketRVSML` (`fast`) | 8"
-PUBLISHED = "results: MultiRocket-Hydra, published"
 SOURCES = {
-    "12 UEA and UCR sets, `best`": [(BEST, 2), (PUBLISHED, 1)],
-    "12 UEA and UCR sets, `fast`": [(FAST, 2)],
+    "83 UCR sets": [("results: `best` | 8", 0), ("results: HIVE-COTE 2, as published", 0)],
+    "The same sets": [("results: `fast` | 8", 0), ("results: MultiRocket-Hydra, as published", 0)],
     "Spoken Arabic Digit": [("results: SAD | 99", 2), ("results: SAD | 99", 9)],
     "MSR Action3D": [
         ("results: Action3D | 9", 2),

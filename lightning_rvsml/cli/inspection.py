@@ -17,7 +17,7 @@ from lightning_rvsml.core.outputs import write_bytes
 from lightning_rvsml.core.sequences import as_sequences
 from lightning_rvsml.core.split import Split
 from lightning_rvsml.data.files import label_values, read, unlabelled_advice
-from lightning_rvsml.io.archive import archive_files
+from lightning_rvsml.io.archive import archive_files, check_nothing_else
 from lightning_rvsml.io.formats import read_recordings
 from lightning_rvsml.io.options import Options
 from lightning_rvsml.plots.examples import examples
@@ -39,6 +39,7 @@ def inspect(options: list[str]) -> None:
 
     reading = Options.among(given.data.as_dict())
     if not reading.path_pattern and (both := archive_files(given.path)):
+        check_nothing_else(given.path, reading, named=())
         given.path = str(both[0])
     found = read_recordings(given.path, reading)
     values = label_values(found.labels or (), [])

@@ -19,7 +19,7 @@ from lightning_rvsml.core.outputs import locked
 from lightning_rvsml.core.sequences import as_sequences
 from lightning_rvsml.core.split import Split
 from lightning_rvsml.data.files import label_values, read, unlabelled_advice
-from lightning_rvsml.io.archive import archive_files
+from lightning_rvsml.io.archive import archive_files, check_nothing_else
 from lightning_rvsml.io.formats import read_recordings
 from lightning_rvsml.io.options import Options, as_remembered
 from lightning_rvsml.io.recordings import Recordings
@@ -101,6 +101,8 @@ def _read(model: SequenceModel, path: str, flags: dict[str, Any], *, labelled: b
     options = Options.among(flags | {"features": state.feature_names})
     options = replace(options, wants_labels=labelled, wants_groups=False)
     both = None if options.path_pattern else archive_files(path)
+    if both:
+        check_nothing_else(path, options, named=())
     source = both[0 if labelled else 1] if both else path
     found = as_remembered(partial(read_recordings, source), options, state.reading or {})
     state.check_features(as_sequences(found.sequences, name=path), path)

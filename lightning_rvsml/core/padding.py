@@ -24,14 +24,15 @@ def has_lengths(xs: Any) -> bool:
 def padded_end(sequences: Sequences) -> list[End]:
     """Name the end at which a training set is padded with zeros, if there is one.
 
-    Padding differs in length between the sequences, and zeros are rare elsewhere.
+    Padding differs in length between the sequences, and zeros are rarer elsewhere.
     """
     if not any(ends.any() for ends in _zero_ends(sequences).values()):
         return []
     runs, inner = _zero_runs(sequences)
-    varying = [end for end, run in runs.items() if run.max() - run.min() >= 2]
-    ends = [end for end in varying if not _often(runs["end" if end == "start" else "start"] > 1)]
-    return ends if len(ends) == 1 and inner <= _RARE_FRAMES else []
+    end, other = sorted(runs, key=lambda name: -int(runs[name].sum()))
+    varies = runs[end].max() - runs[end].min() >= 2
+    rare = inner <= min(_RARE_FRAMES, int(runs[end].sum()) / len(sequences.frames))
+    return [end] if varies and rare and not _often(runs[other] > 1) else []
 
 
 def ends_without_zeros(source: Sequences, rows: Tensor) -> list[End]:

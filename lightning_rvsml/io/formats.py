@@ -12,7 +12,7 @@ from lightning_rvsml.io.archive import archive_files
 from lightning_rvsml.io.clocks import without_clocks
 from lightning_rvsml.io.events import RECORDING_COLUMNS, as_wanted, events_path, with_events
 from lightning_rvsml.io.folder import read_folder
-from lightning_rvsml.io.numpy_files import read_npy, read_npz
+from lightning_rvsml.io.numpy_files import check_layout, read_npy, read_npz
 from lightning_rvsml.io.opening import (
     PARQUET_SUFFIXES,
     check_size,
@@ -83,6 +83,7 @@ def _read_path(path: Path, options: Options) -> Recordings:
     if options.wants_groups and options.insists_on("group") and found.groups is None:
         raise InputError(f"{path} has no group column {options.group_column!r}. Add it.")
     if options.features is None:
+        check_layout(found, path, options)
         return without_clocks(found, str(path))
     names, shape = [str(name) for name in options.features], found.sequences[0].shape
     if shape[1] != len(names):

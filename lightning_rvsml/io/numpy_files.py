@@ -11,7 +11,7 @@ import numpy as np
 from lightning_rvsml.core.axes import check_frames_first
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.sequences import Sequences, check_axes, warn_if_rounded
-from lightning_rvsml.io.opening import check_size, explained, open_file
+from lightning_rvsml.io.opening import check_size, explained, open_file, suffix_of
 from lightning_rvsml.io.options import Options
 from lightning_rvsml.io.recordings import (
     Recordings,
@@ -81,7 +81,12 @@ def read_npz(path: Path, options: Options) -> Recordings:
         joint = list(arrays)
     sequences: dict[Any, np.ndarray]
     if len(joint) == 1:
-        array = _floats(path, arrays[joint[0]], options)
+        array = _floats(path, given := arrays.pop(joint[0]), options)
+        if more := [name for name, other in arrays.items() if _is_like(other, given)]:
+            raise InputError(
+                f"{path} has more sequences in {listed(more)}, which would not be read. Save "
+                "training and test data in a file each."
+            )
         whole = options.wants_one_sequence and array.ndim == 2 and "lengths" not in details
         sequences = dict(enumerate([array] if whole else _cut(path, array, details.get("lengths"))))
     elif arrays and not joint and not padded:
@@ -108,6 +113,11 @@ def _held(file: IO[bytes]) -> int:
     )
 
 
+def _is_like(other: np.ndarray, array: np.ndarray) -> bool:
+    """Whether it has the same axes and features, and more than a row, as a mean would."""
+    return other.ndim == array.ndim > 1 and other.shape[-1] == array.shape[-1] and len(other) > 1
+
+
 def _floats(place: Path | str, array: np.ndarray, options: Options) -> np.ndarray:
     check_axes(array.shape, str(place), 3)
     if array.dtype.kind not in "biuf":
@@ -123,13 +133,15 @@ def _floats(place: Path | str, array: np.ndarray, options: Options) -> np.ndarra
         if options.channels_first
         else array
     )
-    array = array.astype(np.result_type(array.dtype, np.float32), order="C", copy=False)
-    if array.ndim == 3 and options.channels_first is None and options.features is None:
-        lengths = [array.shape[1]] * len(array)
-        check_frames_first(
-            Sequences.from_frames(array.reshape(-1, array.shape[2]), lengths), str(place)
-        )
-    return array
+    return array.astype(np.result_type(array.dtype, np.float32), order="C", copy=False)
+
+
+def check_layout(found: Recordings, source: Path, options: Options) -> None:
+    """Refuse labelled NumPy data that looks transposed, unless the user has said how it lies."""
+    origin, sequences = Path(found.origins[0]) if found.origins else source, found.sequences
+    doubtful = options.channels_first is None and options.wants_labels and len(sequences) > 1
+    if doubtful and suffix_of(origin) in (".npy", ".npz") and len(set(map(len, sequences))) == 1:
+        check_frames_first(Sequences(sequences[:100]), str(source))
 
 
 def _cut(path: Path, array: np.ndarray, lengths: np.ndarray | None) -> list[np.ndarray]:

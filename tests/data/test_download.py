@@ -1,9 +1,11 @@
 """Downloads, against a server on the loopback interface, and the cache that holds them."""
 
 import hashlib
+import io
 import shutil
 import subprocess
 import sys
+import tarfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -98,6 +100,15 @@ def test_a_failure_gives_one_message_and_keeps_nothing(server, fault):
     assert folders() == []
     server.body, server.status, server.withheld = good, 200, 0
     assert server.module().load().train.ids
+
+
+def test_an_archive_writes_nothing_outside_its_folder(server):
+    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w:gz") as archive:
+        archive.addfile(tarfile.TarInfo("../outside"))
+    server.body = packed.getvalue()
+    with pytest.raises(InputError, match=r"SHA-256|does not unpack"):
+        server.module().prepare_data()
+    assert not list(cache.cache_folder().rglob("outside"))
 
 
 def test_a_killed_build_is_not_mistaken_for_complete():

@@ -202,3 +202,12 @@ def test_the_frames_of_a_sequence_must_agree_on_its_label():
 def test_the_array_x_is_one_sequence_in_a_folder():
     files(ITEMS, "{label}/{who}{n}.npz", lambda path, x: np.savez(path, x=x))
     assert load("d") == EXPECTED
+
+
+def test_further_sequences_in_an_archive_of_arrays_are_refused():
+    xs = np.random.default_rng(0).normal(size=(6, 5, 3))
+    np.savez("a.npz", x=xs, y=[0, 1] * 3, mean=xs.mean((0, 1), keepdims=True))
+    assert len(read("a.npz")[0]) == 6
+    np.savez("a.npz", x=xs[:4], y=[0, 1] * 2, x_test=xs[4:], y_test=[0, 1])
+    with pytest.raises(ValueError, match="more sequences in 'x_test'"):
+        read("a.npz")

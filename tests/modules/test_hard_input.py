@@ -189,8 +189,10 @@ def test_zeros_stay_where_they_belong_to_the_signal_or_the_lengths_are_given():
     rng = np.random.default_rng(0)
     counts = rng.poisson(0.5, (24, 20, 1)).astype(float)
     pulses = np.stack([np.roll(np.r_[1.0, 2, 1, [0] * 17], 2 + i % 9)[:, None] for i in range(24)])
-    stated = padded(XS), [30] * 24
-    for xs, length in ((counts, 20), (pulses, 20), (stated, 30), (rv.Sequences(padded(XS)), 30)):
+    traffic = rng.poisson(3.5, (24, 20, 1)).astype(float)  # with a few zeros, by chance
+    traffic[0, -2:] = 0
+    stated = [(padded(XS), [30] * 24), rv.Sequences(padded(XS))]
+    for xs, length in zip([counts, pulses, traffic, *stated], [20, 20, 20, 30, 30], strict=True):
         classifier = RVSMLClassifier("rocket").fit(xs, LABELS)
         assert lengths_of(classifier.model_) == [length] * 24
         queries = padded(XS) if length == 30 else xs
@@ -202,7 +204,11 @@ def test_aeons_arrays_are_refused_until_their_layout_is_stated(shape):
     xs = np.random.default_rng(0).normal(size=(24, *shape)).cumsum(2)
     np.savez("train.npz", x=xs, y=LABELS)
     loader = DataLoader(list(zip(xs, LABELS, strict=True)), 6)
-    for data in (toy_data(train=(list(xs), LABELS)), FileDataModule(train="train.npz"), loader):
+    for i, (x, label) in enumerate(zip(xs, LABELS, strict=True)):
+        Path("folder", label).mkdir(parents=True, exist_ok=True)
+        np.save(f"folder/{label}/{i}.npy", x)
+    files = [FileDataModule(train=name) for name in ("train.npz", "folder")]
+    for data in (toy_data(train=(list(xs), LABELS)), *files, loader):
         with pytest.raises(ValueError, match=r"looks like \(sequences, channels, frames\)"):
             fit(rv.PlainDistance(), data)
     with pytest.raises(ValueError, match="channels_first=True"):
