@@ -128,7 +128,7 @@ def _loaded(model: str) -> Any:
                 # A checkpoint can name any model, so overrule what that model's own settings say
                 # about unpickling its weights or fetching an attention kernel.
                 trust_remote_code=False,
-                model_kwargs={"weights_only": True, "attn_implementation": "eager"},
+                model_kwargs={"weights_only": True, "attn_implementation": None},
             )
     except Exception as error:  # each format of weights fails in its own way
         raise _not_loaded(model, error) from error

@@ -173,6 +173,14 @@ def test_a_text_model_runs_no_code(place):
     assert refusal.type is InputError and "cannot be loaded" in str(refusal.value)
 
 
+def test_a_text_model_cannot_ask_for_a_kernel():
+    expected = rv.Semantic(text_model=write_text_model("plain")).embed(["wave"]).frames
+    config = Path(write_text_model("tiny"), "config.json")
+    wish = {"attn_implementation": "my/kernel", "_attn_implementation_internal": "my/kernel"}
+    config.write_text(json.dumps(json.loads(config.read_text()) | wish))
+    assert torch.equal(rv.Semantic(text_model="tiny").embed(["wave"]).frames, expected)
+
+
 def test_a_release_that_trusts_a_models_files_is_not_used(monkeypatch):
     monkeypatch.setattr("sentence_transformers.__version__", "5.1.0")
     with pytest.raises(MissingExtraError, match="sentence-transformers>=6"):
