@@ -1,5 +1,7 @@
 """The closed form's descriptors, for one sequence in a graph."""
 
+from functools import partial
+
 import torch
 
 from lightning_rvsml.encoders.random_convolutions import (
@@ -16,6 +18,10 @@ from lightning_rvsml.export.timeline import around, rows_around
 
 def described(convolutions: RandomConvolutions, frames: Value) -> Value:
     """What `convolutions` gives, flattened to one row."""
+    return frames.in_float32(partial(_pooled, convolutions))
+
+
+def _pooled(convolutions: RandomConvolutions, frames: Value) -> Value:
     responses, stages = _responses(convolutions, frames), convolutions.stages
     groups, width = convolutions.thresholds.shape
     edges = frames.length() * torch.arange(stages + 1)[:, None] / stages

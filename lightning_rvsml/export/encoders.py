@@ -1,6 +1,7 @@
 """The normalizer and the encoders in eval mode, for one sequence in a graph."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,9 +23,11 @@ from lightning_rvsml.export.timeline import around, halved, rows_around
 
 
 def normalized(normalizer: Normalizer, frames: Value) -> Value:
-    """In float64, since float32 would round a large centre."""
+    """Do as `normalizer` does. The centre is subtracted in float64, since it may be large."""
     if normalizer.usual is not None:
-        low, high = normalizer.usual.float()
+        low, high = normalizer.usual.to(
+            torch.float64 if frames.graph.precision == DOUBLE else torch.float32
+        )
         nearest = frames.apply("Max", low).apply("Min", high)
         gap, width = (frames - nearest).apply("Abs"), (high - low).where(high > low, torch.inf)
         fills = frames.apply("Abs").unsqueeze(2).apply("Equal", FILL_VALUES).cast()
@@ -43,15 +46,19 @@ def encoded(encoder: Encoder, frames: Value) -> Value:
             f"A model with {type(encoder).__name__} cannot be exported. That takes one of "
             f"{', '.join(kind.__name__ for kind in _ENCODERS)}."
         )
-    return write(encoder, frames)
+    return frames.in_float32(partial(write, encoder))
+
+
+def inner_frames(encoder: PyramidEncoder, frames: Value) -> Value:
+    """Encode only as far as the end of the pyramid's first block."""
+    return frames.in_float32(partial(_pyramid, encoder, inner=True))
 
 
 def unit_length(frames: Value) -> Value:
-    return frames / frames.reduce("L2", 1).apply("Max", 1e-12)
+    return frames / frames.reduce("SumSquare", 1).apply("Sqrt").apply("Max", 1e-12)
 
 
-def pyramid(encoder: PyramidEncoder, frames: Value, *, inner: bool = False) -> Value:
-    """Its output or, as `inner`, what leaves its first block."""
+def _pyramid(encoder: PyramidEncoder, frames: Value, *, inner: bool = False) -> Value:
     size = ((frames * frames).reduce("Mean", 0, 1) + 1e-6).apply("Sqrt")
     frames = frames / (size / size.apply("Clip", *ORDINARY_SIZES)).apply("Pow", 0.75)
     frames, finer = _stem(encoder, frames), list[Value]()
@@ -142,6 +149,6 @@ _ENCODERS: dict[type, Callable[[Any, Value], Value]] = {
     MLPEncoder: _mlp,
     WindowedEncoder: _windowed,
     TemporalEncoder: _temporal,
-    PyramidEncoder: pyramid,
+    PyramidEncoder: _pyramid,
     SkeletonEncoder: _skeleton,
 }

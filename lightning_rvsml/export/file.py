@@ -1,6 +1,7 @@
 """Writes the ONNX file, once it has been run and compared with the model."""
 
 import json
+import math
 import os
 import statistics
 import time
@@ -14,20 +15,27 @@ from torch import Tensor
 from lightning_rvsml.core.errors import InputError, check_count, require, warn
 from lightning_rvsml.core.labels import label_array
 from lightning_rvsml.core.sequences import Sequences, as_sequences
-from lightning_rvsml.export.graph import Graph, Value
+from lightning_rvsml.export.averages import with_averages
+from lightning_rvsml.export.graph import DOUBLE, FLOAT, Graph, Value
+from lightning_rvsml.export.precision import survives_float32
 from lightning_rvsml.export.prototypes import choose_prototypes
 from lightning_rvsml.export.scores import GalleryScores, VirtualScores
 from lightning_rvsml.io.writing import replacing
 from lightning_rvsml.retrieval.predictor import Predictor, Search
 from lightning_rvsml.retrieval.state import FittedState
+from lightning_rvsml.virtual.bank import UnitBank
 
 _MOST_BYTES = 2 * 10**9  # that ONNX's format holds
 _PROBES = 64  # sequences, unless the user gives some
 _TOLERANCE = 0.02  # of a score; rounding stays far below it
+# By the relative gap between two classes' scores, the share of labels that may fall the wrong way.
+_WRONG_LABELS = {1e-4: 0.01, 0.0: 0.05}
+_SAMPLED = 256  # sequences of the gallery, by which the type of the input is chosen
 _GOOD_AGREEMENT = 0.9
 _UNFAITHFUL = (
     "The exported scores differ from the model's, so no file was written. A subclass or a hook "
-    "that changes the encoding cannot be exported, nor can values beyond float32."
+    "that changes the encoding cannot be exported. If the values vary little beside their size, "
+    "subtract an offset, or fit on float64 with normalize='standardize'."
 )
 
 
@@ -49,29 +57,29 @@ def export(
     if prototypes is not None:
         check_count("prototypes", prototypes)
     queries = _probes(state) if xs is None else state.checked(xs)
-    rounded = as_sequences(queries.with_frames(queries.frames.detach().cpu().float()))
-    scores = (
-        VirtualScores(predictor)
-        if search == "virtual" and state.enrolled is None
-        else GalleryScores(predictor, choose_prototypes(predictor, prototypes))
-    )
-    content = _content(scores, state)
+    queries = queries.with_frames(queries.frames.detach().cpu())
+    scores = _scores(predictor, prototypes, k, search, recordings)
+    narrow = survives_float32(_sample(state)) and (xs is None or survives_float32(queries))
+    content = _content(scores, state, FLOAT if narrow else DOUBLE)
+    inputs = queries.to(torch.float32 if narrow else torch.float64)
+    queries = inputs if xs is None else queries  # the user's own stay unrounded
     options = runtime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
     try:
         session = runtime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
-        found, seconds = zip(*(_timed(session, frames) for frames in rounded), strict=True)
+        found, seconds = zip(*(_timed(session, frames) for frames in inputs), strict=True)
     except Exception as error:  # its errors have no base of their own
         raise InputError(f"{_UNFAITHFUL} onnxruntime says: {error}") from error
-    _check_faithful(torch.stack(found), scores.expected(rounded.to(state.dtype)), scores.floor)
+    _check_faithful(torch.stack(found), scores.expected(queries), scores.floor)
 
     labels = label_array(state.current_classes())[torch.stack(found).argmax(1).numpy()]
     agreement = float(np.mean(labels == predictor.decide(queries, k, search)["labels"]))
     if agreement < _GOOD_AGREEMENT:
+        remedy = "More prototypes" if recordings else "More prototypes, or recordings=True,"
         warn(
             f"The file agrees with predict on only {agreement:.0%} of {len(queries):,} "
-            f"{'made-up ' * (xs is None)}sequences. It takes the nearest of its "
-            "prototypes, in float32: raise prototypes, or set k to 1."
+            f"{'made-up ' * (xs is None)}sequences, since {scores.count:,} prototypes stand in for "
+            f"the gallery. {remedy} may come closer."
         )
     with replacing(path) as unfinished:
         unfinished.write_bytes(content)
@@ -84,8 +92,43 @@ def export(
     }
 
 
-def _content(scores: GalleryScores | VirtualScores, state: FittedState) -> bytes:
-    graph, classes = Graph(), state.current_classes()
+def _scores(
+    predictor: Predictor, per_class: int | None, k: int, search: Search, recordings: bool
+) -> GalleryScores | VirtualScores:
+    """Choose what the file compares a sequence with."""
+    state = predictor.state
+    if search == "virtual" and state.enrolled is None:
+        if recordings or not _has_virtual_recordings(predictor):
+            return VirtualScores(predictor)
+        if state.gallery is None:
+            raise InputError(
+                "This model's virtual sequences were made from training sequences and may be "
+                "single recordings, which could be read back from the file. Fit it with "
+                "keep_gallery=True, so that the file can hold averages. If whoever gets the file "
+                "may see the recordings, export with recordings=True (--recordings true)."
+            )
+    holder = predictor if recordings else with_averages(predictor, per_class)
+    chosen = choose_prototypes(holder, per_class)
+    # A prototype that stands in for several sequences casts the votes of as many.
+    share = min(k / len(state.searched_gallery()), 1) if search != "virtual" else 0
+    return GalleryScores(holder, chosen, max(1, round(share * len(chosen))))
+
+
+def _has_virtual_recordings(predictor: Predictor) -> bool:
+    """Assume so unless the virtual sequences are unit vectors, or a `Semantic`'s word vectors."""
+    bank, virtual = predictor.state.bank, getattr(predictor.embedder.network, "virtual", None)
+    return not (bank is None or isinstance(bank, UnitBank) or hasattr(virtual, "text_model"))
+
+
+def _sample(state: FittedState) -> Sequences:
+    """Take sequences from all over the gallery, or make some up if there is none."""
+    if (gallery := state.gallery) is None:
+        return _probes(state)
+    return gallery.view(torch.arange(0, len(gallery), 1 + len(gallery) // _SAMPLED))
+
+
+def _content(scores: GalleryScores | VirtualScores, state: FittedState, precision: int) -> bytes:
+    graph, classes = Graph(precision), state.current_classes()
     frames = Value(graph, "frames")
     # Minima would skip a NaN. This is NaN for one, for an infinity, and without frames.
     poison = (frames * 0.0).reduce("Sum", 0, 1, keep=False) / frames.length().cast()
@@ -110,7 +153,7 @@ def _probes(state: FittedState) -> Sequences:
         low, high = (0, 1) if state.usual_range is None else state.usual_range.numpy()
         steps = random.normal(size=(_PROBES, state.typical_length, state.features))
         waves = np.sin(steps.cumsum(1) / 3 + 7 * steps[:, :1])
-        return as_sequences(low + (high - low) * (0.5 + waves / 3))
+        return as_sequences(low + (high - low) * (0.5 + waves / 3)).to(state.dtype)
     gallery = state.searched_gallery()
     for member in np.resize(random.permutation(len(gallery)), _PROBES).tolist():
         frames = gallery[member].sequences.frames.numpy()
@@ -128,7 +171,13 @@ def _timed(session: Any, frames: Tensor) -> tuple[Tensor, float]:
 
 
 def _check_faithful(found: Tensor, expected: Tensor, floor: float) -> None:
-    """Near `floor`, distances are mostly rounding."""
+    """Refuse other scores or other labels than expected. Near `floor`, distances are rounding."""
     errors = (found - expected).abs().amax(1) / expected.abs().amax(1).clamp_min(1e4 * floor)
-    if not errors.quantile(0.75) <= _TOLERANCE:
+    # A far class can hide the errors between near ones, so the labels are compared too.
+    best, chosen = expected.amax(1), expected.gather(1, found.argmax(1, keepdim=True))[:, 0]
+    mislabelled = any(
+        (best - chosen > margin * best.abs()).sum() > math.ceil(share * len(found))
+        for margin, share in _WRONG_LABELS.items()
+    )
+    if mislabelled or not errors.quantile(0.75) <= _TOLERANCE:
         raise InputError(_UNFAITHFUL)

@@ -19,9 +19,10 @@ _OPSET, _IR_VERSION = 18, 8  # old enough for the onnxruntime of most devices
 
 
 class Graph:
-    """Python floats become float32 constants and ints int64, so write 2.0 beside frames."""
+    """Python floats become constants of the `precision` and ints int64: write 2.0 beside frames."""
 
-    def __init__(self) -> None:
+    def __init__(self, precision: int = FLOAT) -> None:
+        self.precision = precision  # of the inputs, the outputs and what lies between
         self._onnx = require("onnx", extra="onnx")
         self._names = (f"v{number}" for number in count())
         self._nodes: list[Any] = []
@@ -29,12 +30,15 @@ class Graph:
         self.size = 0  # of the constants, in bytes
 
     def constant(self, values: Any) -> "Value":
-        """Tensors become float32 too. Only NumPy arrays keep float64."""
+        """Add a constant. Tensors take the graph's precision; NumPy arrays keep their own."""
         if isinstance(values, Value):
             return values
         array = np.asarray(values.numpy(force=True) if isinstance(values, Tensor) else values)
         if array.dtype.kind == "f" and not isinstance(values, np.ndarray):
-            array = array.astype(np.float32)
+            if self.precision == FLOAT:
+                array = array.astype(np.float32)
+            elif array.dtype != np.float64:  # widened on loading, which keeps the file small
+                return self.constant(array.astype(np.float32)).cast()
         value, self.size = Value(self, next(self._names)), self.size + array.nbytes
         self._constants.append(self._onnx.numpy_helper.from_array(array, value.name))
         return value
@@ -42,10 +46,14 @@ class Graph:
     def apply(self, operator: str, *inputs: Any, **attributes: Any) -> "Value":
         return self._add(operator, inputs, 1, attributes)[0]
 
+    def smallest(self, values: "Value", count: int) -> list["Value"]:
+        """Find the `count` smallest of a vector, and their positions."""
+        return self._add("TopK", (values, [count]), 2, {"largest": 0})
+
     def loop(
         self, times: Any, start: Sequence[Any], step: Callable[..., Sequence["Value"]]
     ) -> list["Value"]:
-        """The float32 values `start`, after `step(index, *values)` has replaced them so often."""
+        """The real values `start`, after `step(index, *values)` has replaced them so often."""
         helper, kinds = self._onnx.helper, self._onnx.TensorProto
         outer, self._nodes = self._nodes, []
         index, going, *carried = (Value(self, next(self._names)) for _ in range(2 + len(start)))
@@ -72,8 +80,8 @@ class Graph:
         graph = helper.make_graph(
             self._nodes + named,
             "rvsml",
-            [self._typed(Value(self, name), FLOAT, shape) for name, shape in inputs.items()],
-            [self._typed(Value(self, name), FLOAT, shape) for name, (_, shape) in outputs.items()],
+            [self._typed(Value(self, name), shape=shape) for name, shape in inputs.items()],
+            [self._typed(Value(self, name), shape=shape) for name, (_, shape) in outputs.items()],
             self._constants,
         )
         model = helper.make_model(
@@ -95,8 +103,10 @@ class Graph:
         self._nodes.append(node)
         return [Value(self, name) for name in names]
 
-    def _typed(self, value: "Value", kind: int = FLOAT, shape: list[Any] | None = None) -> Any:
-        return self._onnx.helper.make_tensor_value_info(value.name, kind, shape)
+    def _typed(
+        self, value: "Value", kind: int | None = None, shape: list[Any] | None = None
+    ) -> Any:
+        return self._onnx.helper.make_tensor_value_info(value.name, kind or self.precision, shape)
 
 
 def _binary(operator: str) -> Callable[["Value", Any], "Value"]:
@@ -141,8 +151,16 @@ class Value:
         """`kind` is Sum, Mean, Min, Max, L2, SumSquare or LogSumExp."""
         return self.apply(f"Reduce{kind}", axes, keepdims=int(keep))
 
-    def cast(self, kind: int = FLOAT) -> "Value":
-        return self.apply("Cast", to=kind)
+    def cast(self, kind: int | None = None) -> "Value":
+        """Convert to the type `kind`, by default the graph's precision."""
+        return self.apply("Cast", to=kind or self.graph.precision)
+
+    def in_float32(self, function: Callable[["Value"], "Value"]) -> "Value":
+        """Apply `function` in float32, as the networks compute, whatever the graph's precision."""
+        outer, self.graph.precision = self.graph.precision, FLOAT
+        result = function(self.cast())
+        self.graph.precision = outer
+        return result.cast()
 
     def where(self, chosen: Any, otherwise: Any) -> "Value":
         return self.apply("Where", chosen, otherwise)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.sequences import Sequences
-from lightning_rvsml.export.graph import Value, joined
+from lightning_rvsml.export.graph import DOUBLE, Value, joined
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.measures.opw import OPW
@@ -27,8 +27,9 @@ def distances(
             "max_run or strict."
         )
     # With two more columns on each side, one product gives the squared distances.
-    center = gallery.frames.median(0).values.float()  # keeps that product from cancelling
-    frames, query = (gallery.padded() - center).float(), query - center
+    dtype = gallery.frames.dtype if query.graph.precision == DOUBLE else torch.float32
+    center = gallery.frames.median(0).values.to(dtype)  # keeps that product from cancelling
+    frames, query = (gallery.padded() - center).to(dtype), query - center
     frames *= (torch.arange(frames.shape[1]) < gallery.lengths[:, None])[..., None]
     norms, own = frames.square().sum(2, keepdim=True), query.reduce("SumSquare", 1)
     others = torch.cat([-2 * frames, norms, torch.ones_like(norms)], 2)

@@ -16,9 +16,7 @@ def choose_prototypes(predictor: Predictor, per_class: int | None) -> Tensor:
     """Ascending positions in the gallery."""
     gallery = predictor.state.searched_gallery()
     sizes = gallery.labels.bincount()
-    if per_class is None:  # small classes leave their share to large ones
-        fitting = (n for n in range(min(int(sizes.max()), _IN_ALL), _FEWEST, -1))
-        per_class = next((n for n in fitting if sizes.clamp_max(n).sum() <= _IN_ALL), _FEWEST)
+    per_class = per_class or default_per_class(sizes)
     chosen, random = [], torch.Generator().manual_seed(0)
     for members in gallery.labels.argsort(stable=True).split(sizes.tolist()):
         if len(members) > per_class:
@@ -27,6 +25,12 @@ def choose_prototypes(predictor: Predictor, per_class: int | None) -> Tensor:
             members = members[_medoids(_among_themselves(predictor, gallery, members), per_class)]
         chosen.append(members)
     return torch.cat(chosen).sort().values
+
+
+def default_per_class(sizes: Tensor) -> int:
+    """Share the prototypes among classes of these sizes. Small ones leave their share to others."""
+    fitting = (n for n in range(min(int(sizes.max()), _IN_ALL), _FEWEST, -1))
+    return next((n for n in fitting if sizes.clamp_max(n).sum() <= _IN_ALL), _FEWEST)
 
 
 def _among_themselves(predictor: Predictor, gallery: Split, members: Tensor) -> Tensor:

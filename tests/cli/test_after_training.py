@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
@@ -85,6 +86,32 @@ def test_from_a_run_to_new_classes_to_a_file_that_needs_no_torch(model, capsys):
         [sys.executable, "-c", check, EXAMPLE, "model.onnx", "one.csv"]
     )
     assert printed.split() == [b"one.csv:", b"7"]
+
+
+def test_a_one_shot_class_is_exported_only_on_request(model, capsys):
+    write("one.csv", STRANGE[:1], [7])
+    command("enroll", model, "--data.enroll=one.csv", "--output=a.ckpt")
+    with pytest.raises(SystemExit):
+        command("export", "--ckpt_path=a.ckpt", "--output=model.onnx")
+    assert "class 7." in capsys.readouterr().err and not Path("model.onnx").exists()
+    command("export", "--ckpt_path=a.ckpt", "--output=model.onnx", "--recordings=true")
+    assert "holds 25 prototypes" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("step", [1e-6, 1])
+def test_the_example_labels_positions_from_csv_files_as_the_model_does(step):
+    xs, labels = labelled_sequences(0)
+    xs = [48.137 + step * np.float64(x) for x in xs]
+    write("train.csv", xs, labels)
+    folder = run("--diagnose=false")
+    command("export", f"--ckpt_path={folder}", "--output=model.onnx")
+    frames = onnx.load("model.onnx").graph.input[0].type.tensor_type
+    assert frames.elem_type == (onnx.TensorProto.FLOAT if step == 1 else onnx.TensorProto.DOUBLE)
+    paths = [f"{i}.csv" for i in range(len(xs))]
+    for path, x in zip(paths, xs, strict=True):
+        pd.DataFrame(x, columns=["x", "y", "noise"]).to_csv(path)
+    printed = subprocess.check_output([sys.executable, EXAMPLE, "model.onnx", *paths], text=True)
+    assert printed.split()[1::2] == rv.load(folder).predict(xs).tolist() == labels
 
 
 def test_unlabelled_files_are_enrolled_under_one_label_and_ids_can_be_forgotten(model):

@@ -65,10 +65,10 @@ def nearest_of_each_class(model, xs):
 def test_scores_are_minus_the_distances_at_any_length_and_with_enrolled_classes(kind):
     model = fit(MODELS[kind](), long_data(), 2)
     if kind != "rocket":
-        assert model.export("model.onnx", xs=QUERIES)["agreement"] == 1
+        assert model.export("model.onnx", xs=QUERIES, recordings=True)["agreement"] == 1
         assert_allclose(-run(QUERIES), nearest_of_each_class(model, QUERIES), rtol=5e-3)
     model.enroll(random_sequences(5, 2), "new").forget(labels="a")
-    assert model.export("model.onnx", xs=QUERIES)["prototypes"] == 8
+    assert model.export("model.onnx", xs=QUERIES, recordings=True)["prototypes"] == 8
     assert_allclose(-run(QUERIES), nearest_of_each_class(model, QUERIES), rtol=5e-3)
 
 
@@ -76,7 +76,7 @@ def test_the_file_agrees_with_the_reference_and_holds_the_names():
     xs, labels = labelled_sequences(0, 1, classes=("b", "ä\n=", 7))
     xs = [x + np.float32(1000) for x in xs]
     model = fit(rv.PlainDistance(), toy_data(train=(xs, labels), test=None, feature_names="xyz"))
-    report = model.export(Path("new", "model.onnx"))
+    report = model.export(Path("new", "model.onnx"), recordings=True)
     queries = [query + np.float32(1000) for query in QUERIES[:6]]
     expected = [[dtw(xs[labels.index(c)], query)[0] for c in model.classes] for query in queries]
     assert_allclose(-run(queries, "new/model.onnx"), expected, rtol=1e-4)
@@ -106,7 +106,8 @@ def test_the_closed_form_needs_no_prototypes():
 def test_a_model_without_a_gallery_scores_against_its_virtual_sequences(make):
     fit(make(keep_gallery=False), epochs=2).save("model.ckpt")
     model = rv.load("model.ckpt")
-    assert model.export("model.onnx")["agreement"] > 0.95
+    averaged = isinstance(model.virtual, rv.Barycenter)  # perhaps from one recording
+    assert model.export("model.onnx", recordings=averaged)["agreement"] > 0.95
     virtual = list(model.fitted_state.bank.sequences().padded().numpy())
     assert_allclose(-run(QUERIES), model.measure.pairwise(model.encode(QUERIES), virtual), 5e-3)
 
@@ -120,28 +121,75 @@ def test_outliers_are_tamed_as_in_the_model():
         labelled_sequences(1, 1)[0],
     )
     queries[0][1, 0], queries[1][2, 1], queries[2][0, 0] = 999, -500, 9
-    model.export("model.onnx", xs=queries)
+    model.export("model.onnx", xs=queries, recordings=True)
     assert_allclose(-run(queries), nearest_of_each_class(model, queries), rtol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore:.*far from this feature")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("kind", ["window", "soft", "temporal", "rocket", "ensemble"])
+def test_huge_values_in_a_query_are_tamed_as_in_the_model(kind, dtype):
+    xs, labels = labelled_sequences(0)
+    model = fit(MODELS[kind](), toy_data(train=([x.astype(dtype) for x in xs], labels)), 1)
+    for one in getattr(model, "members", [model]):
+        one.normalizer.usual = model.fitted_state.usual_range
+    model.enroll(random_sequences(5, 2), "new")  # so that `nearest` has every model's distances
+    queries = [x.astype(dtype) for x in labelled_sequences(1, 2)[0]]
+    for query, value in zip(queries, (3e38, -3.4e38, -9999, 1e20, 999, 9), strict=True):
+        query[1:3, 0] = value
+    assert model.export("model.onnx", xs=queries, recordings=True)["agreement"] == 1
+    found = run([query.astype(np.float32) for query in queries])
+    assert_allclose(-found, nearest_of_each_class(model, queries), rtol=5e-3)
+
+
+@pytest.mark.parametrize("k", [2, 3, 5])
+@pytest.mark.parametrize("kind", ["plain", "ensemble"])
+def test_as_many_neighbours_vote_as_in_the_model(kind, k):
+    xs, labels = labelled_sequences(0)
+    labels[:6] = labels[1:7]
+    model = fit(MODELS[kind](), toy_data(train=(xs, labels)), 1)
+    queries = xs + labelled_sequences(1)[0]
+    nearest = nearest_of_each_class(model, queries)
+    model.k = k
+    expected = model.predict(queries)
+    assert (np.take(model.classes, nearest.argmin(1)) != expected).any() == (k > 2)
+    assert model.export("model.onnx", xs=queries, recordings=True)["agreement"] == 1
+    scores = run(queries)
+    assert np.take(model.classes, scores.argmax(1)).tolist() == expected.tolist()
+    own = nearest[range(len(queries)), scores.argmax(1)]
+    assert_allclose(-scores.max(1)[len(xs) :], own[len(xs) :], rtol=5e-3)
+
+
+def test_averages_cast_the_votes_of_their_members():
+    """Class 1 has an island of three within class 0, which k=9 outvotes."""
+    levels = [*range(6), 10, 11, 12, *range(17, 23), *range(100, 112)]
+    xs = [np.full((4, 1), level, "f") for level in levels]
+    labels = [0] * 6 + [1] * 3 + [0] * 6 + [1] * 12
+    model = fit(rv.PlainDistance(k=9), toy_data(train=(xs, labels), test=None))
+    model.export("model.onnx")
+    assert run([xs[7], xs[-1]]).argmax(1).tolist() == [0, 1]
 
 
 @pytest.mark.parametrize("kind", ["plain", "rocket", "ensemble"])
 def test_missing_values_give_no_score(kind):
-    fit(MODELS[kind](), epochs=1).export("model.onnx", xs=QUERIES[:1])
+    fit(MODELS[kind](), epochs=1).export("model.onnx", xs=labelled_sequences(0, 1)[0])
     for bad in (np.nan, np.inf):
         query = QUERIES[4].copy()
         query[3, 1] = bad
         assert np.isnan(run([query])).all()
 
 
-def test_prototypes_cover_each_way_of_doing_a_class():
+@pytest.mark.parametrize("recordings", [False, True])
+def test_prototypes_cover_each_way_of_doing_a_class(recordings):
     ways = [0, 10, 20, 30]
     xs = [np.full((5, 1), way + step / 10, "f") for way in ways for step in range(-3, 4)]
     labels = [way % 20 for way in ways for _ in range(7)]
     model = fit(rv.PlainDistance(), toy_data(train=(xs, labels), test=None))
-    report = model.export("model.onnx", xs=xs, prototypes=2)
+    assert model.export("model.onnx", xs=xs, recordings=recordings)["agreement"] == 1
+    report = model.export("model.onnx", xs=xs, prototypes=2, recordings=recordings)
     assert (report["prototypes"], report["sequences"], report["agreement"]) == (4, 28, 1)
     with pytest.warns(UserWarning, match="agrees with predict on only"):
-        report = model.export("model.onnx", xs=xs, prototypes=1)
+        report = model.export("model.onnx", xs=xs, prototypes=1, recordings=recordings)
     assert report["agreement"] == np.mean(np.take(model.classes, run(xs).argmax(1)) == labels) < 0.8
 
 

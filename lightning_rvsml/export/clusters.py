@@ -1,0 +1,90 @@
+"""Which sequences of a gallery are averaged together."""
+
+import torch
+from torch import Tensor
+
+from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.split import Split
+from lightning_rvsml.retrieval.unlearned import unlearned_gallery
+
+_FEWEST_MEMBERS = 3  # of a cluster, if its class has as many
+_COPY = 0.01  # of the usual squared distance within a class; nearer sequences are copies
+_COPY_LIMITS = 1e-5, 1e-3  # on that threshold, as shares of the variance within a sequence
+_MOST_NAMED = 10  # classes in a message
+
+
+def clusters_of(gallery: Split, most: int) -> list[Tensor]:
+    """Group each class into disjoint clusters of near neighbours under plain DTW.
+
+    Copies of a recording count once. A class of one recording is refused.
+
+    Args:
+        gallery: The raw sequences.
+        most: How many sequences of a class are used. Of more, so many are drawn at random.
+
+    Returns:
+        The positions in `gallery` of each cluster's members.
+    """
+    random, classes = torch.Generator().manual_seed(0), []
+    for members in gallery.labels.argsort(stable=True).split(gallery.labels.bincount().tolist()):
+        members = members[torch.randperm(len(members), generator=random)[:most].sort().values]
+        classes.append((members, *_compared(gallery, members)))
+    # A class may be nothing but noisy copies, which only the other classes can show.
+    spreads = torch.stack([_median_between(relative) for *_, relative in classes])
+    limits = (_COPY * spreads.clamp_min(spreads.median())).clamp(*_COPY_LIMITS)
+    clusters, lone = [], []
+    for (members, distances, relative), limit in zip(classes, limits, strict=True):
+        if len(kept := _distinct(relative <= limit)) == 1:
+            lone.append(repr(gallery.classes[int(gallery.labels[members[0]])]))
+        clusters += [members[kept][rows] for rows in _ward(distances[kept][:, kept])]
+    if lone:
+        others = f" and {len(lone) - _MOST_NAMED} more" * (len(lone) > _MOST_NAMED)
+        raise InputError(
+            "The file holds averages, so that no recording can be read back, but there is only one "
+            f"recording, or copies of one, of the class{'es' * (len(lone) > 1)} "
+            f"{', '.join(lone[:_MOST_NAMED])}{others}. Enroll more, or forget such a class. If "
+            "whoever gets the file may see the recordings, export with recordings=True "
+            "(--recordings true)."
+        )
+    return clusters
+
+
+def _compared(gallery: Split, members: Tensor) -> tuple[Tensor, Tensor]:
+    """Compute all squared distances, and the same per frame and over the row's own variance."""
+    plain = unlearned_gallery(Split.of(gallery.take(members).sequences, [0] * len(members)))
+    distances, lengths = plain.gallery.distances(plain.encoded).double(), plain.encoded.lengths
+    variances = torch.stack([one.var(0, correction=0).sum() for one in plain.encoded])
+    per_frame = distances / lengths.maximum(lengths[:, None])
+    return distances, per_frame / variances[:, None].clamp_min(1e-12)  # a sequence may be constant
+
+
+def _median_between(distances: Tensor) -> Tensor:
+    """Leave out the diagonal. One sequence gives 0."""
+    return distances.clone().fill_diagonal_(torch.nan).nanmedian().nan_to_num()
+
+
+def _distinct(is_copy: Tensor) -> list[int]:
+    kept: list[int] = []
+    for row, copies in enumerate(is_copy):
+        if not copies[kept].any():
+            kept.append(row)
+    return kept
+
+
+def _ward(distances: Tensor) -> list[list[int]]:
+    """Merge by Ward's method, but only until each cluster is large enough, the loneliest first.
+
+    Clusters of one fixed size would have to span two ways of doing a class, and resemble neither.
+    """
+    costs = distances.clone().fill_diagonal_(torch.inf)
+    clusters, sizes = [[row] for row in range(len(costs))], torch.ones(len(costs)).double()
+    for row in costs.amin(1).argsort(descending=True, stable=True).tolist():
+        while 0 < sizes[row] < min(_FEWEST_MEMBERS, len(costs)):
+            other = int(costs[row].argmin())
+            merged = (sizes[row] + sizes) * costs[row] + (sizes[other] + sizes) * costs[other]
+            merged = (merged - sizes * costs[row, other]) / (sizes[row] + sizes[other] + sizes)
+            costs[row] = costs[:, row] = merged
+            costs[other] = costs[:, other] = torch.inf
+            clusters[row], clusters[other] = clusters[row] + clusters[other], []
+            sizes[row], sizes[other] = len(clusters[row]), 0
+    return [cluster for cluster in clusters if cluster]
