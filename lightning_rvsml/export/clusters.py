@@ -1,22 +1,26 @@
 """Which sequences of a gallery are averaged together."""
 
+import math
+
 import torch
 from torch import Tensor
 
 from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.core.split import Split
 from lightning_rvsml.retrieval.unlearned import unlearned_gallery
 
 _FEWEST_MEMBERS = 3  # of a cluster, if its class has as many
 _COPY = 0.01  # of the usual squared distance within a class; nearer sequences are copies
 _COPY_LIMITS = 1e-5, 1e-3  # on that threshold, as shares of the variance within a sequence
+_RUN = 16  # values in a row, which two recordings hardly share by chance
 _MOST_NAMED = 10  # classes in a message
 
 
 def clusters_of(gallery: Split, most: int) -> list[Tensor]:
     """Group each class into disjoint clusters of near neighbours under plain DTW.
 
-    Copies of a recording count once. A class of one recording is refused.
+    Copies and overlapping cuts of a recording count once. A class of one recording is refused.
 
     Args:
         gallery: The raw sequences.
@@ -34,7 +38,8 @@ def clusters_of(gallery: Split, most: int) -> list[Tensor]:
     limits = (_COPY * spreads.clamp_min(spreads.median())).clamp(*_COPY_LIMITS)
     clusters, lone = [], []
     for (members, distances, relative), limit in zip(classes, limits, strict=True):
-        if len(kept := _distinct(relative <= limit)) == 1:
+        kept = _distinct(gallery.take(members).sequences, relative <= limit)
+        if len(kept) == 1:
             lone.append(repr(gallery.classes[int(gallery.labels[members[0]])]))
         clusters += [members[kept][rows] for rows in _ward(distances[kept][:, kept])]
     if lone:
@@ -63,12 +68,29 @@ def _median_between(distances: Tensor) -> Tensor:
     return distances.clone().fill_diagonal_(torch.nan).nanmedian().nan_to_num()
 
 
-def _distinct(is_copy: Tensor) -> list[int]:
-    kept: list[int] = []
-    for row, copies in enumerate(is_copy):
-        if not copies[kept].any():
+def _distinct(sequences: Sequences, is_copy: Tensor) -> list[int]:
+    """Keep each sequence that is no copy of a kept one, and shares at most half its frames.
+
+    An alignment would match the frames that windows of one recording share, and average nothing.
+    """
+    kept, seen = list[int](), set[int]()
+    for row, frames in enumerate(sequences):
+        runs = _runs(frames)
+        if not is_copy[row, kept].any() and 2 * sum(run in seen for run in runs) <= len(runs):
             kept.append(row)
+            seen.update(runs)
     return kept
+
+
+def _runs(frames: Tensor) -> list[int]:
+    """Hash each short run of frames, except those mostly at rest, which any recording may have."""
+    length, values = 1 + math.ceil(_RUN / frames.shape[1]), frames.numpy()
+    moves = [0, *frames.diff(dim=0).ne(0).any(1).cumsum(0).tolist()]
+    return [
+        hash(values[start : start + length].tobytes())
+        for start in range(len(frames) - length + 1)
+        if 2 * (moves[start + length - 1] - moves[start]) >= length
+    ]
 
 
 def _ward(distances: Tensor) -> list[list[int]]:

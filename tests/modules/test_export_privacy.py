@@ -141,6 +141,15 @@ def test_copies_count_once():
     assert report["prototypes"] <= len(XS) // 3
 
 
+def test_overlapping_windows_of_a_recording_count_once():
+    walks = np.random.default_rng(0).normal(size=(6, 45, 3)).cumsum(1).astype("f")
+    xs = [walk[start : start + 40] for walk in walks for start in range(5)]
+    assert (
+        fitted(rv.PlainDistance(), xs, [0] * 15 + [1] * 15).export("model.onnx")["prototypes"] == 2
+    )
+    assert nearest_frame(xs, stored()[0]) > 0.01
+
+
 @pytest.mark.parametrize("make", [rv.LinearRVSML, small_rocket, small_ensemble])
 @pytest.mark.parametrize("examples", [NEW[:1], copies_of(NEW[0]), [NEW[0][:1]] * 3])
 def test_a_class_of_one_recording_is_refused_by_name(make, examples):
