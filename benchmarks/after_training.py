@@ -98,25 +98,38 @@ def calibration_error(chances: np.ndarray, truth: np.ndarray, bins: int) -> floa
 
 
 def confidence(kind: str, train: Split, test: Split, seed: int) -> dict[str, float]:
-    """Rejection, calibration and the exported file, with all classes trained."""
+    """Rejection and calibration, with all classes trained."""
     model = fitted(kind, train, train.labels.numpy(), seed)
     queries, truth = test.sequences(), test.labels.numpy()
     chances = model.predict_proba(queries).numpy()
-    scores = {
+    return {
         "accuracy": percent(model.predict(queries).numpy() == truth),
         "refused": percent(model.predict(queries, reject=REJECT, unknown=-1).numpy() == -1),
         **{f"ece_{bins}": calibration_error(chances, truth, bins) for bins in (10, 15)},
     }
-    for prefix, prototypes in (("", None), ("few_", 5)):
+
+
+def exported(kind: str, train: Split, test: Split, seed: int) -> dict[str, float]:
+    """Score the ONNX files. A class of one sequence cannot be averaged, and is forgotten first."""
+    model = fitted(kind, train, train.labels.numpy(), seed)
+    queries, truth = test.sequences(), test.labels.numpy()
+    lone = np.flatnonzero(train.labels.bincount() == 1).tolist()
+    scores = {"accuracy": percent(model.predict(queries).numpy() == truth), "lone": len(lone)}
+    averaged = deepcopy(model).forget(labels=lone) if lone else model
+    for prefix, source, options in (
+        ("averages", averaged, {}),
+        ("few", averaged, {"prototypes": 2}),
+        ("recordings", model, {"recordings": True}),
+    ):
         with tempfile.TemporaryDirectory() as folder:
-            report = model.export(path := Path(folder, "model.onnx"), prototypes=prototypes)
+            report = source.export(path := Path(folder, "model.onnx"), **options)
             import onnxruntime  # only now that export has turned its telemetry off
 
             session = onnxruntime.InferenceSession(path)
         found = [session.run(None, {"frames": x.float().numpy()})[0].argmax() for x in queries]
-        scores[f"{prefix}onnx_accuracy"] = percent(found == truth)
-        scores[f"{prefix}megabytes"] = report["bytes"] / 1e6
-        scores[f"{prefix}milliseconds"] = report["milliseconds"]
+        scores[f"{prefix}_accuracy"] = percent(np.take(source.classes, found) == truth)
+        scores[f"{prefix}_megabytes"] = report["bytes"] / 1e6
+        scores[f"{prefix}_milliseconds"] = report["milliseconds"]
     return scores
 
 
@@ -130,7 +143,7 @@ def wrong_labels(kind: str, train: Split, test: Split, seed: int) -> dict[str, f
     return {"swapped": len(swapped), "found": int(np.isin(swapped, top).sum())}
 
 
-TRIALS = {trial.__name__: trial for trial in (new_classes, confidence, wrong_labels)}
+TRIALS = {trial.__name__: trial for trial in (new_classes, confidence, exported, wrong_labels)}
 
 
 def main() -> None:

@@ -60,16 +60,23 @@ def confidence(rows: Rows) -> list[list[str]]:
 
 def export(rows: Rows) -> list[list[str]]:
     def of(name: str) -> list[float]:
-        return over(rows, "confidence/ensemble", DEVELOPMENT, name)
+        return over(rows, "exported/ensemble", DEVELOPMENT, name)
 
     def typical(values: list[float]) -> str:
         return f"{statistics.median(values):.1f} ({max(values):.1f})" if values else ""
 
-    lines = [["Prediction", "Accuracy", "MB, median (most)", "Milliseconds, median (most)"]]
-    lines.append(["`predict`", cell(of("accuracy"), 2), "", ""])
-    for title, prefix in (("The exported file", ""), ("With `prototypes=5`", "few_")):
-        costs = (typical(of(prefix + name)) for name in ("megabytes", "milliseconds"))
-        lines.append([title, cell(of(f"{prefix}onnx_accuracy"), 2), *costs])
+    costs = ["MB, median (most)", "Milliseconds, median (most)"]
+    lines = [["Prediction", "Accuracy", "Largest loss on a set", *costs]]
+    lines.append(["`predict`", cell(of("accuracy"), 2), "", "", ""])
+    for title, prefix in (
+        ("The exported file", "averages"),
+        ("With `prototypes=2`", "few"),
+        ("With `recordings=True`", "recordings"),
+    ):
+        accuracies = of(f"{prefix}_accuracy")
+        losses = [whole - own for whole, own in zip(of("accuracy"), accuracies, strict=True)]
+        costs = [typical(of(f"{prefix}_{name}")) for name in ("megabytes", "milliseconds")]
+        lines.append([title, cell(accuracies, 2), f"{max(losses, default=0):.2f}", *costs])
     return lines
 
 

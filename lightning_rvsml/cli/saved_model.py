@@ -63,7 +63,7 @@ def enroll(options: list[str]) -> None:
 def export(options: list[str]) -> None:
     parser = parser_for("export", "Write a model as one ONNX file, and check it.", "model.onnx")
     parser.add_argument("--data.test", type=str | None, help="Sequences to check the file on.")
-    parser.add_argument("--prototypes", type=int | None, help="The most sequences of each class.")
+    parser.add_argument("--prototypes", type=int | None, help="The most prototypes of a class.")
     text = "Let the file hold single training sequences, which can be read back, not averages."
     parser.add_argument("--recordings", type=bool, default=False, help=text)
     given = parsed(parser, options)

@@ -47,7 +47,7 @@ def _tamed(predictor: Predictor, sequences: Sequences) -> Sequences:
     """Move outliers as the model does: it might not take a third of a fill value for one."""
     for module in predictor.embedder.network.modules():
         if isinstance(module, Normalizer) and module.usual is not None:
-            sequences = sequences.with_frames(tamed(sequences.frames, module.usual))
+            sequences = sequences.with_frames(tamed(sequences.frames, module.usual, module.gap))
     return sequences
 
 

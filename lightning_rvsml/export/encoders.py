@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.core.outliers import FILL_GAP, FILL_VALUES, GAP
+from lightning_rvsml.core.outliers import FILL_GAP, FILL_VALUES, HUGE_GAP
 from lightning_rvsml.encoders.base import Encoder, FrameNorm
 from lightning_rvsml.encoders.mlp import MLPEncoder
 from lightning_rvsml.encoders.normalizer import Normalizer
@@ -25,14 +25,14 @@ from lightning_rvsml.export.timeline import around, halved, rows_around
 def normalized(normalizer: Normalizer, frames: Value) -> Value:
     """Do as `normalizer` does. The centre is subtracted in float64, since it may be large."""
     if normalizer.usual is not None:
-        low, high = normalizer.usual.to(
-            torch.float64 if frames.graph.precision == DOUBLE else torch.float32
-        )
+        precision = torch.float64 if frames.graph.precision == DOUBLE else torch.float32
+        low, high = normalizer.usual.to(precision)
         nearest = frames.apply("Max", low).apply("Min", high)
-        gap, width = (frames - nearest).apply("Abs"), (high - low).where(high > low, torch.inf)
+        gap, width = (frames - nearest).apply("Abs"), high - low
         fills = frames.apply("Abs").unsqueeze(2).apply("Equal", FILL_VALUES).cast()
         filled = (fills.reduce("Max", 2, keep=False) > 0.0) & (gap > FILL_GAP * width)
-        frames = (filled | (gap > GAP * width)).where(nearest, frames)
+        far = gap > (normalizer.gap * width).where(width > 0, HUGE_GAP)
+        frames = (filled | far).where(nearest, frames)
     center, scale = (
         tensor.numpy(force=True).astype(np.float64)
         for tensor in (normalizer.center, normalizer.scale)

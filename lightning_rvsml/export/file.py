@@ -14,13 +14,13 @@ from torch import Tensor
 
 from lightning_rvsml.core.errors import InputError, check_count, require, warn
 from lightning_rvsml.core.labels import label_array
+from lightning_rvsml.core.outputs import write_bytes
 from lightning_rvsml.core.sequences import Sequences, as_sequences
 from lightning_rvsml.export.averages import with_averages
 from lightning_rvsml.export.graph import DOUBLE, FLOAT, Graph, Value
 from lightning_rvsml.export.precision import survives_float32
 from lightning_rvsml.export.prototypes import choose_prototypes
 from lightning_rvsml.export.scores import GalleryScores, VirtualScores
-from lightning_rvsml.io.writing import replacing
 from lightning_rvsml.retrieval.predictor import Predictor, Search
 from lightning_rvsml.retrieval.state import FittedState
 from lightning_rvsml.virtual.bank import UnitBank
@@ -81,8 +81,7 @@ def export(
             f"{'made-up ' * (xs is None)}sequences, since {scores.count:,} prototypes stand in for "
             f"the gallery. {remedy} may come closer."
         )
-    with replacing(path) as unfinished:
-        unfinished.write_bytes(content)
+    write_bytes(path, content)
     return {
         "agreement": agreement,
         "sequences": len(queries),

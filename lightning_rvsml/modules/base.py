@@ -226,10 +226,10 @@ class SequenceModel(LightningModule, RemembersArguments, ABC):
         """Write an ONNX file that turns one raw sequence into a score for each of `classes`.
 
         Args:
-            path: The file. Its input is "frames", float32, and its output "scores", highest best.
+            path: The file. Its input is "frames" and its output "scores", highest best. Both are
+                float32, or float64 if rounding would blur the data.
             xs: Sequences on which it is checked; by default, disturbed copies of the gallery's.
-            prototypes: The most sequences of a class that it holds. By default it has about 1,000
-                in all.
+            prototypes: The most prototypes of a class. By default there are about 1,000 in all.
             recordings: Let single training sequences be prototypes. Whoever has the file may then
                 read them back. By default each prototype is an average of several.
 

@@ -131,8 +131,6 @@ def test_outliers_are_tamed_as_in_the_model():
 def test_huge_values_in_a_query_are_tamed_as_in_the_model(kind, dtype):
     xs, labels = labelled_sequences(0)
     model = fit(MODELS[kind](), toy_data(train=([x.astype(dtype) for x in xs], labels)), 1)
-    for one in getattr(model, "members", [model]):
-        one.normalizer.usual = model.fitted_state.usual_range
     model.enroll(random_sequences(5, 2), "new")  # so that `nearest` has every model's distances
     queries = [x.astype(dtype) for x in labelled_sequences(1, 2)[0]]
     for query, value in zip(queries, (3e38, -3.4e38, -9999, 1e20, 999, 9), strict=True):
@@ -140,6 +138,22 @@ def test_huge_values_in_a_query_are_tamed_as_in_the_model(kind, dtype):
     assert model.export("model.onnx", xs=queries, recordings=True)["agreement"] == 1
     found = run([query.astype(np.float32) for query in queries])
     assert_allclose(-found, nearest_of_each_class(model, queries), rtol=5e-3)
+
+
+@pytest.mark.filterwarnings("ignore:.*far from this feature")
+@pytest.mark.parametrize("gap", [10, 1000])
+def test_the_gap_and_a_constant_feature_are_treated_as_in_the_model(gap):
+    xs, labels = labelled_sequences(0)
+    for x in xs:
+        x[:, 2] = 1
+    model = fit(rv.LinearRVSML(), toy_data(train=(xs, labels)), 1)
+    model.normalizer.gap = gap
+    queries = [x.copy() for x in xs[:5]]
+    changes = [(2, -9999), (2, 3e38), (2, 5), (0, 300), (0, 1e7)]
+    for query, (feature, value) in zip(queries, changes, strict=True):
+        query[1, feature] = value
+    model.export("model.onnx", xs=queries, recordings=True)
+    assert_allclose(-run(queries), nearest_of_each_class(model, queries), rtol=5e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize("k", [2, 3, 5])
