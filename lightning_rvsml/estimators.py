@@ -106,6 +106,7 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
             arrays that look so are refused.
         probabilities: What `predict_proba` gives: "votes" or "calibrated". By default the second
             for "ensemble" and "rocket", and the first for the others.
+        zero_padding: Whether frames of zeros at one end are padding. By default `X` decides.
 
     Attributes:
         model_: The fitted LightningModule.
@@ -122,6 +123,7 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
 
     channels_first: bool | None = None  # these two are for pickles of version 0.1.0
     probabilities: Probabilities | None = None
+    zero_padding: bool | None = None
     _is_clone = False
     _row_ids: Any = None  # of the training table, if it was a long one
 
@@ -144,6 +146,7 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         random_state: int | np.random.RandomState | None = None,
         channels_first: bool | None = None,
         probabilities: Probabilities | None = None,
+        zero_padding: bool | None = None,
     ) -> None:
         self.encoder, self.measure, self.n_neighbors = encoder, measure, n_neighbors
         self.search = search
@@ -151,6 +154,7 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         self.normalize, self.max_epochs, self.batch_size = normalize, max_epochs, batch_size
         self.accelerator, self.verbose, self.random_state = accelerator, verbose, random_state
         self.channels_first, self.probabilities = channels_first, probabilities
+        self.zero_padding = zero_padding
 
     def fit(self, X: Any, y: Any) -> Self:
         """Learn from all of `X`."""
@@ -166,12 +170,13 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
             X, y, names, layout = found.sequences, found.labels, found.feature_names, False
             reading = found.layout and {"layout": found.layout}
         sequences = _on_cpu(in_our_layout(X, layout, "X"))
-        if not has_lengths(X):
-            sequences = without_padding({"train": sequences}, ["train"])["train"]
         check_choice("search", self.search, get_args(Search))
         if y is None:
             raise InputError("RVSMLClassifier requires y to be passed, but the target y is None.")
         labels = as_labels(y, len(sequences), name="labels")
+        if not has_lengths(X) and self.zero_padding is not False:
+            parts, sure = {"train": sequences}, bool(self.zero_padding)
+            sequences = without_padding(parts, ["train"], labels, sure=sure)["train"]
         _check_neighbors(self.n_neighbors, len(sequences))
         if self.max_epochs is not None:
             check_count("max_epochs", self.max_epochs)
@@ -182,6 +187,7 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
             batch_size=self.batch_size,
             seed=seed,
             feature_names=names,
+            zero_padding=self.zero_padding,
         )
         with _FITTING, seeded(seed, gpu=self.accelerator != "cpu"), lightning_contained():
             model = self._new_model()

@@ -256,12 +256,22 @@ class StopOnSigterm(Callback):
             on_sigterm(stop_now)
 
 
-class LoadWithoutInstantiator:
-    """`load_from_checkpoint`, less a stored `_instantiator`, which imports what the file names."""
+class ClassOnly:
+    """A classmethod that, like Lightning's `load_from_checkpoint`, is refused on an instance."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
 
     def __get__(self, instance: Any, owner: type) -> Any:
-        inherited = vars(LightningModule)["load_from_checkpoint"].__get__(instance, owner)
-        return partial(inherited, _instantiator=None)
+        if instance is None:
+            return partial(self._function, owner)
+        return vars(LightningModule)[self._function.__name__].__get__(instance, owner)
+
+
+def load_without_instantiator(kind: Any, *args: Any, **kwargs: Any) -> Any:
+    """`load_from_checkpoint`, less a stored `_instantiator`, which imports what the file names."""
+    inherited = vars(LightningModule)["load_from_checkpoint"].__get__(None, kind)
+    return inherited(*args, **{"_instantiator": None} | kwargs)
 
 
 def move_wandb_logger(logger: Any, folder: Path) -> None:
@@ -272,9 +282,11 @@ def move_wandb_logger(logger: Any, folder: Path) -> None:
         settings.pop("anonymous", None)
 
 
-def default_wandb_settings(logger: Any, settings: Any) -> None:
+def default_wandb_settings(logger: Any, **defaults: Any) -> None:
     """A `WandbLogger` takes wandb's settings only when it is made. The user's own stay."""
-    logger._wandb_init.setdefault("settings", settings)  # noqa: SLF001
+    arguments = logger._wandb_init  # noqa: SLF001
+    if isinstance(own := arguments.get("settings") or {}, dict):
+        arguments["settings"] = defaults | own
 
 
 def wants_model(logger: Any) -> bool:

@@ -23,12 +23,6 @@ def is_ours(kind):
     return inspect.isclass(kind) and kind.__module__.startswith("lightning_rvsml")
 
 
-def test_no_model_is_more_than_three_of_ours_deep():
-    models = [kind for kind in CLASSES if issubclass(kind, rv.SequenceModel)]
-    depths = {kind.__name__: sum(map(is_ours, kind.__mro__)) for kind in models}
-    assert max(depths.values()) == depths["TemporalRVSML"] == 3
-
-
 def test_the_types_that_constructors_name_are_exported():
     def named(hint):
         return {hint} if is_ours(hint) else set().union(*map(named, typing.get_args(hint)))

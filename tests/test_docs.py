@@ -84,6 +84,7 @@ def test_the_examples_run(page, monkeypatch):
         return np.random.default_rng(list(word.encode())).normal(size=8)
 
     monkeypatch.setattr("lightning_rvsml.zero_shot.descriptions.text_vector", vector)
+    monkeypatch.setattr("lightning_rvsml.zero_shot.descriptions.pinned_model", lambda name, _: name)
     write_the_readers_files()
     namespace = {"__name__": "example"}
     for kind, text in steps(page):

@@ -80,3 +80,9 @@ def searched_map(model, split):
         for label, order in zip(labels, orders, strict=True)
     ]
     return sum(precisions) / len(precisions)
+
+
+def scored_sequences(model, data):
+    """The sequences that a test has read, as lists."""
+    score(model, data)
+    return [x.tolist() for x in model.last_outcome.queries.sequences()]

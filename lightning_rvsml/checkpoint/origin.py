@@ -1,36 +1,41 @@
-"""The file that a model came from, so that saving to it undoes nobody else's change."""
+"""The files that a model came from, so that saving to one undoes nobody else's change."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from lightning_rvsml.core.outputs import OutputError, PathLike, locked, real_path
 
 
-class Origin:
-    """Make it before the file is read."""
+class Origins:
+    """The version of each file when a model last read or wrote it."""
 
-    def __init__(self, path: PathLike) -> None:
-        self._path = real_path(path)
-        self._version = self._current_version()
+    def __init__(self) -> None:
+        self._versions: dict[Path, tuple[int, int] | None] = {}
+
+    def remember(self, path: PathLike) -> None:
+        """Call this before the file is read, or after it is written."""
+        self._versions[real_path(path)] = _version(real_path(path))
 
     @contextmanager
     def unchanged(self, destination: PathLike) -> Iterator[None]:
-        """Guard a write: refuse one to this file if another has replaced it in the meantime."""
-        if real_path(destination) != self._path:
+        """Guard a write: refuse one to a known file that another has replaced in the meantime."""
+        path = real_path(destination)
+        if path not in self._versions:
             yield
             return
-        with locked(self._path):
-            if self._current_version() not in (self._version, None):
+        with locked(path):
+            if _version(path) not in (self._versions[path], None):
                 raise OutputError(
-                    f"{destination} has changed since this model was loaded from it, and saving "
-                    "would undo that change. Load it again and repeat enroll or forget, or save "
-                    "under another name."
+                    f"{destination} has changed since this model was loaded from it or saved, and "
+                    "saving would undo that change. Load it again and repeat enroll or forget, or "
+                    "save under another name."
                 )
             yield
-            self._version = self._current_version()
 
-    def _current_version(self) -> tuple[int, int] | None:
-        if not self._path.exists():
-            return None
-        status = self._path.stat()
-        return status.st_ino, status.st_mtime_ns
+
+def _version(path: Path) -> tuple[int, int] | None:
+    if not path.exists():
+        return None
+    status = path.stat()
+    return status.st_ino, status.st_mtime_ns

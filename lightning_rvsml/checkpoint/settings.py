@@ -101,11 +101,10 @@ def restore_any(value: Any) -> Any:
 
 def is_layout(value: Any) -> bool:
     """Whether a plain value is a user's network, as `describe` gives it."""
-    return (
-        isinstance(value, dict)
-        and value.keys() == {"class_path", "init_args"}
-        and value["class_path"] == _REBUILD
-    )
+    match value:
+        case {"class_path": path, "init_args": {"layout": str(), **more}, **others}:
+            return path == _REBUILD and not more and not others
+    return False
 
 
 def _inner(value: Any, base: type) -> Any:

@@ -5,7 +5,8 @@ So each stored value is first checked against the type of the parameter that it 
 """
 
 import inspect
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import is_dataclass
 from pathlib import Path
@@ -25,8 +26,8 @@ from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.data.files import FileDataModule
 from lightning_rvsml.modules.base import SequenceModel
 
-_PLAIN = {str, int, float, bool, NoneType, Path, Literal, ...}
-_CONTAINERS = (Union, UnionType, list, tuple, dict, Sequence)
+_PLAIN = {str, int, float, bool, NoneType, Path, os.PathLike, Literal, ...}
+_CONTAINERS = (Union, UnionType, list, tuple, dict, Sequence, Mapping, os.PathLike)
 _UNTYPED = {Any, object, inspect.Parameter.empty, list, tuple, dict}
 _CHOICES = {"optimizer": Optimizer, "lr_scheduler": LRScheduler}
 
@@ -65,7 +66,8 @@ def _check(name: str, value: Any, hint: Any) -> None:
         for item in value:
             _check(name, item, hint)
     elif isinstance(value, str):
-        if others or (untyped and _is_config(value)):
+        is_word = str in types and value.isidentifier()  # which can name no module
+        if (others and not is_word) or (untyped and _is_config(value)):
             raise _refusal(name)
     elif isinstance(value, dict) and not is_layout(value):
         if "class_path" in value:

@@ -26,7 +26,7 @@ class WandbRun:
         home = folder if logger.save_dir in (None, ".") else Path(logger.save_dir or "")
         move_wandb_logger(logger, home.absolute())
         if "WANDB_CONSOLE" not in os.environ:  # what a command prints names files and groups
-            default_wandb_settings(logger, wandb.Settings(console="off"))
+            default_wandb_settings(logger, console="off")
         if len(trainer.loggers) == 1:
             table = CSVLogger(folder, name="", version="")
             _ = table.experiment  # opened now, since it warns of a folder that is not empty

@@ -90,6 +90,8 @@ class BaseDataModule(LightningDataModule, ABC):
     """The part of each class held out from learning for validation; 0 learns from everything."""
     val_gallery_size: int | None = 1000
     """Validation while fitting searches about this many training sequences; null for all."""
+    zero_padding: bool | None = None
+    """Whether frames of zeros at one end are padding. By default the training data decides."""
     seed: int = 0
     """Seeds the validation split and the folds."""
     num_workers: int = 0
@@ -112,6 +114,7 @@ class BaseDataModule(LightningDataModule, ABC):
                 check_count(name, getattr(self, name))
         check_count("num_workers", self.num_workers, minimum=0)
         check_count("seed", self.seed, minimum=0)
+        check_choice("zero_padding", self.zero_padding, (None, True, False))
         check_choice("unseen_from", self.unseen_from or "all", ("all", "test"))
         if self.val_fraction is not None and not 0 <= self.val_fraction < 1:
             raise InputError(f"val_fraction must be from 0 to below 1, not {self.val_fraction}.")
@@ -123,6 +126,7 @@ class BaseDataModule(LightningDataModule, ABC):
         self.unseen: list[int] = []
         self.scored_unseen: dict[str, Split] = {}
         self._loaded: dict[str, Split] = {}
+        self._doubtful: list[Sequences] = []  # whose lengths may include padding
         self._preferred = _DEFAULT_BATCHES
         self._fold: tuple[int, int] | None = None
         self._descriptions: Descriptions | None = None
@@ -169,6 +173,10 @@ class BaseDataModule(LightningDataModule, ABC):
             option = name if name in ("val", "test", "predict") else "train"
             raise InputError(f"There is no {option} data. Give it as {option}= or --data.{option}.")
         return self.splits[name]
+
+    def may_be_padded(self, split: Split) -> bool:
+        """Tell whether a model may take zeros at the ends of a split's sequences for padding."""
+        return any(split.source is source for source in self._doubtful)
 
     def class_descriptions(self) -> dict[Label, str]:
         """The phrase of each of `classes`, in their order. Call `setup` first."""
@@ -258,8 +266,6 @@ class BaseDataModule(LightningDataModule, ABC):
         sources = {
             name: _stored(as_sequences(part.sequences, name=name)) for name, part in given.items()
         }
-        doubtful = [name for name, part in given.items() if not part.exact and not self.continuous]
-        sources = without_padding(sources, doubtful)
         first_name, first = next(iter(sources.items()))
         reference = f"{first_name}[0] has shape {tuple(first[0].shape)}"
         rows, labels = {}, {}
@@ -270,6 +276,11 @@ class BaseDataModule(LightningDataModule, ABC):
             if name != "predict":
                 labels[name] = as_labels(part.labels, len(chosen), name=f"{name} labels")
 
+        trims = not self.continuous and self.zero_padding is not False
+        doubtful = [name for name, part in given.items() if trims and _may_be_padded(part)]
+        trained = labels.get("train", [])
+        sources = without_padding(sources, doubtful, trained, sure=bool(self.zero_padding))
+        self._doubtful = [sources[name] for name in doubtful if name != "train"]
         self.feature_names, self.columns, self.reading = (
             parts.feature_names,
             parts.columns,
@@ -336,6 +347,10 @@ class BaseDataModule(LightningDataModule, ABC):
             kept = thin_out(train.labels.numpy(), self.val_gallery_size, self.seed)
             searched = train.subset(kept)
         return {"train": train, "val": val, "val_gallery": searched}
+
+
+def _may_be_padded(part: Part) -> bool:
+    return not part.exact and part.rows is None
 
 
 def _stored(sequences: Sequences) -> Sequences:

@@ -4,6 +4,7 @@ import math
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.sequences import Sequences
@@ -13,6 +14,8 @@ from lightning_rvsml.retrieval.unlearned import unlearned_gallery
 _FEWEST_MEMBERS = 3  # of a cluster, if its class has as many
 _COPY = 0.01  # of the usual squared distance within a class; nearer sequences are copies
 _COPY_LIMITS = 1e-5, 1e-3  # on that threshold, as shares of the variance within a sequence
+_ALIKE_ON_THEIR_OWN = 8  # so many are taken for recordings of a class that hardly varies
+_RESCALED = 1 - 1e-6  # a correlation, from which a sequence is a scaled or shifted copy
 _RUN = 16  # values in a row, which two recordings hardly share by chance
 _MOST_NAMED = 10  # classes in a message
 
@@ -38,7 +41,12 @@ def clusters_of(gallery: Split, most: int) -> list[Tensor]:
     limits = (_COPY * spreads.clamp_min(spreads.median())).clamp(*_COPY_LIMITS)
     clusters, lone = [], []
     for (members, distances, relative), limit in zip(classes, limits, strict=True):
-        kept = _distinct(gallery.take(members).sequences, relative <= limit)
+        sequences = gallery.take(members).sequences
+        kept = _distinct(sequences, (relative <= limit) | _rescaled(sequences))
+        unequal = _distinct(sequences, _equal(sequences)) if len(kept) == 1 else []
+        if len(unequal) >= _ALIKE_ON_THEIR_OWN:
+            clusters.append(members[unequal])
+            continue
         if len(kept) == 1:
             lone.append(repr(gallery.classes[int(gallery.labels[members[0]])]))
         clusters += [members[kept][rows] for rows in _ward(distances[kept][:, kept])]
@@ -46,7 +54,7 @@ def clusters_of(gallery: Split, most: int) -> list[Tensor]:
         others = f" and {len(lone) - _MOST_NAMED} more" * (len(lone) > _MOST_NAMED)
         raise InputError(
             "The file holds averages, so that no recording can be read back, but there is only one "
-            f"recording, or copies of one, of the class{'es' * (len(lone) > 1)} "
+            f"recording, or near copies of one, of the class{'es' * (len(lone) > 1)} "
             f"{', '.join(lone[:_MOST_NAMED])}{others}. Enroll more, or forget such a class. If "
             "whoever gets the file may see the recordings, export with recordings=True "
             "(--recordings true)."
@@ -61,6 +69,24 @@ def _compared(gallery: Split, members: Tensor) -> tuple[Tensor, Tensor]:
     variances = torch.stack([one.var(0, correction=0).sum() for one in plain.encoded])
     per_frame = distances / lengths.maximum(lengths[:, None])
     return distances, per_frame / variances[:, None].clamp_min(1e-12)  # a sequence may be constant
+
+
+def _equal(sequences: Sequences) -> Tensor:
+    """Mark, as (sequences, sequences), the pairs with the same values."""
+    hashes = torch.tensor([hash(one.numpy().tobytes()) for one in sequences])
+    return hashes[:, None] == hashes
+
+
+def _rescaled(sequences: Sequences) -> Tensor:
+    """Mark the pairs that differ only in the scale and offset of each feature."""
+    marked = torch.zeros(len(sequences), len(sequences), dtype=torch.bool)
+    for length in sequences.lengths.unique().tolist():
+        rows = (sequences.lengths == length).nonzero()[:, 0]
+        if len(rows) > 1 and length > 2:  # any two frames are a rescaling of any others
+            frames = sequences[rows].padded().double()
+            shapes = normalize(normalize(frames - frames.mean(1, keepdim=True)).flatten(1))
+            marked[rows[:, None], rows] = shapes @ shapes.T > _RESCALED
+    return marked
 
 
 def _median_between(distances: Tensor) -> Tensor:

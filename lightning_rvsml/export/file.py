@@ -15,6 +15,7 @@ from torch import Tensor
 from lightning_rvsml.core.errors import InputError, check_count, require, warn
 from lightning_rvsml.core.labels import label_array
 from lightning_rvsml.core.outputs import write_bytes
+from lightning_rvsml.core.padding import End
 from lightning_rvsml.core.sequences import Sequences, as_sequences
 from lightning_rvsml.export.averages import with_averages
 from lightning_rvsml.export.graph import DOUBLE, FLOAT, Graph, Value
@@ -57,7 +58,7 @@ def export(
     if prototypes is not None:
         check_count("prototypes", prototypes)
     queries = _probes(state) if xs is None else state.checked(xs)
-    queries = queries.with_frames(queries.frames.detach().cpu())
+    queries = state.unpadded(queries.with_frames(queries.frames.detach().cpu()))
     scores = _scores(predictor, prototypes, k, search, recordings)
     narrow = survives_float32(_sample(state)) and (xs is None or survives_float32(queries))
     content = _content(scores, state, FLOAT if narrow else DOUBLE)
@@ -131,7 +132,7 @@ def _content(scores: GalleryScores | VirtualScores, state: FittedState, precisio
     frames = Value(graph, "frames")
     # Minima would skip a NaN. This is NaN for one, for an infinity, and without frames.
     poison = (frames * 0.0).reduce("Sum", 0, 1, keep=False) / frames.length().cast()
-    output = scores.in_graph(frames) + poison
+    output = scores.in_graph(_unpadded(frames, state.current_padded_ends)) + poison
     if graph.size > _MOST_BYTES:
         raise InputError(
             f"The file would have {graph.size:,} bytes; the limit is {_MOST_BYTES:,}. Lower "
@@ -143,6 +144,16 @@ def _content(scores: GalleryScores | VirtualScores, state: FittedState, precisio
         {"scores": (output, [len(classes)])},
         {name: json.dumps(values) for name, values in names.items()},
     )
+
+
+def _unpadded(frames: Value, ends: list[End]) -> Value:
+    """Drop the frames of zeros at these ends. A sequence of nothing else stays whole."""
+    if not ends:
+        return frames
+    real = (frames.apply("Abs").reduce("Max", 1, keep=False) > 0.0).cast()
+    start = real.apply("ArgMax") if "start" in ends else [0]
+    last = real.apply("ArgMax", select_last_index=1)
+    return frames.apply("Slice", start, last + 1 if "end" in ends else [2**62])
 
 
 def _probes(state: FittedState) -> Sequences:

@@ -20,7 +20,7 @@ from lightning_rvsml.checkpoint.class_paths import class_path
 from lightning_rvsml.checkpoint.files import check_arguments, write_model
 from lightning_rvsml.checkpoint.model_settings import Settings, without_k
 from lightning_rvsml.checkpoint.moved import migrate_pickled_model
-from lightning_rvsml.checkpoint.origin import Origin
+from lightning_rvsml.checkpoint.origin import Origins
 from lightning_rvsml.checkpoint.settings import restore
 from lightning_rvsml.core.construction import RemembersArguments, given_arguments
 from lightning_rvsml.core.devices import or_in_float32, widest
@@ -34,7 +34,7 @@ from lightning_rvsml.export.encoders import normalized
 from lightning_rvsml.export.file import export
 from lightning_rvsml.export.graph import Value
 from lightning_rvsml.measures.base import Measure
-from lightning_rvsml.modules.batches import unlabelled
+from lightning_rvsml.modules.batches import states_lengths, unlabelled
 from lightning_rvsml.modules.fit import Fit, progress_of
 from lightning_rvsml.modules.optimizer import AdamW
 from lightning_rvsml.modules.scoring import Positions, Scoring, check_predictable
@@ -50,7 +50,7 @@ from lightning_rvsml.virtual.base import VirtualSequences
 from lightning_rvsml.zero_shot.phrases import gated, phrase_distances
 
 _NOT_COPIED = {"last_outcome", "last_segments", "_predictor", "_fit", "_joint", "_solve", "_loss"}
-_NOT_COPIED |= {"_scoring", "_stream_scoring", "_lock", "origin"}
+_NOT_COPIED |= {"_scoring", "_stream_scoring", "_lock", "origins"}
 
 
 class SequenceModel(LightningModule, RemembersArguments, ABC):
@@ -69,7 +69,7 @@ class SequenceModel(LightningModule, RemembersArguments, ABC):
     continuous = False  # whether it finds events in recordings, in place of labelling sequences
     assesses = False  # whether `Trainer.predict` also gives confidence and novelty
     fitted_state: FittedState | None = None
-    origin: Origin | None = None  # the file that `load` read
+    origins: Origins | None = None  # the files that it was loaded from or saved to
     last_outcome: Outcome | None = None  # of the latest validation or test
     _predictor: Predictor | None = None
     _fit: Fit | None = None
@@ -205,15 +205,17 @@ class SequenceModel(LightningModule, RemembersArguments, ABC):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint that `load` and the command line open. It needs no Trainer.
 
-        An earlier checkpoint is replaced, but no other file. After `enroll` or `forget`, the file
-        that this model was loaded from is replaced only if nobody else has changed it since.
+        An earlier checkpoint is replaced, but no other file. After `enroll` or `forget`, a file
+        that this model was loaded from or saved to is replaced only if nobody has changed it since.
         """
         edited = self.as_predictor().state.enrolled is not None
         with self._lock:
             settings = without_k(self._settings.current(self))
             content = self.state_dict(), settings, self._facts(finished=True)
-            with self.origin.unchanged(path) if self.origin and edited else nullcontext():
+            self.origins = self.origins or Origins()
+            with self.origins.unchanged(path) if edited else nullcontext():
                 write_model(path, *content)
+                self.origins.remember(path)
 
     def export(
         self,
@@ -384,8 +386,10 @@ class SequenceModel(LightningModule, RemembersArguments, ABC):
     def predict_step(self, batch: Any, batch_idx: int) -> dict[str, Any]:
         """Each sequence's position, predicted label, and nearest training sequences."""
         predictor = self.as_predictor()
-        sequences = predictor.state.unpadded(unlabelled(batch))
-        if not isinstance(batch, Batch) or own_data(self.trainer, "predict") is None:
+        sequences, data = unlabelled(batch), own_data(self.trainer, "predict")
+        if data.may_be_padded(data.predict_split()) if data else not states_lengths(batch):
+            sequences = predictor.state.unpadded(sequences)
+        if not isinstance(batch, Batch) or data is None:
             predictor.state.checked(sequences, "batch")
         indices = (
             batch.indices if isinstance(batch, Batch) else self._positions.next(len(sequences))
@@ -396,7 +400,14 @@ class SequenceModel(LightningModule, RemembersArguments, ABC):
 
     # Checkpoints
 
-    load_from_checkpoint: Any = workarounds.LoadWithoutInstantiator()
+    @workarounds.ClassOnly
+    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:
+        origins = Origins()
+        if isinstance(checkpoint_path, str | os.PathLike):
+            origins.remember(checkpoint_path)
+        model = workarounds.load_without_instantiator(cls, checkpoint_path, *args, **kwargs)
+        model.origins = origins
+        return model
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         trainer = workarounds.attached_trainer(self)  # none after a forked or spawned fit

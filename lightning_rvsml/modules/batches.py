@@ -52,11 +52,11 @@ def unlabelled(batch: Any) -> Sequences:
 
 
 def states_lengths(batch: Any) -> bool:
-    """Whether a labelled batch says how long its sequences are, so that no frame is padding."""
-    if isinstance(batch, Batch):
-        return True
+    """Whether a batch says how long its sequences are, so that no frame is padding."""
     batch = _by_field(batch)
-    return len(batch) == 3 or has_lengths(batch[0])
+    if not _is_record(batch):
+        return isinstance(batch, Batch) or has_lengths(batch)
+    return has_lengths(batch[0]) or (len(batch) == 3 and _rank(batch[0]) > 1 >= _rank(batch[2]))
 
 
 def _per_sequence(values: Any) -> Any:

@@ -10,6 +10,7 @@ from torch import Tensor
 from lightning_rvsml import workarounds
 from lightning_rvsml.checkpoint.random_state import restore_random_state, save_random_state
 from lightning_rvsml.modules.alternation import Alternation
+from lightning_rvsml.modules.batches import states_lengths
 from lightning_rvsml.modules.epoch_means import EpochMeans
 from lightning_rvsml.modules.source import training_batch
 from lightning_rvsml.objectives.base import Objective, Progress, TrainingData
@@ -46,8 +47,9 @@ class Fit:
 
     def loss(self, model: LightningModule, predictor: Predictor, batch: Any) -> Tensor:
         assert self.objective is not None
+        padded = not self.data.indexed and not states_lengths(batch)
         batch = training_batch(batch, self.data)
-        if not self.data.indexed:
+        if padded:
             batch.sequences = self.state.unpadded(batch.sequences)
         means = self.objective(predictor.embedder, batch, progress_of(model.trainer))
         return self.logged(model, means, len(batch))

@@ -67,7 +67,7 @@ def collect_training_set(model: LightningModule, ranks: Ranks) -> BaseDataModule
             labels, ids = ranks.gather(labels), ranks.gather(ids)
     if not exact:
         check_frames_first(sequences, "A batch", _TRANSPOSED)
-        sequences = trimmed(sequences, padded_end(sequences))
+        sequences = trimmed(sequences, padded_end(sequences, labels))
     data = _Collected(
         train=Part(sequences, labels, ids, exact=True), val_fraction=0, batch_size=size
     )

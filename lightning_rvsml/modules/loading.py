@@ -17,7 +17,7 @@ from lightning_rvsml.checkpoint.files import (
     read_checkpoint,
     write_checkpoint,
 )
-from lightning_rvsml.checkpoint.origin import Origin
+from lightning_rvsml.checkpoint.origin import Origins
 from lightning_rvsml.checkpoint.settings import restore, restore_any
 from lightning_rvsml.checkpoint.state_dict import pop_state, state_entries
 from lightning_rvsml.core.construction import constructors, our_parameters
@@ -38,7 +38,8 @@ def load(path: str | os.PathLike[str], *, encoder: Encoder | None = None) -> Seq
         encoder: The encoder as it was before training, for a network whose structure a
             checkpoint cannot hold. The weights come from the checkpoint.
     """
-    origin = Origin(find_checkpoint(path))
+    origins = Origins()
+    origins.remember(find_checkpoint(path))
     checkpoint = read_checkpoint(path)
     config = model_config(checkpoint)
     given = config["init_args"] | ({} if encoder is None else {"encoder": encoder})
@@ -53,7 +54,7 @@ def load(path: str | os.PathLike[str], *, encoder: Encoder | None = None) -> Seq
         foreign = {name: restore_any(given[name]) for name in given.keys() - our_parameters(kind)}
         model = kind(**given | foreign)
         model.load_state_dict(checkpoint["state_dict"])
-    state, model.origin = model.fitted_state, origin
+    state, model.origins = model.fitted_state, origins
     # Format 1 has the reading options only beside the model, where `save` would lose them.
     if state and state.reading is None and "FileDataModule" in checkpoint:
         reading = Options.among(checkpoint["FileDataModule"]).changed()

@@ -15,7 +15,7 @@ from lightning_rvsml.core.labels import Label, match_classes
 from lightning_rvsml.core.sequences import Sequences, concatenate
 from lightning_rvsml.core.split import Batch, Split
 from lightning_rvsml.data.base import BaseDataModule
-from lightning_rvsml.modules.batches import labelled
+from lightning_rvsml.modules.batches import labelled, states_lengths
 from lightning_rvsml.modules.source import own_data
 from lightning_rvsml.retrieval.calibration import Calibration
 from lightning_rvsml.retrieval.editing import without_validation
@@ -49,6 +49,7 @@ class Scoring:
         self._ranks, self._positions = workarounds.ranks_of(trainer), Positions(trainer)
         state, data = predictor.state, own_data(trainer, "validate" if stage == "val" else stage)
         self._queries = None if data is None else data.split(stage)
+        self._padded = data is not None and data.may_be_padded(data.split(stage))
         if data is None:
             gallery = state.searched_gallery()
         else:
@@ -86,7 +87,9 @@ class Scoring:
             raise InputError("A DataModule of this package must give its own kind of Batch.")
         if self._queries:
             batch = batch.unrounded or batch
-            sequences = self._predictor.state.unpadded(batch.sequences)
+            sequences = batch.sequences
+            if self._padded:
+                sequences = self._predictor.state.unpadded(sequences)
             self._evaluator.update(Batch(sequences, batch.labels, batch.indices))
         else:
             self._evaluator.update(self._numbered(batch))
@@ -116,7 +119,8 @@ class Scoring:
     def _numbered(self, batch: Any) -> Batch:
         """A batch of a user's loader, less the repeats that give every rank equally many."""
         sequences, labels = labelled(batch)
-        sequences = self._predictor.state.unpadded(sequences)
+        if not states_lengths(batch):
+            sequences = self._predictor.state.unpadded(sequences)
         self._predictor.state.checked(sequences, self._stage)
         positions = self._positions.next(len(labels))
         count = int((positions < self._size()).sum())

@@ -96,7 +96,8 @@ class TrainingSource:
         usual = usual_range_of(self.train)
         warn_of_outliers_in(gallery, usual, "train", names)
         facts = classes, source.features, names, source.frames.dtype, length, gallery
-        ends = [] if self.data.continuous else ends_without_zeros(source, gallery.rows)
+        trims = not self.data.continuous and self.data.zero_padding is not False
+        ends = ends_without_zeros(source, gallery.rows) if trims else []
         return FittedState(*facts, usual_range=usual, padded_ends=ends, **own)
 
     def normalizer(self, kind: Normalization, incoming: Encode, usual: Tensor | None) -> Normalizer:

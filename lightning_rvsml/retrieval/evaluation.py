@@ -92,12 +92,13 @@ class Evaluator:
             found = self._gallery.compare_recurring(batch)
         else:
             found = self._gallery.compare_encoded(encoded := encode_batch(self._encode, batch))
-        hidden = None if self._own is None else self._own.hidden(batch.sequences)
-        if hidden is not None and hidden.any():
-            found = found.without(hidden)
         if self._calibrates:
             by_class = found.by_class(self._labels, self._classes)
             self._samples.append(Evidence.of(by_class, len(self._labels.unique())).sample(labels))
+        # Only now, so that calibration sees and skips the queries that the model has learned from.
+        hidden = None if self._own is None else self._own.hidden(batch.sequences)
+        if hidden is not None and hidden.any():
+            found = found.without(hidden)
         nearest, neighbors = found.nearest(min(NEIGHBORS_REPORTED, len(self._gallery)))
         distances = found.distances
         if self._scored is None:

@@ -15,7 +15,7 @@ from lightning_rvsml.core.outliers import (
     warn_of_outliers_in,
     widened,
 )
-from lightning_rvsml.core.padding import End, has_lengths, trimmed
+from lightning_rvsml.core.padding import End, ends_without_zeros, has_lengths, trimmed
 from lightning_rvsml.core.sequences import Sequences, as_sequences, check_features
 from lightning_rvsml.core.split import Split
 from lightning_rvsml.io.dataframes import has_names, labelled_frames, read_frames, unpacked
@@ -61,6 +61,15 @@ class FittedState:
         if usual is None:  # format 1 does not store it
             usual = usual_range_of(gallery)
         return widened(usual, gallery.tail(self.enrolled)) if self.enrolled else usual
+
+    @cached_property
+    def current_padded_ends(self) -> list[End]:
+        """The ends at which neither the training sequences nor the enrolled ones have zeros."""
+        ends = self.padded_ends or []
+        if not self.enrolled:
+            return ends
+        added = self.stored_gallery().tail(self.enrolled)
+        return [end for end in ends if end in ends_without_zeros(added.source, added.rows)]
 
     def current_classes(self) -> list[Label]:
         """Those that a prediction chooses among."""
@@ -110,7 +119,7 @@ class FittedState:
 
     def unpadded(self, sequences: Sequences) -> Sequences:
         """Drop frames of zeros at the ends where the training sequences had none."""
-        return trimmed(sequences, self.padded_ends or [])
+        return trimmed(sequences, self.current_padded_ends)
 
     def labelled_tables(self, xs: Any, labels: Any, name: str = "xs") -> Recordings | None:
         """Unpacked DataFrames with their labels, taken as a fit does; None for other sequences."""

@@ -1,6 +1,7 @@
 """Vectors of words and sentences from a sentence-transformers model."""
 
 import hashlib
+import re
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -72,7 +73,7 @@ def _stamps(folder: Path) -> tuple[tuple[str, int, int], ...]:
     return tuple(
         (name, path.stat().st_size, path.stat().st_mtime_ns)
         for name, path in sorted(files.items())
-        if path.is_file() and "/." not in f"/{name}" and path.suffix != ".md"
+        if path.is_file() and not re.search(r"/\.|\.md$|/licen[cs]e", f"/{name}", re.IGNORECASE)
     )
 
 

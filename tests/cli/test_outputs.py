@@ -214,3 +214,14 @@ def test_colliding_ids_name_no_folder_above_the_input():
     saved = command("enroll", "--ckpt_path=model.ckpt", f"--data.enroll={folder}/new.csv")
     assert rv.load(saved).train_ids[-4:].tolist() == [f"new.csv:{i}" for i in range(4)]
     assert b"patients" not in (saved / "model.ckpt").read_bytes()
+
+
+@pytest.mark.parametrize("reloaded", [False, True])
+def test_a_model_that_saved_or_loaded_a_file_does_not_undo_anothers_change(reloaded):
+    (mine := fit(rv.LinearRVSML())).save("model.ckpt")
+    mine = rv.LinearRVSML.load_from_checkpoint("model.ckpt") if reloaded else mine
+    xs = labelled_sequences(2, 1)[0]
+    rv.load("model.ckpt").enroll(xs[:1], "theirs").save("model.ckpt")
+    with pytest.raises(OSError, match="has changed since"):
+        mine.enroll(xs[1:], "mine").save("model.ckpt")
+    assert "theirs" in rv.load("model.ckpt").classes

@@ -89,7 +89,7 @@ def test_no_setting_in_any_form_makes_the_command_import(kind, monkeypatch):
                 stored_model(checkpoint)
                 passed[key, str(value)] = deepcopy(checkpoint["hyper_parameters"])
         holder[key] = before
-    assert all(key == "layout" or value.startswith("bystander") for key, value in passed)
+    assert [(k, v) for k, v in passed if not v.startswith("bystander")] == []
     for settings in {key: one for (key, _), one in passed.items()}.values():  # text for plain types
         checkpoint["hyper_parameters"] = settings
         with suppress(Exception):

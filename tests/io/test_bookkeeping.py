@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_array_equal
-from training import fit, score, trainer
+from numpy.testing import assert_allclose, assert_array_equal
+from training import fit, scored_sequences, trainer
 
 import lightning_rvsml as rv
 from lightning_rvsml.cli import main
@@ -166,7 +166,8 @@ def test_other_bookkeeping_is_pointed_out(name, make, reason):
 def test_a_model_that_was_trained_with_a_clock_still_gets_it():
     table, names = noise(0, timestamp=epoch), ["timestamp", "x"]
     model = fit(rv.PlainDistance(), FileDataModule(train=saved(table), features=names))
-    assert score(model, FileDataModule(test="a.csv"))["test/accuracy"] == 1
+    expected = [part[names].to_numpy().tolist() for _, part in table.groupby("id")]
+    assert_allclose(scored_sequences(model, FileDataModule(test="a.csv")), expected, 1e-15)
     assert model.nearest(table)[0].max() == 0
 
 
@@ -199,7 +200,8 @@ def test_columns_of_dataframes_have_the_roles_of_files(hold):
     model = fit(rv.LinearRVSML(), data)
     assert model.nearest(hold(reordered))[1][:, 0].tolist() == list(range(40))
     assert trainer().predict(model, data)[0]["labels"].tolist() == labels
-    assert score(model, rv.SequenceDataModule(test=(hold(reordered), labels)))["test/accuracy"] == 1
+    read = scored_sequences(model, rv.SequenceDataModule(test=(hold(reordered), labels)))
+    assert_array_equal(read, values(table))
 
 
 def test_a_long_dataframe_takes_its_labels_in_any_clear_form():

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from layouts import CASES, LAYOUTS, UCR, column, dataset, frame_of, load, wide_table
+from numpy.testing import assert_allclose
 from releases.record import command
-from training import fit, score, trainer
+from training import fit, scored_sequences, trainer
 
 import lightning_rvsml as rv
 from lightning_rvsml.data import FileDataModule, read
@@ -30,7 +31,10 @@ def test_a_model_remembers_how_its_files_were_read(layout):
     path, options = LAYOUTS[layout](items := dataset(0))
     model = fit(rv.PlainDistance(), FileDataModule(train=path, val_fraction=0, **options))
     model.trainer.save_checkpoint("model.ckpt", weights_only=True)
-    assert score(rv.load("model.ckpt"), FileDataModule(test=path))["test/accuracy"] == 1
+    read = scored_sequences(loaded := rv.load("model.ckpt"), FileDataModule(test=path))
+    for found, (*_, x) in zip(read, items, strict=True):
+        assert_allclose(found, x, rtol=1e-14)
+    assert loaded.last_outcome.queries.labels.tolist() == [0] * 4 + [1] * 4
     folder = command("predict", "--ckpt_path=model.ckpt", f"--data.predict={path}")
     table = pd.read_csv(folder / "predictions.csv")
     assert table["label"].tolist() == [one[0] for one in items] and table["distance"].max() == 0

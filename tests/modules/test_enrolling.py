@@ -189,7 +189,8 @@ def test_a_picture_of_virtual_sequences_says_that_an_enrolled_class_has_none():
 @pytest.mark.filterwarnings("ignore:.*far from this feature")
 @pytest.mark.parametrize("searched", [False, True])
 def test_a_failed_call_changes_nothing(searched):
-    model, new = fit(small_deep()), zigzags(0, 2)
+    model, new = fit(small_deep(normalize="none")), zigzags(0, 2)
+    next(model.encoder.parameters()).data *= 100  # so that a huge value overflows
     before = everything(model if searched else copy.deepcopy(model))
     calls = [
         (lambda: model.enroll(new, ["x"]), "2 sequences but 1 labels"),

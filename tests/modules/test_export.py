@@ -130,7 +130,10 @@ def test_outliers_are_tamed_as_in_the_model():
 @pytest.mark.parametrize("kind", ["window", "soft", "temporal", "rocket", "ensemble"])
 def test_huge_values_in_a_query_are_tamed_as_in_the_model(kind, dtype):
     xs, labels = labelled_sequences(0)
-    model = fit(MODELS[kind](), toy_data(train=([x.astype(dtype) for x in xs], labels)), 1)
+    model = MODELS[kind]()
+    for one in getattr(model, "members", []):
+        one.normalize = "standardize"  # "none" keeps outliers
+    fit(model, toy_data(train=([x.astype(dtype) for x in xs], labels)), 1)
     model.enroll(random_sequences(5, 2), "new")  # so that `nearest` has every model's distances
     queries = [x.astype(dtype) for x in labelled_sequences(1, 2)[0]]
     for query, value in zip(queries, (3e38, -3.4e38, -9999, 1e20, 999, 9), strict=True):
@@ -240,3 +243,11 @@ def test_what_cannot_be_exported_leaves_an_earlier_file_as_it_is(make, options, 
     with pytest.raises(rv.InputError, match=message):
         fit(make(), epochs=1).export(**{"path": "model.onnx"} | options)
     assert Path("model.onnx").read_text() == "earlier"
+
+
+@pytest.mark.parametrize("zeros", [(0, 9), (9, 0), (0, 0)])
+def test_the_file_trims_padding_as_the_model_does(zeros):
+    model = fit(rv.LinearRVSML())
+    model.export("model.onnx", recordings=True)
+    queries = [np.pad(x, (zeros, (0, 0))) for x in QUERIES] + [np.zeros((4, 3), np.float32)]
+    assert_allclose(-run(queries), nearest_of_each_class(model, queries), rtol=1e-3)

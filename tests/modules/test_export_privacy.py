@@ -187,3 +187,19 @@ def test_virtual_sequences_of_words_need_no_gallery():
     model = rv.LinearRVSML(virtual=rv.Semantic(), keep_gallery=False)
     fit(model, toy_data(word_vectors=words)).save("model.ckpt")
     assert rv.load("model.ckpt").export("model.onnx", xs=XS)["agreement"] == 1
+
+
+@pytest.mark.parametrize("change", [np.multiply, np.add])
+def test_scaled_or_shifted_copies_are_one_recording(change):
+    one = np.random.default_rng(0).normal(size=(20, 3))
+    model = fit(rv.PlainDistance()).enroll([change(one, by) for by in (0.8, 1.0, 1.2)], "new")
+    with pytest.raises(ValueError, match=r"only one recording.*'new'"):
+        model.export("model.onnx")
+
+
+def test_many_recordings_that_hardly_differ_are_averaged():
+    rng = np.random.default_rng(0)
+    states = [np.eye(3)[np.repeat([0, 1, 2], rng.integers(3, 9, 3))] for _ in range(12)]
+    before = (model := fit(rv.PlainDistance())).export("model.onnx")["prototypes"]
+    report = model.enroll(states, "states").export("model.onnx", xs=states)
+    assert (report["agreement"], report["prototypes"]) == (1, before + 1)

@@ -250,3 +250,54 @@ def test_a_score_on_other_rows_of_the_training_sequences_is_refused(shuffle):
     classifier.fit(table[table["id"] < 30], None)
     for other in (table[table["id"] >= 30], long_table(1)):  # the second counts from 0 again
         assert classifier.score(other, other["label"]) < 0.9
+
+
+def with_power_cuts():
+    """Windows of one length, of which those of a further class end in real zeros."""
+    rng = np.random.default_rng(0)
+    labels = ["on", "cut", "low"] * 10
+    xs = rng.normal(3, 0.1, (30, 20, 2)) - (np.array(labels) == "low")[:, None, None]
+    for x in xs[1::3]:
+        x[rng.integers(15, 20) :] = 0
+    return xs, labels
+
+
+def test_zeros_that_only_some_classes_have_are_refused_until_their_meaning_is_stated():
+    xs, labels = with_power_cuts()
+    np.savez("train.npz", x=xs, y=labels)
+    with pytest.raises(ValueError, match=r"only sequences of \['cut'\].*zero_padding"):
+        fit(rv.PlainDistance(), FileDataModule(train="train.npz"))
+    with pytest.raises(ValueError, match="zero_padding"):
+        RVSMLClassifier().fit(xs, labels)
+    for stated in (False, True):
+        data = FileDataModule(train="train.npz", zero_padding=stated)
+        classifier = RVSMLClassifier(zero_padding=stated).fit(xs, labels)
+        for model in (fit(rv.PlainDistance(), data), classifier.model_):
+            assert (min(lengths_of(model)) < 20) == stated
+            assert_allclose(model.nearest(xs)[0], 0, atol=1e-5)
+
+
+def test_stated_lengths_and_enrolled_zeros_keep_a_querys_zeros():
+    xs, labels = with_power_cuts()
+    model = fit(rv.PlainDistance(), toy_data(train=(xs[::3], labels[::3]), test=None))
+    stated = xs[1::3], [20] * 10
+    expected = model.nearest(stated)[0]
+    assert (expected > 10 * model.nearest(xs[1::3])[0]).all()
+    loader = DataLoader(list(zip(xs[1::3], ["on"] * 10, [20] * 10, strict=True)), 10)
+    for data in (rv.SequenceDataModule(test=(stated, ["on"] * 10)), loader):
+        assert_allclose(trainer().predict(model, data)[0]["distances"][:, :1], expected, 1e-5)
+        score(model, data)
+        assert_allclose(model.last_outcome.report.distances[:, :1], expected, 1e-5)
+    assert model.enroll(stated, "cut").predict(xs[1::3]).tolist() == ["cut"] * 10
+    assert_allclose(model.nearest(xs[1::3])[0], 0, atol=1e-5)
+
+
+def test_padding_is_found_beside_a_stray_zero_and_with_two_lengths():
+    xs = [x.copy() for x in XS]
+    xs[0][:2] = 0
+    two = [padded([x], False, 30 + 10 * (i % 2))[0] for i, x in enumerate(xs)]
+    model = fit(rv.PlainDistance(), toy_data(train=(two, LABELS)))
+    assert lengths_of(model) == list(map(len, XS))
+    xs[1][-1] = 0
+    model = fit(rv.PlainDistance(), toy_data(train=(xs, LABELS)))
+    assert_allclose(model.nearest(padded(QUERIES))[0], model.nearest(QUERIES)[0], 1e-5)

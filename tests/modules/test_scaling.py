@@ -183,4 +183,5 @@ def test_sizes_past_the_limits_are_refused_with_the_memory_they_need():
     with pytest.raises(ValueError, match=r"100,001 features.*GiB"):
         rv.Sequences([np.zeros((1, 100_001))])
     with pytest.raises(ValueError, match=r"40,000 features to 8 outputs would need 48 GiB"):
-        fit(rv.LinearRVSML(), toy_data(train=(np.eye(2, 40_000)[:, None], [0, 1]), test=None))
+        train = np.eye(2, 40_000)[:, None], [0, 1]
+        fit(rv.LinearRVSML(), toy_data(train=train, test=None, channels_first=False))
