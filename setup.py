@@ -35,7 +35,7 @@ BUILD = Path("build", "checked" if CHECKED else "cython")
 def translated(source: str) -> bytes:
     """The C code, which is the same for every variant."""
     [extension] = cythonize(
-        Extension(f"lightning_rvsml._kernels.{source}", [f"kernels/{source}.pyx"]),
+        Extension(f"lightning_rvsml.measures.kernels.{source}", [f"kernels/{source}.pyx"]),
         build_dir=str(BUILD),
         compiler_directives=DIRECTIVES,
     )
@@ -55,7 +55,7 @@ def kernel(variant: str, bits: int) -> Extension:
         f"PyInit_{source}": f"PyInit_{name}",
     }
     return Extension(
-        f"lightning_rvsml._kernels.{name}",
+        f"lightning_rvsml.measures.kernels.{name}",
         [copy.as_posix()],
         define_macros=list(macros.items()),
         extra_compile_args=OPTIMIZE + flags,

@@ -21,7 +21,7 @@ from threadpoolctl import threadpool_limits
 from timing import quiet_trainer
 
 import lightning_rvsml as rv
-from lightning_rvsml.core.split import Split
+from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.data import HAS, FileDataModule
 from lightning_rvsml.estimators import RVSMLClassifier
 from lightning_rvsml.retrieval.diagnosis import suspects
@@ -31,7 +31,7 @@ REJECT = 0.1
 SWAPPED = 0.03
 
 
-def splits(folder: Path, name: str) -> tuple[Split, Split]:
+def splits(folder: Path, name: str) -> tuple[SequenceSet, SequenceSet]:
     """NAME:text numbers the classes in the order of their labels as text, where 10 precedes 2."""
     name, _, order = name.partition(":")
     if name == "HAS":
@@ -43,7 +43,7 @@ def splits(folder: Path, name: str) -> tuple[Split, Split]:
     return data.splits["gallery"].relabelled(classes), data.splits["test"].relabelled(classes)
 
 
-def fitted(kind: str, train: Split, labels: np.ndarray, seed: int) -> rv.SequenceModel:
+def fitted(kind: str, train: SequenceSet, labels: np.ndarray, seed: int) -> rv.SequenceModel:
     return RVSMLClassifier(kind, random_state=seed).fit(train.sequences(), labels).model_
 
 
@@ -51,7 +51,7 @@ def percent(right: Any) -> float:
     return 100 * float(np.mean(np.asarray(right)))
 
 
-def new_classes(kind: str, train: Split, test: Split, seed: int) -> dict[str, float]:
+def new_classes(kind: str, train: SequenceSet, test: SequenceSet, seed: int) -> dict[str, float]:
     """Every third class is left out of training. Its examples are drawn from the training set."""
     known, others = (train.subset((train.labels % 3 == 2).numpy() == new) for new in (False, True))
     model = fitted(kind, known, known.labels.numpy(), seed)
@@ -97,7 +97,7 @@ def calibration_error(chances: np.ndarray, truth: np.ndarray, bins: int) -> floa
     return float(np.abs(gaps).sum() / len(truth))
 
 
-def confidence(kind: str, train: Split, test: Split, seed: int) -> dict[str, float]:
+def confidence(kind: str, train: SequenceSet, test: SequenceSet, seed: int) -> dict[str, float]:
     """Rejection and calibration, with all classes trained."""
     model = fitted(kind, train, train.labels.numpy(), seed)
     queries, truth = test.sequences(), test.labels.numpy()
@@ -109,7 +109,7 @@ def confidence(kind: str, train: Split, test: Split, seed: int) -> dict[str, flo
     }
 
 
-def exported(kind: str, train: Split, test: Split, seed: int) -> dict[str, float]:
+def exported(kind: str, train: SequenceSet, test: SequenceSet, seed: int) -> dict[str, float]:
     """Score the ONNX files. A class of one sequence cannot be averaged, and is forgotten first."""
     model = fitted(kind, train, train.labels.numpy(), seed)
     queries, truth = test.sequences(), test.labels.numpy()
@@ -133,7 +133,7 @@ def exported(kind: str, train: Split, test: Split, seed: int) -> dict[str, float
     return scores
 
 
-def wrong_labels(kind: str, train: Split, test: Split, seed: int) -> dict[str, float]:
+def wrong_labels(kind: str, train: SequenceSet, test: SequenceSet, seed: int) -> dict[str, float]:
     """Some training sequences get the label of another class, at random."""
     random, labels = np.random.default_rng(seed), train.labels.numpy().copy()
     swapped = random.choice(len(labels), round(SWAPPED * len(labels)), replace=False)

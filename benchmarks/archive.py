@@ -25,20 +25,20 @@ from threadpoolctl import threadpool_limits
 from timing import machine, quiet_trainer
 
 import lightning_rvsml as rv
-from lightning_rvsml.core.split import Split
+from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.data import FileDataModule
+from lightning_rvsml.data.readers.archive import archive_files
 from lightning_rvsml.estimators import RVSMLClassifier
-from lightning_rvsml.io.archive import archive_files
 
 Work = Callable[[], np.ndarray]  # fits, and predicts the test labels
 
 
-def ours(encoder: str, train: Split, test: Split, seed: int) -> Work:
+def ours(encoder: str, train: SequenceSet, test: SequenceSet, seed: int) -> Work:
     model = RVSMLClassifier(encoder, random_state=seed)
     return lambda: model.fit(train.sequences(), train.labels.numpy()).predict(test.sequences())
 
 
-def plain_dtw(train: Split, test: Split, seed: int) -> Work:
+def plain_dtw(train: SequenceSet, test: SequenceSet, seed: int) -> Work:
     def work() -> np.ndarray:
         distances = rv.DTW().pairwise(test.sequences(), train.sequences())
         return train.labels[distances.argmin(1)].numpy()
@@ -46,7 +46,7 @@ def plain_dtw(train: Split, test: Split, seed: int) -> Work:
     return work
 
 
-def multirocket_hydra(train: Split, test: Split, seed: int) -> Work:
+def multirocket_hydra(train: SequenceSet, test: SequenceSet, seed: int) -> Work:
     """aeon's, with its defaults. Neither resampling to one length nor compiling is timed."""
     from aeon.classification.convolution_based import MultiRocketHydraClassifier
     from rockets import compiled, resampled
@@ -57,7 +57,7 @@ def multirocket_hydra(train: Split, test: Split, seed: int) -> Work:
     return lambda: model.fit(xs, train.labels.numpy()).predict(queries)
 
 
-METHODS: dict[str, Callable[[Split, Split, int], Work]] = {
+METHODS: dict[str, Callable[[SequenceSet, SequenceSet, int], Work]] = {
     **{name: partial(ours, name) for name in ("ensemble", "rocket", "temporal")},
     "DTW": plain_dtw,
     "MultiRocket-Hydra": multirocket_hydra,

@@ -16,12 +16,12 @@ from records import RESULTS, run_name
 from tables import rewrite_tables
 
 from lightning_rvsml import data as datasets
-from lightning_rvsml.core.split import Split
+from lightning_rvsml.core.sequence_set import SequenceSet
 
 PEERS = {"MiniRocket": MiniRocketClassifier, "MultiRocket": MultiRocketClassifier}
 
 
-def resampled(split: Split, length: int) -> np.ndarray:
+def resampled(split: SequenceSet, length: int) -> np.ndarray:
     """(sequences, features, length): the rockets need one length."""
     stretch = torch.nn.functional.interpolate
     rows = [
@@ -36,7 +36,7 @@ def compiled(model: BaseClassifier, xs: np.ndarray) -> BaseClassifier:
     return model
 
 
-def run(peer: type, train: Split, test: Split) -> dict[str, float]:
+def run(peer: type, train: SequenceSet, test: SequenceSet) -> dict[str, float]:
     length = int(train.lengths.median())
     xs, queries = resampled(train, length), resampled(test, length)
     model = compiled(peer(random_state=0, n_jobs=torch.get_num_threads()), xs)

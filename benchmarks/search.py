@@ -12,10 +12,10 @@ import torch
 from timing import best_of
 
 import lightning_rvsml as rv
-from lightning_rvsml.core.split import Split
+from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.data import SpokenArabicDigit
-from lightning_rvsml.measures.gallery import smallest
-from lightning_rvsml.modules.base import SequenceModel
+from lightning_rvsml.measures.index import smallest
+from lightning_rvsml.models.base import SequenceModel
 from lightning_rvsml.retrieval.predictor import SHORTLIST
 
 K = 10
@@ -59,13 +59,13 @@ def latency(model: SequenceModel, queries: rv.Sequences) -> None:
     print(f"| {len(model.train_ids):,} | {' | '.join(medians)} |")
 
 
-def tenfold(gallery: Split) -> Split:
+def tenfold(gallery: SequenceSet) -> SequenceSet:
     """Ten noisy copies of each sequence."""
     copies = gallery.source[gallery.rows.repeat(10)]
     noise = 0.1 * copies.frames.std(0) * torch.randn(copies.frames.shape)
     rows = torch.arange(len(copies))
     noisy, labels = copies.with_frames(copies.frames + noise), gallery.labels.repeat(10)
-    return Split(noisy, rows, labels, rows.tolist(), gallery.classes)
+    return SequenceSet(noisy, rows, labels, rows.tolist(), gallery.classes)
 
 
 if __name__ == "__main__":

@@ -23,11 +23,11 @@ from timing import machine, quiet_trainer
 import lightning_rvsml as rv
 from lightning_rvsml.core.events import Span, frame_classes, runs
 from lightning_rvsml.core.holdout import hold_out
-from lightning_rvsml.core.split import Split
+from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.data import StreamDataModule
 from lightning_rvsml.estimators import RVSMLClassifier
-from lightning_rvsml.modules.stream_scoring import StreamOutcome, numbered
-from lightning_rvsml.workarounds import DefaultEpochs
+from lightning_rvsml.streams.scoring import StreamOutcome, numbered
+from lightning_rvsml.training.workarounds import DefaultEpochs
 
 RATES = {"tug": 100, "precog": 30}  # frames a second
 CHUNKS = (1, 7, 1000)  # frames
@@ -68,7 +68,9 @@ def online(model: rv.StreamRVSML, rate: int, chunk: int) -> dict[str, float]:
 class SlidingWindows:
     """The closed form on windows, each labelled by its middle frame, with smoothed scores."""
 
-    def __init__(self, data: StreamDataModule, train: Split, window: float, seed: int) -> None:
+    def __init__(
+        self, data: StreamDataModule, train: SequenceSet, window: float, seed: int
+    ) -> None:
         events = data.events_of(train)
         typical = np.median([stop - start for own in events for start, stop, _ in own])
         self.classes = sorted({label for own in events for *_, label in own})
@@ -84,7 +86,7 @@ class SlidingWindows:
         self.model = RVSMLClassifier("rocket", random_state=seed, channels_first=False)
         self.model.fit(xs[chosen], labels[chosen])
 
-    def outcomes(self, data: StreamDataModule, split: Split) -> dict[int, StreamOutcome]:
+    def outcomes(self, data: StreamDataModule, split: SequenceSet) -> dict[int, StreamOutcome]:
         """For each smoothing."""
         scores = [
             np.concatenate(self.model.transform(self._windows(x.numpy())))

@@ -16,10 +16,10 @@ from typing import Any
 import lightning as L
 import torch
 
-from lightning_rvsml._kernels import variants
 from lightning_rvsml.cli import main
-from lightning_rvsml.modules.base import SequenceModel
-from lightning_rvsml.modules.loading import load
+from lightning_rvsml.measures.kernels import variants
+from lightning_rvsml.models.base import SequenceModel
+from lightning_rvsml.models.loading import load
 
 
 def best_of(repeats: int, work: Callable[[], Any]) -> tuple[float, Any]:

@@ -1,6 +1,6 @@
 """Distances between queries and a packed gallery. Compiled per instruction set and precision.
 
-lightning_rvsml/_kernels/interface.pyi describes the functions and their arrays.
+lightning_rvsml/measures/kernels/interface.pyi describes the functions and their arrays.
 """
 
 include "problem.pxi"

@@ -31,7 +31,7 @@ cdef enum Kind:
     SOFT_WARP = 1
     TRANSPORT = 2
 
-# The fields are described in lightning_rvsml/_kernels/solver.py.
+# The fields are described in lightning_rvsml/measures/kernels/solver.py.
 cdef struct Solver:
     int kind
     int64_t window

@@ -19,33 +19,33 @@ from lightning_rvsml.core.padding import has_lengths, without_padding
 from lightning_rvsml.core.seeding import seeded
 from lightning_rvsml.core.sequences import Sequences, as_sequences
 from lightning_rvsml.data.arrays import SequenceDataModule
+from lightning_rvsml.data.readers.dataframes import has_names, labelled_frames, unpacked
+from lightning_rvsml.data.readers.options import Options
+from lightning_rvsml.data.readers.parted_rows import REMEDY, check_not_parted, row_ids
 from lightning_rvsml.encoders.base import Encoder
 from lightning_rvsml.encoders.mlp import MLPEncoder
 from lightning_rvsml.encoders.normalizer import Normalization
 from lightning_rvsml.encoders.pyramid import PyramidEncoder
 from lightning_rvsml.encoders.skeleton import SkeletonEncoder
 from lightning_rvsml.encoders.temporal import TemporalEncoder
-from lightning_rvsml.io.dataframes import has_names, labelled_frames, unpacked
-from lightning_rvsml.io.options import Options
-from lightning_rvsml.io.parted_rows import REMEDY, check_not_parted, row_ids
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.measures.exact_ot import ExactOT
 from lightning_rvsml.measures.opw import OPW
 from lightning_rvsml.measures.sinkhorn import Sinkhorn
 from lightning_rvsml.measures.soft_dtw import SoftDTW
-from lightning_rvsml.metrics.functional import vote
-from lightning_rvsml.modules.base import SequenceModel
-from lightning_rvsml.modules.deep import DeepRVSML
-from lightning_rvsml.modules.ensemble import EnsembleRVSML
-from lightning_rvsml.modules.linear import LinearRVSML
-from lightning_rvsml.modules.members import default_members
-from lightning_rvsml.modules.rocket import RocketRVSML
-from lightning_rvsml.modules.temporal import TemporalRVSML
+from lightning_rvsml.models.base import SequenceModel
+from lightning_rvsml.models.deep import DeepRVSML
+from lightning_rvsml.models.ensemble import EnsembleRVSML
+from lightning_rvsml.models.linear import LinearRVSML
+from lightning_rvsml.models.members import default_members
+from lightning_rvsml.models.rocket import RocketRVSML
+from lightning_rvsml.models.temporal import TemporalRVSML
 from lightning_rvsml.retrieval.predictor import Search
-from lightning_rvsml.virtual.base import VirtualSequences, with_length
-from lightning_rvsml.virtual.temporal_structure import TemporalStructure
-from lightning_rvsml.workarounds import DefaultEpochs, lightning_contained
+from lightning_rvsml.retrieval.ranking import vote
+from lightning_rvsml.training.virtual.base import VirtualSequences, with_length
+from lightning_rvsml.training.virtual.temporal_structure import TemporalStructure
+from lightning_rvsml.training.workarounds import DefaultEpochs, lightning_contained
 
 require("sklearn", extra="sklearn")
 

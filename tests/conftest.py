@@ -16,7 +16,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # These read the thread count as they are imported.
 import numpy as np  # noqa: E402
 
-from lightning_rvsml._kernels import variants  # noqa: E402
+from lightning_rvsml.measures.kernels import variants  # noqa: E402
 
 collect_ignore = ["fake_device.py"]  # importing it registers the device
 

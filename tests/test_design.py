@@ -11,7 +11,7 @@ from releases.interface import exports
 from training import fit, toy_data
 
 import lightning_rvsml as rv
-from lightning_rvsml.core.split import Split
+from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.retrieval.embedder import Embedder
 from lightning_rvsml.retrieval.predictor import Predictor
 from lightning_rvsml.retrieval.state import FittedState
@@ -34,7 +34,7 @@ def test_the_types_that_constructors_name_are_exported():
 
 def test_a_predictor_works_without_a_lightning_module():
     (xs, labels), queries = labelled_sequences(0), labelled_sequences(1)[0]
-    gallery, network = Split.of(rv.Sequences(xs), labels), torch.nn.Linear(3, 2)
+    gallery, network = SequenceSet.of(rv.Sequences(xs), labels), torch.nn.Linear(3, 2)
     embedder = Embedder(network, lambda s: s, lambda s: s.with_frames(network(s.frames)))
     state = FittedState(["other"], 3, None, torch.float32, 1, gallery)
     predictor = Predictor(embedder, rv.DTW(), state)

@@ -52,7 +52,7 @@ def test_importing_the_package_makes_its_classes_known_to_a_cli(order):
 def test_a_checkpoint_opens_after_importing_only_its_reader():
     stored = Path(__file__).with_name("checkpoints") / "windowed-v1.ckpt"
     found = printed(
-        "from lightning_rvsml.modules.loading import load",
+        "from lightning_rvsml.models.loading import load",
         f"print(type(load({str(stored)!r}).encoder).__name__)",
         "import lightning_rvsml as rv",
         "print(rv.data.HAS.__name__)",

@@ -6,23 +6,23 @@ from functools import partial
 from lightning_rvsml.baselines.losses import FrameLoss, MultiSimilarity
 from lightning_rvsml.baselines.objective import FrameObjective
 from lightning_rvsml.baselines.sampling import FramePool
-from lightning_rvsml.checkpoint.settings import own_encoder, restore
 from lightning_rvsml.core.errors import InputError, check_count
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.encoders.base import Encoder, run_encoder
 from lightning_rvsml.encoders.compact import compact_encoder
 from lightning_rvsml.encoders.mlp import MLPEncoder
 from lightning_rvsml.encoders.normalizer import Normalization
-from lightning_rvsml.export.encoders import encoded
-from lightning_rvsml.export.graph import Value
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
-from lightning_rvsml.modules.base import SequenceModel
-from lightning_rvsml.modules.fit import Fit
-from lightning_rvsml.modules.optimizer import checked_rates
-from lightning_rvsml.modules.source import TrainingSource
+from lightning_rvsml.models.base import SequenceModel
+from lightning_rvsml.models.checkpoint.settings import own_encoder, restore
 from lightning_rvsml.retrieval.embedder import Encode
+from lightning_rvsml.retrieval.onnx.encoders import encoded
+from lightning_rvsml.retrieval.onnx.graph import Value
 from lightning_rvsml.retrieval.state import FittedState
+from lightning_rvsml.training.fit_state import Fit
+from lightning_rvsml.training.optimizer import checked_rates
+from lightning_rvsml.training.source import TrainingSource
 
 _DEFAULT_STEPS = 1000
 

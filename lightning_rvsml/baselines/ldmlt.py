@@ -11,7 +11,7 @@ from lightning_rvsml.baselines.sampling import check_sample_size, mates_and_stra
 from lightning_rvsml.core.errors import InputError, check_count, check_number
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.measures.dtw import DTW
-from lightning_rvsml.objectives.regression import project
+from lightning_rvsml.training.objectives.regression import project
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,21 +8,21 @@ from torch.nn.functional import pad
 
 from lightning_rvsml.baselines.itml import ITML
 from lightning_rvsml.baselines.method import LinearMethod
-from lightning_rvsml.checkpoint.settings import restore
 from lightning_rvsml.core.errors import InputError, check_count, warn
+from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import Sequences
-from lightning_rvsml.core.split import Split
 from lightning_rvsml.encoders.compact import compact
 from lightning_rvsml.encoders.normalizer import Normalization, Normalizer
-from lightning_rvsml.export.graph import Value
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
-from lightning_rvsml.modules.base import SequenceModel
-from lightning_rvsml.modules.fit import Fit
-from lightning_rvsml.modules.source import TrainingSource
-from lightning_rvsml.objectives.regression import project
+from lightning_rvsml.models.base import SequenceModel
+from lightning_rvsml.models.checkpoint.settings import restore
 from lightning_rvsml.retrieval.embedder import Encode, encode_split
+from lightning_rvsml.retrieval.onnx.graph import Value
 from lightning_rvsml.retrieval.state import FittedState
+from lightning_rvsml.training.fit_state import Fit
+from lightning_rvsml.training.objectives.regression import project
+from lightning_rvsml.training.source import TrainingSource
 
 _MOST_FEATURES = 10_000
 _NEGLIGIBLE = 1e-12  # of the largest variance
@@ -76,7 +76,7 @@ class LinearBaseline(SequenceModel):
         self.weight.copy_(pad(weight, (0, self.weight.shape[1] - weight.shape[1])).to(self.weight))
         return Fit(state, data)
 
-    def _learned_weight(self, train: Split, normalizer: Normalizer) -> Tensor:
+    def _learned_weight(self, train: SequenceSet, normalizer: Normalizer) -> Tensor:
         mean, covariance = _moments(train, normalizer)
         variances, axes = (part.flip(-1) for part in torch.linalg.eigh(covariance))
         varying = int((variances > _NEGLIGIBLE * variances[0]).sum())
@@ -115,7 +115,7 @@ class LinearBaseline(SequenceModel):
         return normalized @ self.weight[:, self.weight.any(0)]
 
 
-def _moments(split: Split, normalizer: Normalizer) -> tuple[Tensor, Tensor]:
+def _moments(split: SequenceSet, normalizer: Normalizer) -> tuple[Tensor, Tensor]:
     """The mean and the covariance of the normalised frames."""
     if split.source.features > _MOST_FEATURES:
         raise InputError(

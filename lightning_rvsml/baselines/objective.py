@@ -7,9 +7,9 @@ from torch import Tensor
 
 from lightning_rvsml.baselines.losses import FrameLoss
 from lightning_rvsml.baselines.sampling import FramePool
-from lightning_rvsml.core.split import Batch
-from lightning_rvsml.objectives.base import Progress
+from lightning_rvsml.core.sequence_set import Batch
 from lightning_rvsml.retrieval.embedder import Embedder, check_encoded
+from lightning_rvsml.training.objectives.base import Progress
 
 
 @dataclass(frozen=True)

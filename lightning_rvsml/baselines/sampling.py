@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from lightning_rvsml.core.errors import InputError, check_count
+from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import Sequences, per_frame
-from lightning_rvsml.core.split import Split
 
 _MOST_SAMPLES = 10_000
 
@@ -43,7 +43,7 @@ class ClassMembers:
 class FramePool:
     """Draws frames of given classes from a split, whose frames stay where they are."""
 
-    def __init__(self, split: Split) -> None:
+    def __init__(self, split: SequenceSet) -> None:
         self._members, self._frames = ClassMembers(split.labels), split.source.frames
         self._starts, self._lengths = split.source.offsets[split.rows], split.lengths
 

@@ -5,21 +5,21 @@ from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
 
-from lightning_rvsml import workarounds
-from lightning_rvsml.checkpoint.settings import restore
 from lightning_rvsml.core.errors import check_count, warn
 from lightning_rvsml.core.labels import Label
+from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import Sequences
-from lightning_rvsml.core.split import Split
 from lightning_rvsml.data.base import BaseDataModule
 from lightning_rvsml.encoders.base import evaluating
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
-from lightning_rvsml.modules.base import SequenceModel
-from lightning_rvsml.modules.scoring import gallery_for, own_sequences
-from lightning_rvsml.modules.scoring_callback import ScoringCallback
+from lightning_rvsml.models.base import SequenceModel
+from lightning_rvsml.models.checkpoint.settings import restore
 from lightning_rvsml.retrieval.evaluation import Report, evaluate
 from lightning_rvsml.retrieval.state import FittedState
+from lightning_rvsml.training import workarounds
+from lightning_rvsml.training.scoring import gallery_for, own_sequences
+from lightning_rvsml.training.scoring_callback import ScoringCallback
 
 
 class KNNEvaluation(ScoringCallback):
@@ -58,8 +58,8 @@ class KNNEvaluation(ScoringCallback):
         self.k = k
         self.measure = restore(measure, Measure, name="measure", example="DTW()")
         self.report: Report | None = None
-        self.gallery: Split | None = None
-        self.queries: Split | None = None
+        self.gallery: SequenceSet | None = None
+        self.queries: SequenceSet | None = None
         self.classes: list[Label] = []
 
     def _prepare(self, trainer: Trainer, module: LightningModule, stage: str) -> None:

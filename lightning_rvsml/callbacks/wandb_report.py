@@ -14,13 +14,13 @@ from lightning.pytorch.trainer.states import TrainerFn
 from torch import Tensor
 
 from lightning_rvsml.core.errors import InputError, check_count
-from lightning_rvsml.modules.base import SequenceModel
-from lightning_rvsml.modules.loading import save_chosen_model
-from lightning_rvsml.modules.stream import StreamRVSML
+from lightning_rvsml.models.base import SequenceModel
+from lightning_rvsml.models.loading import save_chosen_model
 from lightning_rvsml.plots.canvas import evenly
 from lightning_rvsml.plots.media import log_figure
 from lightning_rvsml.plots.run import run_figures
 from lightning_rvsml.retrieval.evaluation import Outcome
+from lightning_rvsml.streams.model import StreamRVSML
 
 
 class WandbReport(Callback):

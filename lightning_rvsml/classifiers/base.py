@@ -10,18 +10,19 @@ from lightning.pytorch import Trainer
 from torch import Tensor
 from torch.nn import functional
 
-from lightning_rvsml import workarounds
 from lightning_rvsml.core.errors import InputError, check_count
 from lightning_rvsml.core.sequences import Sequences
+from lightning_rvsml.data.workarounds import hide_validation
 from lightning_rvsml.encoders.base import evaluating
 from lightning_rvsml.encoders.normalizer import Normalization
 from lightning_rvsml.measures.dtw import DTW
-from lightning_rvsml.modules.base import SequenceModel
-from lightning_rvsml.modules.fit import Fit
-from lightning_rvsml.modules.loading import own_model
-from lightning_rvsml.modules.source import TrainingSource
-from lightning_rvsml.objectives.base import Objective, TrainingData
-from lightning_rvsml.virtual.bank import UnitBank
+from lightning_rvsml.models.base import SequenceModel
+from lightning_rvsml.models.loading import own_model
+from lightning_rvsml.retrieval.bank import UnitBank
+from lightning_rvsml.training import workarounds
+from lightning_rvsml.training.fit_state import Fit
+from lightning_rvsml.training.objectives.base import Objective, TrainingData
+from lightning_rvsml.training.source import TrainingSource
 
 
 class Classifier(SequenceModel):
@@ -95,7 +96,7 @@ class Classifier(SequenceModel):
                 "or fit that model first and pass rvsml=lightning_rvsml.load(...)."
             )
         data.batch_size = None  # that one is the classifier's
-        workarounds.hide_validation(data, False)
+        hide_validation(data, False)
         Trainer(
             accelerator=trainer.accelerator,  # type: ignore[arg-type]
             devices=1 if trainer.strategy.root_device.type == "cpu" else trainer.device_ids,

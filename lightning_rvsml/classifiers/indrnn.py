@@ -16,11 +16,11 @@ from lightning_rvsml.classifiers.recurrent import (
 from lightning_rvsml.core.errors import check_count
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.encoders.normalizer import Normalization
-from lightning_rvsml.modules.base import SequenceModel
-from lightning_rvsml.modules.optimizer import checked_rates
-from lightning_rvsml.modules.source import TrainingSource
-from lightning_rvsml.objectives.base import Objective, TrainingData
+from lightning_rvsml.models.base import SequenceModel
 from lightning_rvsml.retrieval.state import FittedState
+from lightning_rvsml.training.objectives.base import Objective, TrainingData
+from lightning_rvsml.training.optimizer import checked_rates
+from lightning_rvsml.training.source import TrainingSource
 
 _LARGEST_GAIN = 5.0  # of a unit's memory over a whole sequence
 

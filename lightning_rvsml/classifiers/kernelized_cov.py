@@ -10,9 +10,9 @@ from lightning_rvsml.classifiers.base import Classifier
 from lightning_rvsml.core.errors import InputError, check_number, require
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.encoders.normalizer import Normalization
-from lightning_rvsml.modules.base import SequenceModel
-from lightning_rvsml.objectives.base import TrainingData
+from lightning_rvsml.models.base import SequenceModel
 from lightning_rvsml.retrieval.state import FittedState
+from lightning_rvsml.training.objectives.base import TrainingData
 
 _RIDGE = 1e-6
 _LARGEST_EXPONENT = 100.0  # keeps the covariance finite

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from lightning_rvsml.core.errors import InputError, check_count, check_number
+from lightning_rvsml.core.sequence_set import Batch
 from lightning_rvsml.core.sequences import Sequences
-from lightning_rvsml.core.split import Batch
-from lightning_rvsml.objectives.base import Progress
 from lightning_rvsml.retrieval.embedder import Embedder, check_encoded
+from lightning_rvsml.training.objectives.base import Progress
 
 _DEFAULT_STEPS = 600
 _FEWEST_EPOCHS = 10

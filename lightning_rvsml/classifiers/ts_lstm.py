@@ -13,11 +13,11 @@ from lightning_rvsml.classifiers.recurrent import (
 )
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.encoders.normalizer import Normalization
-from lightning_rvsml.modules.base import SequenceModel
-from lightning_rvsml.modules.optimizer import checked_rates
-from lightning_rvsml.modules.source import TrainingSource
-from lightning_rvsml.objectives.base import Objective, TrainingData
+from lightning_rvsml.models.base import SequenceModel
 from lightning_rvsml.retrieval.state import FittedState
+from lightning_rvsml.training.objectives.base import Objective, TrainingData
+from lightning_rvsml.training.optimizer import checked_rates
+from lightning_rvsml.training.source import TrainingSource
 
 # The short-, medium- and long-term parts, then the pose. Each network of a part is a number of
 # windows, and how many frames apart those are whose differences it reads; 0 reads the frames.

@@ -5,13 +5,13 @@ from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from lightning_rvsml.checkpoint.settings import describe
 from lightning_rvsml.cli.inspection import summary
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.outputs import real_path
 from lightning_rvsml.data.base import BaseDataModule
 from lightning_rvsml.data.streams import StreamDataModule
-from lightning_rvsml.modules.loading import own_model
+from lightning_rvsml.models.checkpoint.settings import describe
+from lightning_rvsml.models.loading import own_model
 
 
 def check_not_an_input(destination: str | Path, data: Any) -> None:

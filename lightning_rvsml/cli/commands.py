@@ -13,8 +13,6 @@ from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.plugins import CheckpointIO
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
-from lightning_rvsml import workarounds
-from lightning_rvsml.checkpoint.files import how_to_resume, read_checkpoint
 from lightning_rvsml.cli.checks import DataSummary, check_front_unchanged, check_not_an_input
 from lightning_rvsml.cli.folder import (
     AtomicCheckpointIO,
@@ -34,8 +32,10 @@ from lightning_rvsml.cli.tracking import WandbRun
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.data.arrays import SequenceDataModule
 from lightning_rvsml.data.files import FileDataModule
-from lightning_rvsml.modules.base import SequenceModel
-from lightning_rvsml.modules.loading import best_checkpoint
+from lightning_rvsml.models.base import SequenceModel
+from lightning_rvsml.models.checkpoint.files import how_to_resume, read_checkpoint
+from lightning_rvsml.models.loading import best_checkpoint
+from lightning_rvsml.training import workarounds
 from lightning_rvsml.zero_shot.command import predict_phrases, zero_shot_callbacks, zero_shot_rows
 
 _TRAINER_DEFAULTS = {

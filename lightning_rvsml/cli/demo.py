@@ -5,13 +5,13 @@ from argparse import ArgumentParser
 from lightning.pytorch import Trainer, seed_everything
 
 from lightning_rvsml.cli.table import format_scores
-from lightning_rvsml.data.japanese_vowels import JapaneseVowels
+from lightning_rvsml.data.datasets.japanese_vowels import JapaneseVowels
 from lightning_rvsml.encoders.mlp import MLPEncoder
 from lightning_rvsml.measures.opw import OPW
-from lightning_rvsml.modules.deep import DeepRVSML
-from lightning_rvsml.modules.linear import LinearRVSML
-from lightning_rvsml.modules.plain import PlainDistance
-from lightning_rvsml.modules.temporal import TemporalRVSML
+from lightning_rvsml.models.deep import DeepRVSML
+from lightning_rvsml.models.linear import LinearRVSML
+from lightning_rvsml.models.plain import PlainDistance
+from lightning_rvsml.models.temporal import TemporalRVSML
 
 _INTRODUCTION = """\
 Japanese Vowels (Kudo, Toyama and Shimbo; UCI): which of 9 men is speaking?

@@ -13,7 +13,6 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
-from lightning_rvsml import workarounds
 from lightning_rvsml.cli.commands import Command
 from lightning_rvsml.cli.demo import demo
 from lightning_rvsml.cli.inspection import inspect
@@ -22,6 +21,7 @@ from lightning_rvsml.cli.run import Run
 from lightning_rvsml.cli.saved_model import enroll, export
 from lightning_rvsml.cli.segment import segment
 from lightning_rvsml.core.errors import InputError, MissingExtraError
+from lightning_rvsml.training import workarounds
 
 _PLAIN_COMMANDS = {
     command.__name__: command for command in (demo, inspect, enroll, export, segment)

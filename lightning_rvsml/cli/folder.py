@@ -13,10 +13,10 @@ from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 from lightning.pytorch.utilities import rank_zero_only
 
-from lightning_rvsml import workarounds
-from lightning_rvsml.checkpoint.files import write_checkpoint
 from lightning_rvsml.core.outputs import write_bytes
-from lightning_rvsml.modules.loading import save_chosen_model
+from lightning_rvsml.models.checkpoint.files import write_checkpoint
+from lightning_rvsml.models.loading import save_chosen_model
+from lightning_rvsml.training import workarounds
 
 
 def create_folder(root: Path, name: str) -> Path:

@@ -14,12 +14,12 @@ from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.labels import Label, label_array, warn_of_lookalikes
 from lightning_rvsml.core.outliers import usual_range_of, warn_of_outliers_in
 from lightning_rvsml.core.outputs import write_bytes
+from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import as_sequences
-from lightning_rvsml.core.split import Split
 from lightning_rvsml.data.files import label_values, read, unlabelled_advice
-from lightning_rvsml.io.archive import archive_files, check_nothing_else
-from lightning_rvsml.io.formats import read_recordings
-from lightning_rvsml.io.options import Options
+from lightning_rvsml.data.readers.archive import archive_files, check_nothing_else
+from lightning_rvsml.data.readers.formats import read_recordings
+from lightning_rvsml.data.readers.options import Options
 from lightning_rvsml.plots.examples import examples
 from lightning_rvsml.plots.media import as_png
 
@@ -46,7 +46,7 @@ def inspect(options: list[str]) -> None:
     if found.labels is None:
         warnings.warn(unlabelled_advice(given.path, reading), stacklevel=1)
     labels = [values[text] for text in found.labels or ()] or ["no label"] * len(found.ids)
-    split = Split.of(as_sequences(found.sequences, name=given.path), labels)
+    split = SequenceSet.of(as_sequences(found.sequences, name=given.path), labels)
     split = replace(
         split, ids=found.ids, groups=label_array(found.groups) if found.groups else None
     )
@@ -62,7 +62,7 @@ def inspect(options: list[str]) -> None:
 
 
 def summary(
-    split: Split,
+    split: SequenceSet,
     features: list[str] | None,
     columns: dict[str, str],
     noun: str,

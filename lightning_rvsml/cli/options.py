@@ -13,15 +13,15 @@ from typing import Any
 from jsonargparse import ArgumentError
 from lightning.pytorch.cli import LightningArgumentParser
 
-from lightning_rvsml.checkpoint.files import find_checkpoint
-from lightning_rvsml.checkpoint.settings import describe
 from lightning_rvsml.cli.recipes import find_config
 from lightning_rvsml.cli.stored import stored_data, stored_model
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.io.archive import archive_files
+from lightning_rvsml.data.readers.archive import archive_files
 from lightning_rvsml.measures.base import Measure
+from lightning_rvsml.models.checkpoint.files import find_checkpoint
+from lightning_rvsml.models.checkpoint.settings import describe
 from lightning_rvsml.retrieval.predictor import Reject, Search
-from lightning_rvsml.virtual.base import DEFAULT_MEASURE
+from lightning_rvsml.training.virtual.base import DEFAULT_MEASURE
 
 _DEFAULT_CLASSES = ["--model=TemporalRVSML", "--data=FileDataModule"]
 _NAMING = ("--config=", "--model", "--optimizer", "--lr_scheduler")

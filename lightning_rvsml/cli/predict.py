@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from lightning_rvsml.io.predictions import check_destination, write_predictions
-from lightning_rvsml.modules.source import own_data
+from lightning_rvsml.data.predictions import check_destination, write_predictions
 from lightning_rvsml.retrieval.predictor import Reject, with_unknown
-from lightning_rvsml.workarounds import ranks_of
+from lightning_rvsml.training.source import own_data
+from lightning_rvsml.training.workarounds import ranks_of
 
 
 class PredictionTable(Callback):

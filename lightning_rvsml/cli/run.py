@@ -9,26 +9,26 @@ from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from tqdm import tqdm
 
-from lightning_rvsml import workarounds
 from lightning_rvsml.cli.commands import Command
 from lightning_rvsml.core.errors import InputError, check_count, warn
 from lightning_rvsml.core.outliers import check_scale, usual_range_of
 from lightning_rvsml.core.outputs import write_bytes
-from lightning_rvsml.core.split import Split
+from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.data.base import BaseDataModule
-from lightning_rvsml.io.writing import write_table
+from lightning_rvsml.data.writing import write_table
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.measures.opw import OPW
-from lightning_rvsml.modules.base import SequenceModel
-from lightning_rvsml.modules.plain import PlainDistance
-from lightning_rvsml.modules.scoring import gallery_for, own_sequences
+from lightning_rvsml.models.base import SequenceModel
+from lightning_rvsml.models.plain import PlainDistance
 from lightning_rvsml.plots.media import as_png
 from lightning_rvsml.plots.run import run_figures
 from lightning_rvsml.retrieval.diagnosis import feature_importance, group_scores, suspects
 from lightning_rvsml.retrieval.evaluation import Evaluator, Outcome
 from lightning_rvsml.retrieval.own_sequences import OwnSequences
 from lightning_rvsml.retrieval.predictor import Search
+from lightning_rvsml.training import workarounds
+from lightning_rvsml.training.scoring import gallery_for, own_sequences
 from lightning_rvsml.zero_shot.command import scores_unseen
 
 
@@ -74,7 +74,7 @@ class Run(Command):
             self._diagnose(splits.get(stage or ""))
         self._report(rows, metrics)
 
-    def _diagnose(self, scored: Split | None) -> None:
+    def _diagnose(self, scored: SequenceSet | None) -> None:
         """`scored` is the split of the final score, if there is one."""
         model, predictor = self.model, self.model.as_predictor()
         queries = model.last_outcome.queries if model.last_outcome else scored
@@ -116,7 +116,7 @@ class Run(Command):
 
     def _searched(
         self, model: SequenceModel, stage: str
-    ) -> tuple[Split, Split, OwnSequences | None]:
+    ) -> tuple[SequenceSet, SequenceSet, OwnSequences | None]:
         if (outcome := model.last_outcome) is not None:
             return outcome.gallery, outcome.queries, outcome.own
         if not isinstance(data := self.datamodule, BaseDataModule):
@@ -126,7 +126,7 @@ class Run(Command):
         return gallery, data.split(stage), own_sequences(stage, data, gallery, None)
 
     def _plain_scores(
-        self, gallery: Split, queries: Split, own: OwnSequences | None, trainer: Trainer
+        self, gallery: SequenceSet, queries: SequenceSet, own: OwnSequences | None, trainer: Trainer
     ) -> dict[str, float]:
         measure = self._plain_measure()
         if isinstance(measure, OPW) and self.config_init.plain is True:

@@ -10,21 +10,21 @@ from typing import Any
 import torch
 from jsonargparse import ArgumentParser
 
-from lightning_rvsml.checkpoint.files import read_checkpoint
-from lightning_rvsml.checkpoint.state_dict import pop_state
 from lightning_rvsml.cli.folder import create_folder, remove_if_empty
 from lightning_rvsml.cli.mistakes import parsed
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.outputs import locked
+from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import as_sequences
-from lightning_rvsml.core.split import Split
 from lightning_rvsml.data.files import label_values, read, unlabelled_advice
-from lightning_rvsml.io.archive import archive_files, check_nothing_else
-from lightning_rvsml.io.formats import read_recordings
-from lightning_rvsml.io.options import Options, as_remembered
-from lightning_rvsml.io.recordings import Recordings
-from lightning_rvsml.modules.base import SequenceModel
-from lightning_rvsml.modules.loading import load
+from lightning_rvsml.data.readers.archive import archive_files, check_nothing_else
+from lightning_rvsml.data.readers.formats import read_recordings
+from lightning_rvsml.data.readers.options import Options, as_remembered
+from lightning_rvsml.data.readers.recordings import Recordings
+from lightning_rvsml.models.base import SequenceModel
+from lightning_rvsml.models.checkpoint.files import read_checkpoint
+from lightning_rvsml.models.checkpoint.state_dict import pop_state
+from lightning_rvsml.models.loading import load
 from lightning_rvsml.retrieval.editing import any_taken
 
 
@@ -144,5 +144,5 @@ def _check_no_enrolment_is_lost(path: str | Path, model: SequenceModel, known: s
         )
 
 
-def _contents(split: Split) -> set[bytes]:
+def _contents(split: SequenceSet) -> set[bytes]:
     return {x.numpy().tobytes() for x in split.sequences().to(torch.float32)}

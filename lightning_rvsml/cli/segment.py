@@ -8,9 +8,9 @@ from lightning_rvsml.cli.mistakes import parsed
 from lightning_rvsml.cli.saved_model import parser_for
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.data.streams import StreamDataModule
-from lightning_rvsml.io.writing import check_table, write_table
-from lightning_rvsml.modules.loading import load
-from lightning_rvsml.modules.stream import StreamRVSML
+from lightning_rvsml.data.writing import check_table, write_table
+from lightning_rvsml.models.loading import load
+from lightning_rvsml.streams.model import StreamRVSML
 
 _COLUMNS = ("id", "start", "stop", "label", "score")
 
@@ -30,7 +30,7 @@ def segment(options: list[str]) -> None:
             "train a model with --config stream."
         )
     model.price = model.price if given.price is None else given.price
-    data.match_model(model.fitted_state)
+    data.match_model(model.as_predictor().state.schema)
     data.setup("predict")
     split = data.predict_split()
     table: dict[str, list[object]] = {name: [] for name in _COLUMNS}

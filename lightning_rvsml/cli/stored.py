@@ -17,14 +17,14 @@ import yaml
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from lightning_rvsml.checkpoint.class_paths import find_class
-from lightning_rvsml.checkpoint.files import model_config
-from lightning_rvsml.checkpoint.settings import PARTS, is_layout
 from lightning_rvsml.cli.optimizer import stored_choice
 from lightning_rvsml.core.construction import constructors, own_parameters
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.data.files import FileDataModule
-from lightning_rvsml.modules.base import SequenceModel
+from lightning_rvsml.models.base import SequenceModel
+from lightning_rvsml.models.checkpoint.class_paths import find_class
+from lightning_rvsml.models.checkpoint.files import model_config
+from lightning_rvsml.models.checkpoint.settings import PARTS, is_layout
 
 _PLAIN = {str, int, float, bool, NoneType, Path, os.PathLike, Literal, ...}
 _CONTAINERS = (Union, UnionType, list, tuple, dict, Sequence, Mapping, os.PathLike)

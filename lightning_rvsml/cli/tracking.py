@@ -8,7 +8,11 @@ from lightning.pytorch.loggers import CSVLogger
 
 from lightning_rvsml.callbacks.wandb_report import WandbReport, wandb_loggers
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.workarounds import default_wandb_settings, move_wandb_logger, wants_model
+from lightning_rvsml.training.workarounds import (
+    default_wandb_settings,
+    move_wandb_logger,
+    wants_model,
+)
 
 
 class WandbRun:

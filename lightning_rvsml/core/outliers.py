@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from lightning_rvsml.core.errors import InputError, warn
+from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import Sequences, sum_frames
-from lightning_rvsml.core.split import Split
 
 GAP = 10  # times the range of the other values
 SURE_GAP = 1000  # beyond which values are outliers in however many sequences
@@ -20,7 +20,7 @@ _FEW_SEQUENCES = 0.005  # of all, and at least two; in more, far values are even
 _MOST_FRAMES, _MOST_VALUES = 2**14, 2**20  # that a range is judged by
 
 
-def _sample_frames(split: Split) -> Sequences:
+def _sample_frames(split: SequenceSet) -> Sequences:
     """Evenly spaced frames, as one sequence, by which to judge the usual range."""
     stops = split.lengths.cumsum(0)
     count = min(int(stops[-1]), _MOST_FRAMES, max(_MOST_VALUES // split.source.features, 64))
@@ -30,7 +30,7 @@ def _sample_frames(split: Split) -> Sequences:
     return Sequences.from_frames(split.source.frames[rows], [count])
 
 
-def usual_range_of(split: Split) -> Tensor:
+def usual_range_of(split: SequenceSet) -> Tensor:
     """That of a sample, widened for far values that many sequences have, such as taps."""
     usual = usual_range(_sample_frames(split).frames)
     wider, having = usual.clone(), torch.zeros(split.source.features)
@@ -43,7 +43,7 @@ def usual_range_of(split: Split) -> Tensor:
     return wider.where(having > max(2, _FEW_SEQUENCES * len(split)), usual)
 
 
-def widened(usual: Tensor, examples: Split) -> Tensor:
+def widened(usual: Tensor, examples: SequenceSet) -> Tensor:
     """Extend a range to the far values that are usual in new examples, such as a loud class."""
     own = usual_range_of(examples).to(usual)
     far = outliers(own, usual) & ~outliers(own, usual, SURE_GAP)
@@ -101,7 +101,9 @@ def warn_of_outliers(
     return True
 
 
-def warn_of_outliers_in(split: Split, usual: Tensor, name: str, features: list[str] | None) -> None:
+def warn_of_outliers_in(
+    split: SequenceSet, usual: Tensor, name: str, features: list[str] | None
+) -> None:
     for batch in split.batches():
         ids = [split.ids[i] for i in batch.indices.tolist()]
         if warn_of_outliers(batch.sequences, usual, name, ids, features):

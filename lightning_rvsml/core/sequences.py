@@ -218,7 +218,7 @@ def as_sequences(data: Any, *, name: str = "xs") -> Sequences:
     elif hasattr(data, "columns"):
         raise InputError(
             f"{name} is one table, but must be a list with a table or array for each sequence. "
-            "Split it with groupby, or read its file with lightning_rvsml.data.read."
+            "SequenceSet it with groupby, or read its file with lightning_rvsml.data.read."
         )
     elif isinstance(data, Iterable) and not isinstance(data, str | bytes | dict):
         sequences = _join(list(data), name)

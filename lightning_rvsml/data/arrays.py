@@ -6,11 +6,17 @@ from typing import Any
 from lightning_rvsml.core.axes import in_our_layout
 from lightning_rvsml.core.errors import InputError, check_choice
 from lightning_rvsml.core.padding import has_lengths
+from lightning_rvsml.core.schema import Schema
 from lightning_rvsml.data.base import BaseDataModule, Part, Parts
-from lightning_rvsml.io.dataframes import Groups, has_names, labelled_frames, read_frames, unpacked
-from lightning_rvsml.io.options import Options
-from lightning_rvsml.io.recordings import Recordings
-from lightning_rvsml.retrieval.state import FittedState
+from lightning_rvsml.data.readers.dataframes import (
+    Groups,
+    has_names,
+    labelled_frames,
+    read_frames,
+    unpacked,
+)
+from lightning_rvsml.data.readers.options import Options
+from lightning_rvsml.data.readers.recordings import Recordings
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -44,16 +50,16 @@ class SequenceDataModule(BaseDataModule):
         super().__post_init__()
         check_choice("channels_first", self.channels_first, (None, True, False))
         self.feature_names = self._named = None if names is None else [str(name) for name in names]
-        self._model: FittedState | None = None
+        self._model: Schema | None = None
         self._has_frames = False
 
-    def match_model(self, state: FittedState | None) -> bool:
-        self._model = state and state.without_gallery()
+    def match_model(self, schema: Schema | None) -> bool:
+        self._model = schema
         if (
-            state
+            schema
             and self._has_frames
             and not self._named
-            and state.feature_names != self.feature_names
+            and schema.feature_names != self.feature_names
         ):
             self._loaded = {}  # the DataFrames were read for no model, or for another
         return not self._loaded

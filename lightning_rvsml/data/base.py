@@ -24,12 +24,12 @@ from lightning_rvsml.core.labels import (
     warn_of_lookalikes,
 )
 from lightning_rvsml.core.padding import without_padding
+from lightning_rvsml.core.schema import Schema
+from lightning_rvsml.core.sequence_set import Batch, SequenceSet
 from lightning_rvsml.core.sequences import Sequences, as_sequences, check_features
-from lightning_rvsml.core.split import Batch, Split
-from lightning_rvsml.retrieval.state import FittedState
-from lightning_rvsml.workarounds import ResumingSampler, fail_if_terminated, hide_validation
-from lightning_rvsml.zero_shot.descriptions import Descriptions, describe_classes
-from lightning_rvsml.zero_shot.unseen import check_scored, set_aside, unseen_indices
+from lightning_rvsml.data.descriptions import ClassPhrases, describe_classes
+from lightning_rvsml.data.unseen import check_scored, set_aside, unseen_indices
+from lightning_rvsml.data.workarounds import ResumingSampler, fail_if_terminated, hide_validation
 
 _DEFAULT_VAL_FRACTION = 0.1
 _DEFAULT_BATCHES = 32, True  # their size, and whether they are shuffled
@@ -122,14 +122,14 @@ class BaseDataModule(LightningDataModule, ABC):
         self.feature_names: list[str] | None = None
         self.columns: dict[str, str] = {}
         self.reading: dict[str, Any] | None = None
-        self.splits: dict[str, Split] = {}
+        self.splits: dict[str, SequenceSet] = {}
         self.unseen: list[int] = []
-        self.scored_unseen: dict[str, Split] = {}
-        self._loaded: dict[str, Split] = {}
+        self.scored_unseen: dict[str, SequenceSet] = {}
+        self._loaded: dict[str, SequenceSet] = {}
         self._doubtful: list[Sequences] = []  # whose lengths may include padding
         self._preferred = _DEFAULT_BATCHES
         self._fold: tuple[int, int] | None = None
-        self._descriptions: Descriptions | None = None
+        self._descriptions: ClassPhrases | None = None
 
     @abstractmethod
     def load(self) -> Parts:
@@ -153,7 +153,7 @@ class BaseDataModule(LightningDataModule, ABC):
         fail_if_terminated(exception)
         self.teardown("fit")
 
-    def match_model(self, state: FittedState | None) -> bool:
+    def match_model(self, schema: Schema | None) -> bool:
         """A model says what it was fitted on. Returns whether `setup` must then run again."""
         return False
 
@@ -168,13 +168,13 @@ class BaseDataModule(LightningDataModule, ABC):
         """Test on one stratified fold of the training set, learn from the rest; None undoes it."""
         self._fold = None if fold is None else (fold, folds)
 
-    def split(self, name: str) -> Split:
+    def split(self, name: str) -> SequenceSet:
         if name not in self.splits:
             option = name if name in ("val", "test", "predict") else "train"
             raise InputError(f"There is no {option} data. Give it as {option}= or --data.{option}.")
         return self.splits[name]
 
-    def may_be_padded(self, split: Split) -> bool:
+    def may_be_padded(self, split: SequenceSet) -> bool:
         """Tell whether a model may take zeros at the ends of a split's sequences for padding."""
         return any(split.source is source for source in self._doubtful)
 
@@ -194,7 +194,7 @@ class BaseDataModule(LightningDataModule, ABC):
     def predict_dataloader(self) -> DataLoader[Batch]:
         return self._loader(self.predict_split(), _QUERIES_PER_BLOCK)
 
-    def predict_split(self) -> Split:
+    def predict_split(self) -> SequenceSet:
         """The unlabelled sequences or, without any, the test set."""
         only_test = self.tested() in self.splits and "predict" not in self.splits
         return self.split(self.tested() if only_test else "predict")
@@ -209,7 +209,7 @@ class BaseDataModule(LightningDataModule, ABC):
         """The split that a test reads. Without test data, the unseen classes stand in."""
         return "unseen" if "unseen" in self.splits and "test" not in self.splits else "test"
 
-    def described(self) -> Descriptions:
+    def described(self) -> ClassPhrases:
         """The phrases of the classes, with the source of their word vectors."""
         if self._descriptions is None:
             self._descriptions = describe_classes(
@@ -217,7 +217,7 @@ class BaseDataModule(LightningDataModule, ABC):
             )
         return self._descriptions
 
-    def _without_unseen(self, splits: dict[str, Split]) -> dict[str, Split]:
+    def _without_unseen(self, splits: dict[str, SequenceSet]) -> dict[str, SequenceSet]:
         if self.unseen_classes is None or not self.classes:
             return splits
         chosen = unseen_indices(self.unseen_classes, self.classes, self._named_unseen)
@@ -255,7 +255,7 @@ class BaseDataModule(LightningDataModule, ABC):
             persistent_workers=self.persistent_workers and self.num_workers > 0,
         )
 
-    def _index(self, parts: Parts) -> dict[str, Split]:
+    def _index(self, parts: Parts) -> dict[str, SequenceSet]:
         given = {
             name: part
             for name in ("train", "val", "test", "predict", "enroll")
@@ -308,10 +308,12 @@ class BaseDataModule(LightningDataModule, ABC):
             if part.groups is not None:
                 groups = label_array(as_labels(part.groups, count, name="groups"))
                 groups = groups.astype(str) if groups.dtype == object else groups
-            splits[name] = Split(sources[name], rows[name], indices, ids, self.classes, groups)
+            splits[name] = SequenceSet(
+                sources[name], rows[name], indices, ids, self.classes, groups
+            )
         return splits
 
-    def _restrict(self, splits: dict[str, Split]) -> dict[str, Split]:
+    def _restrict(self, splits: dict[str, SequenceSet]) -> dict[str, SequenceSet]:
         if self._fold is not None:
             if "train" not in splits:
                 raise InputError("Cross-validation needs training data. Give --data.train.")
@@ -322,8 +324,8 @@ class BaseDataModule(LightningDataModule, ABC):
         return splits
 
     def _validation_splits(
-        self, train: Split, val: Split | None, stage: str | None
-    ) -> dict[str, Split]:
+        self, train: SequenceSet, val: SequenceSet | None, stage: str | None
+    ) -> dict[str, SequenceSet]:
         if val is None:
             fraction = (
                 self.default_val_fraction() if self.val_fraction is None else self.val_fraction

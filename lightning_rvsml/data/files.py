@@ -11,15 +11,15 @@ import numpy as np
 
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.labels import Label, label_array, match_classes
+from lightning_rvsml.core.schema import Schema
 from lightning_rvsml.data.base import BaseDataModule, Part, Parts
-from lightning_rvsml.io.archive import archive_files, check_nothing_else
-from lightning_rvsml.io.dataframes import has_names, read_frames, unpacked
-from lightning_rvsml.io.events import events_path
-from lightning_rvsml.io.folder import pattern_advice
-from lightning_rvsml.io.formats import read_recordings
-from lightning_rvsml.io.options import Layout, Options, as_remembered
-from lightning_rvsml.io.recordings import Recordings, as_integer
-from lightning_rvsml.retrieval.state import FittedState
+from lightning_rvsml.data.readers.archive import archive_files, check_nothing_else
+from lightning_rvsml.data.readers.dataframes import has_names, read_frames, unpacked
+from lightning_rvsml.data.readers.events import events_path
+from lightning_rvsml.data.readers.folder import pattern_advice
+from lightning_rvsml.data.readers.formats import read_recordings
+from lightning_rvsml.data.readers.options import Layout, Options, as_remembered
+from lightning_rvsml.data.readers.recordings import Recordings, as_integer
 
 _VAL_FRACTION_WITHOUT_TEST = 0.2
 # Options that the files to predict need not suit, and what they are without them.
@@ -160,13 +160,13 @@ class FileDataModule(BaseDataModule):
         Options.among(vars(self))
         self._matched_to: tuple[list[str], list[Label], dict[str, Any]] = ([], [], {})
 
-    def match_model(self, state: FittedState | None) -> bool:
+    def match_model(self, schema: Schema | None) -> bool:
         previous, self._matched_to = self._matched_to, ([], [], {})
-        if state is not None:
+        if schema is not None:
             names, classes, reading = self._matched_to = (
-                state.feature_names or [],
-                list(dict.fromkeys(state.classes + state.current_classes())),
-                state.reading or {},
+                schema.feature_names or [],
+                schema.classes,
+                schema.reading or {},
             )
             differs = (names and names != self.feature_names) or set(classes) - set(self.classes)
             if previous != self._matched_to and (differs or reading != (self.reading or {})):

@@ -11,14 +11,14 @@ from torch.utils.data import DataLoader
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.events import Span, Times, runs
 from lightning_rvsml.core.labels import Label, match_classes
+from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import as_sequences
-from lightning_rvsml.core.split import Split
 from lightning_rvsml.data.base import Part
 from lightning_rvsml.data.files import FileDataModule, label_values
-from lightning_rvsml.io.dataframes import has_names, read_frames, unpacked
-from lightning_rvsml.io.events import without_background
-from lightning_rvsml.io.options import Options
-from lightning_rvsml.io.recordings import Recordings
+from lightning_rvsml.data.readers.dataframes import has_names, read_frames, unpacked
+from lightning_rvsml.data.readers.events import without_background
+from lightning_rvsml.data.readers.options import Options
+from lightning_rvsml.data.readers.recordings import Recordings
 
 WINDOWS_PER_EPOCH = 512
 
@@ -43,12 +43,12 @@ class StreamDataModule(FileDataModule):
             raise InputError("cut_events and unseen_classes are not for whole recordings.")
         self._found: dict[str, Recordings] = {}
 
-    def events_of(self, split: Split) -> list[list[Span]]:
+    def events_of(self, split: SequenceSet) -> list[list[Span]]:
         """The start, the exclusive stop and the label of each event, for each recording."""
         events = self._origin(split).events or []
         return [events[row] for row in split.rows.tolist()]
 
-    def times_of(self, split: Split) -> list[Times | None]:
+    def times_of(self, split: SequenceSet) -> list[Times | None]:
         times = self._origin(split).times
         return [times[row] if times else None for row in split.rows.tolist()]
 
@@ -99,7 +99,7 @@ class StreamDataModule(FileDataModule):
             for name, r in found.items()
         }
 
-    def _origin(self, split: Split) -> Recordings:
+    def _origin(self, split: SequenceSet) -> Recordings:
         return next(self._found[n] for n, one in self._loaded.items() if one.source is split.source)
 
 

@@ -7,8 +7,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import Sequences
-from lightning_rvsml.core.split import Split
 from lightning_rvsml.encoders.augmentation import Augmentation, jittered
 from lightning_rvsml.encoders.timeline import Timeline
 
@@ -29,7 +29,7 @@ class FittedAugmentation:
 
 
 def fitted(
-    settings: Augmentation, train: Split, normalize: Callable[[Sequences], Sequences]
+    settings: Augmentation, train: SequenceSet, normalize: Callable[[Sequences], Sequences]
 ) -> Augmentation | FittedAugmentation:
     """The settings themselves, unless they ask to be fitted and some class has two sequences."""
     counts = train.labels.bincount()

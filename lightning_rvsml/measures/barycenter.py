@@ -7,7 +7,7 @@ from torch import Tensor
 
 from lightning_rvsml.core.errors import check_count
 from lightning_rvsml.core.sequences import Sequences, as_sequences, holds_tensors
-from lightning_rvsml.io.matching import matched_collections
+from lightning_rvsml.data.readers.matching import matched_collections
 from lightning_rvsml.measures.base import Measure, align_batch
 from lightning_rvsml.measures.costs import squared_distances
 from lightning_rvsml.measures.dtw import DTW

@@ -19,9 +19,9 @@ from lightning_rvsml.core.sequences import (
     holds_tensors,
     sum_frames,
 )
-from lightning_rvsml.io.matching import matched_collections, matched_sequences
+from lightning_rvsml.data.readers.matching import matched_collections, matched_sequences
 from lightning_rvsml.measures.costs import squared_distances
-from lightning_rvsml.measures.gallery import Gallery, Scanner
+from lightning_rvsml.measures.index import Gallery, Scanner
 
 
 @dataclass(frozen=True)

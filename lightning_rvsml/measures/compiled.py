@@ -12,14 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_rvsml._kernels.candidates import distances_among
-from lightning_rvsml._kernels.gallery import PackedGallery
-from lightning_rvsml._kernels.pair import solve_pair
-from lightning_rvsml._kernels.plans import solve_plans
-from lightning_rvsml._kernels.solver import Kind, Solver
 from lightning_rvsml.core.sequences import Sequences, as_sequence
 from lightning_rvsml.measures.base import Measure, Plans, align_batch, check_no_overflow
-from lightning_rvsml.measures.gallery import Scanner
+from lightning_rvsml.measures.index import Scanner
+from lightning_rvsml.measures.kernels.candidates import distances_among
+from lightning_rvsml.measures.kernels.gallery import PackedGallery
+from lightning_rvsml.measures.kernels.pair import solve_pair
+from lightning_rvsml.measures.kernels.plans import solve_plans
+from lightning_rvsml.measures.kernels.solver import Kind, Solver
 from lightning_rvsml.measures.plain_input import float_arrays
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_rvsml._kernels.memory import check_memory
+from lightning_rvsml.measures.kernels.memory import check_memory
 
 _DIFFERENCES_AT_ONCE = 1 << 20
 

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_rvsml._kernels.solver import Kind, Solver
-from lightning_rvsml._kernels.subsequence import best_matches
 from lightning_rvsml.core.errors import InputError, check_count
 from lightning_rvsml.core.sequences import MAX_FRAMES, as_sequence, check_features, holds_tensors
-from lightning_rvsml.io.matching import matched_sequences
+from lightning_rvsml.data.readers.matching import matched_sequences
 from lightning_rvsml.measures.base import Alignment, check_no_overflow
 from lightning_rvsml.measures.compiled import CompiledMeasure
+from lightning_rvsml.measures.kernels.solver import Kind, Solver
+from lightning_rvsml.measures.kernels.subsequence import best_matches
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from lightning_rvsml._kernels.solver import Kind, Solver
 from lightning_rvsml.core.errors import check_number
 from lightning_rvsml.core.sequences import Sequences, per_frame, positions, sum_frames
 from lightning_rvsml.measures.compiled import CompiledMeasure
+from lightning_rvsml.measures.kernels.solver import Kind, Solver
 from lightning_rvsml.measures.sinkhorn import check_stopping
 
 

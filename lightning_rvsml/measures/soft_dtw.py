@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from lightning_rvsml._kernels.solver import Kind, Solver
 from lightning_rvsml.core.errors import InputError, check_number
 from lightning_rvsml.core.sequences import Sequences, sum_frames
 from lightning_rvsml.measures.compiled import CompiledMeasure
+from lightning_rvsml.measures.kernels.solver import Kind, Solver
 
 
 @dataclass(frozen=True, kw_only=True)

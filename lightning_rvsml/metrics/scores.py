@@ -8,7 +8,7 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from lightning_rvsml.core.errors import InputError, check_count
-from lightning_rvsml.metrics.functional import average_precisions, knn_labels
+from lightning_rvsml.retrieval.ranking import average_precisions, knn_labels
 
 
 class _MeanOverQueries(Metric):

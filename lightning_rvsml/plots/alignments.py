@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from lightning_rvsml.checkpoint.settings import restore
 from lightning_rvsml.core.sequences import as_sequence
-from lightning_rvsml.io.matching import matched_sequences
+from lightning_rvsml.data.readers.matching import matched_sequences
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
+from lightning_rvsml.models.checkpoint.settings import restore
 from lightning_rvsml.plots.canvas import (
     BLUE,
     GREY,

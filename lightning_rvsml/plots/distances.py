@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from lightning_rvsml.core.split import Split
-from lightning_rvsml.io.dataframes import unpacked
+from lightning_rvsml.core.sequence_set import SequenceSet
+from lightning_rvsml.data.readers.dataframes import unpacked
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.compiled import CompiledMeasure
-from lightning_rvsml.modules.base import SequenceModel
-from lightning_rvsml.modules.plain import PlainDistance
+from lightning_rvsml.models.base import SequenceModel
+from lightning_rvsml.models.plain import PlainDistance
 from lightning_rvsml.plots.canvas import evenly, label_inches, name_classes, new_figure, to_numpy
 
 if TYPE_CHECKING:
@@ -39,10 +39,10 @@ def class_distances(model: SequenceModel, xs: Any, labels: Any) -> "Figure":
     state, xs = model.as_predictor().state, unpacked(xs)
     if found := state.labelled_tables(xs, labels):
         xs, labels = found.sequences, found.labels
-    return split_distances(model, Split.of(state.checked(xs), labels))
+    return split_distances(model, SequenceSet.of(state.checked(xs), labels))
 
 
-def split_distances(model: SequenceModel, split: Split) -> "Figure":
+def split_distances(model: SequenceModel, split: SequenceSet) -> "Figure":
     """`class_distances` for a split, of which only the sample is read."""
     groups = _sample(split, model.measure)
     batch = split.take(np.concatenate(groups).tolist())
@@ -85,7 +85,7 @@ def split_distances(model: SequenceModel, split: Split) -> "Figure":
     return figure
 
 
-def _sample(split: Split, measure: Measure) -> list[np.ndarray]:
+def _sample(split: SequenceSet, measure: Measure) -> list[np.ndarray]:
     """The members to show of each class that is shown."""
     most = _MOST_SEQUENCES if isinstance(measure, CompiledMeasure) else _MOST_WITHOUT_KERNEL
     most = max(4, min(most, int(_MOST_FRAMES / split.lengths.double().mean())))

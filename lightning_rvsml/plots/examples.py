@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from lightning_rvsml.core.split import Split
+from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.plots.canvas import draw_curves, dress, evenly, literal, new_figure, to_numpy
 
 if TYPE_CHECKING:
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 _MOST_CLASSES, _MOST_FEATURES, _EXAMPLES = 8, 6, 3
 
 
-def examples(split: Split, feature_names: list[str] | None) -> "Figure":
+def examples(split: SequenceSet, feature_names: list[str] | None) -> "Figure":
     """A column for each class and a row for each feature. A row's panels share their scale."""
     present, count = split.labels.unique(), split.source.features
     classes, features = present[evenly(len(present), _MOST_CLASSES)], evenly(count, _MOST_FEATURES)

@@ -8,15 +8,15 @@ import torch
 
 from lightning_rvsml import plots
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.core.split import Split
-from lightning_rvsml.modules.base import SequenceModel
-from lightning_rvsml.modules.plain import PlainDistance
-from lightning_rvsml.modules.stream import StreamRVSML
-from lightning_rvsml.modules.stream_scoring import StreamOutcome
+from lightning_rvsml.core.sequence_set import SequenceSet
+from lightning_rvsml.models.base import SequenceModel
+from lightning_rvsml.models.plain import PlainDistance
 from lightning_rvsml.plots.canvas import literal
 from lightning_rvsml.plots.distances import split_distances
-from lightning_rvsml.plots.segments import segments
 from lightning_rvsml.retrieval.evaluation import Outcome
+from lightning_rvsml.streams.model import StreamRVSML
+from lightning_rvsml.streams.plot import segments
+from lightning_rvsml.streams.scoring import StreamOutcome
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -24,7 +24,9 @@ if TYPE_CHECKING:
 _MOST_FRAMES = 5000  # beyond that, the plans and matrices of even a few sequences take long
 
 
-def run_figures(model: SequenceModel, held_out: Split, *, ids: bool = True) -> dict[str, "Figure"]:
+def run_figures(
+    model: SequenceModel, held_out: SequenceSet, *, ids: bool = True
+) -> dict[str, "Figure"]:
     """The figures that apply to a fitted model, by name.
 
     They are "alignment", "virtual_alignment", "class_distances" and "confusion_matrix". Only a
@@ -65,7 +67,7 @@ def _segments(model: SequenceModel, outcome: StreamOutcome, ids: bool) -> "Figur
     return segments(frames.numpy(), rows, outcome.times[i], model.feature_names, name)
 
 
-def _alignment(model: SequenceModel, split: Split, outcome: Outcome | None) -> "Figure":
+def _alignment(model: SequenceModel, split: SequenceSet, outcome: Outcome | None) -> "Figure":
     """A sequence with its nearest neighbour or, before any scoring, with another of its class."""
     if outcome:
         query = split.typical(outcome.report.indices)
@@ -87,7 +89,7 @@ def _alignment(model: SequenceModel, split: Split, outcome: Outcome | None) -> "
     return figure
 
 
-def _virtual_alignment(model: SequenceModel, split: Split) -> "Figure | None":
+def _virtual_alignment(model: SequenceModel, split: SequenceSet) -> "Figure | None":
     trained = model.as_predictor().state.classes
     learned = {str(label): label for label in model.classes if label in trained}
     members = torch.tensor([str(label) in learned for label in split.classes])[

@@ -9,10 +9,9 @@ from torch import Tensor
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.labels import as_labels
 from lightning_rvsml.core.sequences import Sequences, as_sequence
-from lightning_rvsml.io.dataframes import has_names
+from lightning_rvsml.data.readers.dataframes import has_names
 from lightning_rvsml.measures.base import Measure
-from lightning_rvsml.modules.base import SequenceModel
-from lightning_rvsml.objectives.loss import align_to_bank
+from lightning_rvsml.models.base import SequenceModel
 from lightning_rvsml.plots.alignments import warp
 from lightning_rvsml.plots.canvas import (
     GREY,
@@ -24,7 +23,8 @@ from lightning_rvsml.plots.canvas import (
     new_figure,
     to_numpy,
 )
-from lightning_rvsml.virtual.bank import Bank, UnitBank
+from lightning_rvsml.retrieval.bank import Bank, UnitBank
+from lightning_rvsml.training.objectives.loss import align_to_bank
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from lightning_rvsml.core.sequence_set import Batch
 from lightning_rvsml.core.sequences import FRAMES_PER_BLOCK, Sequences, blocks
-from lightning_rvsml.core.split import Batch
-from lightning_rvsml.measures.gallery import smallest
+from lightning_rvsml.measures.index import smallest
 
 _DISTANCES_AT_ONCE = 1 << 22
 _FLOOR = 1e-6  # of the frames' variance; below it, rounding would decide a logarithm

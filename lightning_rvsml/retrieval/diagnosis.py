@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from lightning_rvsml.core.labels import match_classes
+from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import FRAMES_PER_BLOCK, Sequences
-from lightning_rvsml.core.split import Split
 from lightning_rvsml.retrieval.comparison import query_blocks
 from lightning_rvsml.retrieval.encoded_gallery import EncodedGallery
 from lightning_rvsml.retrieval.evaluation import Outcome
@@ -57,7 +57,7 @@ def suspects(predictor: Predictor) -> Table:
     return {name: [] for name in names} | _columns(sorted(rows, key=lambda row: -row["suspicion"]))
 
 
-def feature_importance(predictor: Predictor, queries: Split, k: int, search: Search) -> Table:
+def feature_importance(predictor: Predictor, queries: SequenceSet, k: int, search: Search) -> Table:
     """What is lost when a feature is taken from another sequence, the most important first."""
     state, random = predictor.state, torch.Generator().manual_seed(0)
     groups = torch.arange(state.features).tensor_split(min(state.features, _MOST_BLOCKS))
@@ -101,7 +101,9 @@ def _views(predictor: Predictor) -> list[EncodedGallery]:
     return [*own, unlearned_gallery(split)]
 
 
-def _doubtful(split: Split, members: Tensor, near: Tensor, logs: Tensor) -> list[dict[str, Any]]:
+def _doubtful(
+    split: SequenceSet, members: Tensor, near: Tensor, logs: Tensor
+) -> list[dict[str, Any]]:
     """`logs` are each view's, of the distances from `members` to their rows of `near`."""
     labels, own = split.labels[near], split.labels[members, None]
     nearest = logs.mean(0).masked_fill(labels == own, torch.inf).argmin(1, keepdim=True)

@@ -17,9 +17,9 @@ from lightning_rvsml.core.labels import (
     sorted_classes,
     warn_of_lookalikes,
 )
+from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import as_sequences, concatenate
-from lightning_rvsml.core.split import Split
-from lightning_rvsml.io.dataframes import unpacked
+from lightning_rvsml.data.readers.dataframes import unpacked
 from lightning_rvsml.retrieval.state import FittedState
 
 Edit = tuple[FittedState, Tensor]  # the new state, and the old positions that start its gallery
@@ -39,7 +39,7 @@ def enrolled(state: FittedState, xs: Any, labels: Any, ids: Any, voters: int) ->
     warn_of_lookalikes([*classes[len(old.classes) :], *old.classes])
     frames = sequences.frames.detach().cpu().to(old.source.frames.dtype)
     added = as_sequences(sequences.with_frames(frames))  # float32 may overflow
-    gallery = Split(
+    gallery = SequenceSet(
         concatenate([old.sequences(), added]),
         torch.arange(len(old) + count),
         torch.cat([old.labels, positions]),
@@ -67,7 +67,7 @@ def forgotten(state: FittedState, ids: Any, labels: Any) -> Edit:
     return _edited(state, old.subset(~gone.numpy()), (~gone).nonzero()[:, 0], still_enrolled)
 
 
-def without_validation(state: FittedState, ids: set[Label]) -> Split:
+def without_validation(state: FittedState, ids: set[Label]) -> SequenceSet:
     """An edited gallery, less the training sequences with these ids."""
     gallery = state.stored_gallery()
     trained = len(gallery) - (state.enrolled or 0)
@@ -80,7 +80,7 @@ def any_taken(ids: list[Label], taken: list[Label]) -> bool:
     return bool((match_classes(ids, taken)[0] < len(taken)).any())
 
 
-def _editable(state: FittedState) -> Split:
+def _editable(state: FittedState) -> SequenceSet:
     if state.gallery is None:
         raise InputError(
             "This model was saved without its training sequences, so it has no gallery to change. "
@@ -89,7 +89,7 @@ def _editable(state: FittedState) -> Split:
     return state.gallery
 
 
-def _edited(state: FittedState, gallery: Split, kept: Tensor, enrolled: int) -> Edit:
+def _edited(state: FittedState, gallery: SequenceSet, kept: Tensor, enrolled: int) -> Edit:
     """Only classes with members are listed. They stay sorted, unless the data had another order."""
     classes = gallery.present_classes()
     if state.classes == sorted_classes(state.classes):

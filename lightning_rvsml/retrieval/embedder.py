@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.sequence_set import Batch, SequenceSet
 from lightning_rvsml.core.sequences import (
     FRAMES_PER_BLOCK,
     Sequences,
@@ -17,7 +18,6 @@ from lightning_rvsml.core.sequences import (
     blocks,
     concatenate,
 )
-from lightning_rvsml.core.split import Batch, Split
 from lightning_rvsml.encoders.base import evaluating
 
 Encode = Callable[[Sequences], Sequences]
@@ -82,7 +82,7 @@ def encode_batch(encode: Encode, batch: Batch) -> Sequences:
     return encoded.to(torch.promote_types(encoded.frames.dtype, torch.float32))
 
 
-def encode_split(encode: Encode, split: Split) -> Sequences:
+def encode_split(encode: Encode, split: SequenceSet) -> Sequences:
     """Every member, encoded a block at a time and collected on the CPU."""
     batches = split.batches(FRAMES_PER_BLOCK)
     return concatenate(encode_batch(encode, batch).to("cpu") for batch in batches)

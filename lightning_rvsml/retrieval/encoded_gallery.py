@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
+from lightning_rvsml.core.sequence_set import Batch, SequenceSet
 from lightning_rvsml.core.sequences import Sequences, concatenate
-from lightning_rvsml.core.split import Batch, Split
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
-from lightning_rvsml.measures.gallery import Gallery
+from lightning_rvsml.measures.index import Gallery
 from lightning_rvsml.measures.soft_dtw import SoftDTW
 from lightning_rvsml.retrieval.comparison import Comparison, Opinion, floor_for
 from lightning_rvsml.retrieval.embedder import Encode, encode_batch, encode_split
@@ -17,7 +17,7 @@ class EncodedGallery:
     """Queries are raw sequences, which `encode` brings into the space of `encoded`."""
 
     def __init__(
-        self, encode: Encode, measure: Measure, split: Split, encoded: Sequences | None = None
+        self, encode: Encode, measure: Measure, split: SequenceSet, encoded: Sequences | None = None
     ) -> None:
         self._encode, self._measure = encode, measure
         self.encoded = encode_split(encode, split) if encoded is None else encoded
@@ -27,7 +27,7 @@ class EncodedGallery:
     def __len__(self) -> int:
         return len(self.gallery)
 
-    def edited(self, split: Split, kept: Tensor) -> "EncodedGallery":
+    def edited(self, split: SequenceSet, kept: Tensor) -> "EncodedGallery":
         """For a `split` of the sequences at `kept` and then new ones, which alone are encoded."""
         parts = [self.encoded[kept]]
         if len(added := split.tail(len(split) - len(kept))):

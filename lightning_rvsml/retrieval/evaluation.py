@@ -6,15 +6,15 @@ import torch
 from torch import Tensor
 
 from lightning_rvsml.core.ranks import ALONE, Ranks
+from lightning_rvsml.core.sequence_set import Batch, SequenceSet
 from lightning_rvsml.core.sequences import FRAMES_PER_BLOCK
-from lightning_rvsml.core.split import Batch, Split
 from lightning_rvsml.measures.base import Measure
-from lightning_rvsml.metrics.functional import average_precisions, knn_labels
 from lightning_rvsml.retrieval.calibration import Calibration, Evidence, calibrate
 from lightning_rvsml.retrieval.embedder import Encode, encode_batch
 from lightning_rvsml.retrieval.encoded_gallery import EncodedGallery
 from lightning_rvsml.retrieval.fusion import FusedGallery, Fusion
 from lightning_rvsml.retrieval.own_sequences import OwnSequences
+from lightning_rvsml.retrieval.ranking import average_precisions, knn_labels
 
 NEIGHBORS_REPORTED = 5
 
@@ -45,8 +45,8 @@ class Outcome:
     """A report, with the data that its indices point into. All count in `gallery.classes`."""
 
     report: Report
-    queries: Split
-    gallery: Split
+    queries: SequenceSet
+    gallery: SequenceSet
     own: OwnSequences | None = None  # kept the queries from finding themselves
 
 
@@ -63,7 +63,7 @@ class Evaluator:
         self,
         encode: Encode,
         measure: Measure,
-        gallery: Split,
+        gallery: SequenceSet,
         k: int = 1,
         ranks: Ranks = ALONE,
         scored: Tensor | None = None,
@@ -122,8 +122,8 @@ class Evaluator:
 def evaluate(
     encode: Encode,
     measure: Measure,
-    gallery: Split,
-    queries: Split,
+    gallery: SequenceSet,
+    queries: SequenceSet,
     k: int = 1,
     ranks: Ranks = ALONE,
     own: OwnSequences | None = None,

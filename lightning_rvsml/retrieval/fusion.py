@@ -10,12 +10,12 @@ from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
 from lightning_rvsml.core.labels import Label, match_classes
+from lightning_rvsml.core.sequence_set import Batch, SequenceSet
 from lightning_rvsml.core.sequences import Sequences, concatenate
-from lightning_rvsml.core.split import Batch, Split
 from lightning_rvsml.encoders.compact import compact_encoder
 from lightning_rvsml.encoders.pyramid import PyramidEncoder
 from lightning_rvsml.measures.base import Measure
-from lightning_rvsml.measures.gallery import check_search
+from lightning_rvsml.measures.index import check_search
 from lightning_rvsml.retrieval.comparison import Comparison, Opinion, query_blocks
 from lightning_rvsml.retrieval.embedder import Embedder, encode_split
 from lightning_rvsml.retrieval.encoded_gallery import EncodedGallery
@@ -64,7 +64,7 @@ class Fusion:
 
     def pairwise(self, batch: Batch, transfers: bool) -> Tensor:
         """Distances within a batch, to which its labels contribute nothing."""
-        unlabelled = Split.of(batch.sequences, [math.inf] * len(batch))
+        unlabelled = SequenceSet.of(batch.sequences, [math.inf] * len(batch))
         return FusedGallery(self, unlabelled, transfers).compare(batch).distances
 
 
@@ -72,7 +72,7 @@ class MemberGallery:
     """A gallery as one member sees it. Queries are raw sequences."""
 
     def __init__(
-        self, member: Member, split: Split, transfers: bool, encoded: Sequences | None = None
+        self, member: Member, split: SequenceSet, transfers: bool, encoded: Sequences | None = None
     ) -> None:
         self.member, self._split, self.aligns = member, split, member.scored is None
         self._encode = member.with_every_view().evaluated
@@ -84,7 +84,7 @@ class MemberGallery:
             member.view(self._encoded, transfers),
         )
 
-    def edited(self, split: Split, kept: Tensor, transfers: bool) -> "MemberGallery":
+    def edited(self, split: SequenceSet, kept: Tensor, transfers: bool) -> "MemberGallery":
         """As `EncodedGallery.edited`."""
         parts = [self._encoded[kept]]
         if len(added := split.tail(len(split) - len(kept))):
@@ -108,7 +108,7 @@ class MemberGallery:
     def opinion(self, logs: Tensor) -> Opinion:
         return Opinion(logs, logs, self.seen.floor, self.member.say)
 
-    def _stand_ins(self, split: Split) -> Sequences:
+    def _stand_ins(self, split: SequenceSet) -> Sequences:
         """Scores are 1 for a sequence's own class and 0 for the others, if that class has one."""
         if (scored := self.member.scored) is None:
             return encode_split(self._encode, split)
@@ -126,7 +126,7 @@ class FusedGallery:
     def __init__(
         self,
         fusion: Fusion,
-        split: Split,
+        split: SequenceSet,
         transfers: bool,
         parts: Sequence[MemberGallery] | None = None,
     ) -> None:
@@ -138,7 +138,7 @@ class FusedGallery:
     def __len__(self) -> int:
         return self._size
 
-    def edited(self, split: Split, kept: Tensor, transfers: bool) -> "FusedGallery":
+    def edited(self, split: SequenceSet, kept: Tensor, transfers: bool) -> "FusedGallery":
         """As `EncodedGallery.edited`."""
         parts = [part.edited(split, kept, transfers) for part in self.parts]
         return FusedGallery(self._fusion, split, transfers, parts)

@@ -11,15 +11,15 @@ from torch import Tensor
 
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.holdout import thin_out
+from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import Sequences
-from lightning_rvsml.core.split import Split
-from lightning_rvsml.measures.gallery import check_search
-from lightning_rvsml.metrics.functional import vote
+from lightning_rvsml.measures.index import check_search
 from lightning_rvsml.retrieval.calibration import USUAL_SHARPNESS, Calibration, Evidence, calibrate
 from lightning_rvsml.retrieval.comparison import Comparison, query_blocks
 from lightning_rvsml.retrieval.encoded_gallery import EncodedGallery
 from lightning_rvsml.retrieval.fusion import FusedGallery
 from lightning_rvsml.retrieval.index import Index
+from lightning_rvsml.retrieval.ranking import vote
 from lightning_rvsml.retrieval.unlearned import unlearned_gallery
 
 _MOST_LEFT_OUT = 300  # sequences of the gallery that search the others
@@ -126,7 +126,7 @@ class Judge:
         return held & torch.isin(labels, labels[~held])
 
     @property
-    def _own(self) -> tuple[EncodedGallery | FusedGallery, Split]:
+    def _own(self) -> tuple[EncodedGallery | FusedGallery, SequenceSet]:
         return self.index.searched, self._state.searched_gallery()
 
     @cached_property
@@ -134,7 +134,7 @@ class Judge:
         return _leave_each_out(*self._own)
 
     @cached_property
-    def _unlearned(self) -> tuple[EncodedGallery, Split]:
+    def _unlearned(self) -> tuple[EncodedGallery, SequenceSet]:
         split = self._state.searched_gallery()
         kept = thin_out(split.labels.numpy(), _MOST_UNLEARNED, 0)
         kept[len(split) - (self._state.enrolled or 0) :] = True
@@ -145,12 +145,14 @@ class Judge:
         return _leave_each_out(*self._unlearned)
 
 
-def _evidence(found: Comparison, split: Split, hidden: Tensor | None = None) -> Evidence:
+def _evidence(found: Comparison, split: SequenceSet, hidden: Tensor | None = None) -> Evidence:
     classes = len(split.classes)
     return Evidence.of(found.by_class(split.labels, classes, hidden), classes)
 
 
-def _leave_each_out(gallery: EncodedGallery | FusedGallery, split: Split) -> Calibration | None:
+def _leave_each_out(
+    gallery: EncodedGallery | FusedGallery, split: SequenceSet
+) -> Calibration | None:
     """Sequences search those of other groups or, where that meets no class, all others."""
     chosen = torch.randperm(len(split), generator=torch.Generator().manual_seed(0))
     chosen, alone = chosen[:_MOST_LEFT_OUT], torch.arange(len(split))

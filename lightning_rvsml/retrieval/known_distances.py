@@ -6,8 +6,8 @@ from hashlib import blake2b
 import torch
 from torch import Tensor
 
+from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import Sequences
-from lightning_rvsml.core.split import Split
 
 _MOST_VALUES = 2**23
 
@@ -16,10 +16,12 @@ class KnownDistances:
     """Tables of distances to the latest gallery, by the content of their queries."""
 
     def __init__(self) -> None:
-        self._gallery: Split | None = None
+        self._gallery: SequenceSet | None = None
         self._tables: dict[tuple[object, ...], Tensor] = {}
 
-    def get(self, gallery: Split, queries: Sequences, compute: Callable[[], Tensor]) -> Tensor:
+    def get(
+        self, gallery: SequenceSet, queries: Sequences, compute: Callable[[], Tensor]
+    ) -> Tensor:
         if gallery is not self._gallery:
             self._gallery, self._tables = gallery, {}
         values = queries.frames.cpu().flatten().contiguous().view(torch.uint8).numpy()

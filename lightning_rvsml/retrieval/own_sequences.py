@@ -5,8 +5,8 @@ from collections import defaultdict
 import torch
 from torch import Tensor
 
+from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import Sequences
-from lightning_rvsml.core.split import Split
 
 
 class OwnSequences:
@@ -17,7 +17,7 @@ class OwnSequences:
         held_out: A mask of those that a fit kept for validation.
     """
 
-    def __init__(self, gallery: Split, held_out: Tensor | None = None) -> None:
+    def __init__(self, gallery: SequenceSet, held_out: Tensor | None = None) -> None:
         self._gallery = gallery
         self._held = torch.zeros(len(gallery), dtype=torch.bool) if held_out is None else held_out
         self._candidates: dict[tuple[int, bytes], list[int]] = defaultdict(list)

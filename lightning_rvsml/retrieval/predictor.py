@@ -15,12 +15,12 @@ from lightning_rvsml.core.errors import InputError, check_choice, check_count
 from lightning_rvsml.core.labels import label_array
 from lightning_rvsml.core.sequences import Sequences, holds_tensors
 from lightning_rvsml.measures.base import Measure
-from lightning_rvsml.metrics.functional import vote
 from lightning_rvsml.retrieval.embedder import Embedder
 from lightning_rvsml.retrieval.fusion import Fusion
 from lightning_rvsml.retrieval.index import Index
 from lightning_rvsml.retrieval.judge import Judge, Verdict
 from lightning_rvsml.retrieval.known_distances import KnownDistances
+from lightning_rvsml.retrieval.ranking import vote
 from lightning_rvsml.retrieval.state import FittedState
 
 Search = Literal["exact", "shortlist", "virtual"]

@@ -16,13 +16,19 @@ from lightning_rvsml.core.outliers import (
     widened,
 )
 from lightning_rvsml.core.padding import End, ends_without_zeros, has_lengths, trimmed
+from lightning_rvsml.core.schema import Schema
+from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import Sequences, as_sequences, check_features
-from lightning_rvsml.core.split import Split
-from lightning_rvsml.io.dataframes import has_names, labelled_frames, read_frames, unpacked
-from lightning_rvsml.io.options import Options
-from lightning_rvsml.io.recordings import Recordings
+from lightning_rvsml.data.readers.dataframes import (
+    has_names,
+    labelled_frames,
+    read_frames,
+    unpacked,
+)
+from lightning_rvsml.data.readers.options import Options
+from lightning_rvsml.data.readers.recordings import Recordings
+from lightning_rvsml.retrieval.bank import Bank
 from lightning_rvsml.retrieval.calibration import Calibration
-from lightning_rvsml.virtual.bank import Bank
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +43,9 @@ class FittedState:
     feature_names: list[str] | None
     dtype: torch.dtype  # of the training frames
     typical_length: int  # their median
-    gallery: Split | None  # the training sequences as given, with a list of classes of its own
+    gallery: (
+        SequenceSet | None
+    )  # the training sequences as given, with a list of classes of its own
     bank: Bank | None = None  # the virtual sequences
     word_vectors: str | None = None  # where a semantic bank's words came from
     word_center: Tensor | None = None
@@ -71,11 +79,17 @@ class FittedState:
         added = self.stored_gallery().tail(self.enrolled)
         return [end for end in ends if end in ends_without_zeros(added.source, added.rows)]
 
+    @property
+    def schema(self) -> Schema:
+        classes = list(dict.fromkeys(self.classes + self.current_classes()))
+        facts = self.features, self.feature_names, self.dtype, self.typical_length
+        return Schema(classes, *facts, reading=self.reading)
+
     def current_classes(self) -> list[Label]:
         """Those that a prediction chooses among."""
         return self.classes if self.gallery is None else self.gallery.classes
 
-    def has_new_classes(self, gallery: Split | None = None) -> bool:
+    def has_new_classes(self, gallery: SequenceSet | None = None) -> bool:
         """Whether that gallery, or else its own, has a class that it was not trained on."""
         classes = self.current_classes() if gallery is None else gallery.present_classes()
         return len(match_classes(classes, self.classes)[1]) > len(self.classes)
@@ -91,12 +105,12 @@ class FittedState:
     def without_gallery(self) -> "FittedState":
         return replace(self, gallery=None, enrolled=None, held_out=None)
 
-    def searched_gallery(self) -> Split:
+    def searched_gallery(self) -> SequenceSet:
         if not len(gallery := self.stored_gallery()):
             raise InputError("This model has forgotten all its sequences. Enroll some first.")
         return gallery
 
-    def stored_gallery(self) -> Split:
+    def stored_gallery(self) -> SequenceSet:
         if self.gallery is None:
             raise InputError(
                 "This model was saved without its training sequences. Predict with "
@@ -128,7 +142,9 @@ class FittedState:
         options = Options(features=self.feature_names, wants_groups=False)
         return labelled_frames(xs, labels, options, name, self.reading)
 
-    def check_split(self, split: Split, name: str, feature_names: list[str] | None = None) -> None:
+    def check_split(
+        self, split: SequenceSet, name: str, feature_names: list[str] | None = None
+    ) -> None:
         self.check_features(split.source, name, feature_names)
         if (usual := self.current_range) is not None:
             warn_of_outliers_in(split, usual, name, self.feature_names)

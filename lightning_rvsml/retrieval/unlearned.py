@@ -2,8 +2,8 @@
 
 from lightning_rvsml.core.outliers import usual_range_of
 from lightning_rvsml.core.ranks import ALONE
+from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import Sequences
-from lightning_rvsml.core.split import Split
 from lightning_rvsml.encoders.normalizer import Normalizer
 from lightning_rvsml.encoders.timeline import shortened
 from lightning_rvsml.measures.dtw import DTW
@@ -12,7 +12,7 @@ from lightning_rvsml.retrieval.encoded_gallery import EncodedGallery
 _LONGEST = 128  # frames in a typical sequence
 
 
-def unlearned_gallery(split: Split) -> EncodedGallery:
+def unlearned_gallery(split: SequenceSet) -> EncodedGallery:
     """DTW on standardised frames, of which long sequences average adjacent ones."""
     normalizer = Normalizer(split.source.features, split.source.frames.dtype)
     chunks, typical = (b.sequences.frames for b in split.batches()), int(split.lengths.median())

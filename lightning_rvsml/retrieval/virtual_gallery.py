@@ -9,12 +9,12 @@ from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.labels import class_indices
 from lightning_rvsml.core.sequences import Sequences, blocks, frames_per_block, sum_frames
 from lightning_rvsml.measures.base import Measure, align_batch
-from lightning_rvsml.measures.gallery import Gallery
+from lightning_rvsml.measures.index import Gallery
+from lightning_rvsml.retrieval.bank import UnitBank
 from lightning_rvsml.retrieval.comparison import Opinion, query_blocks
 from lightning_rvsml.retrieval.embedder import Embedder, encode_batch
 from lightning_rvsml.retrieval.encoded_gallery import EncodedGallery, sums_frames
 from lightning_rvsml.retrieval.state import FittedState
-from lightning_rvsml.virtual.bank import UnitBank
 
 _FLOOR = 1e-6  # virtual elements are about 1 apart
 _RIVALS = torch.arange(8)  # so many of each class, evenly spaced

@@ -8,8 +8,8 @@ from lightning.pytorch import Callback
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.labels import label_array
 from lightning_rvsml.data.base import BaseDataModule
-from lightning_rvsml.io.predictions import write_predictions
-from lightning_rvsml.modules.base import SequenceModel
+from lightning_rvsml.data.predictions import write_predictions
+from lightning_rvsml.models.base import SequenceModel
 from lightning_rvsml.retrieval.predictor import Reject, Search
 from lightning_rvsml.zero_shot.evaluation import ZeroShotEvaluation
 from lightning_rvsml.zero_shot.phrases import gated, phrase_distances
@@ -55,7 +55,7 @@ def predict_phrases(
     if not isinstance(data, BaseDataModule):
         raise InputError("--phrases needs a DataModule of this package. Use --data.predict FILE.")
     predictor = model.as_predictor()
-    data.match_model(predictor.state)
+    data.match_model(predictor.state.schema)
     data.prepare_data()
     data.setup("predict")
     split = data.predict_split()

@@ -1,17 +1,17 @@
-"""The phrase that describes each class."""
+"""The phrases of classes, with the vectors of their words."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.core.labels import Label, as_labels
-from lightning_rvsml.io.class_tables import class_key, read_descriptions
-from lightning_rvsml.io.recordings import listed
+from lightning_rvsml.core.labels import Label
+from lightning_rvsml.data.descriptions import ClassPhrases, as_phrases
 from lightning_rvsml.zero_shot.revisions import stored_commit
 from lightning_rvsml.zero_shot.text_model import EXAMPLE, pinned_model, text_vector
 from lightning_rvsml.zero_shot.word_vectors import (
@@ -20,8 +20,6 @@ from lightning_rvsml.zero_shot.word_vectors import (
     source_as_trained,
     tokenize,
 )
-
-SHIPPED = Path(__file__).with_name("class_descriptions")
 
 _REMEDY = (
     "Describe it in a file with rows such as 'class,its description' and pass that as "
@@ -98,84 +96,16 @@ class Descriptions:
         return [[(word, vectors[word]) for word in words if word in vectors] for words in tokens]
 
 
-def describe_classes(
-    classes: Sequence[Label], given: Any, shipped: Path | None, word_vectors: Any
-) -> Descriptions:
-    """The user's phrase for each class, else the dataset's, else its label if that is text."""
-    phrases = {label: label if isinstance(label, str) else "" for label in classes}
-    if given == "sentences" and shipped and not Path(given).is_file():
-        shipped, given = SHIPPED / "sentences" / shipped.name, None
-    for source in (shipped, given):
-        if source is not None and source != {}:
-            phrases |= _match(_pairs(source, classes), classes, _called(source, "descriptions"))
-    positions = {label: i for i, label in enumerate(classes)}
-    return Descriptions(phrases, Lexicon(word_vectors), positions)
+_OF_DATASETS: WeakKeyDictionary[ClassPhrases, Descriptions] = WeakKeyDictionary()
+
+
+def with_vectors(classes: ClassPhrases) -> Descriptions:
+    """Give a dataset's phrases their word vectors, which are opened only once for it."""
+    positions = {label: i for i, label in enumerate(classes.phrases)}
+    fresh = Descriptions(classes.phrases, Lexicon(classes.word_vectors), positions)
+    return _OF_DATASETS.setdefault(classes, fresh)
 
 
 def as_descriptions(phrases: Any, word_vectors: Any) -> Descriptions:
-    """Phrases of no dataset: a list, which labels itself, a dict by label, or a file of either."""
-    if isinstance(phrases, str | Path) and not Path(phrases).expanduser().is_file():
-        raise FileNotFoundError(
-            f"There is no file {phrases}. Give phrases as a file, or as a list: [wave,sit down]."
-        )
-    labelled: dict[Label, str] = {}
-    for name, phrase in _pairs(phrases, ()):
-        _add(labelled, phrase if name == "" else name, phrase, _called(phrases, "phrases"))
-    return Descriptions(labelled, Lexicon(word_vectors))
-
-
-def find_class(name: Label, classes: Sequence[Label]) -> Label | None:
-    """The class that is spelled like `name`, exactly or but for letter case and spacing."""
-    for key in (str, class_key):
-        if len(matches := [label for label in classes if key(label) == key(name)]) == 1:
-            return matches[0]
-    return None
-
-
-def _called(source: Any, option: str) -> str:
-    return str(source) if isinstance(source, str | Path) else option
-
-
-def _pairs(source: Any, classes: Sequence[Label]) -> list[tuple[Any, str]]:
-    if isinstance(source, str | Path):
-        pairs: list[Any] = read_descriptions(Path(source).expanduser(), classes)
-    elif isinstance(source, Mapping):
-        names = as_labels(list(source), len(source), name="labels")
-        pairs = list(zip(names, source.values(), strict=True))
-    else:
-        pairs = [("", phrase) for phrase in source] if isinstance(source, Iterable) else []
-    if not pairs or not all(isinstance(phrase, str) for _, phrase in pairs):
-        place = _called(source, repr(source)[:80])
-        raise InputError(
-            f"{place} holds no phrases, or not only text. Give one phrase for each class."
-        )
-    return [(name, str(phrase)) for name, phrase in pairs]
-
-
-def _match(pairs: list[tuple[Any, str]], classes: Sequence[Label], place: str) -> dict[Label, str]:
-    if all(name == "" for name, _ in pairs):
-        if len(pairs) != len(classes):
-            raise InputError(
-                f"{place} lists {len(pairs)} phrases for {len(classes)} classes. Give one for "
-                "each class in order, or rows such as 'class,its description'."
-            )
-        return {label: phrase for label, (_, phrase) in zip(classes, pairs, strict=True)}
-    matched: dict[Label, str] = {}
-    unknown = []
-    for name, phrase in pairs:
-        if (label := find_class(name, classes)) is None:
-            unknown.append(str(name))
-        else:
-            _add(matched, label, phrase, place)
-    # Spare rows are harmless, unless one of them may be a class that is misspelled.
-    if unknown and (missing := [str(label) for label in classes if label not in matched]):
-        raise InputError(
-            f"{place} describes {listed(unknown)}, which the data does not have, but not "
-            f"{listed(missing)}. Start each row with a label as the data spells it."
-        )
-    return matched
-
-
-def _add(phrases: dict[Label, str], label: Label, phrase: str, place: str) -> None:
-    if phrases.setdefault(label, phrase) != phrase:
-        raise InputError(f"{place} has two descriptions of {label!r}. Keep one.")
+    """Give word vectors to phrases of no dataset: a list, a dict by label, or a file of either."""
+    return Descriptions(as_phrases(phrases), Lexicon(word_vectors))

@@ -9,18 +9,19 @@ import torch
 from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
 
-from lightning_rvsml import plots, workarounds
+from lightning_rvsml import plots
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.labels import Label, class_indices, match_classes
+from lightning_rvsml.core.sequence_set import Batch, SequenceSet
 from lightning_rvsml.core.sequences import FRAMES_PER_BLOCK, Sequences
-from lightning_rvsml.core.split import Batch, Split
 from lightning_rvsml.data.base import BaseDataModule
 from lightning_rvsml.encoders.base import evaluating
 from lightning_rvsml.measures.base import Measure
-from lightning_rvsml.modules.base import SequenceModel
-from lightning_rvsml.modules.scoring_callback import ScoringCallback
+from lightning_rvsml.models.base import SequenceModel
 from lightning_rvsml.plots.media import log_figure
 from lightning_rvsml.retrieval.embedder import encode_batch
+from lightning_rvsml.training import workarounds
+from lightning_rvsml.training.scoring_callback import ScoringCallback
 from lightning_rvsml.zero_shot.phrases import gated
 from lightning_rvsml.zero_shot.scoring import (
     DATA_EXAMPLE,
@@ -101,7 +102,7 @@ class ZeroShotEvaluation(ScoringCallback):
                 chosen = match_classes(_through_gate(module, batch, described), classes)[0]
             return columns[batch.labels], distances, chosen
 
-        def scored(split: Split) -> Iterator[Tensor]:
+        def scored(split: SequenceSet) -> Iterator[Tensor]:
             """Every rank does its share."""
             with evaluating(module):
                 share = [judged(batch) for batch in split.batches(FRAMES_PER_BLOCK, ranks)]

@@ -1,7 +1,7 @@
 """How readily a sequence should be taken for one of an unseen class."""
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,15 +10,16 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities import rank_zero_info
 
-from lightning_rvsml import workarounds
 from lightning_rvsml.core.errors import InputError, check_count
 from lightning_rvsml.core.holdout import hold_out, thin_out
 from lightning_rvsml.core.seeding import seeded
-from lightning_rvsml.core.split import Split
-from lightning_rvsml.data.base import BaseDataModule, Part, Parts
-from lightning_rvsml.modules.base import SequenceModel
-from lightning_rvsml.modules.source import own_data
-from lightning_rvsml.zero_shot.descriptions import Descriptions
+from lightning_rvsml.core.sequence_set import SequenceSet
+from lightning_rvsml.data.base import BaseDataModule
+from lightning_rvsml.data.in_memory import SetDataModule
+from lightning_rvsml.models.base import SequenceModel
+from lightning_rvsml.training import workarounds
+from lightning_rvsml.training.source import own_data
+from lightning_rvsml.zero_shot.descriptions import with_vectors
 from lightning_rvsml.zero_shot.phrases import description_distances
 from lightning_rvsml.zero_shot.semantic import Semantic
 
@@ -103,7 +104,7 @@ def _rehearse(
 
     predictor, sequences = twin.as_predictor(), queries.sequences()
     assert isinstance(twin.virtual, Semantic)
-    descriptions = data.described().only(data.classes[i] for i in played)
+    descriptions = with_vectors(data.described()).only(data.classes[i] for i in played)
     choices, distances = description_distances(predictor, twin.virtual, sequences, descriptions)
     found = predictor.assess(sequences, twin.k, "exact")
     described = [choices[i] for i in distances.argmin(1).tolist()]
@@ -118,7 +119,7 @@ def _rehearse(
     return np.stack([(right & ~novel)[:, ~unseen].mean(1), (right & novel)[:, unseen].mean(1)])
 
 
-def _too_little(known: Split) -> InputError:
+def _too_little(known: SequenceSet) -> InputError:
     return InputError(
         "NoveltyGate cannot hold out sequences to rehearse with: classes need at least three "
         f"{'sequences' if known.groups is None else 'groups'}. Add data, or leave it out."
@@ -126,12 +127,12 @@ def _too_little(known: Split) -> InputError:
 
 
 def _fitted_twin(
-    trainer: Trainer, model: SequenceModel, data: BaseDataModule, train: Split
+    trainer: Trainer, model: SequenceModel, data: BaseDataModule, train: SequenceSet
 ) -> SequenceModel:
     """It holds out a validation set if the model does, since that decides what novelty is."""
     validates = "val" in data.splits and trainer.enable_validation
     fraction = len(data.splits["val"]) / len(data.splits["gallery"]) if validates else 0
-    part = _Rehearsal(
+    part = SetDataModule(
         whole=data,
         train=train,
         val_fraction=None if fraction >= 0.5 else fraction,
@@ -157,20 +158,3 @@ def _fitted_twin(
             enable_progress_bar=False,
         ).fit(twin, part)
     return twin.eval()
-
-
-@dataclass(kw_only=True, eq=False, repr=False)
-class _Rehearsal(BaseDataModule):
-    """A part of another DataModule's training set, without a copy of its frames."""
-
-    whole: BaseDataModule
-    train: Split
-
-    def load(self) -> Parts:
-        train = self.train
-        labels = [train.classes[i] for i in train.labels.tolist()]
-        part = Part(train.source, labels, train.ids, train.groups, train.rows.numpy())
-        return Parts(part, classes=train.classes)
-
-    def described(self) -> Descriptions:
-        return self.whole.described()

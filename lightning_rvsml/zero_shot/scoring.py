@@ -4,12 +4,13 @@ from typing import Any
 
 from lightning.pytorch import LightningModule
 
-from lightning_rvsml.checkpoint.settings import restore
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.labels import Label
 from lightning_rvsml.data.base import BaseDataModule
 from lightning_rvsml.measures.base import Measure
-from lightning_rvsml.modules.base import SequenceModel
+from lightning_rvsml.models.base import SequenceModel
+from lightning_rvsml.models.checkpoint.settings import restore
+from lightning_rvsml.zero_shot.descriptions import with_vectors
 from lightning_rvsml.zero_shot.semantic import Meanings, Semantic, distinct_meanings, meanings_of
 
 DATA_EXAMPLE = "train=..., unseen_classes=[...]"
@@ -37,7 +38,7 @@ def class_meanings(callback: Any, data: BaseDataModule, module: LightningModule)
                 "virtual=Semantic() (--model.virtual Semantic)."
             )
         semantic = Semantic()
-    descriptions, state = data.described(), None
+    descriptions, state = with_vectors(data.described()), None
     if isinstance(module, SequenceModel) and callback.virtual is None:
         state = module.fitted_state
     if state:

@@ -12,11 +12,16 @@ from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.labels import Label
 from lightning_rvsml.core.sequences import Sequences, as_sequences
 from lightning_rvsml.measures.base import Measure
-from lightning_rvsml.measures.gallery import Gallery
+from lightning_rvsml.measures.index import Gallery
 from lightning_rvsml.measures.sinkhorn import Sinkhorn
-from lightning_rvsml.virtual.bank import Bank
-from lightning_rvsml.virtual.base import Targets, TrainingSet, VirtualSequences
-from lightning_rvsml.zero_shot.descriptions import Descriptions, Lexicon, as_descriptions
+from lightning_rvsml.retrieval.bank import Bank
+from lightning_rvsml.training.virtual.base import Targets, TrainingSet, VirtualSequences
+from lightning_rvsml.zero_shot.descriptions import (
+    Descriptions,
+    Lexicon,
+    as_descriptions,
+    with_vectors,
+)
 from lightning_rvsml.zero_shot.duplicates import find_duplicates
 from lightning_rvsml.zero_shot.sentence_vectors import sentence_vectors
 
@@ -96,7 +101,7 @@ class Semantic(VirtualSequences):
 
     def generate(self, training: TrainingSet, measure: Measure) -> Targets:
         assert training.descriptions is not None
-        descriptions = training.descriptions().only(training.classes)
+        descriptions = with_vectors(training.descriptions()).only(training.classes)
         meanings = distinct_meanings(self, descriptions, measure)
         center = meanings.mean() if self.center else None
         bank = Bank(meanings.centered_on(center).sequences, torch.arange(len(training.classes)))

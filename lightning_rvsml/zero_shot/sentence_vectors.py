@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.io.class_tables import class_key, read_sentence_vectors
+from lightning_rvsml.data.readers.class_tables import class_key, read_sentence_vectors
 from lightning_rvsml.zero_shot.descriptions import Descriptions
 from lightning_rvsml.zero_shot.text_model import EXAMPLE, text_vector
 

@@ -29,11 +29,11 @@ from training import (
 
 import lightning_rvsml as rv
 from lightning_rvsml.baselines import DeepBaseline
-from lightning_rvsml.checkpoint.state_dict import FORMAT_VERSION
 from lightning_rvsml.classifiers import IndRNN
 from lightning_rvsml.cli import main
 from lightning_rvsml.measures.starts import start_plans
-from lightning_rvsml.objectives.plan_store import PlanStore
+from lightning_rvsml.models.checkpoint.state_dict import FORMAT_VERSION
+from lightning_rvsml.training.objectives.plan_store import PlanStore
 
 pytestmark = pytest.mark.filterwarnings("ignore:(Be aware that when|Using ModelCheckpoint with)")
 

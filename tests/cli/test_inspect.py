@@ -10,7 +10,7 @@ from reference import labelled_sequences
 
 import lightning_rvsml as rv
 from lightning_rvsml.cli import main
-from lightning_rvsml.core.split import Split
+from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.plots.examples import examples
 
 XS, LABELS = labelled_sequences(0, classes=("wave", "$\\b{$", "push"))
@@ -74,7 +74,7 @@ def test_mistakes_leave_nothing_behind(args, message, capsys):
 
 
 def test_the_picture_has_each_class_and_feature_by_name():
-    figure = examples(Split.of(rv.Sequences(XS), LABELS), ["x", "y", "z"])
+    figure = examples(SequenceSet.of(rv.Sequences(XS), LABELS), ["x", "y", "z"])
     panels = np.reshape(figure.axes, (3, 3))
     assert [axes.get_title() for axes in panels[0]] == ["$\\b{$", "push", "wave"]
     assert [axes.get_ylabel() for axes in panels[:, 0]] == ["x", "y", "z"]

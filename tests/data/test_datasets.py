@@ -9,15 +9,15 @@ import pytest
 import torch
 
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.data.chalearn import ChaLearn
-from lightning_rvsml.data.has import _SOURCE as HAS_SOURCE
-from lightning_rvsml.data.has import HAS
-from lightning_rvsml.data.japanese_vowels import JapaneseVowels
-from lightning_rvsml.data.msr import MSRAction3D, MSRDailyActivity3D
-from lightning_rvsml.data.ntu import NTU
-from lightning_rvsml.data.nw_ucla import NorthwesternUCLA
-from lightning_rvsml.data.sad import SpokenArabicDigit
-from lightning_rvsml.io.has import content_digest
+from lightning_rvsml.data.datasets.chalearn import ChaLearn
+from lightning_rvsml.data.datasets.has import _SOURCE as HAS_SOURCE
+from lightning_rvsml.data.datasets.has import HAS
+from lightning_rvsml.data.datasets.has_format import content_digest
+from lightning_rvsml.data.datasets.japanese_vowels import JapaneseVowels
+from lightning_rvsml.data.datasets.msr import MSRAction3D, MSRDailyActivity3D
+from lightning_rvsml.data.datasets.ntu import NTU
+from lightning_rvsml.data.datasets.nw_ucla import NorthwesternUCLA
+from lightning_rvsml.data.datasets.sad import SpokenArabicDigit
 
 # module, training and test sequences, classes, features
 EXPECTED = {

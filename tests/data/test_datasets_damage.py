@@ -5,7 +5,11 @@ import numpy as np
 import pytest
 
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.io import chalearn, has, msr, ntu, sad
+from lightning_rvsml.data.datasets import chalearn_format as chalearn
+from lightning_rvsml.data.datasets import has_format as has
+from lightning_rvsml.data.datasets import msr_format as msr
+from lightning_rvsml.data.datasets import ntu_format as ntu
+from lightning_rvsml.data.datasets import sad_format as sad
 
 POSES = fake.poses(0, 0)[:2]
 BODIES = [[(fake.BODY_ID, pose)] for pose in fake.poses(0, 0, 25)[:2]]

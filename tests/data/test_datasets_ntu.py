@@ -11,9 +11,9 @@ import torch
 
 from lightning_rvsml.core.cache import cache_folder
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.data import frame_cache, ntu
-from lightning_rvsml.data.ntu import NTU
-from lightning_rvsml.io.ntu import read_names, read_skeleton
+from lightning_rvsml.data.datasets import frame_cache, ntu
+from lightning_rvsml.data.datasets.ntu import NTU
+from lightning_rvsml.data.datasets.ntu_format import read_names, read_skeleton
 
 NAMES = [f"S001C00{c}P00{p}R001A00{a}" for c in (1, 2) for p in (1, 3) for a in (1, 2, 3)]
 

@@ -17,8 +17,8 @@ import pytest
 
 from lightning_rvsml.core import cache, errors
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.data import has, sad
-from lightning_rvsml.io.has import content_digest
+from lightning_rvsml.data.datasets import has, sad
+from lightning_rvsml.data.datasets.has_format import content_digest
 
 
 class Handler(BaseHTTPRequestHandler):

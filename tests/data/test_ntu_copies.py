@@ -15,9 +15,9 @@ import pytest
 from lightning_rvsml.cli import main
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.data import NTU, NTU120
-from lightning_rvsml.data.ntu_files import Copy
-from lightning_rvsml.io import ntu_copies
-from lightning_rvsml.io.plain_pickle import read_plain_pickle
+from lightning_rvsml.data.datasets import ntu_copies
+from lightning_rvsml.data.datasets.ntu_files import Copy
+from lightning_rvsml.data.readers.plain_pickle import read_plain_pickle
 
 
 def recordings():

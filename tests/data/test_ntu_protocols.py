@@ -14,7 +14,7 @@ import lightning_rvsml as rv
 from lightning_rvsml.cli import main
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.data import NTU, NTU120, MSRAction3D, NorthwesternUCLA
-from lightning_rvsml.data.ntu_protocols import is_training
+from lightning_rvsml.data.datasets.ntu_protocols import is_training
 
 TAKES = ["S001C003P008", "S018C003P008", "S002C001P041", "S019C002P103"]
 

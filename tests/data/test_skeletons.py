@@ -6,8 +6,14 @@ import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter1d
 
-from lightning_rvsml.data.skeletons import ACTION3D, FEATURES, KINECT_V1, KINECT_V2, Featurizer
-from lightning_rvsml.io.msr import read_action3d, read_daily_activity_table
+from lightning_rvsml.data.datasets.msr_format import read_action3d, read_daily_activity_table
+from lightning_rvsml.data.datasets.skeletons import (
+    ACTION3D,
+    FEATURES,
+    KINECT_V1,
+    KINECT_V2,
+    Featurizer,
+)
 
 
 def features(poses, *names, layout=KINECT_V1, **options):

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from training import fit
 
 import lightning_rvsml as rv
-from lightning_rvsml.data import skeletons
+from lightning_rvsml.data.datasets import skeletons
 from lightning_rvsml.encoders import joints
 from lightning_rvsml.encoders.fitted_augmentation import for_raw_frames
 from lightning_rvsml.encoders.timeline import Timeline
@@ -134,8 +134,8 @@ def test_jitter_in_standard_deviations_is_left_out():
 @pytest.mark.parametrize("typical_length", [10, 30, 120])
 def test_the_exported_file_encodes_alike(typical_length):
     onnxruntime = pytest.importorskip("onnxruntime")
-    from lightning_rvsml.export.encoders import encoded
-    from lightning_rvsml.export.graph import Graph, Value
+    from lightning_rvsml.retrieval.onnx.encoders import encoded
+    from lightning_rvsml.retrieval.onnx.graph import Graph, Value
 
     encoder = built(typical_length, bodies=2, inputs=joints.INPUTS, across=[[0, 2], [3, 4]]).float()
     encode(encoder.train(), np.float32(poses(50)))  # gives the norms statistics

@@ -11,7 +11,7 @@ import pytest
 
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.data.files import read
-from lightning_rvsml.io import opening
+from lightning_rvsml.data.readers import opening
 
 A, B = [[1, 2], [3, 4], [5, 6]], [[7, 8]]
 NAN = [np.nan, np.nan]

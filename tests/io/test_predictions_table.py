@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.io import writing
-from lightning_rvsml.io.predictions import write_predictions
+from lightning_rvsml.data import writing
+from lightning_rvsml.data.predictions import write_predictions
 
 ONE_ROW = {"ids": [1], "labels": ["a"], "distances": [0.5]}
 

@@ -14,7 +14,7 @@ from training import fit, trainer
 
 import lightning_rvsml as rv
 from lightning_rvsml.data import FileDataModule, read
-from lightning_rvsml.io import opening
+from lightning_rvsml.data.readers import opening
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning:lightning_rvsml", "ignore:.*left out")
 

@@ -6,7 +6,7 @@ import pytest
 
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.data.files import read
-from lightning_rvsml.io import delimited, opening
+from lightning_rvsml.data.readers import delimited, opening
 
 CLEAN = """id,label,time,x,y
 b,café,1,0.75,1300.5

@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from reference import GOLDEN, random_sequences, table
 
 import lightning_rvsml as rv
-from lightning_rvsml._kernels import threads, variants
 from lightning_rvsml.measures.base import align_batch
-from lightning_rvsml.measures.gallery import Gallery
+from lightning_rvsml.measures.index import Gallery
+from lightning_rvsml.measures.kernels import threads, variants
 
 
 def rtol(dtype, narrow=2e-5):

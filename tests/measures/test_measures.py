@@ -16,10 +16,10 @@ from reference import random_sequences, table
 from torch.nn.utils.rnn import pack_sequence
 
 import lightning_rvsml as rv
-from lightning_rvsml._kernels import threads, variants
-from lightning_rvsml._kernels.gallery import PackedGallery
-from lightning_rvsml._kernels.solver import Kind
-from lightning_rvsml.measures import gallery as search
+from lightning_rvsml.measures import index as search
+from lightning_rvsml.measures.kernels import threads, variants
+from lightning_rvsml.measures.kernels.gallery import PackedGallery
+from lightning_rvsml.measures.kernels.solver import Kind
 
 MEASURES = [rv.DTW(), rv.OPW(), rv.Sinkhorn(), rv.SoftDTW(), rv.ExactOT()]
 every_measure = pytest.mark.parametrize("measure", MEASURES, ids=lambda m: type(m).__name__)

@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from reference import random_sequences, table
 
 import lightning_rvsml as rv
-from lightning_rvsml._kernels import threads
-from lightning_rvsml.measures.gallery import Gallery
+from lightning_rvsml.measures.index import Gallery
+from lightning_rvsml.measures.kernels import threads
 
 MEASURES = [
     rv.DTW(),

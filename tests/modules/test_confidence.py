@@ -20,7 +20,7 @@ from training import (
 import lightning_rvsml as rv
 from lightning_rvsml.classifiers import KernelizedCOV
 from lightning_rvsml.estimators import RVSMLClassifier
-from lightning_rvsml.modules.loading import save_chosen_model
+from lightning_rvsml.models.loading import save_chosen_model
 from lightning_rvsml.retrieval.calibration import Calibration, Evidence, calibrate
 
 KINDS = {

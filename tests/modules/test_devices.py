@@ -30,7 +30,7 @@ from lightning_rvsml.baselines import RVML, DeepBaseline, LinearBaseline
 from lightning_rvsml.callbacks import KNNEvaluation, WordAlignment, ZeroShotEvaluation
 from lightning_rvsml.classifiers import TSLSTM, IndRNN, KernelizedCOV
 from lightning_rvsml.estimators import RVSMLClassifier
-from lightning_rvsml.measures.gallery import Scanner
+from lightning_rvsml.measures.index import Scanner
 from lightning_rvsml.metrics import KNNAccuracy, MeanAveragePrecision
 
 CAN_PRETEND = hasattr(backend_registration, "_setup_privateuseone_for_python_backend")

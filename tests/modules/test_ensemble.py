@@ -28,10 +28,10 @@ from lightning_rvsml import plots
 from lightning_rvsml.baselines import RVML, DeepBaseline, LinearBaseline
 from lightning_rvsml.classifiers import IndRNN, KernelizedCOV
 from lightning_rvsml.estimators import RVSMLClassifier
-from lightning_rvsml.objectives.push import PushLoss
-from lightning_rvsml.objectives.weighing import HeldOut
 from lightning_rvsml.retrieval.fusion import MemberGallery
 from lightning_rvsml.retrieval.known_distances import KnownDistances
+from lightning_rvsml.training.objectives.push import PushLoss
+from lightning_rvsml.training.objectives.weighing import HeldOut
 
 XS, LABELS = reference.labelled_sequences(0)
 QUERIES, TRUTH = reference.labelled_sequences(1)

@@ -36,7 +36,7 @@ from training import (
 import lightning_rvsml as rv
 from lightning_rvsml.baselines import RVML, DeepBaseline, LinearBaseline
 from lightning_rvsml.classifiers import TSLSTM, IndRNN, KernelizedCOV
-from lightning_rvsml.modules import loaders
+from lightning_rvsml.training import loaders
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(no `val_dataloader`|unknown length)")
 

@@ -16,7 +16,7 @@ from torch.nn.utils import prune
 from training import fit, small_deep, small_temporal, toy_data
 
 import lightning_rvsml as rv
-from lightning_rvsml.virtual import bank
+from lightning_rvsml.retrieval import bank
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 

@@ -13,8 +13,8 @@ from training import History, fit, score, small_deep, toy_data, trainer
 
 import lightning_rvsml as rv
 from lightning_rvsml.estimators import RVSMLClassifier
-from lightning_rvsml.metrics.functional import vote
-from lightning_rvsml.objectives.alignments import Alignments
+from lightning_rvsml.retrieval.ranking import vote
+from lightning_rvsml.training.objectives.alignments import Alignments
 
 
 def weight(model):

@@ -8,12 +8,12 @@ from numpy.testing import assert_allclose
 from training import fit, score, small_pyramid, toy_data
 
 import lightning_rvsml as rv
-from lightning_rvsml.core.split import Batch, Split
+from lightning_rvsml.core.sequence_set import Batch, SequenceSet
 from lightning_rvsml.encoders.fitted_augmentation import fitted
 from lightning_rvsml.estimators import RVSMLClassifier
-from lightning_rvsml.objectives.base import Progress
-from lightning_rvsml.objectives.push import PushLoss
 from lightning_rvsml.retrieval.embedder import Embedder
+from lightning_rvsml.training.objectives.base import Progress
+from lightning_rvsml.training.objectives.push import PushLoss
 
 OFF = rv.Augmentation(warp=0, crop=0, offset=0, scale=0)
 UNCHANGED = Embedder(torch.nn.Identity(), lambda xs: xs, lambda xs: xs)
@@ -101,7 +101,7 @@ def test_a_level_that_tells_the_classes_apart_is_not_shifted():
     levels = np.c_[labels, rng.normal(size=400) * 0.1, rng.normal(size=400)]
     gains = np.exp(rng.normal(size=(400, 3)) * [0, 1, 0.05])
     xs = levels[:, None] + gains[:, None] * np.array([[-1], [1]])
-    train = Split.of(rv.Sequences(xs), labels)
+    train = SequenceSet.of(rv.Sequences(xs), labels)
     change = fitted(rv.Augmentation(fit_to_data=True), train, lambda xs: xs)
     assert_allclose(change.offset, [0, 0.1, 0.2], atol=0.01)
     assert_allclose(change.scale, [0, 0.1, 0.05], atol=0.01)

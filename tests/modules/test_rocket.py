@@ -13,7 +13,7 @@ from training import fit, score, small_rocket, toy_data
 import lightning_rvsml as rv
 from lightning_rvsml.encoders.random_convolutions import RandomConvolutions
 from lightning_rvsml.estimators import RVSMLClassifier
-from lightning_rvsml.objectives import ridge
+from lightning_rvsml.training.objectives import ridge
 
 XS, LABELS = labelled_sequences(0, noise=1)
 QUERIES, TRUTH = labelled_sequences(1, noise=1)

@@ -17,7 +17,7 @@ from two_ranks import MODELS, uneven_data
 
 import lightning_rvsml as rv
 from lightning_rvsml.measures import compiled
-from lightning_rvsml.workarounds import DefaultEpochs
+from lightning_rvsml.training.workarounds import DefaultEpochs
 
 EVERY_MODEL = pytest.mark.parametrize("make", [rv.LinearRVSML, small_deep, small_temporal])
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")

@@ -11,8 +11,8 @@ from training import fit, score, small_temporal, toy_data, trainer
 import lightning_rvsml as rv
 from lightning_rvsml.core.ranks import ALONE
 from lightning_rvsml.estimators import RVSMLClassifier
-from lightning_rvsml.modules.source import TrainingSource
-from lightning_rvsml.workarounds import DefaultEpochs
+from lightning_rvsml.training.source import TrainingSource
+from lightning_rvsml.training.workarounds import DefaultEpochs
 
 OFF = {"warp": 0, "crop": 0, "offset": 0, "scale": 0}
 

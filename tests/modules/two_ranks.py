@@ -23,9 +23,9 @@ from lightning_rvsml.callbacks import KNNEvaluation
 from lightning_rvsml.cli import main
 from lightning_rvsml.core.ranks import Ranks
 from lightning_rvsml.metrics import MeanAveragePrecision
-from lightning_rvsml.objectives import alignments
 from lightning_rvsml.retrieval import evaluation
-from lightning_rvsml.workarounds import DefaultEpochs
+from lightning_rvsml.training.objectives import alignments
+from lightning_rvsml.training.workarounds import DefaultEpochs
 
 DDP = {"strategy": "ddp", "devices": 2}
 MODELS = {

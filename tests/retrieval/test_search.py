@@ -8,8 +8,8 @@ from reference import labelled_sequences, random_sequences
 from training import fit, small_deep, toy_data, trainer
 
 import lightning_rvsml as rv
-from lightning_rvsml._kernels import gallery, variants
-from lightning_rvsml.measures.gallery import Gallery
+from lightning_rvsml.measures.index import Gallery
+from lightning_rvsml.measures.kernels import gallery, variants
 
 
 def clustered(seed, count, dtype=np.float32):

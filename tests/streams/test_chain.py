@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from lightning_rvsml._kernels.chain import Chain
+from lightning_rvsml.measures.kernels.chain import Chain
 
 
 def extensions(path, classes, stages):

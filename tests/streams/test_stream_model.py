@@ -19,7 +19,7 @@ import lightning_rvsml as rv
 from lightning_rvsml.cli import main
 from lightning_rvsml.data import StreamDataModule
 from lightning_rvsml.plots.run import run_figures
-from lightning_rvsml.retrieval import segmenter
+from lightning_rvsml.streams import segmenter
 
 FRAMES, SPANS = recording(20, 12)
 

@@ -9,9 +9,9 @@ from reference import labelled_sequences, random_sequences, table
 
 import lightning_rvsml as rv
 from lightning_rvsml.measures.starts import start_plans
-from lightning_rvsml.virtual import large_margin
-from lightning_rvsml.virtual.bank import Bank, UnitBank
-from lightning_rvsml.virtual.base import TrainingSet
+from lightning_rvsml.retrieval.bank import Bank, UnitBank
+from lightning_rvsml.training.virtual import large_margin
+from lightning_rvsml.training.virtual.base import TrainingSet
 
 
 def generate(virtual, xs, labels, measure=rv.DTW()):

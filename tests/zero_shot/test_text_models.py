@@ -14,8 +14,9 @@ from test_zero_shot import UNSEEN, VECTORS, WORDS, data, linear, sequences, trai
 import lightning_rvsml as rv
 from lightning_rvsml.callbacks import ZeroShotEvaluation
 from lightning_rvsml.core.errors import InputError, MissingExtraError
-from lightning_rvsml.data import NTU120, MSRAction3D, MSRDailyActivity3D, NorthwesternUCLA, msr, ntu
-from lightning_rvsml.data.nw_ucla import _ACTIONS
+from lightning_rvsml.data import NTU120, MSRAction3D, MSRDailyActivity3D, NorthwesternUCLA
+from lightning_rvsml.data.datasets import msr, ntu
+from lightning_rvsml.data.datasets.nw_ucla import _ACTIONS
 from lightning_rvsml.zero_shot import text_model, word_vectors
 from lightning_rvsml.zero_shot.descriptions import describe_classes
 

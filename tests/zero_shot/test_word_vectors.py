@@ -14,12 +14,13 @@ from gensim.models import FastText, KeyedVectors, Word2Vec
 
 from lightning_rvsml import Semantic
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.data import MSRAction3D, MSRDailyActivity3D, msr, ntu
-from lightning_rvsml.io import word2vec
-from lightning_rvsml.io.class_tables import read_sentence_vectors
-from lightning_rvsml.io.word2vec import read_word_vectors
+from lightning_rvsml.data import MSRAction3D, MSRDailyActivity3D
+from lightning_rvsml.data.datasets import msr, ntu
+from lightning_rvsml.data.readers import word2vec
+from lightning_rvsml.data.readers.class_tables import read_sentence_vectors
 from lightning_rvsml.zero_shot import word_vectors
 from lightning_rvsml.zero_shot.descriptions import describe_classes
+from lightning_rvsml.zero_shot.word2vec import read_word_vectors
 from lightning_rvsml.zero_shot.word_vectors import open_word_vectors, tokenize
 
 WORDS = ["</s>", "wave", "Hand", "café", "vectors", "7", *(f"w{i}" for i in range(1200)), "kick"]

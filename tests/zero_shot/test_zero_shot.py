@@ -15,10 +15,10 @@ from lightning.pytorch.loggers import CSVLogger
 from torch.nn.functional import conv1d, pad
 
 import lightning_rvsml as rv
-from lightning_rvsml import workarounds
 from lightning_rvsml.callbacks import WordAlignment, ZeroShotEvaluation
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.ranks import Ranks
+from lightning_rvsml.training import workarounds
 from lightning_rvsml.zero_shot import text_model, word_alignment
 
 WORDS = ["wave", "kick", "bend", "clap", "jump"]

@@ -12,7 +12,8 @@ from test_zero_shot import UNSEEN, VECTORS, sequences
 
 from lightning_rvsml import load
 from lightning_rvsml.cli import main
-from lightning_rvsml.data import NTU, MSRAction3D, MSRDailyActivity3D, msr, ntu
+from lightning_rvsml.data import NTU, MSRAction3D, MSRDailyActivity3D
+from lightning_rvsml.data.datasets import msr, ntu
 from lightning_rvsml.zero_shot.word_vectors import tokenize
 
 QUIET = ["--trainer.enable_progress_bar=false", "--trainer.accelerator=cpu"]

@@ -1,0 +1,36 @@
+from ._trainable import Augmentation as Augmentation
+from ._trainable import Barycenter as Barycenter
+from ._trainable import DeepRVSML as DeepRVSML
+from ._trainable import Encoder as Encoder
+from ._trainable import EnsembleRVSML as EnsembleRVSML
+from ._trainable import LargeMargin as LargeMargin
+from ._trainable import LinearRVSML as LinearRVSML
+from ._trainable import MLPEncoder as MLPEncoder
+from ._trainable import PaddedEncoder as PaddedEncoder
+from ._trainable import PlainDistance as PlainDistance
+from ._trainable import PyramidEncoder as PyramidEncoder
+from ._trainable import RocketRVSML as RocketRVSML
+from ._trainable import RVSMLLoss as RVSMLLoss
+from ._trainable import Semantic as Semantic
+from ._trainable import SequenceDataModule as SequenceDataModule
+from ._trainable import SequenceModel as SequenceModel
+from ._trainable import SkeletonEncoder as SkeletonEncoder
+from ._trainable import StreamEncoder as StreamEncoder
+from ._trainable import StreamRVSML as StreamRVSML
+from ._trainable import TemporalEncoder as TemporalEncoder
+from ._trainable import TemporalRVSML as TemporalRVSML
+from ._trainable import TemporalStructure as TemporalStructure
+from ._trainable import VirtualSequences as VirtualSequences
+from ._trainable import WindowedEncoder as WindowedEncoder
+from ._trainable import load as load
+from .core.errors import InputError as InputError
+from .core.sequences import Sequences as Sequences
+from .measures.barycenter import barycenter as barycenter
+from .measures.base import Measure as Measure
+from .measures.dtw import DTW as DTW
+from .measures.exact_ot import ExactOT as ExactOT
+from .measures.opw import OPW as OPW
+from .measures.sinkhorn import Sinkhorn as Sinkhorn
+from .measures.soft_dtw import SoftDTW as SoftDTW
+
+__version__: str

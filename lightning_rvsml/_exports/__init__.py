@@ -1,1 +1,0 @@
-"""The package's public names, in groups that are imported on first use."""

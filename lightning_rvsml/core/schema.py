@@ -1,0 +1,64 @@
+"""What new data must match."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.labels import Label
+from lightning_rvsml.core.outliers import warn_of_outliers_in
+from lightning_rvsml.core.padding import End, trimmed
+from lightning_rvsml.core.sequence_set import SequenceSet
+from lightning_rvsml.core.sequences import Sequences, check_features
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """The facts about a model's training data."""
+
+    classes: list[Label]  # that the weights were trained on
+    features: int
+    feature_names: list[str] | None
+    dtype: torch.dtype  # of the training frames
+    typical_length: int  # their median
+    usual_range: Tensor | None = None  # (2, features); values far outside it are outliers
+    padded_ends: tuple[End, ...] = ()  # at which a query's frames of zeros are padding
+    reading: dict[str, Any] | None = None  # the options with which the files were read
+
+    def unpadded(self, sequences: Sequences) -> Sequences:
+        """Drop frames of zeros at the ends where the training sequences had none."""
+        return trimmed(sequences, list(self.padded_ends))
+
+    def check_set(
+        self, data: SequenceSet, name: str, feature_names: list[str] | None = None
+    ) -> None:
+        """Refuse a set with other features, and warn of its outliers. Messages call it `name`."""
+        self.check_features(data.source, name, feature_names)
+        if self.usual_range is not None:
+            warn_of_outliers_in(data, self.usual_range, name, self.feature_names)
+
+    def check_features(
+        self, sequences: Sequences, name: str, feature_names: list[str] | None = None
+    ) -> None:
+        """Refuse another number of features, or other names where both sides have names."""
+        reference = f"the model was fitted on (frames, {self.features})"
+        check_features(sequences, self.features, name=f"{name}[0]", reference=reference)
+        given, fitted = feature_names, self.feature_names
+        if given and fitted and [n.casefold() for n in given] != [n.casefold() for n in fitted]:
+            raise InputError(
+                f"The data has the features {given}, but the model was fitted on {fitted}. Read "
+                "the data with features=model.feature_names."
+            )
+
+    def check_classes(self, classes: list[Label]) -> None:
+        """Refuse to go on training with other classes."""
+        if classes != self.classes:
+            raise InputError(
+                f"This model was fitted on the classes {self.classes}, but the data has "
+                f"{classes}. Create a new model for them."
+            )
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self  # it never changes

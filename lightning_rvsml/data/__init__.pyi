@@ -1,0 +1,14 @@
+from .arrays import SequenceDataModule as SequenceDataModule
+from .base import BaseDataModule as BaseDataModule
+from .datasets.chalearn import ChaLearn as ChaLearn
+from .datasets.has import HAS as HAS
+from .datasets.japanese_vowels import JapaneseVowels as JapaneseVowels
+from .datasets.msr import MSRAction3D as MSRAction3D
+from .datasets.msr import MSRDailyActivity3D as MSRDailyActivity3D
+from .datasets.ntu import NTU as NTU
+from .datasets.ntu import NTU120 as NTU120
+from .datasets.nw_ucla import NorthwesternUCLA as NorthwesternUCLA
+from .datasets.sad import SpokenArabicDigit as SpokenArabicDigit
+from .files import FileDataModule as FileDataModule
+from .files import read as read
+from .streams import StreamDataModule as StreamDataModule

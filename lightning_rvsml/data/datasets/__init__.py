@@ -1,0 +1,1 @@
+"""Public datasets: each DataModule, and beside it the parser of its files."""

@@ -1,0 +1,50 @@
+"""Spoken Arabic Digit (Bedda and Hammami)."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from lightning_rvsml.core.sequences import Sequences
+from lightning_rvsml.data.base import BaseDataModule, Part, Parts
+from lightning_rvsml.data.datasets.download import Download
+from lightning_rvsml.data.datasets.sad_format import DIGITS, FILES, PUBLISHED_SEQUENCES, read_sad
+
+_REPETITIONS = 10
+_SOURCE = Download(
+    name="sad",
+    url="https://archive.ics.uci.edu/static/public/195/spoken+arabic+digit.zip",
+    sha256="3c8c83404289c49631605421830872be337d92d887e61798385aacbe9423010d",
+    patterns=FILES,
+    layout=" and ".join(FILES),
+)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class SpokenArabicDigit(BaseDataModule):
+    """6,600 training and 2,200 test utterances of the digits 0 to 9, as 13 MFCCs a frame."""
+
+    root: str | Path | None = None
+    """The dataset's folder, or one that holds it. Without it, the dataset is downloaded."""
+
+    def prepare_data(self) -> None:
+        _SOURCE.locate(self.root)
+
+    def load(self) -> Parts:
+        train, test = read_sad(_SOURCE.locate(self.root))
+        return Parts(
+            train=_part("train", *train), test=_part("test", *test), classes=list(range(DIGITS))
+        )
+
+
+def _part(name: str, frames: np.ndarray, lengths: np.ndarray) -> Part:
+    count = len(lengths)
+    digits, within_digit = np.divmod(np.arange(count), count // DIGITS)
+    return Part(
+        Sequences.from_frames(torch.from_numpy(frames), lengths),
+        labels=digits,
+        ids=[f"{name}/{i}" for i in range(count)],
+        # Only the published files are known to list the speakers in one order for every digit.
+        groups=within_digit // _REPETITIONS if count in PUBLISHED_SEQUENCES else None,
+    )

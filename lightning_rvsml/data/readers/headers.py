@@ -1,0 +1,176 @@
+"""Telling a file's header from the notes above it and the data below."""
+
+import re
+from itertools import accumulate, takewhile, zip_longest
+from pathlib import Path
+
+from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.data.readers.cells import MISSING
+from lightning_rvsml.data.readers.options import ROLES, Options
+from lightning_rvsml.data.readers.recordings import listed, name_key
+
+Rows = dict[int, list[str]]
+
+_NUMBER_OR_TIME = re.compile(r"[-+\u2212]?[.,]?\d[-+\d.,:/\seETZ]*|[-+]?inf")
+_UNIT = re.compile(
+    r"|-|\[.*\]|\(.*\)|\S{0,6}[/°%²^]\S{0,7}|no.units?|units?|a\.?u\.?|deg(rees?|.?c)?|rad|dps|px"
+    r"|[mcknuµμh]?(m|s|g|v|a|t|n|nm|w|pa|hz|bar|ohms?)|(milli)?sec(ond)?s?|min|bpm|rpm|lux|db"
+    r"|gauss|ticks|counts?|local.flux|c|k",
+    re.IGNORECASE,
+)
+
+
+def expected_names(options: Options) -> set[str]:
+    names = [name for role in ROLES for name in options.columns(role) or [role]]
+    return {name_key(str(n)) for n in [*names, *(options.features or ())] if not str(n).isdigit()}
+
+
+def find_header(
+    path: Path, rows: Rows, separator: str, options: Options
+) -> tuple[list[str], int, list[list[str]]]:
+    """The names, if there are any; the number of the first row of data; and the header's rows."""
+    width = max(map(len, [*rows.values()][-5:]), default=0)
+    full = next((number for number, row in rows.items() if len(row) >= width), 0)
+    if full and not _has_number(rows[full]):  # then numbers above it are notes
+        rows = {number: row for number, row in rows.items() if number >= full or not _is_data(row)}
+    keys = expected_names(options)
+    header = _header_by_name(rows, keys) if options.header is not False else None
+    if header is None and (header := _header_above_data(path, rows, separator, options)) is None:
+        return [], next(number for number, row in rows.items() if _is_data(row)), []
+
+    identifying = keys.intersection(
+        name_key(n) for r in ("id", "label") for n in options.columns(r)
+    )
+    filled = [i for i, name in enumerate(rows[header]) if name_key(name) in identifying]
+
+    def continues(number: int) -> bool:
+        row = rows[number]
+        blank = not any(cell for i, cell in enumerate(row) if i in filled)
+        return not _has_number(row) and not _is_data(row) and (blank or _is_units(row))
+
+    below = list(takewhile(continues, (number for number in rows if number > header)))
+    levels = [rows[header], *(rows[number] for number in below if not _is_units(rows[number]))]
+    top = header
+    while len(higher := rows.get(top - 1, [])) > 1 and _incomplete(_joined(levels, keys), higher):
+        levels, top = [higher, *levels], top - 1
+    spanned = [row for number, row in rows.items() if top <= number <= max([header, *below])]
+    return _joined(levels, keys), max([header, *below]) + 1, spanned
+
+
+def _joined(levels: list[list[str]], keys: set[str]) -> list[str]:
+    """One name for each column. In upper rows, a name also stands for the blanks after it."""
+    if len(levels) == 1:
+        return levels[0]
+    levels = [row for row in levels if "scorer" not in map(name_key, row)]  # DeepLabCut's network
+    *upper, last = zip(*zip_longest(*levels, fillvalue=""), strict=True)
+    names = []
+    for *above, own in zip(
+        *(accumulate(row, lambda a, b: b or a) for row in upper), last, strict=True
+    ):
+        # "label" stays as it is, whatever heading stretches over it.
+        known = [cell for cell in ([own] if own else above) if name_key(cell) in keys]
+        names.append(known[0] if known else " ".join(filter(None, [*above, own])))
+    return names
+
+
+def _incomplete(names: list[str], higher: list[str]) -> bool:
+    """Whether names repeat, or the row above has those that are missing."""
+    given, blank = list(filter(None, names)), [i for i, name in enumerate(names) if not name]
+    filled = blank[-1:] > [0] and all(higher[i:] and higher[i] for i in blank)
+    return filled or len(set(map(name_key, given))) < len(given)
+
+
+def _header_by_name(rows: Rows, keys: set[str]) -> int | None:
+    """The row with the most of the names that we expect."""
+    best, best_score = None, (0, 0)
+    for number, row in rows.items():
+        if _is_data(row) and (best or all(map(_NUMBER_OR_TIME.fullmatch, row))):
+            break
+        matches = len(keys.intersection(map(name_key, row)))
+        # "Time, 12:30" above a table is a note about the export.
+        is_note = len(row) == 2 and _has_number(row[1:])
+        if matches and not is_note and (matches, len(row)) > best_score:
+            best, best_score = number, (matches, len(row))
+    # So is "Group, left hand", if a row below it has more cells and none of them is a number.
+    for number, row in rows.items():
+        if best is None or best_score[0] > 1 or (_is_data(row) and number != best):
+            break
+        if (
+            number > best
+            and len(row) + _has_number(rows[best]) > best_score[1]
+            and not _has_number(row)
+        ):
+            return number if _has_number(rows[best]) else None
+    return best
+
+
+def _header_above_data(path: Path, rows: Rows, separator: str, options: Options) -> int | None:
+    """The first header row of a table with no name that we expect, if it has one."""
+    first = next((number for number, row in rows.items() if _is_data(row)), None)
+    if first is None:
+        if len(rows) > 1 and options.header is not False:
+            return max(rows, key=lambda number: len(rows[number]))
+        raise InputError(f"{path} has no rows of numbers. Check that the export is complete.")
+    cells = rows[first]
+    above = [number for number in rows if number < first]
+    counting = [str(position) for position in range(len(cells))]
+    if separator == "," and not options.decimal and _may_be_one_column(rows, first):
+        raise InputError(
+            f"{path}, row {first}: {','.join(cells)!r} may be two numbers, or one with a decimal "
+            "comma. Set decimal='.' or ',' (--data.decimal)."
+        )
+    if options.header is False:
+        if above and _has_number(rows[above[-1]]) and len(rows[above[-1]]) == len(cells):
+            raise InputError(f"{path}, row {above[-1]} mixes text and numbers. Correct it.")
+        return None
+    if not above:
+        if options.header or cells == ["", *counting[:-1]]:
+            return first
+        if len(cells) > 1 and cells == counting:
+            raise InputError(
+                f"{path}, row {first}: {listed(cells)} may be column names, as pandas writes them, "
+                "or a frame. Set header=True or False (--data.header)."
+            )
+        return None
+    header = above[-1]
+    while (
+        len(higher := rows.get(header - 1, [])) == len(cells)
+        and not _has_number(higher)
+        and (len(cells) > 1 or _is_units(rows[header]))
+    ):
+        header -= 1
+    if len(rows[header]) == 1 and len(cells) > 1:
+        return first if options.header else None
+    if _has_number(rows[header]) and not options.header:
+        raise InputError(
+            f"{path}, row {header} mixes text and numbers ({listed(rows[header])}). If it is the "
+            "header, set header=True (--data.header true); else correct or delete it."
+        )
+    return header
+
+
+def _may_be_one_column(rows: Rows, first: int) -> bool:
+    """Whether pairs of integers have one name above them, or a spelling such as "1,05"."""
+    pairs = [",".join(row) for number, row in rows.items() if number >= first]
+    if not any("," in pair for pair in pairs):
+        return False
+    if not all(re.fullmatch(r"-?\d+(,\d+([eE][-+]?\d+)?)?", pair) for pair in pairs):
+        return False
+    above = [row for number, row in rows.items() if number < first]
+    return len(above[-1]) == 1 if above else any(re.search(r"^-0,|,0\d", pair) for pair in pairs)
+
+
+def _is_units(row: list[str]) -> bool:
+    return (
+        4 * sum(bool(_UNIT.fullmatch(cell)) for cell in row) >= 3 * len(row)
+        and len(set(row) - {""}) > 0
+    )
+
+
+def _has_number(row: list[str]) -> bool:
+    return any(map(_NUMBER_OR_TIME.fullmatch, row))
+
+
+def _is_data(row: list[str]) -> bool:
+    cells = [cell for cell in row if cell.lower() not in MISSING]
+    return not cells or 2 * sum(bool(_NUMBER_OR_TIME.fullmatch(c)) for c in cells) > len(cells)

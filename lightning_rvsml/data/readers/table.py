@@ -1,0 +1,189 @@
+"""Cutting a table into sequences, whether it came from a file or from a user's DataFrame."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lightning_rvsml.core.errors import InputError, warn
+from lightning_rvsml.core.sequences import warn_if_rounded
+from lightning_rvsml.data.readers.cells import NumberParser
+from lightning_rvsml.data.readers.clocks import LEFT_OUT, ORDERS, names_a_clock
+from lightning_rvsml.data.readers.keys import Keys, sequence_ids
+from lightning_rvsml.data.readers.options import Options
+from lightning_rvsml.data.readers.recordings import (
+    Recordings,
+    Table,
+    clean,
+    fill_gaps,
+    integers_or_texts,
+    name_key,
+    without_padding,
+)
+from lightning_rvsml.data.readers.roles import Roles, long_roles, named_roles
+from lightning_rvsml.data.readers.times import column_times, frame_order, typed
+from lightning_rvsml.data.readers.wide import wide_columns
+
+_TOTALS = ("total", "totals", "grand total", "sum", "average", "mean")
+_NOT_A_FEATURE = (
+    "Correct the cell or, if this column is not a feature, name it as id_column, label_column, "
+    "time_column or group_column, or list it in ignore_columns (--data.ignore_columns)."
+)
+
+
+def cut(table: Table, options: Options) -> Recordings:
+    roles, numbers = named_roles(table, options), NumberParser(options.decimal, table.separator)
+    if not len(table.cells):
+        raise InputError(f"{table.name} has a header but no rows. Check that it is complete.")
+    wide = wide_columns(table, roles, options)
+    roles, names = wide or (long_roles(table, roles, options), None)
+    values = _values(table, roles.others, numbers)
+    ids = sequence_ids(table, roles, options, by_row=bool(wide))
+    continuous = options.continuous and not wide
+    labels = None if continuous else _per_sequence(table, roles, "label", ids, options)
+    groups = _per_sequence(table, roles, "group", ids, options)
+    times = None if wide else _times(table, roles, ids, numbers, options)
+    numbers.finish()
+    along: dict[str, Any] = {}
+    if wide:
+        sequences = _from_rows(table, roles, values, len(names) if names else 1, options)
+        if labels and name_key(str(labels[-1])) in _TOTALS and labels.count(labels[-1]) == 1:
+            raise InputError(
+                f"{table.name}, row {table.cells.index[-1]}: the last row, {labels[-1]!r}, may sum "
+                "up the others. Delete it or, if it is a sequence of that class, move it up."
+            )
+    else:
+        where = partial(table.place, roles.used.get("time", [0])[0])
+        order = frame_order(times, ids.codes, ids.texts, where, table.cells.index)
+        sequences = _from_frames(table, roles, values, ids, times, order, options)
+        if continuous:
+            rows = np.split(order, np.bincount(ids.codes).cumsum()[:-1])
+            along = _along_the_frames(table, roles, rows, times, options)
+        names = [clean(table.names[i]) for i in roles.others] if table.named else None
+    numbered = not table.parts and (wide or "id" in roles.used)  # else ids are names of files
+    firsts = np.unique(ids.codes, return_index=True)[1]
+    return Recordings(
+        sequences=sequences,
+        ids=integers_or_texts(ids.texts) if numbered else ids.texts,
+        labels=labels,
+        groups=groups,
+        feature_names=names,
+        columns={clean(n): roles.described.get(i, "not used") for i, n in enumerate(table.names)},
+        origins=[table.parts[i] for i in table.owners()[firsts]] if table.parts else None,
+        layout="wide" if wide else None,
+        **along,
+    )
+
+
+def _along_the_frames(
+    table: Table, roles: Roles, rows: list[np.ndarray], times: np.ndarray | None, options: Options
+) -> dict[str, Any]:
+    """The events and the times of the recordings that have these rows."""
+    found: dict[str, Any] = {}
+    if "label" in roles.used and options.events is None:
+        found["events"] = list(map(Keys.of(table, roles.used["label"]).runs_in, rows))
+    if times is not None:
+        stamps = typed(times, table.column(roles.used["time"][0]), options)
+        found["times"] = [stamps[own] for own in rows]
+    return found
+
+
+def _per_sequence(table: Table, roles: Roles, role: str, ids: Keys, options: Options) -> Any:
+    if role not in roles.used:
+        return None
+    keys = Keys.of(table, roles.used[role])
+    awaits_predictions = role == "label" and keys.texts == [""] and options.features is not None
+    return None if awaits_predictions else keys.per_sequence(role, ids)
+
+
+def _from_rows(
+    table: Table, roles: Roles, values: np.ndarray, features: int, options: Options
+) -> list[np.ndarray]:
+    def place(row: int, frame: int, feature: int) -> str:
+        return table.place(roles.others[frame * features + feature], row)
+
+    sequences = [without_padding(row.reshape(-1, features)) for row in values]
+    for row, frames in enumerate(sequences):
+        if not len(frames):
+            raise InputError(f"{place(row, 0, 0)}: this row has only missing values. Delete it.")
+        fill_gaps(frames, partial(place, row), interpolate=options.interpolate)
+    return sequences
+
+
+def _from_frames(
+    table: Table,
+    roles: Roles,
+    values: np.ndarray,
+    ids: Keys,
+    times: np.ndarray | None,
+    order: np.ndarray,
+    options: Options,
+) -> list[np.ndarray]:
+    def place(start: int, frame: int, feature: int) -> str:
+        return table.place(roles.others[feature], order[start + frame])
+
+    values, stops = values[order], np.bincount(ids.codes).cumsum().tolist()
+    spans = list(map(slice, [0, *stops[:-1]], stops))
+    for span in spans if not np.isfinite(values).all() else ():
+        axis = None if times is None else times[order[span]]
+        fill_gaps(
+            values[span], partial(place, span.start), interpolate=options.interpolate, times=axis
+        )
+    if len(spans) == len(values) > 2 and not (options.layout or options.features or table.parts):
+        problem = (
+            f"{table.name}: no id repeats, so every sequence has one frame. If each row holds a "
+            "sequence over time, set layout='wide' (--data.layout, or an option of read); 'long' "
+            "confirms single frames. If the id only numbers the rows, drop that column."
+        )
+        if values.shape[1] > 2:  # enough values for a row to be a sequence
+            raise InputError(problem)
+        warn(problem)
+    return [values[span] for span in spans]
+
+
+def _values(table: Table, positions: list[int], numbers: NumberParser) -> np.ndarray:
+    columns = []
+    for position in positions:
+        column, where = table.column(position), partial(table.place, position)
+        if column.dtype.kind in "mM":
+            raise InputError(f"{where(0)}: a time is not a feature. {_NOT_A_FEATURE}")
+        if column.dtype.kind not in "biuf":
+            wide = " If each row is a sequence after its label, set layout='wide'."
+            remedy = _NOT_A_FEATURE + wide * (not table.named and position == 0)
+            columns.append(numbers.parse(table.short_texts(position), where, remedy))
+            continue
+        if column.dtype.kind in "iu" and not names_a_clock(table.names[position]):
+            warn_if_rounded(
+                column.dropna().to_numpy(), f"{table.name}, column {table.names[position]!r},"
+            )
+        single = "float32" in str(column.dtype).lower() or str(column.dtype) == "float[pyarrow]"
+        columns.append(column.to_numpy(np.float32 if single else np.float64, na_value=np.nan))
+        numbers.note_parsed(columns[-1], table.decimal, where)
+    return np.stack(columns, axis=1)
+
+
+def _times(
+    table: Table, roles: Roles, ids: Keys, numbers: NumberParser, options: Options
+) -> np.ndarray | None:
+    if "time" not in roles.used:
+        return None
+    [position] = roles.used["time"]
+    where = partial(table.place, position)
+    try:
+        times = column_times(table, position, ids.codes, numbers, options)
+    except InputError:
+        if roles.described[position] != ORDERS:
+            raise
+        roles.described[position] = LEFT_OUT  # nobody asked for this clock
+        return None
+    order = np.argsort(ids.codes, kind="stable")
+    falls = (times[order][1:] < times[order][:-1])[np.diff(ids.codes[order]) == 0]
+    if roles.described[position] == ORDERS and 0 < 5 * falls.sum() <= len(falls):
+        frame_order(times, ids.codes, ids.texts, where, table.cells.index)  # refuses a restart
+        roles.described[position] = LEFT_OUT
+        warn(
+            f"{table.name}: {table.names[position]!r} falls here and there, so the rows keep their "
+            "order. To sort by it, name it as time_column."
+        )
+        return None
+    return times

@@ -1,7 +1,0 @@
-"""The LightningModules."""
-
-from functools import partial
-
-from lightning_rvsml._exports.lazily import find_module
-
-__getattr__ = partial(find_module, __name__)

@@ -1,0 +1,193 @@
+"""Writes the ONNX file, once it has been run and compared with the model."""
+
+import json
+import math
+import os
+import statistics
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_rvsml.core.errors import InputError, check_count, require, warn
+from lightning_rvsml.core.labels import label_array
+from lightning_rvsml.core.outputs import write_bytes
+from lightning_rvsml.core.padding import End
+from lightning_rvsml.core.sequences import Sequences, as_sequences
+from lightning_rvsml.retrieval.bank import UnitBank
+from lightning_rvsml.retrieval.onnx.averages import with_averages
+from lightning_rvsml.retrieval.onnx.graph import DOUBLE, FLOAT, Graph, Value
+from lightning_rvsml.retrieval.onnx.precision import survives_float32
+from lightning_rvsml.retrieval.onnx.prototypes import choose_prototypes
+from lightning_rvsml.retrieval.onnx.scores import GalleryScores, VirtualScores
+from lightning_rvsml.retrieval.predictor import Predictor, Search
+from lightning_rvsml.retrieval.state import FittedState
+
+_MOST_BYTES = 2 * 10**9  # that ONNX's format holds
+_PROBES = 64  # sequences, unless the user gives some
+_TOLERANCE = 0.02  # of a score; rounding stays far below it
+# By the relative gap between two classes' scores, the share of labels that may fall the wrong way.
+_WRONG_LABELS = {1e-4: 0.01, 0.0: 0.05}
+_SAMPLED = 256  # sequences of the gallery, by which the type of the input is chosen
+_GOOD_AGREEMENT = 0.9
+_UNFAITHFUL = (
+    "The exported scores differ from the model's, so no file was written. A subclass or a hook "
+    "that changes the encoding cannot be exported. If the values vary little beside their size, "
+    "subtract an offset, or fit on float64 with normalize='standardize'."
+)
+
+
+def export(
+    predictor: Predictor,
+    destination: str | os.PathLike[str],
+    xs: Any,
+    prototypes: int | None,
+    k: int,
+    search: Search,
+    *,
+    recordings: bool,
+) -> dict[str, float]:
+    """As `SequenceModel.export`, for a model that predicts with this `k` and `search`."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or the check would report its use
+    runtime, state = require("onnxruntime", extra="onnx"), predictor.state
+    if (path := Path(destination).expanduser()).suffix.lower() != ".onnx" or path.is_dir():
+        raise InputError(f"The model is exported to a .onnx file, not to {destination}.")
+    if prototypes is not None:
+        check_count("prototypes", prototypes)
+    queries = _probes(state) if xs is None else state.checked(xs)
+    queries = state.unpadded(queries.with_frames(queries.frames.detach().cpu()))
+    scores = _scores(predictor, prototypes, k, search, recordings)
+    narrow = survives_float32(_sample(state)) and (xs is None or survives_float32(queries))
+    content = _content(scores, state, FLOAT if narrow else DOUBLE)
+    inputs = queries.to(torch.float32 if narrow else torch.float64)
+    queries = inputs if xs is None else queries  # the user's own stay unrounded
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    try:
+        session = runtime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+        found, seconds = zip(*(_timed(session, frames) for frames in inputs), strict=True)
+    except Exception as error:  # its errors have no base of their own
+        raise InputError(f"{_UNFAITHFUL} onnxruntime says: {error}") from error
+    _check_faithful(torch.stack(found), scores.expected(queries), scores.floor)
+
+    labels = label_array(state.current_classes())[torch.stack(found).argmax(1).numpy()]
+    agreement = float(np.mean(labels == predictor.decide(queries, k, search)["labels"]))
+    if agreement < _GOOD_AGREEMENT:
+        remedy = "More prototypes" if recordings else "More prototypes, or recordings=True,"
+        warn(
+            f"The file agrees with predict on only {agreement:.0%} of {len(queries):,} "
+            f"{'made-up ' * (xs is None)}sequences, since {scores.count:,} prototypes stand in for "
+            f"the gallery. {remedy} may come closer."
+        )
+    write_bytes(path, content)
+    return {
+        "agreement": agreement,
+        "sequences": len(queries),
+        "prototypes": scores.count,
+        "bytes": len(content),
+        "milliseconds": 1000 * statistics.median(seconds),
+    }
+
+
+def _scores(
+    predictor: Predictor, per_class: int | None, k: int, search: Search, recordings: bool
+) -> GalleryScores | VirtualScores:
+    """Choose what the file compares a sequence with."""
+    state = predictor.state
+    if search == "virtual" and state.enrolled is None:
+        if recordings or not _has_virtual_recordings(predictor):
+            return VirtualScores(predictor)
+        if state.gallery is None:
+            raise InputError(
+                "This model's virtual sequences were made from training sequences and may be "
+                "single recordings, which could be read back from the file. Fit it with "
+                "keep_gallery=True, so that the file can hold averages. If whoever gets the file "
+                "may see the recordings, export with recordings=True (--recordings true)."
+            )
+    holder = predictor if recordings else with_averages(predictor, per_class)
+    chosen = choose_prototypes(holder, per_class)
+    # A prototype that stands in for several sequences casts the votes of as many.
+    share = min(k / len(state.searched_gallery()), 1) if search != "virtual" else 0
+    return GalleryScores(holder, chosen, max(1, round(share * len(chosen))))
+
+
+def _has_virtual_recordings(predictor: Predictor) -> bool:
+    """Assume so unless the virtual sequences are unit vectors, or a `Semantic`'s word vectors."""
+    bank, virtual = predictor.state.bank, getattr(predictor.embedder.network, "virtual", None)
+    return not (bank is None or isinstance(bank, UnitBank) or hasattr(virtual, "text_model"))
+
+
+def _sample(state: FittedState) -> Sequences:
+    """Take sequences from all over the gallery, or make some up if there is none."""
+    if (gallery := state.gallery) is None:
+        return _probes(state)
+    return gallery.view(torch.arange(0, len(gallery), 1 + len(gallery) // _SAMPLED))
+
+
+def _content(scores: GalleryScores | VirtualScores, state: FittedState, precision: int) -> bytes:
+    graph, classes = Graph(precision), state.current_classes()
+    frames = Value(graph, "frames")
+    # Minima would skip a NaN. This is NaN for one, for an infinity, and without frames.
+    poison = (frames * 0.0).reduce("Sum", 0, 1, keep=False) / frames.length().cast()
+    output = scores.in_graph(_unpadded(frames, state.current_padded_ends)) + poison
+    if graph.size > _MOST_BYTES:
+        raise InputError(
+            f"The file would have {graph.size:,} bytes; the limit is {_MOST_BYTES:,}. Lower "
+            "prototypes."
+        )
+    names = {"classes": classes, "feature_names": state.feature_names}
+    return graph.serialized(
+        {"frames": ["length", state.features]},
+        {"scores": (output, [len(classes)])},
+        {name: json.dumps(values) for name, values in names.items()},
+    )
+
+
+def _unpadded(frames: Value, ends: list[End]) -> Value:
+    """Drop the frames of zeros at these ends. A sequence of nothing else stays whole."""
+    if not ends:
+        return frames
+    real = (frames.apply("Abs").reduce("Max", 1, keep=False) > 0.0).cast()
+    start = real.apply("ArgMax") if "start" in ends else [0]
+    last = real.apply("ArgMax", select_last_index=1)
+    return frames.apply("Slice", start, last + 1 if "end" in ends else [2**62])
+
+
+def _probes(state: FittedState) -> Sequences:
+    """Cropped and noisy, since a prototype would find itself. Without a gallery, random walks."""
+    random, probes = np.random.default_rng(0), []
+    if state.gallery is None:
+        low, high = (0, 1) if state.usual_range is None else state.usual_range.numpy()
+        steps = random.normal(size=(_PROBES, state.typical_length, state.features))
+        waves = np.sin(steps.cumsum(1) / 3 + 7 * steps[:, :1])
+        return as_sequences(low + (high - low) * (0.5 + waves / 3)).to(state.dtype)
+    gallery = state.searched_gallery()
+    for member in np.resize(random.permutation(len(gallery)), _PROBES).tolist():
+        frames = gallery[member].sequences.frames.numpy()
+        start, cut = random.integers(1 + len(frames) // 10, size=2)
+        frames = frames[start : len(frames) - cut]
+        noise = 0.1 * frames.std(0) * random.normal(size=frames.shape)
+        probes.append(frames + noise.astype(frames.dtype))
+    return as_sequences(probes)
+
+
+def _timed(session: Any, frames: Tensor) -> tuple[Tensor, float]:
+    start = time.perf_counter()
+    [scores] = session.run(None, {"frames": frames.numpy()})
+    return torch.from_numpy(scores), time.perf_counter() - start
+
+
+def _check_faithful(found: Tensor, expected: Tensor, floor: float) -> None:
+    """Refuse other scores or other labels than expected. Near `floor`, distances are rounding."""
+    errors = (found - expected).abs().amax(1) / expected.abs().amax(1).clamp_min(1e4 * floor)
+    # A far class can hide the errors between near ones, so the labels are compared too.
+    best, chosen = expected.amax(1), expected.gather(1, found.argmax(1, keepdim=True))[:, 0]
+    mislabelled = any(
+        (best - chosen > margin * best.abs()).sum() > math.ceil(share * len(found))
+        for margin, share in _WRONG_LABELS.items()
+    )
+    if mislabelled or not errors.quantile(0.75) <= _TOLERANCE:
+        raise InputError(_UNFAITHFUL)

@@ -1,0 +1,180 @@
+"""Finding the events of a stream, whole or as it arrives."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from lightning_rvsml.core.errors import InputError, check_count
+from lightning_rvsml.core.events import Times
+from lightning_rvsml.core.labels import Label
+from lightning_rvsml.core.sequences import Sequences, all_finite, as_sequence
+from lightning_rvsml.data.readers.dataframes import has_names, read_frames
+from lightning_rvsml.data.readers.options import Options
+from lightning_rvsml.data.readers.recordings import name_key
+from lightning_rvsml.measures.kernels.chain import Chain, Segment
+from lightning_rvsml.retrieval.embedder import Embedder
+from lightning_rvsml.retrieval.state import FittedState
+
+_SHARPNESS = 2.0  # of the softmax over squared distances
+_STEPS_AT_ONCE = 4096
+_HUGE = 1e15  # whose square float32 still holds
+_HOPS = 3  # in the part of a delay that the encoder leaves; the network runs once in each
+
+
+class Event(NamedTuple):
+    """`start` and the exclusive `stop` count frames. `score` is the class's mean probability."""
+
+    start: int
+    stop: int
+    label: Label
+    score: float
+
+
+def state_logits(encoded: Tensor) -> Tensor:
+    """By the squared distances to each stage's unit vector, and last to the background's origin."""
+    wide = encoded.to(torch.promote_types(encoded.dtype, torch.float32))
+    return _SHARPNESS * pad(2 * wide - 1, (0, 1))
+
+
+@dataclass(frozen=True)
+class Segmenter:
+    """An encoder that gives a step for every `step` frames, and sees so many steps around it."""
+
+    embedder: Embedder
+    state: FittedState
+    stages: int
+    price: float
+    step: int
+    behind: int
+    ahead: int
+
+    def events(self, frames: Tensor) -> list[Event]:
+        """Those of the cheapest chain."""
+        steps = -(-len(frames) // self.step)
+        chain = Chain(len(self.state.classes), self.stages, self.price, steps=steps)
+        for logs in self.log_chances(frames, 0, steps):
+            self.extend(chain, logs)
+        return self.as_events(chain.finish(), len(frames))
+
+    def log_chances(self, frames: Tensor, first: int, stop: int) -> Iterator[np.ndarray]:
+        """(steps, states) for those steps of the frames, a block at a time."""
+        for start in range(first, stop, _STEPS_AT_ONCE):
+            low, end = max(start - self.behind, 0), min(start + _STEPS_AT_ONCE, stop)
+            seen = frames[low * self.step : (end + self.ahead) * self.step]
+            encoded = self.embedder.evaluated(Sequences.from_frames(seen, [len(seen)])).frames
+            if not all_finite(encoded):
+                raise InputError("The encoder gave NaN or inf. Check the stream for huge values.")
+            yield state_logits(encoded[start - low : end - low]).log_softmax(1).cpu().numpy()
+
+    def root_chances(self, frames: Tensor) -> np.ndarray:
+        """Each step as a point of length 1, in which unlikely states count for nothing."""
+        blocks = self.log_chances(frames, 0, -(-len(frames) // self.step))
+        return np.concatenate([np.exp(logs / 2) for logs in blocks])
+
+    def extend(self, chain: Chain, logs: np.ndarray) -> list[Segment]:
+        by_class = np.add.reduceat(np.exp(logs), np.arange(0, logs.shape[1], self.stages), axis=1)
+        return chain.push(-logs, by_class)
+
+    def as_events(self, segments: list[Segment], frames: int) -> list[Event]:
+        classes = self.state.classes
+        return [
+            Event(start * self.step, min(stop * self.step, frames), classes[label], min(score, 1.0))
+            for start, stop, label, score in segments
+            if label < len(classes)
+        ]
+
+
+class OnlineSegmenter:
+    """Takes a stream in chunks of any size, and holds only its latest frames.
+
+    Each event is given at the latest once `delay` frames after its stop have been pushed.
+    """
+
+    def __init__(self, segmenter: Segmenter, delay: int) -> None:
+        check_count("delay", delay)
+        if (spare := delay // segmenter.step - segmenter.ahead) < 1:
+            raise InputError(
+                f"delay must be at least {(segmenter.ahead + 1) * segmenter.step} frames for this "
+                f"model, not {delay}. For less, fit one with StreamEncoder(lookahead=...)."
+            )
+        self.delay, self._segmenter, self._hop = delay, segmenter, max(spare // _HOPS, 1)
+        classes = len(segmenter.state.classes)
+        self._chain = Chain(classes, segmenter.stages, segmenter.price, lag=spare - self._hop)
+        self._held: list[np.ndarray] = []
+        self._first = self._frames = 0  # the step at which the held frames start; all frames so far
+        self._finished = False
+
+    def push(self, chunk: Any) -> list[Event]:
+        """Add (frames, features), and get the events that have become certain."""
+        frames, segmenter = self._checked(chunk), self._segmenter
+        if len(frames) and np.abs(frames).max() > _HUGE:
+            self._check_scale(frames)
+        self._held.append(frames)
+        self._frames += len(frames)
+        ready = self._frames // segmenter.step - segmenter.ahead
+        return self._advance(ready) if ready - self._chain.steps >= self._hop else []
+
+    def finish(self) -> list[Event]:
+        """End the stream, and get its last events."""
+        if self._finished or not self._frames:
+            self._finished = True
+            return []
+        found, self._finished = self._advance(-(-self._frames // self._segmenter.step)), True
+        return found + self._segmenter.as_events(self._chain.finish(), self._frames)
+
+    def _advance(self, stop: int) -> list[Event]:
+        segmenter, frames, first = self._segmenter, np.concatenate(self._held), self._first
+        blocks = segmenter.log_chances(
+            torch.from_numpy(frames), self._chain.steps - first, stop - first
+        )
+        segments = [one for logs in blocks for one in segmenter.extend(self._chain, logs)]
+        self._first = max(stop - segmenter.behind, 0)
+        self._held = [frames[(self._first - first) * segmenter.step :].copy()]
+        return segmenter.as_events(segments, self._frames)
+
+    def _check_scale(self, frames: np.ndarray) -> None:
+        """Refuse a chunk now, or it would fail every push for as long as it is held."""
+        given = Sequences.from_frames(frames, [len(frames)])
+        if self._segmenter.embedder.normalize(given).frames.abs().max() > _HUGE:
+            raise InputError(
+                "This chunk has values too large to encode, and is left out. Replace them and push "
+                "it again, or use a model that normalises."
+            )
+
+    def _checked(self, chunk: Any) -> np.ndarray:
+        """A copy, since a caller may use its buffer again."""
+        if self._finished:
+            raise InputError("This stream is finished. Call segment_online for another.")
+        state = self._segmenter.state
+        plain = type(chunk) is np.ndarray and chunk.dtype.kind == "f" and chunk.ndim == 2
+        if plain and chunk.shape[1] == state.features and np.isfinite(chunk).all():
+            return chunk.astype(
+                np.promote_types(chunk.dtype, np.float32)
+            )  # the usual checks are slow
+        if hasattr(chunk, "__len__") and not len(chunk):
+            return np.empty((0, state.features), np.float32)
+        return one_recording(state, chunk, "chunk")[0].numpy(force=True).copy()
+
+
+def one_recording(state: FittedState, given: Any, name: str) -> tuple[Tensor, Times | None]:
+    """The frames of an array or a DataFrame, and the times that a DataFrame has."""
+    index = given.index if hasattr(given, "iloc") else None
+    timed = index is not None and (index.dtype.kind in "mM" or name_key(str(index.name)) == "time")
+    if not has_names([given], None if state.feature_names else state.features):
+        sequence = as_sequence(given, name=name)
+        if sequence.features == 1 and len(sequence.frames) == state.features > 1:
+            raise InputError(f"{name} is (frames, features). For one frame, pass [frame].")
+        return state.checked(sequence, name).frames.detach(), index if timed else None
+    options = Options(
+        features=state.feature_names, wants_labels=False, wants_groups=False, wants_stream=True
+    )
+    found = read_frames(given, options, name, state.reading)
+    if len(found.ids) > 1:
+        raise InputError(f"{name} holds {len(found.ids)} recordings. Pass one at a time.")
+    times = found.times[0] if found.times else index if timed else None
+    return state.checked(found.sequences, name).frames, times

@@ -1,0 +1,1 @@
+"""What a fit needs: targets, objectives, loaders, scoring and the Trainer."""

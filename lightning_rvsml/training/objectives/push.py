@@ -1,0 +1,83 @@
+"""A loss that also pushes each sequence away from the virtual sequences of other classes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from lightning_rvsml.core.sequence_set import Batch
+from lightning_rvsml.core.sequences import Sequences, per_frame
+from lightning_rvsml.encoders.augmentation import Augmentation
+from lightning_rvsml.encoders.fitted_augmentation import FittedAugmentation
+from lightning_rvsml.encoders.timeline import Timeline
+from lightning_rvsml.measures.base import Measure, align_batch
+from lightning_rvsml.measures.starts import Start, start_plans
+from lightning_rvsml.retrieval.embedder import Embedder, check_encoded
+from lightning_rvsml.training.objectives.base import Progress
+
+_CANDIDATES = 16  # classes that a sequence is aligned with: its own, and those that it is nearest
+_SHARPNESS = 5.0  # of the softmax, for costs that run from 0 to 4
+
+
+@dataclass(frozen=True)
+class PushLoss:
+    """The mean cost of aligning with the own class, plus `push` times a softmax loss over classes.
+
+    The virtual sequences are those of `TemporalStructure`, `stages` orthogonal unit vectors for
+    each class, or else the `words` of each class, up to `stages` vectors of length 1.
+    """
+
+    stages: int
+    push: float
+    measure: Measure
+    aligns: Callable[[Progress], bool]  # until this holds, the starting plans are used
+    augmentation: Augmentation | FittedAugmentation
+    start: Start = "diagonal"
+    words: Sequences | None = None
+
+    def __call__(self, embedder: Embedder, batch: Batch, progress: Progress) -> dict[str, Tensor]:
+        moved = embedder.normalize(self.augmentation.move(batch.sequences))
+        encoded = check_encoded(embedder.embed(self.augmentation.jitter(moved)), batch.indices)
+        encoded = encoded.to(torch.promote_types(encoded.frames.dtype, torch.float32))
+        costs = self.class_costs(encoded, batch.labels, aligned=self.aligns(progress))
+        pull = costs[:, 0].mean()
+        push = -(-_SHARPNESS * costs).log_softmax(1)[:, 0].mean()
+        return {"loss": pull + self.push * push, "pull": pull, "push": push}
+
+    def class_costs(self, encoded: Sequences, labels: Tensor, *, aligned: bool) -> Tensor:
+        """(sequences, candidates) costs per unit of a plan's mass. The own class comes first."""
+        frames, lengths = encoded.frames, encoded.lengths
+        timeline = Timeline(lengths.numpy(), frames.device)
+        by_class, nearness, sizes = self._products(frames)
+        closeness = timeline.means(nearness)
+        closeness.scatter_(1, labels.to(frames.device)[:, None], torch.inf)
+        count = min(_CANDIDATES, by_class.shape[1])
+        candidates = closeness.topk(count).indices
+        classes = per_frame(candidates, lengths)
+        products = by_class.gather(1, classes[:, :, None].expand(-1, -1, self.stages))
+        costs = (frames.square().sum(1)[:, None, None] + 1 - 2 * products).clamp_min(0)
+        rows, columns = lengths.repeat(count), sizes[candidates.T.flatten().cpu()]
+        if aligned:
+            pairs = Sequences.from_frames(costs.detach().transpose(0, 1).flatten(0, 1), rows)
+            plans = align_batch(self.measure, pairs, columns).weights
+        else:
+            plans = start_plans(self.start, rows, columns, self.stages).frames
+        plans = plans.unflatten(0, (count, -1)).transpose(0, 1).to(costs)
+        return timeline.means((plans * costs).sum(2)) / timeline.means(plans.sum(2))
+
+    def _products(self, frames: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Those with each class's elements, a frame's nearness to each class, and their lengths."""
+        if self.words is None:
+            products = frames.unflatten(1, (-1, self.stages))
+            return products, products.detach().amax(2), torch.full([products.shape[1]], self.stages)
+        padded, sizes = pad_sequence(list(self.words), batch_first=True), self.words.lengths
+        with torch.autocast(frames.device.type, enabled=False):
+            products = torch.einsum("fd,cwd->fcw", frames, padded.to(frames))
+        # By the mean, since the nearest word may be one that many classes share.
+        return products, products.detach().sum(2) / sizes.to(frames), sizes
+
+
+def batch_size_for_push(sequences: int) -> int:
+    return 16 if sequences <= 512 else 32

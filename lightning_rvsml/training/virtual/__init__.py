@@ -1,0 +1,1 @@
+"""Virtual sequences: what training sequences are pulled towards (section 4.4)."""
