@@ -11,7 +11,7 @@ from timing import quiet_trainer
 
 from lightning_rvsml.cli.commands import Command
 from lightning_rvsml.measures.base import Measure
-from lightning_rvsml.models.base import SequenceModel
+from lightning_rvsml.models.sequence_model import SequenceModel
 
 _QUIET = ["logger=false", "enable_checkpointing=false", "enable_progress_bar=false"]
 _loaded: dict[str, Any] = {}

@@ -15,7 +15,7 @@ import lightning_rvsml as rv
 from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.data import SpokenArabicDigit
 from lightning_rvsml.measures.index import smallest
-from lightning_rvsml.models.base import SequenceModel
+from lightning_rvsml.models.sequence_model import SequenceModel
 from lightning_rvsml.retrieval.predictor import SHORTLIST
 
 K = 10

@@ -18,8 +18,8 @@ import torch
 
 from lightning_rvsml.cli import main
 from lightning_rvsml.measures.kernels import variants
-from lightning_rvsml.models.base import SequenceModel
 from lightning_rvsml.models.loading import load
+from lightning_rvsml.models.sequence_model import SequenceModel
 
 
 def best_of(repeats: int, work: Callable[[], Any]) -> tuple[float, Any]:

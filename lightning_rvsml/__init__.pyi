@@ -34,3 +34,4 @@ from .measures.sinkhorn import Sinkhorn as Sinkhorn
 from .measures.soft_dtw import SoftDTW as SoftDTW
 
 __version__: str
+from ._trainable import Model as Model

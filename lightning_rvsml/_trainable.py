@@ -13,13 +13,14 @@ from lightning_rvsml.encoders.pyramid import PyramidEncoder
 from lightning_rvsml.encoders.skeleton import SkeletonEncoder
 from lightning_rvsml.encoders.temporal import TemporalEncoder
 from lightning_rvsml.encoders.windowed import WindowedEncoder
-from lightning_rvsml.models.base import SequenceModel
 from lightning_rvsml.models.deep import DeepRVSML
 from lightning_rvsml.models.ensemble import EnsembleRVSML
 from lightning_rvsml.models.linear import LinearRVSML
 from lightning_rvsml.models.loading import load
+from lightning_rvsml.models.model import Model
 from lightning_rvsml.models.plain import PlainDistance
 from lightning_rvsml.models.rocket import RocketRVSML
+from lightning_rvsml.models.sequence_model import SequenceModel
 from lightning_rvsml.models.temporal import TemporalRVSML
 from lightning_rvsml.streams.encoder import StreamEncoder
 from lightning_rvsml.streams.model import StreamRVSML
@@ -39,6 +40,7 @@ __all__ = [
     "LargeMargin",
     "LinearRVSML",
     "MLPEncoder",
+    "Model",
     "PaddedEncoder",
     "PlainDistance",
     "PyramidEncoder",

@@ -34,12 +34,12 @@ from lightning_rvsml.measures.exact_ot import ExactOT
 from lightning_rvsml.measures.opw import OPW
 from lightning_rvsml.measures.sinkhorn import Sinkhorn
 from lightning_rvsml.measures.soft_dtw import SoftDTW
-from lightning_rvsml.models.base import SequenceModel
 from lightning_rvsml.models.deep import DeepRVSML
 from lightning_rvsml.models.ensemble import EnsembleRVSML
 from lightning_rvsml.models.linear import LinearRVSML
 from lightning_rvsml.models.members import default_members
 from lightning_rvsml.models.rocket import RocketRVSML
+from lightning_rvsml.models.sequence_model import SequenceModel
 from lightning_rvsml.models.temporal import TemporalRVSML
 from lightning_rvsml.retrieval.predictor import Search
 from lightning_rvsml.retrieval.ranking import vote

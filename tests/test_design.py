@@ -5,6 +5,7 @@ import typing
 
 import pytest
 import torch
+from lightning_rvsml.retrieval.state import FittedState
 from numpy.testing import assert_allclose
 from reference import labelled_sequences
 from releases.interface import exports
@@ -12,9 +13,8 @@ from training import fit, toy_data
 
 import lightning_rvsml as rv
 from lightning_rvsml.core.sequence_set import SequenceSet
-from lightning_rvsml.retrieval.embedder import Embedder
+from lightning_rvsml.encoders.embedder import Embedder
 from lightning_rvsml.retrieval.predictor import Predictor
-from lightning_rvsml.retrieval.state import FittedState
 
 CLASSES = [value for _, value in exports() if inspect.isclass(value)]
 

@@ -1,33 +1,29 @@
 """The model around a deep baseline (section 6.4)."""
 
 import math
-from functools import partial
 
 from lightning_rvsml.baselines.losses import FrameLoss, MultiSimilarity
 from lightning_rvsml.baselines.objective import FrameObjective
 from lightning_rvsml.baselines.sampling import FramePool
 from lightning_rvsml.core.errors import InputError, check_count
-from lightning_rvsml.core.sequences import Sequences
-from lightning_rvsml.encoders.base import Encoder, run_encoder
-from lightning_rvsml.encoders.compact import compact_encoder
+from lightning_rvsml.core.schema import Schema
+from lightning_rvsml.encoders.base import Encoder
+from lightning_rvsml.encoders.embedder import Embedder
 from lightning_rvsml.encoders.mlp import MLPEncoder
 from lightning_rvsml.encoders.normalizer import Normalization
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
-from lightning_rvsml.models.base import SequenceModel
-from lightning_rvsml.models.checkpoint.settings import own_encoder, restore
-from lightning_rvsml.retrieval.embedder import Encode
-from lightning_rvsml.retrieval.onnx.encoders import encoded
-from lightning_rvsml.retrieval.onnx.graph import Value
-from lightning_rvsml.retrieval.state import FittedState
-from lightning_rvsml.training.fit_state import Fit
+from lightning_rvsml.models.model import HasEncoder
+from lightning_rvsml.models.sequence_model import SequenceModel
+from lightning_rvsml.training.data import TrainingData
 from lightning_rvsml.training.optimizer import checked_rates
-from lightning_rvsml.training.source import TrainingSource
+from lightning_rvsml.training.settings import own_encoder, restore
+from lightning_rvsml.training.virtual.base import Targets
 
 _DEFAULT_STEPS = 1000
 
 
-class DeepBaseline(SequenceModel):
+class DeepBaseline(HasEncoder, SequenceModel):
     """Trains a network on single frames, each with the label of its sequence.
 
     Args:
@@ -62,7 +58,7 @@ class DeepBaseline(SequenceModel):
     ) -> None:
         super().__init__(measure=measure, normalize=normalize, k=k)
         self.loss = restore(loss, FrameLoss, name="loss", example="NCA()")
-        self.encoder = own_encoder(encoder)
+        self.embedder = Embedder(own_encoder(encoder))
         if not self.encoder.frame_wise:
             raise InputError(
                 f"DeepBaseline learns from single frames, but {type(self.encoder).__name__} sees "
@@ -78,23 +74,11 @@ class DeepBaseline(SequenceModel):
     def display_name(self) -> str:
         return f"{type(self.loss).__name__}, {type(self.measure).__name__}"
 
-    def _start_fit(self, source: TrainingSource) -> Fit:
-        state, data = self._inspect_training_data(source)
-        self._set_state(state, data.normalizer)
-        pool = FramePool(data.split)
-        return Fit(state, data, FrameObjective(self.loss, pool, self.frames_per_sequence))
+    def configure_objective(self, data: TrainingData, targets: Targets | None) -> FrameObjective:
+        return FrameObjective(self.loss, FramePool(data.split), self.frames_per_sequence)
 
-    def _default_epochs(self, source: TrainingSource) -> int:
-        return math.ceil(_DEFAULT_STEPS / source.steps_per_epoch())
+    def default_epochs(self, data: TrainingData) -> int:
+        return math.ceil(_DEFAULT_STEPS / data.steps_per_epoch())
 
-    def _create_layers(self, state: FittedState) -> None:
-        self.encoder.build(state.features, self.dimension or max(state.features, 2))
-
-    def _embed(self, normalized: Sequences) -> Sequences:
-        return run_encoder(self.encoder, normalized)
-
-    def _embed_for_search(self) -> Encode:
-        return partial(run_encoder, compact_encoder(self.encoder))
-
-    def _embed_in_graph(self, normalized: Value, for_search: bool) -> Value:
-        return encoded(compact_encoder(self.encoder) if for_search else self.encoder, normalized)
+    def _build_embedder(self, schema: Schema, dimension: int) -> None:
+        super()._build_embedder(schema, self.dimension or max(schema.features, 2))

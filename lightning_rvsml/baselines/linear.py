@@ -1,7 +1,5 @@
 """The model around a linear baseline (section 6.3)."""
 
-from functools import partial
-
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -9,20 +7,19 @@ from torch.nn.functional import pad
 from lightning_rvsml.baselines.itml import ITML
 from lightning_rvsml.baselines.method import LinearMethod
 from lightning_rvsml.core.errors import InputError, check_count, warn
+from lightning_rvsml.core.schema import Schema
 from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.encoders.compact import compact
-from lightning_rvsml.encoders.normalizer import Normalization, Normalizer
+from lightning_rvsml.encoders.embedder import Embedder, Encode, encode_set
+from lightning_rvsml.encoders.linear import LinearMap
+from lightning_rvsml.encoders.normalizer import Normalization
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
-from lightning_rvsml.models.base import SequenceModel
-from lightning_rvsml.models.checkpoint.settings import restore
-from lightning_rvsml.retrieval.embedder import Encode, encode_split
-from lightning_rvsml.retrieval.onnx.graph import Value
-from lightning_rvsml.retrieval.state import FittedState
-from lightning_rvsml.training.fit_state import Fit
-from lightning_rvsml.training.objectives.regression import project
-from lightning_rvsml.training.source import TrainingSource
+from lightning_rvsml.models.sequence_model import SequenceModel
+from lightning_rvsml.training.data import TrainingData
+from lightning_rvsml.training.settings import restore
+from lightning_rvsml.training.virtual.base import Targets
 
 _MOST_FEATURES = 10_000
 _NEGLIGIBLE = 1e-12  # of the largest variance
@@ -46,7 +43,7 @@ class LinearBaseline(SequenceModel):
         weight: The projection, which applies to normalised frames.
     """
 
-    weight: Tensor
+    refits = True
 
     def __init__(
         self,
@@ -62,21 +59,22 @@ class LinearBaseline(SequenceModel):
             check_count("components", components)
         self.method = restore(method, LinearMethod, name="method", example="ITML()")
         self.components = components
+        self.embedder = Embedder(LinearMap(as_parameter=False))
         self._without_gradients()
         self._record_settings()
 
     def display_name(self) -> str:
         return f"{type(self.method).__name__}, {type(self.measure).__name__}"
 
-    def _start_fit(self, source: TrainingSource) -> Fit:
-        self.fitted_state = None  # nothing carries over from an earlier fit
-        state, data = self._inspect_training_data(source)
-        weight = self._learned_weight(data.split, data.normalizer)
-        self._set_state(state, data.normalizer)
-        self.weight.copy_(pad(weight, (0, self.weight.shape[1] - weight.shape[1])).to(self.weight))
-        return Fit(state, data)
+    @property
+    def weight(self) -> Tensor:
+        return self.embedder.encoder.get_buffer("weight")
 
-    def _learned_weight(self, train: SequenceSet, normalizer: Normalizer) -> Tensor:
+    def configure_objective(self, data: TrainingData, targets: Targets | None) -> None:
+        weight = self._learned_weight(data.split, data.normalizer)
+        self.weight.copy_(pad(weight, (0, self.weight.shape[1] - weight.shape[1])).to(self.weight))
+
+    def _learned_weight(self, train: SequenceSet, normalizer: Encode) -> Tensor:
         mean, covariance = _moments(train, normalizer)
         variances, axes = (part.flip(-1) for part in torch.linalg.eigh(covariance))
         varying = int((variances > _NEGLIGIBLE * variances[0]).sum())
@@ -91,7 +89,7 @@ class LinearBaseline(SequenceModel):
             return xs.with_frames(((normalizer(xs).frames - mean) @ axes).float())
 
         with torch.enable_grad():
-            learned = self.method.learn(encode_split(reduce, train), train.labels).detach()
+            learned = self.method.learn(encode_set(reduce, train), train.labels).detach()
         weight = axes @ compact(learned)
         variance = (weight * (covariance @ weight)).sum()
         if not 0 < variance < torch.inf:
@@ -101,27 +99,17 @@ class LinearBaseline(SequenceModel):
             )
         return weight / variance.sqrt()
 
-    def _create_layers(self, state: FittedState) -> None:
-        columns = min(state.features, self.components or state.features)
-        self.register_buffer("weight", torch.zeros(state.features, columns, dtype=state.dtype))
-
-    def _embed(self, normalized: Sequences) -> Sequences:
-        return project(normalized, self.weight)
-
-    def _embed_for_search(self) -> Encode:
-        return partial(project, weight=self.weight[:, self.weight.any(0)])
-
-    def _embed_in_graph(self, normalized: Value, for_search: bool) -> Value:
-        return normalized @ self.weight[:, self.weight.any(0)]
+    def _build_embedder(self, schema: Schema, dimension: int) -> None:
+        if schema.features > _MOST_FEATURES:
+            raise InputError(
+                f"A linear baseline takes at most {_MOST_FEATURES:,} features, not "
+                f"{schema.features:,}. Use fewer, or DeepBaseline."
+            )
+        super()._build_embedder(schema, min(schema.features, self.components or schema.features))
 
 
-def _moments(split: SequenceSet, normalizer: Normalizer) -> tuple[Tensor, Tensor]:
-    """The mean and the covariance of the normalised frames."""
-    if split.source.features > _MOST_FEATURES:
-        raise InputError(
-            f"A linear baseline takes at most {_MOST_FEATURES:,} features, not "
-            f"{split.source.features:,}. Use fewer, or DeepBaseline."
-        )
+def _moments(split: SequenceSet, normalizer: Encode) -> tuple[Tensor, Tensor]:
+    """Compute the mean and the covariance of the normalised frames."""
     origin = normalizer(split[0].sequences).frames[0].double()  # keeps an offset from cancelling
     total, gram = torch.zeros_like(origin), origin.new_zeros(len(origin), len(origin))
     for batch in split.batches():

@@ -8,7 +8,7 @@ from torch import Tensor
 from lightning_rvsml.baselines.losses import FrameLoss
 from lightning_rvsml.baselines.sampling import FramePool
 from lightning_rvsml.core.sequence_set import Batch
-from lightning_rvsml.retrieval.embedder import Embedder, check_encoded
+from lightning_rvsml.encoders.embedder import Embedder, check_encoded
 from lightning_rvsml.training.objectives.base import Progress
 
 

@@ -13,13 +13,13 @@ from lightning_rvsml.data.base import BaseDataModule
 from lightning_rvsml.encoders.base import evaluating
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
-from lightning_rvsml.models.base import SequenceModel
-from lightning_rvsml.models.checkpoint.settings import restore
-from lightning_rvsml.retrieval.evaluation import Report, evaluate
-from lightning_rvsml.retrieval.state import FittedState
+from lightning_rvsml.models.sequence_model import SequenceModel
+from lightning_rvsml.retrieval.evaluation import Evaluation, evaluate
+from lightning_rvsml.retrieval.gallery import Gallery
 from lightning_rvsml.training import workarounds
 from lightning_rvsml.training.scoring import gallery_for, own_sequences
 from lightning_rvsml.training.scoring_callback import ScoringCallback
+from lightning_rvsml.training.settings import restore
 
 
 class KNNEvaluation(ScoringCallback):
@@ -57,7 +57,7 @@ class KNNEvaluation(ScoringCallback):
         super().__init__(data, encode)
         self.k = k
         self.measure = restore(measure, Measure, name="measure", example="DTW()")
-        self.report: Report | None = None
+        self.report: Evaluation | None = None
         self.gallery: SequenceSet | None = None
         self.queries: SequenceSet | None = None
         self.classes: list[Label] = []
@@ -69,16 +69,16 @@ class KNNEvaluation(ScoringCallback):
                 "KNNEvaluation logs no validation scores, since a part of train= would flatter a "
                 "module whose own loader holds it too. Give the data val=, or set its val_fraction."
             )
-        gallery_for("test", data, _edited_state(module))
+        gallery_for("test", data, _edited_gallery(module))
 
     def _run(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         data, encode = self._data(trainer), self._encoder(trainer, module)
         if stage not in data.splits or (stage == "val" and _may_be_seen(trainer, data)):
             self.report = self.gallery = self.queries = None
             return
-        state, ranks = _edited_state(module), workarounds.ranks_of(trainer)
-        gallery, queries = gallery_for(stage, data, state), data.split(stage)
-        own = own_sequences(stage, data, gallery, state)
+        edited, ranks = _edited_gallery(module), workarounds.ranks_of(trainer)
+        gallery, queries = gallery_for(stage, data, edited), data.split(stage)
+        own = own_sequences(stage, data, gallery, edited)
         with evaluating(module):
             self.report = evaluate(encode, self.measure, gallery, queries, self.k, ranks, own)
         self.gallery, self.queries, self.classes = gallery, queries, gallery.classes
@@ -86,13 +86,14 @@ class KNNEvaluation(ScoringCallback):
         workarounds.log_shared(module, {f"{stage}/{name}": value for name, value in scores})
 
 
-def _edited_state(module: LightningModule) -> FittedState | None:
-    """That of a model of ours whose gallery `enroll` or `forget` has changed."""
-    state = module.fitted_state if isinstance(module, SequenceModel) else None
-    return state if state and state.enrolled is not None else None
+def _edited_gallery(module: LightningModule) -> Gallery | None:
+    """Give the gallery of a model of ours, if `enroll` or `forget` has changed it."""
+    return (
+        module.gallery if isinstance(module, SequenceModel) and module.gallery.is_edited else None
+    )
 
 
 def _may_be_seen(trainer: Trainer, data: BaseDataModule) -> bool:
-    """Whether validation data was held out unasked, and the module trains on another loader."""
+    """Tell whether validation data was held out unasked, beside the module's own loader."""
     unasked = data.val_fraction is None and getattr(data, "val", False) is None
     return unasked and "val" in data.splits and data is not workarounds.datamodule_of(trainer)

@@ -14,13 +14,11 @@ from lightning.pytorch.trainer.states import TrainerFn
 from torch import Tensor
 
 from lightning_rvsml.core.errors import InputError, check_count
-from lightning_rvsml.models.base import SequenceModel
 from lightning_rvsml.models.loading import save_chosen_model
+from lightning_rvsml.models.model import Model
 from lightning_rvsml.plots.canvas import evenly
-from lightning_rvsml.plots.media import log_figure
-from lightning_rvsml.plots.run import run_figures
-from lightning_rvsml.retrieval.evaluation import Outcome
-from lightning_rvsml.streams.model import StreamRVSML
+from lightning_rvsml.retrieval.evaluation import Evaluation
+from lightning_rvsml.training.figures import log_figure
 
 
 class WandbReport(Callback):
@@ -52,7 +50,7 @@ class WandbReport(Callback):
                 "WandbReport needs a WandbLogger. Pass Trainer(logger=WandbLogger()), or "
                 "--config wandb on the command line."
             )
-        if not isinstance(pl_module, SequenceModel):
+        if not isinstance(pl_module, Model):
             raise InputError(
                 f"WandbReport reports on this package's models, not on {type(pl_module).__name__}. "
                 "Remove it; WandbLogger alone logs the curves."
@@ -62,35 +60,33 @@ class WandbReport(Callback):
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._validated = not trainer.sanity_checking
         if trainer.state.fn == TrainerFn.VALIDATING:
-            self._log_outcome(trainer, pl_module, "val")
+            self._log_evaluation(trainer, pl_module, "val")
 
     def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._log_outcome(trainer, pl_module, "test")
+        self._log_evaluation(trainer, pl_module, "test")
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._validated:
-            self._log_outcome(trainer, pl_module, "val")
+            self._log_evaluation(trainer, pl_module, "val")
         if self.log_model and wandb_loggers(trainer):
-            assert isinstance(pl_module, SequenceModel)
+            assert isinstance(pl_module, Model)
             _log_model(trainer, pl_module, wandb_loggers(trainer)[0])
 
-    def _log_outcome(self, trainer: Trainer, model: LightningModule, stage: str) -> None:
-        assert isinstance(model, SequenceModel)
-        loggers, outcome = wandb_loggers(trainer), model.last_outcome
-        segments = model.last_segments if isinstance(model, StreamRVSML) else None
-        scored = outcome.queries if outcome else segments.recordings if segments else None
-        if not trainer.is_global_zero or not loggers or scored is None:
+    def _log_evaluation(self, trainer: Trainer, model: LightningModule, stage: str) -> None:
+        assert isinstance(model, Model)
+        loggers, evaluation = wandb_loggers(trainer), model.last_evaluation
+        if not trainer.is_global_zero or not loggers or evaluation is None:
             return
         tables = {}
-        if outcome is not None:
-            neighbors = _neighbors(outcome, self.examples, self.log_ids)
-            tables = {"classes": _classes(outcome), "neighbors": neighbors}
+        if isinstance(evaluation, Evaluation):
+            neighbors = _neighbors(evaluation, self.examples, self.log_ids)
+            tables = {"classes": _classes(evaluation), "neighbors": neighbors}
         for name, rows in tables.items():
             if rows:
                 cells = [list(row.values()) for row in rows]
                 key = f"{stage}/{name}"
                 loggers[0].log_table(key, list(rows[0]), cells, step=trainer.global_step)
-        for name, figure in run_figures(model, scored, ids=self.log_ids).items():
+        for name, figure in model.figures(None, ids=self.log_ids).items():
             log_figure(trainer, f"{stage}/{name}", figure)
 
 
@@ -98,8 +94,8 @@ def wandb_loggers(trainer: Trainer) -> list[WandbLogger]:
     return [logger for logger in trainer.loggers if isinstance(logger, WandbLogger)]
 
 
-def _log_model(trainer: Trainer, model: SequenceModel, logger: WandbLogger) -> None:
-    """The best checkpoint if a metric chooses one, else the model as it is. All ranks take part.
+def _log_model(trainer: Trainer, model: Model, logger: WandbLogger) -> None:
+    """Log the best checkpoint if a metric chooses one, else the model. All ranks take part.
 
     `WandbLogger(log_model=True)` would refuse to do this offline.
     """
@@ -117,20 +113,20 @@ def _log_model(trainer: Trainer, model: SequenceModel, logger: WandbLogger) -> N
         run.log_artifact(artifact)
 
 
-def _classes(outcome: Outcome) -> list[dict[str, Any]]:
+def _classes(evaluation: Evaluation) -> list[dict[str, Any]]:
     # Labels and ids go in as text, because a wandb column holds one type.
-    report, rows = outcome.report, []
-    for index in report.labels.unique().tolist():
-        members, chosen = report.labels == index, report.predicted == index
-        rivals = Counter(report.predicted[members & ~chosen].tolist()).most_common(1)
+    rows = []
+    for index in evaluation.labels.unique().tolist():
+        members, chosen = evaluation.labels == index, evaluation.predicted == index
+        rivals = Counter(evaluation.predicted[members & ~chosen].tolist()).most_common(1)
         rows.append(
             {
-                "class": str(outcome.gallery.classes[index]),
+                "class": str(evaluation.gallery.classes[index]),
                 "sequences": int(members.sum()),
                 "recall": _mean(chosen[members]),
                 "precision": _mean(members[chosen]),
-                "map": _mean(report.average_precisions[members]),
-                "most_taken_for": str(outcome.gallery.classes[rivals[0][0]]) if rivals else None,
+                "map": _mean(evaluation.average_precisions[members]),
+                "most_taken_for": str(evaluation.gallery.classes[rivals[0][0]]) if rivals else None,
             }
         )
     return rows
@@ -141,20 +137,22 @@ def _mean(values: Tensor) -> float | None:
     return None if mean.isnan() else float(mean)
 
 
-def _neighbors(outcome: Outcome, most: int, ids: bool) -> list[dict[str, Any]]:
-    report, gallery, rows = outcome.report, outcome.gallery, []
-    query_names, names = (s.ids if ids else s.rows.tolist() for s in (outcome.queries, gallery))
-    right = report.predicted == report.labels
+def _neighbors(evaluation: Evaluation, most: int, ids: bool) -> list[dict[str, Any]]:
+    gallery, rows = evaluation.gallery, []
+    query_names, names = (s.ids if ids else s.rows.tolist() for s in (evaluation.queries, gallery))
+    right = evaluation.predicted == evaluation.labels
     mistakes, others = (~right).nonzero()[:, 0], right.nonzero()[:, 0]
     mistakes = mistakes[evenly(len(mistakes), max(most // 2, most - len(others)))]
     for query in torch.cat([mistakes, others[evenly(len(others), most - len(mistakes))]]).tolist():
         row: dict[str, Any] = {
-            "id": str(query_names[int(report.indices[query])]),
-            "label": str(outcome.gallery.classes[int(report.labels[query])]),
-            "predicted": str(outcome.gallery.classes[int(report.predicted[query])]),
+            "id": str(query_names[int(evaluation.indices[query])]),
+            "label": str(evaluation.gallery.classes[int(evaluation.labels[query])]),
+            "predicted": str(evaluation.gallery.classes[int(evaluation.predicted[query])]),
             "right": bool(right[query]),
         }
-        found = zip(report.neighbors[query].tolist(), report.distances[query].tolist(), strict=True)
+        found = zip(
+            evaluation.neighbors[query].tolist(), evaluation.distances[query].tolist(), strict=True
+        )
         for rank, (neighbor, distance) in enumerate(found, 1):
             row[f"id_{rank}"] = str(names[neighbor])
             row[f"label_{rank}"] = str(gallery.classes[int(gallery.labels[neighbor])])

@@ -8,19 +8,20 @@ from torch.nn.functional import dropout
 
 from lightning_rvsml.classifiers.base import Classifier
 from lightning_rvsml.classifiers.recurrent import (
-    CrossEntropy,
+    LogitEncoder,
     check_settings,
+    cross_entropy_loss,
     default_epochs,
     resampled,
 )
 from lightning_rvsml.core.errors import check_count
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.encoders.normalizer import Normalization
-from lightning_rvsml.models.base import SequenceModel
-from lightning_rvsml.retrieval.state import FittedState
-from lightning_rvsml.training.objectives.base import Objective, TrainingData
+from lightning_rvsml.models.sequence_model import SequenceModel
+from lightning_rvsml.training.data import TrainingData
+from lightning_rvsml.training.objectives.base import Objective
 from lightning_rvsml.training.optimizer import checked_rates
-from lightning_rvsml.training.source import TrainingSource
+from lightning_rvsml.training.virtual.base import Targets
 
 _LARGEST_GAIN = 5.0  # of a unit's memory over a whole sequence
 
@@ -59,6 +60,7 @@ class IndRNN(Classifier):
         keep_gallery: bool = True,
     ) -> None:
         super().__init__(
+            _Network(width, depth, length, dropout),
             rvsml=rvsml,
             rvsml_epochs=rvsml_epochs,
             l2_normalize=l2_normalize,
@@ -71,27 +73,30 @@ class IndRNN(Classifier):
         check_settings(width, length, dropout, shortest=2)
         self._record_settings()
 
-    def _create_layers(self, state: FittedState) -> None:
+    def configure_objective(self, data: TrainingData, targets: Targets | None) -> Objective:
+        return cross_entropy_loss
+
+    def default_epochs(self, data: TrainingData) -> int:
+        return default_epochs(data.steps_per_epoch())
+
+
+class _Network(LogitEncoder):
+    def __init__(self, width: int, depth: int, length: int, dropout: float) -> None:
+        super().__init__()
+        self.width, self.depth, self.length, self.dropout = width, depth, length, dropout
+
+    def build(self, features: int, dimension: int) -> None:
         bound = _LARGEST_GAIN ** (1 / self.length)
-        sizes = pairwise([len(self.normalizer.center), *[self.width] * self.depth])
+        sizes = pairwise([features, *[self.width] * self.depth])
         # The last layer starts with long memories, since only its last step is read.
         self.layers = nn.ModuleList(
             _Layer(*size, bound, shortest=1 / bound if n == self.depth else 0.0)
             for n, size in enumerate(sizes, 1)
         )
-        self.output = nn.Linear(self.width, len(state.classes))
+        self.output = nn.Linear(self.width, dimension)
 
-    def _start_learning(self, data: TrainingData) -> Objective:
-        return CrossEntropy(self._logits)
-
-    def _default_epochs(self, source: TrainingSource) -> int:
-        return default_epochs(source.steps_per_epoch())
-
-    def _scores(self, normalized: Sequences) -> Tensor:
-        return self._logits(normalized).softmax(1)
-
-    def _logits(self, normalized: Sequences) -> Tensor:
-        states = resampled(normalized, self.length, self.output).transpose(0, 1)
+    def logits(self, sequences: Sequences) -> Tensor:
+        states = resampled(sequences, self.length, self.output).transpose(0, 1)
         for layer in self.layers:
             states = layer(states)
             states = states * dropout(torch.ones_like(states[0]), self.dropout, self.training)

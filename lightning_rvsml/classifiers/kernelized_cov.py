@@ -1,5 +1,7 @@
 """Kernelized covariance with an SVM (Cavazza, Zunino, San Biagio and Murino, ICPR 2016)."""
 
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,10 +11,12 @@ from torch.nn import functional
 from lightning_rvsml.classifiers.base import Classifier
 from lightning_rvsml.core.errors import InputError, check_number, require
 from lightning_rvsml.core.sequences import Sequences
+from lightning_rvsml.encoders.base import Encoder
 from lightning_rvsml.encoders.normalizer import Normalization
-from lightning_rvsml.models.base import SequenceModel
-from lightning_rvsml.retrieval.state import FittedState
-from lightning_rvsml.training.objectives.base import TrainingData
+from lightning_rvsml.models.checkpoint.state_dict import Fitted
+from lightning_rvsml.models.sequence_model import SequenceModel
+from lightning_rvsml.training.data import TrainingData
+from lightning_rvsml.training.virtual.base import Targets
 
 _RIDGE = 1e-6
 _LARGEST_EXPONENT = 100.0  # keeps the covariance finite
@@ -31,18 +35,15 @@ class KernelizedCOV(Classifier):
         l2_normalize: Scale each raw or encoded frame to length 1.
         normalize: Then "none", "center", "rescale" or "standardize".
         normalize_each: Then subtract each frame's mean over its features, and scale each feature to
-            length 1 over its sequence, as the method's authors do.
+            length 1 over its sequence, as the method's authors do. By default it does so
+            unless there is only one feature.
         bandwidth: s, as a multiple of the mean of sqrt|x| in the sequence.
         gamma: The Gaussian kernel's rate, over the mean squared distance between descriptors.
         penalty: The SVM's C: the weight of training errors.
         keep_gallery: Store the training sequences in checkpoints. Predicting does not need them.
     """
 
-    descriptors: Tensor
-    coefficients: Tensor
-    intercepts: Tensor
-    rate: Tensor
-    normalize_each = False  # for pickles of version 0.1.0
+    refits = True
 
     def __init__(
         self,
@@ -51,13 +52,14 @@ class KernelizedCOV(Classifier):
         rvsml_epochs: int | None = None,
         l2_normalize: bool = False,
         normalize: Normalization = "standardize",
-        normalize_each: bool = False,
+        normalize_each: bool | None = None,
         bandwidth: float = 16.0,
         gamma: float = 0.3,
         penalty: float = 100.0,
         keep_gallery: bool = True,
     ) -> None:
         super().__init__(
+            _CovarianceSVM(bandwidth),
             rvsml=rvsml,
             rvsml_epochs=rvsml_epochs,
             l2_normalize=l2_normalize,
@@ -71,48 +73,84 @@ class KernelizedCOV(Classifier):
         self._without_gradients()
         self._record_settings()
 
-    def _create_layers(self, state: FittedState) -> None:
-        for name in ("descriptors", "coefficients", "intercepts", "rate"):
-            self.register_buffer(name, torch.zeros((), dtype=state.dtype))
-
-    def _start_learning(self, data: TrainingData) -> None:
-        train = data.split
-        svm = require("sklearn.svm", extra="sklearn").SVC(C=self.penalty, kernel="precomputed")
-        features = len(self.normalizer.center)
+    def configure_objective(self, data: TrainingData, targets: Targets | None) -> None:
+        encoder, features = self._svm, self.embedder.normalize(data.split[0].sequences).features
         if self.normalize_each and features < 2:
             raise InputError(
                 "normalize_each subtracts each frame's mean, which leaves nothing of a single "
                 "feature. Turn it off."
             )
+        encoder.normalize_each = (
+            features > 1 if self.normalize_each is None else self.normalize_each
+        )
+        train = data.split
         if len(train) * max(len(train), features * (features + 1) // 2) > _MOST_VALUES:
             raise InputError(
                 f"KernelizedCOV cannot hold {len(train):,} sequences of {features:,} features: "
                 f"its limit is {_MOST_VALUES:,} values. Use fewer of either, or IndRNN."
             )
-        described = [self._describe(self._normalized(batch.sequences)) for batch in train.batches()]
-        self.descriptors = torch.cat(described).to(self.rate)
+        batches = (self.embedder.normalize(batch.sequences) for batch in train.batches())
+        encoder.fit(batches, train.labels, self.gamma, self.penalty)
+
+    @property
+    def _svm(self) -> "_CovarianceSVM":
+        assert isinstance(self.embedder.encoder, _CovarianceSVM)
+        return self.embedder.encoder
+
+    def _fitted(self) -> Fitted:
+        return replace(super()._fitted(), own={"normalize_each": self._svm.normalize_each})
+
+    def _restore(self, fitted: Fitted, state_dict: dict[str, Any], prefix: str) -> None:
+        super()._restore(fitted, state_dict, prefix)
+        stored, given = fitted.own["normalize_each"], self.normalize_each
+        self._svm.normalize_each = stored if given is None else given
+
+
+class _CovarianceSVM(Encoder):
+    gives_scores = keeps_precision = True
+    descriptors: Tensor
+    coefficients: Tensor
+    intercepts: Tensor
+    rate: Tensor
+
+    def __init__(self, bandwidth: float) -> None:
+        super().__init__()
+        self.bandwidth, self.normalize_each = bandwidth, False
+
+    def build(self, features: int, dimension: int) -> None:
+        self.classes = dimension
+        for name in ("descriptors", "coefficients", "intercepts", "rate"):
+            self.register_buffer(name, torch.zeros(()))
+
+    def fit(
+        self, batches: Iterable[Sequences], labels: Tensor, gamma: float, penalty: float
+    ) -> None:
+        """Learn from batches of normalised sequences, and their class indices."""
+        svm = require("sklearn.svm", extra="sklearn").SVC(C=penalty, kernel="precomputed")
+        self.descriptors = torch.cat([self._describe(batch) for batch in batches]).to(self.rate)
         spread = 2 * self.descriptors.var(0, correction=0).sum()
-        self.rate = self.gamma / spread.where(spread > 0, 1.0)
+        self.rate = gamma / spread.where(spread > 0, 1.0)
         kernel = self._kernel(self.descriptors).numpy()
-        coefficients, intercepts = torch.zeros(len(train), len(self.classes)).double(), []
+        coefficients, intercepts = torch.zeros(len(labels), self.classes).double(), []
         for label, column in enumerate(coefficients.T):
-            svm.fit(kernel, (train.labels == label).numpy())
+            svm.fit(kernel, (labels == label).numpy())
             column[svm.support_] = torch.from_numpy(svm.dual_coef_[0])
             intercepts.append(svm.intercept_[0])
         self.coefficients = coefficients.to(self.rate)
         self.intercepts = torch.tensor(intercepts, dtype=torch.float64).to(self.rate)
 
-    def _scores(self, normalized: Sequences) -> Tensor:
-        kernel = self._kernel(self._describe(normalized))
-        return (kernel @ self.coefficients.cpu().double() + self.intercepts.cpu()).to(self.rate)
+    def forward(self, sequences: Sequences) -> Sequences:
+        kernel = self._kernel(self._describe(sequences))
+        scores = kernel @ self.coefficients.cpu().double() + self.intercepts.cpu()
+        return Sequences.from_frames(scores.to(self.rate), [1] * len(sequences))
 
     def _kernel(self, descriptors: Tensor) -> Tensor:
-        """On the CPU, since it needs float64."""
+        """Compute it on the CPU, since it needs float64."""
         distances = torch.cdist(descriptors.cpu().double(), self.descriptors.cpu().double())
         return (-self.rate.cpu() * distances**2).exp()
 
     def _describe(self, sequences: Sequences) -> Tensor:
-        """Upper triangles, weighted so that their distance is the Frobenius distance."""
+        """Give upper triangles, weighted so that their distance is the Frobenius distance."""
         rows, columns = torch.triu_indices(*[sequences.features] * 2)
         triangles = [
             self._log_covariance(one.double())[rows, columns] for one in sequences.to("cpu")
@@ -129,8 +167,8 @@ class KernelizedCOV(Classifier):
         # log(C + ridge I), less log(ridge) I, which no distance sees.
         return axes.T * (deviations.square() / _RIDGE).log1p() @ axes
 
-    def _build_from_state_dict(self, state_dict: dict[str, Any], prefix: str) -> None:
-        super()._build_from_state_dict(state_dict, prefix)
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         for name, buffer in self.named_buffers(recurse=False):  # sized by the training set
             if prefix + name in state_dict:
                 setattr(self, name, buffer.new_empty(state_dict[prefix + name].shape))
+        super()._load_from_state_dict(state_dict, prefix, *args)

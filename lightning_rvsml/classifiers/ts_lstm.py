@@ -6,18 +6,19 @@ from torch.nn.functional import dropout
 
 from lightning_rvsml.classifiers.base import Classifier
 from lightning_rvsml.classifiers.recurrent import (
-    CrossEntropy,
+    LogitEncoder,
     check_settings,
+    cross_entropy_loss,
     default_epochs,
     resampled,
 )
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.encoders.normalizer import Normalization
-from lightning_rvsml.models.base import SequenceModel
-from lightning_rvsml.retrieval.state import FittedState
-from lightning_rvsml.training.objectives.base import Objective, TrainingData
+from lightning_rvsml.models.sequence_model import SequenceModel
+from lightning_rvsml.training.data import TrainingData
+from lightning_rvsml.training.objectives.base import Objective
 from lightning_rvsml.training.optimizer import checked_rates
-from lightning_rvsml.training.source import TrainingSource
+from lightning_rvsml.training.virtual.base import Targets
 
 # The short-, medium- and long-term parts, then the pose. Each network of a part is a number of
 # windows, and how many frames apart those are whose differences it reads; 0 reads the frames.
@@ -58,6 +59,7 @@ class TSLSTM(Classifier):
         keep_gallery: bool = True,
     ) -> None:
         super().__init__(
+            _Network(width, length, dropout),
             rvsml=rvsml,
             rvsml_epochs=rvsml_epochs,
             l2_normalize=l2_normalize,
@@ -69,29 +71,31 @@ class TSLSTM(Classifier):
         check_settings(width, length, dropout, shortest=6)
         self._record_settings()
 
-    def _create_layers(self, state: FittedState) -> None:
-        features = len(self.normalizer.center)
+    def configure_objective(self, data: TrainingData, targets: Targets | None) -> Objective:
+        return cross_entropy_loss
+
+    def default_epochs(self, data: TrainingData) -> int:
+        return default_epochs(data.steps_per_epoch())
+
+
+class _Network(LogitEncoder):
+    def __init__(self, width: int, length: int, dropout: float) -> None:
+        super().__init__()
+        self.width, self.length, self.dropout = width, length, dropout
+
+    def build(self, features: int, dimension: int) -> None:
         self.parts = nn.ModuleList(
             nn.ModuleList(_SlidingLSTM(features, self.width, *network) for network in part)
             for part in _PARTS
         )
         self.output = nn.ModuleList(
-            nn.Linear(self.width * sum(windows for windows, _ in part), len(state.classes))
+            nn.Linear(self.width * sum(windows for windows, _ in part), dimension)
             for part in _PARTS
         )
 
-    def _start_learning(self, data: TrainingData) -> Objective:
-        return CrossEntropy(self._logits)
-
-    def _default_epochs(self, source: TrainingSource) -> int:
-        return default_epochs(source.steps_per_epoch())
-
-    def _scores(self, normalized: Sequences) -> Tensor:
-        return self._logits(normalized).softmax(1)
-
-    def _logits(self, normalized: Sequences) -> Tensor:
+    def logits(self, sequences: Sequences) -> Tensor:
         """The logarithm of the geometric mean, whose softmax is that mean normalised."""
-        frames, logs = resampled(normalized, self.length, self.output), []
+        frames, logs = resampled(sequences, self.length, self.output), []
         for part, output in zip(self.parts, self.output.children(), strict=True):
             pooled = torch.cat([network(frames) for network in part.children()], 1)
             logs.append(output(dropout(pooled, self.dropout, self.training)).log_softmax(1))

@@ -10,8 +10,8 @@ from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.outputs import real_path
 from lightning_rvsml.data.base import BaseDataModule
 from lightning_rvsml.data.streams import StreamDataModule
-from lightning_rvsml.models.checkpoint.settings import describe
 from lightning_rvsml.models.loading import own_model
+from lightning_rvsml.training.settings import describe
 
 
 def check_not_an_input(destination: str | Path, data: Any) -> None:

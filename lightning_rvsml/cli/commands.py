@@ -32,10 +32,10 @@ from lightning_rvsml.cli.tracking import WandbRun
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.data.arrays import SequenceDataModule
 from lightning_rvsml.data.files import FileDataModule
-from lightning_rvsml.models.base import SequenceModel
 from lightning_rvsml.models.checkpoint.files import how_to_resume, read_checkpoint
-from lightning_rvsml.models.loading import best_checkpoint
+from lightning_rvsml.models.model import Model
 from lightning_rvsml.training import workarounds
+from lightning_rvsml.training.fit import best_checkpoint, fit, new_trainer
 from lightning_rvsml.zero_shot.command import predict_phrases, zero_shot_callbacks, zero_shot_rows
 
 _TRAINER_DEFAULTS = {
@@ -60,7 +60,7 @@ class Command(LightningCLI):
         set_parsing_settings(docstring_parse_attribute_docstrings=True)
         try:
             super().__init__(
-                SequenceModel,
+                Model,
                 LightningDataModule,
                 subclass_mode_model=True,
                 subclass_mode_data=True,
@@ -167,7 +167,7 @@ class Command(LightningCLI):
         return {name: float(value) for name, value in self.trainer.callback_metrics.items()}
 
     def _load_weights(self) -> None:
-        """Before the Trainer would, so that files are read with the model's feature names."""
+        """Load them before the Trainer would, so that files are read with the model's names."""
         self._checkpoint = self._checkpoint or read_checkpoint(self.config.ckpt_path)
         check_front_unchanged(self.model, self._checkpoint)
         try:
@@ -204,7 +204,7 @@ class Command(LightningCLI):
             callbacks.insert(0, SaveBeforeReports(folder / "model.ckpt"))
             callbacks.sort(key=lambda callback: not isinstance(callback, workarounds.AVERAGING))
         settings["default_root_dir"] = folder
-        return Trainer(**settings)
+        return new_trainer(**settings)
 
     def _trainer_settings(self, instances: Any) -> dict[str, Any]:
         settings = dict(vars(instances["trainer"]))
@@ -223,26 +223,14 @@ class Command(LightningCLI):
             raise InputError(
                 "--trainer.max_epochs 0 would train nothing. To score, use rvsml test."
             )
-        if settings["max_epochs"] is None and settings["max_steps"] < 0:
-            settings["max_epochs"] = 1
-            settings["callbacks"].append(workarounds.DefaultEpochs())
         return settings
 
     def _fit(self) -> None:
         """Fit, and leave the model that counts in `self.model` and in model.ckpt."""
-        self.trainer.fit(
-            self.model,
-            self.datamodule,
-            ckpt_path=self.config.ckpt_path if self._resumes() else None,
-            weights_only=True,
-        )
-        if best := best_checkpoint(self.trainer):
-            # Only the first machine has that file.
-            own = [read_checkpoint(best)["state_dict"]] if self.trainer.is_global_zero else []
-            [weights] = workarounds.ranks_of(self.trainer).gather(own)
-            self.model.load_state_dict(weights)
+        resume = self.config.ckpt_path if self._resumes() else None
+        fit(self.model, self.datamodule, self.trainer, resume)
         # The optimizer's state belongs to the last weights, and stays in spawned processes.
-        weights_only = bool(best) or not self.trainer.optimizers
+        weights_only = bool(best_checkpoint(self.trainer)) or not self.trainer.optimizers
         self.trainer.save_checkpoint(self._path("model.ckpt"), weights_only=weights_only)
         workarounds.remove_callbacks(self.trainer, workarounds.AVERAGING)  # or they swap weights
         if (
@@ -252,7 +240,7 @@ class Command(LightningCLI):
             self._path("last.ckpt").unlink(missing_ok=True)
 
     def _resumes(self) -> bool:
-        """A finished fit goes on only for more epochs; else its weights start a new one."""
+        """Tell whether the fit is resumed. A finished one is only if it gets more epochs."""
         saved = self._checkpoint
         if saved is None or "optimizer_states" not in saved or "placeholder" in saved["state_dict"]:
             return False  # a model with a placeholder is fitted in one go

@@ -16,6 +16,7 @@ from lightning.pytorch.utilities import rank_zero_only
 from lightning_rvsml.core.outputs import write_bytes
 from lightning_rvsml.models.checkpoint.files import write_checkpoint
 from lightning_rvsml.models.loading import save_chosen_model
+from lightning_rvsml.models.migrations import with_header
 from lightning_rvsml.training import workarounds
 
 
@@ -61,7 +62,7 @@ class SaveConfig(Callback):
     """Writes config.yaml and hands the config to the loggers, once the data has been read."""
 
     def __init__(self, folder: Path, text: str) -> None:
-        self._path, self._text = folder / "config.yaml", text
+        self._path, self._text = folder / "config.yaml", with_header(text)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if trainer.is_global_zero and not self._path.exists():

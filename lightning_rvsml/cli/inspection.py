@@ -20,8 +20,8 @@ from lightning_rvsml.data.files import label_values, read, unlabelled_advice
 from lightning_rvsml.data.readers.archive import archive_files, check_nothing_else
 from lightning_rvsml.data.readers.formats import read_recordings
 from lightning_rvsml.data.readers.options import Options
+from lightning_rvsml.plots.canvas import as_png
 from lightning_rvsml.plots.examples import examples
-from lightning_rvsml.plots.media import as_png
 
 _NAMES_SHOWN = 12
 

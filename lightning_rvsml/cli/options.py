@@ -19,8 +19,8 @@ from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.data.readers.archive import archive_files
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.models.checkpoint.files import find_checkpoint
-from lightning_rvsml.models.checkpoint.settings import describe
 from lightning_rvsml.retrieval.predictor import Reject, Search
+from lightning_rvsml.training.settings import describe
 from lightning_rvsml.training.virtual.base import DEFAULT_MEASURE
 
 _DEFAULT_CLASSES = ["--model=TemporalRVSML", "--data=FileDataModule"]

@@ -7,8 +7,9 @@ import numpy as np
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from lightning_rvsml.data.predictions import check_destination, write_predictions
-from lightning_rvsml.retrieval.predictor import Reject, with_unknown
-from lightning_rvsml.training.source import own_data
+from lightning_rvsml.retrieval.prediction import unless_novel
+from lightning_rvsml.retrieval.predictor import Reject
+from lightning_rvsml.training.loaders import own_data
 from lightning_rvsml.training.workarounds import ranks_of
 
 
@@ -35,12 +36,13 @@ class PredictionTable(Callback):
         found = {name: values[order] for name, values in found.items()}
         data, neighbors = own_data(trainer, "predict"), found.get("neighbors")
         ids = range(indices[-1] + 1) if data is None else data.predict_split().ids
+        labels = found["labels"]
+        if self._reject:
+            labels = unless_novel(labels, found["novelty"] > self._threshold, [self._unknown])
         write_predictions(
             self.destination,
             ids=[ids[i] for i in indices],
-            labels=with_unknown(found, self._threshold, self._unknown)
-            if self._reject
-            else found["labels"],
+            labels=labels,
             distances=found["distances"][:, 0],
             neighbor_ids=None if neighbors is None else pl_module.train_ids[neighbors],
             neighbor_labels=None if neighbors is None else pl_module.train_labels[neighbors],

@@ -5,12 +5,11 @@ from dataclasses import replace
 from functools import partial
 
 from lightning.pytorch import Trainer
-from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from tqdm import tqdm
 
 from lightning_rvsml.cli.commands import Command
-from lightning_rvsml.core.errors import InputError, check_count, warn
+from lightning_rvsml.core.errors import InputError, warn
 from lightning_rvsml.core.outliers import check_scale, usual_range_of
 from lightning_rvsml.core.outputs import write_bytes
 from lightning_rvsml.core.sequence_set import SequenceSet
@@ -19,15 +18,15 @@ from lightning_rvsml.data.writing import write_table
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.measures.opw import OPW
-from lightning_rvsml.models.base import SequenceModel
+from lightning_rvsml.models.model import Model
 from lightning_rvsml.models.plain import PlainDistance
-from lightning_rvsml.plots.media import as_png
-from lightning_rvsml.plots.run import run_figures
+from lightning_rvsml.plots.canvas import as_png
 from lightning_rvsml.retrieval.diagnosis import feature_importance, group_scores, suspects
-from lightning_rvsml.retrieval.evaluation import Evaluator, Outcome
+from lightning_rvsml.retrieval.evaluation import Evaluation, evaluator_for
 from lightning_rvsml.retrieval.own_sequences import OwnSequences
 from lightning_rvsml.retrieval.predictor import Search
 from lightning_rvsml.training import workarounds
+from lightning_rvsml.training.fit import cross_validate, unrecorded_trainer
 from lightning_rvsml.training.scoring import gallery_for, own_sequences
 from lightning_rvsml.zero_shot.command import scores_unseen
 
@@ -41,7 +40,7 @@ class Run(Command):
     def run(self) -> None:
         rows: dict[str, str] = {}
         metrics: dict[str, float] = {}
-        self._outcomes: dict[str, Outcome] = {}
+        self._evaluations: dict[str, Evaluation] = {}
         if self.config.folds is not None:
             metrics |= self._cross_validate(self.config.folds)
             rows |= self._titles(f"{self.config.folds} folds", "cv/", metrics)
@@ -56,7 +55,7 @@ class Run(Command):
         stage = next((name for name in ("test", "val") if name in stages), None)
         if stage is not None:
             metrics |= self._score(self.trainer, self.model, stage, f"{stage}/")
-            self._keep_outcome(stage, self.model)
+            self._keep_evaluation(stage, self.model)
             rows |= self._titles("test" if stage == "test" else "validation", f"{stage}/", metrics)
         if stage != "test" and scores_unseen(workarounds.callbacks_of(self.trainer)):
             metrics |= self.trainer.test(self.model, self.datamodule, verbose=False)[0]
@@ -67,22 +66,21 @@ class Run(Command):
                 "groups, two groups (--data.group_column null ignores them)."
             )
         if self.config.figures and self.trainer.is_global_zero:
-            trained = splits.get("train") or self.model.as_predictor().state.stored_gallery()
-            for name, figure in run_figures(self.model, trained).items():
+            for name, figure in self.model.figures(splits.get("train")).items():
                 write_bytes(self._path(f"{name}.png"), as_png(figure))
         if self.config.diagnose and not self.model.continuous and self.trainer.is_global_zero:
             self._diagnose(splits.get(stage or ""))
         self._report(rows, metrics)
 
     def _diagnose(self, scored: SequenceSet | None) -> None:
-        """`scored` is the split of the final score, if there is one."""
+        """Write the tables. `scored` is the split of the final score, if there is one."""
         model, predictor = self.model, self.model.as_predictor()
-        queries = model.last_outcome.queries if model.last_outcome else scored
-        tables = {"groups": partial(group_scores, self._outcomes)}
-        if predictor.state.gallery is not None:
+        queries = model.last_evaluation.queries if model.last_evaluation else scored
+        tables = {"groups": partial(group_scores, self._evaluations)}
+        if predictor.gallery.sequences is not None:
             tables["suspects"] = partial(suspects, predictor)
         if queries:
-            search: Search = "virtual" if model.encodes_scores else "shortlist"
+            search: Search = "virtual" if predictor.decides_by_scores() else "shortlist"
             tables["features"] = partial(feature_importance, predictor, queries, model.k, search)
         for name, table in tables.items():
             try:
@@ -91,10 +89,8 @@ class Run(Command):
             except InputError as error:  # not worth the run
                 warn(f"The table of {name} is left out. {error}")
 
-    def _score(
-        self, trainer: Trainer, model: SequenceModel, stage: str, prefix: str
-    ) -> dict[str, float]:
-        """What the stage logs, and the plain scores, with `prefix` in place of the stage."""
+    def _score(self, trainer: Trainer, model: Model, stage: str, prefix: str) -> dict[str, float]:
+        """Give what the stage logs and the plain scores, with `prefix` in place of the stage."""
         loop = trainer.test if stage == "test" else trainer.validate
         [logged] = loop(model, self.datamodule, verbose=False)
         scores = {name.replace(f"{stage}/", prefix, 1): value for name, value in logged.items()}
@@ -110,15 +106,15 @@ class Run(Command):
             scores |= {f"{prefix}plain_{name}": value for name, value in plain.items()}
         return scores
 
-    def _keep_outcome(self, name: str, model: SequenceModel) -> None:
-        if model.last_outcome is not None:  # spawned processes keep theirs
-            self._outcomes[name] = model.last_outcome
+    def _keep_evaluation(self, name: str, model: Model) -> None:
+        if isinstance(model.last_evaluation, Evaluation):  # spawned processes keep theirs
+            self._evaluations[name] = model.last_evaluation
 
     def _searched(
-        self, model: SequenceModel, stage: str
+        self, model: Model, stage: str
     ) -> tuple[SequenceSet, SequenceSet, OwnSequences | None]:
-        if (outcome := model.last_outcome) is not None:
-            return outcome.gallery, outcome.queries, outcome.own
+        if (evaluation := model.last_evaluation) is not None:
+            return evaluation.gallery, evaluation.queries, evaluation.own
         if not isinstance(data := self.datamodule, BaseDataModule):
             raise InputError("Spawned processes keep the sequences of your DataModule. Use ddp.")
         data.setup("test" if stage == "test" else "validate")
@@ -133,20 +129,14 @@ class Run(Command):
             # OPW's parameters presume costs near 1, which raw frames seldom have.
             spread = 2 * float(gallery.sequences().frames.var(0, correction=0).sum())
             measure = replace(measure, cost_scale=1 / (spread or 1.0))
-        evaluator = Evaluator(
-            lambda sequences: sequences,
-            measure,
-            gallery,
-            self.model.k,
-            workarounds.ranks_of(trainer),
-            own=own,
-        )
+        ranks = workarounds.ranks_of(trainer)
+        evaluator = evaluator_for(lambda xs: xs, measure, gallery, self.model.k, ranks, own)
         hidden = trainer.progress_bar_callback is None or not trainer.is_global_zero
         with tqdm(total=len(queries), desc="Plain measure", leave=False, disable=hidden) as bar:
             for batch in queries.batches(4096):
                 evaluator.update(batch)
                 bar.update(len(batch))
-        return evaluator.report().scores()
+        return evaluator.evaluation(queries).scores()
 
     def _plain_measure(self) -> Measure:
         if isinstance(self.config_init.plain, Measure):
@@ -161,23 +151,17 @@ class Run(Command):
         return titles
 
     def _cross_validate(self, folds: int) -> dict[str, float]:
-        check_count("folds", folds, minimum=2)
         data, scores = self.datamodule, []
         if not isinstance(data, BaseDataModule):
             raise InputError("--folds needs a DataModule of this package. Use --data.train FILE.")
-        for fold in range(folds):
+
+        def start() -> tuple[Model, Trainer]:
             fresh = self.parser.instantiate_classes(self.config)
-            settings = self._trainer_settings(fresh)
-            settings["callbacks"] = [
-                c for c in settings["callbacks"] if not isinstance(c, Checkpoint)
-            ]
-            settings.update(logger=False, enable_checkpointing=False)
-            trainer = Trainer(**settings)
-            data.use_fold(fold, folds)
-            trainer.fit(fresh["model"], data)
-            scores.append(self._score(trainer, fresh["model"], "test", "cv/"))
-            self._keep_outcome(f"fold {fold}", fresh["model"])
-        data.use_fold(None)
+            return fresh["model"], unrecorded_trainer(**self._trainer_settings(fresh))
+
+        for fold, (model, trainer) in enumerate(cross_validate(data, folds, start)):
+            scores.append(self._score(trainer, model, "test", "cv/"))
+            self._keep_evaluation(f"fold {fold}", model)
         summary: dict[str, float] = {}
         for name in scores[0]:
             values = [fold[name] for fold in scores if name in fold]

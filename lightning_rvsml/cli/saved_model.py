@@ -21,10 +21,10 @@ from lightning_rvsml.data.readers.archive import archive_files, check_nothing_el
 from lightning_rvsml.data.readers.formats import read_recordings
 from lightning_rvsml.data.readers.options import Options, as_remembered
 from lightning_rvsml.data.readers.recordings import Recordings
-from lightning_rvsml.models.base import SequenceModel
 from lightning_rvsml.models.checkpoint.files import read_checkpoint
 from lightning_rvsml.models.checkpoint.state_dict import pop_state
 from lightning_rvsml.models.loading import load
+from lightning_rvsml.models.sequence_model import SequenceModel
 from lightning_rvsml.retrieval.editing import any_taken
 
 

@@ -30,7 +30,7 @@ def segment(options: list[str]) -> None:
             "train a model with --config stream."
         )
     model.price = model.price if given.price is None else given.price
-    data.match_model(model.as_predictor().state.schema)
+    data.match_model(model.schema)
     data.setup("predict")
     split = data.predict_split()
     table: dict[str, list[object]] = {name: [] for name in _COLUMNS}

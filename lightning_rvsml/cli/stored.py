@@ -18,13 +18,13 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from lightning_rvsml.cli.optimizer import stored_choice
+from lightning_rvsml.core.class_paths import find_class
 from lightning_rvsml.core.construction import constructors, own_parameters
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.data.files import FileDataModule
-from lightning_rvsml.models.base import SequenceModel
-from lightning_rvsml.models.checkpoint.class_paths import find_class
 from lightning_rvsml.models.checkpoint.files import model_config
-from lightning_rvsml.models.checkpoint.settings import PARTS, is_layout
+from lightning_rvsml.models.model import Model
+from lightning_rvsml.training.settings import PARTS, is_layout
 
 _PLAIN = {str, int, float, bool, NoneType, Path, os.PathLike, Literal, ...}
 _CONTAINERS = (Union, UnionType, list, tuple, dict, Sequence, Mapping, os.PathLike)
@@ -35,7 +35,7 @@ _CHOICES = {"optimizer": Optimizer, "lr_scheduler": LRScheduler}
 def stored_model(checkpoint: dict[str, Any]) -> dict[str, Any]:
     """The config of the checkpoint's model, with its optimizer and scheduler if it has them."""
     config = {"model": model_config(checkpoint)}
-    _check("model", config["model"], SequenceModel)
+    _check("model", config["model"], Model)
     for name, value in stored_choice(checkpoint).items():
         if name not in _CHOICES:
             raise _refusal(name)

@@ -24,6 +24,12 @@ class Encoder(nn.Module, RemembersArguments, ABC):
     raw_frames = False
     """Whether it needs the frames in their own units, which a model then leaves alone."""
 
+    gives_scores = False
+    """Whether it encodes a sequence as one frame, with a score for each class."""
+
+    keeps_precision = False
+    """Whether it takes frames as they come, and holds its weights in the training data's type."""
+
     typical_length = 1
     """The median length of the training sequences, set before `build`."""
 
@@ -59,11 +65,6 @@ def evaluating(module: nn.Module) -> Iterator[None]:
     finally:
         for part, training in modes:
             part.training = training
-
-
-def run_encoder(encoder: Encoder, sequences: Sequences) -> Sequences:
-    """On its device and in its precision."""
-    return encoder(sequences.to(next(encoder.parameters())))
 
 
 def is_frozen(module: nn.Module) -> bool:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_rvsml.encoders.base import Encoder
+from lightning_rvsml.encoders.linear import LinearMap
 from lightning_rvsml.encoders.mlp import MLPEncoder
 from lightning_rvsml.encoders.padded import PaddedEncoder
 from lightning_rvsml.encoders.pyramid import PyramidEncoder
@@ -36,6 +37,8 @@ def triangular_factor(weight: Tensor) -> Tensor:
 
 def compact_encoder(encoder: Encoder) -> Encoder:
     """A twin for eval mode with the same distances in far fewer outputs, or else the encoder."""
+    if type(encoder) is LinearMap:
+        return _compact_map(encoder.weight.detach())
     if (name := _HEADS.get(type(encoder))) is None:
         return encoder
     head = encoder.get_submodule(name)
@@ -58,4 +61,10 @@ def compact_encoder(encoder: Encoder) -> Encoder:
     twin = copy(encoder)  # shares every other layer
     layers = dict(encoder.named_children()) | {name: nn.Sequential(*hidden, small)}
     vars(twin).update(_modules=layers, training=False)
+    return twin
+
+
+def _compact_map(weight: Tensor) -> LinearMap:
+    used, twin = weight.any(0), LinearMap(as_parameter=False)
+    twin.register_buffer("weight", compact(weight[:, used] if used.any() else weight))
     return twin

@@ -90,7 +90,7 @@ class Normalizer(nn.Module):
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         if (stored := state_dict.get(prefix + "usual")) is not None:
             self.usual = stored.to(self.center.device, copy=True)
-        elif self.usual is not None:  # before version 0.3.0 it was stored only with outliers
+        elif self.usual is not None:  # the entry is optional
             state_dict[prefix + "usual"] = self.usual
         super()._load_from_state_dict(state_dict, prefix, *args)
 

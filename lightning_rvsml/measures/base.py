@@ -21,7 +21,7 @@ from lightning_rvsml.core.sequences import (
 )
 from lightning_rvsml.data.readers.matching import matched_collections, matched_sequences
 from lightning_rvsml.measures.costs import squared_distances
-from lightning_rvsml.measures.index import Gallery, Scanner
+from lightning_rvsml.measures.index import Index
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class Measure(RemembersArguments, ABC):
         The whole distance matrix is never held.
         """
         queries, gallery = _collections(xs, ys)
-        distances, indices = Gallery(self, gallery).nearest(queries, k, skip_self=ys is None)
+        distances, indices = self.index(gallery).search(queries, k, skip_self=ys is None)
         if _need_gradients(queries, gallery):
             rows = [
                 self._pairwise(queries[i : i + 1], gallery[row]) for i, row in enumerate(indices)
@@ -116,13 +116,23 @@ class Measure(RemembersArguments, ABC):
             regularizers.append(float(self.regularizer(plan)))
         return Plans(weights, weights.new_tensor(regularizers))
 
-    def search_device(self, device: torch.device) -> torch.device:
-        """Where the `scanner` wants sequences that are on `device`. Ours have only CPU kernels."""
-        return torch.device("cpu")
+    def index(
+        self,
+        sequences: Sequences,
+        *,
+        as_rows: bool = False,
+        labels: Tensor | None = None,
+        device: torch.device | None = None,
+    ) -> Index:
+        """Prepare sequences, once, for any number of searches.
 
-    def scanner(self, gallery: Sequences, labels: Tensor | None = None) -> Scanner:
-        """Prepare `gallery`, once, for any number of queries."""
-        return _PlanScanner(self, gallery)
+        Args:
+            sequences: What is searched.
+            as_rows: Make them the first argument of the measure.
+            labels: They change no result, but alike sequences may be packed together.
+            device: Where the queries are encoded. The measures of this package search on the CPU.
+        """
+        return _PlanIndex(self, sequences.to("cpu"), as_rows)
 
     def warn_if_unconverged(self, error: float) -> bool:
         """Warn of plans whose error misses a tolerance, and say whether they do."""
@@ -176,27 +186,22 @@ def check_no_overflow(values: Tensor) -> None:
         )
 
 
-class _PlanScanner(Scanner):
+class _PlanIndex(Index):
     """For a measure that only has `plan`."""
 
-    def __init__(self, measure: Measure, gallery: Sequences) -> None:
-        self._measure, self._gallery = measure, gallery
+    def scan(self, queries: Sequences, bounds: Tensor | None = None) -> tuple[Tensor, float]:
+        return self._scan(queries, self.sequences)
 
-    def all(
-        self, queries: Sequences, gallery_as_rows: bool, bounds: Tensor | None = None
-    ) -> tuple[Tensor, float]:
-        rows, columns = (self._gallery, queries) if gallery_as_rows else (queries, self._gallery)
-        distances, error = _by_plans(self._measure, rows, columns)
-        return distances.T if gallery_as_rows else distances, error
-
-    def among(
-        self, queries: Sequences, candidates: Tensor, gallery_as_rows: bool
-    ) -> tuple[Tensor, float]:
+    def scan_among(self, queries: Sequences, candidates: Tensor) -> tuple[Tensor, float]:
         rows = [
-            _PlanScanner(self._measure, self._gallery[row]).all(queries[i : i + 1], gallery_as_rows)
-            for i, row in enumerate(candidates)
+            self._scan(queries[i : i + 1], self.sequences[row]) for i, row in enumerate(candidates)
         ]
         return torch.cat([row for row, _ in rows]), max(error for _, error in rows)
+
+    def _scan(self, queries: Sequences, others: Sequences) -> tuple[Tensor, float]:
+        rows, columns = (others, queries) if self.as_rows else (queries, others)
+        distances, error = _by_plans(self.measure, rows, columns)
+        return distances.T if self.as_rows else distances, error
 
 
 def _pair(x: Any, y: Any) -> tuple[Sequences, Sequences]:

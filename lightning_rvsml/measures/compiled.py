@@ -14,7 +14,7 @@ from torch import Tensor
 
 from lightning_rvsml.core.sequences import Sequences, as_sequence
 from lightning_rvsml.measures.base import Measure, Plans, align_batch, check_no_overflow
-from lightning_rvsml.measures.index import Scanner
+from lightning_rvsml.measures.index import Index
 from lightning_rvsml.measures.kernels.candidates import distances_among
 from lightning_rvsml.measures.kernels.gallery import PackedGallery
 from lightning_rvsml.measures.kernels.pair import solve_pair
@@ -71,10 +71,15 @@ class CompiledMeasure(Measure):
         regularizers = self._regularizers(plans, costs, columns, torch.from_numpy(values))
         return Plans(plans.frames, regularizers, error)
 
-    def scanner(self, gallery: Sequences, labels: Tensor | None = None) -> "_KernelScanner":
-        return _KernelScanner(
-            self._solver(), self._check_feasible, self._check_solved, gallery, labels
-        )
+    def index(
+        self,
+        sequences: Sequences,
+        *,
+        as_rows: bool = False,
+        labels: Tensor | None = None,
+        device: torch.device | None = None,
+    ) -> Index:
+        return self._kernel_index(sequences, as_rows, labels)
 
     def warn_if_unconverged(self, error: float) -> bool:
         tol = self._solver().tol
@@ -90,54 +95,50 @@ class CompiledMeasure(Measure):
 
     def _all_pairs(self, xs: Sequences, ys: Sequences) -> tuple[Tensor, float]:
         mirror = xs is ys and self._solver().kind == Kind.WARP
-        return self.scanner(ys).all(xs, False, mirror=mirror)
+        return self._kernel_index(ys, False, None).scan(xs, mirror=mirror)
+
+    def _kernel_index(
+        self, sequences: Sequences, as_rows: bool, labels: Tensor | None
+    ) -> "_KernelIndex":
+        solver = replace(self._solver(), swapped=as_rows)
+        return _KernelIndex(
+            self, sequences, solver, labels, self._check_feasible, self._check_solved
+        )
 
 
-class _KernelScanner(Scanner):
+class _KernelIndex(Index):
     def __init__(
         self,
+        measure: Measure,
+        sequences: Sequences,
         solver: Solver,
+        labels: Tensor | None,
         check_feasible: Callable[[np.ndarray, np.ndarray], None],
         check_solved: Callable[[Tensor], None],
-        gallery: Sequences,
-        labels: Tensor | None,
     ) -> None:
-        self._solver, self._check_feasible, self._check_solved = (
-            solver,
-            check_feasible,
-            check_solved,
-        )
-        self._gallery, self._labels = _arrays(gallery), None if labels is None else labels.numpy()
-        self._extremes = _length_range(gallery)[::-1]
-        self.prunes = self._solver.kind == Kind.WARP and not self._solver.max_run
+        super().__init__(measure, sequences.to("cpu"), solver.swapped)
+        self._solver, self._labels = solver, None if labels is None else labels.numpy()
+        self._check_feasible, self._check_solved = check_feasible, check_solved
+        self._arrays, self._extremes = _arrays(self.sequences), _length_range(sequences)[::-1]
+        self.prunes = solver.kind == Kind.WARP and not solver.max_run
+
+    def scan(
+        self, queries: Sequences, bounds: Tensor | None = None, mirror: bool = False
+    ) -> tuple[Tensor, float]:
+        self._check_feasible(_length_range(queries), self._extremes)
+        limits = None if bounds is None else bounds.numpy()
+        found = self._packed.distances(self._solver, *_arrays(queries), limits, mirror)
+        return self._solved(*found)
+
+    def scan_among(self, queries: Sequences, candidates: Tensor) -> tuple[Tensor, float]:
+        self._check_feasible(_length_range(queries), self._extremes)
+        found = distances_among(self._solver, _arrays(queries), self._arrays, candidates.numpy())
+        return self._solved(*found)
 
     @cached_property
     def _packed(self) -> PackedGallery:
         solver = self._solver
-        return PackedGallery(*self._gallery, solver.kind, self._labels, solver.is_plain_warp)
-
-    def all(
-        self,
-        queries: Sequences,
-        gallery_as_rows: bool,
-        bounds: Tensor | None = None,
-        mirror: bool = False,
-    ) -> tuple[Tensor, float]:
-        limits = None if bounds is None else bounds.numpy()
-        solver = self._oriented(queries, gallery_as_rows)
-        return self._solved(*self._packed.distances(solver, *_arrays(queries), limits, mirror))
-
-    def among(
-        self, queries: Sequences, candidates: Tensor, gallery_as_rows: bool
-    ) -> tuple[Tensor, float]:
-        solver = self._oriented(queries, gallery_as_rows)
-        return self._solved(
-            *distances_among(solver, _arrays(queries), self._gallery, candidates.numpy())
-        )
-
-    def _oriented(self, queries: Sequences, gallery_as_rows: bool) -> Solver:
-        self._check_feasible(_length_range(queries), self._extremes)
-        return replace(self._solver, swapped=gallery_as_rows)
+        return PackedGallery(*self._arrays, solver.kind, self._labels, solver.is_plain_warp)
 
     def _solved(self, values: np.ndarray, error: float) -> tuple[Tensor, float]:
         distances = torch.from_numpy(values)

@@ -4,25 +4,25 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from torch import Tensor
-
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.core.sequences import Sequences
+from lightning_rvsml.core.schema import Schema
+from lightning_rvsml.core.sequence_set import SequenceSet
+from lightning_rvsml.encoders.base import wake
+from lightning_rvsml.encoders.embedder import Embedder
 from lightning_rvsml.encoders.normalizer import Normalizer
 from lightning_rvsml.measures.base import Measure
-from lightning_rvsml.models.base import SequenceModel
-from lightning_rvsml.models.joint_fit import JointFit
-from lightning_rvsml.models.members import as_member, checked_weights, own_members, prior_weight
-from lightning_rvsml.retrieval.embedder import Encode
-from lightning_rvsml.retrieval.fusion import Fusion
-from lightning_rvsml.retrieval.onnx.graph import Value
-from lightning_rvsml.retrieval.state import FittedState
+from lightning_rvsml.models.checkpoint.state_dict import Fitted
+from lightning_rvsml.models.joint_fit import JointFit, Weighing
+from lightning_rvsml.models.members import checked_weights, member_view, own_members, prior_weight
+from lightning_rvsml.models.sequence_model import SequenceModel
+from lightning_rvsml.retrieval.bank import Bank
+from lightning_rvsml.retrieval.views import View
 from lightning_rvsml.training import workarounds
-from lightning_rvsml.training.fit_state import Fit, progress_of
+from lightning_rvsml.training.data import TrainingData
+from lightning_rvsml.training.fit_state import FitState, progress_of
 from lightning_rvsml.training.objectives.push import batch_size_for_push
 from lightning_rvsml.training.optimizer import AdamW
-from lightning_rvsml.training.source import TrainingSource
-from lightning_rvsml.training.virtual.base import VirtualSequences
+from lightning_rvsml.training.virtual.base import Targets, VirtualSequences
 
 
 class EnsembleRVSML(SequenceModel):
@@ -43,7 +43,9 @@ class EnsembleRVSML(SequenceModel):
         k: How many neighbours vote on a label.
     """
 
+    transient = (*SequenceModel.transient, "_joint")
     _joint: JointFit | None = None
+    _learned: list[float] | None = None  # the members' weights
 
     def __init__(
         self,
@@ -87,18 +89,51 @@ class EnsembleRVSML(SequenceModel):
         return self.members[0].virtual
 
     @property
+    def embedder(self) -> Embedder:  # type: ignore[override]
+        """That of the first member."""
+        return self.members[0].embedder
+
+    @property
     def member_weights(self) -> list[float]:
         """How much each member counts. They add up to 1."""
-        learned = self.fitted_state and self.fitted_state.member_weights
-        weights = self.weights or learned or [prior_weight(member) for member in self.members]
+        weights = self.weights or self._learned or [prior_weight(one) for one in self.members]
         return [weight / sum(weights) for weight in weights]
 
     def display_name(self) -> str:
         return type(self).__name__
 
-    def expect_range(self, usual: Tensor | None) -> None:
-        for member in self.members:
-            member.expect_range(usual)
+    def configure_views(self) -> list[View]:
+        weighted = zip(self.members, self.member_weights, strict=True)
+        return [member_view(member, weight) for member, weight in weighted]
+
+    def configure_objective(self, data: TrainingData, targets: Targets | None) -> JointFit:
+        return JointFit(
+            self.members, data, fresh=not self._fit.continues, learns_weights=self.weights is None
+        )
+
+    def start_fit(self, data: TrainingData, *, fresh: bool) -> FitState:
+        """Start each member's fit. They have the embedders, so this model builds none."""
+        wake(self)
+        previous = None if fresh or not self._networks() else self.schema
+        schema = self._inspect(data, previous)
+        self.fit_state = FitState(schema, data, continues=previous is not None)
+        self._joint = self.configure_objective(data, None)
+        self.fit_state.objective = self._joint if self._networks() else None
+        if self.members[0].bank is None and not self.keep_gallery:
+            raise InputError(
+                "keep_gallery=False needs a first member with virtual sequences to predict by, "
+                f"which {type(self.members[0]).__name__} lacks."
+            )
+        self._build(schema, self.members[0].bank, None)
+        self._learned = self._learned if previous else None
+        self._start_gallery(data)
+        return self.fit_state
+
+    def preferred_batches(self, train: SequenceSet, planned: bool) -> tuple[int, bool]:
+        return batch_size_for_push(len(train)), True
+
+    def default_epochs(self, data: TrainingData) -> int:
+        return max((member.default_epochs(data) for member in self._networks()), default=1)
 
     def configure_optimizers(self) -> Any:
         if not (networks := self._networks()):
@@ -111,8 +146,7 @@ class EnsembleRVSML(SequenceModel):
 
     def on_train_start(self) -> None:
         super().on_train_start()
-        weighed = self.as_predictor().state.member_weights is not None
-        self._joint_fit().begin(self.trainer, weighed=weighed)
+        self._joint_fit().begin(self.trainer, weighed=self._learned is not None)
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         super().on_train_batch_start(batch, batch_idx)
@@ -120,19 +154,19 @@ class EnsembleRVSML(SequenceModel):
             self._record(self._joint_fit().weigh())
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
-        """A score that may choose this epoch's model must be that of weights which suit it."""
+        """Weigh the members, if a validation score may choose this epoch's model."""
         trainer = self.trainer
         choosers = trainer.early_stopping_callbacks + trainer.checkpoint_callbacks
         if trainer.is_last_batch and any(getattr(one, "monitor", None) for one in choosers):
-            self._record(self._joint_fit().findings_so_far())
+            self._record(self._joint_fit().weigh_so_far())
 
     def on_train_epoch_end(self) -> None:
-        """Members that store their alignments get new ones."""
+        """Align anew for the members that store their alignments."""
         workarounds.log_shared(self, self._joint_fit().refresh(self.trainer), shown=False)
 
     def on_train_end(self) -> None:
         if not workarounds.searches_rate(self.trainer):
-            self._record(self._joint_fit().findings_so_far())  # if the fit stopped early
+            self._record(self._joint_fit().weigh_so_far())  # if the fit stopped early
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
@@ -143,50 +177,22 @@ class EnsembleRVSML(SequenceModel):
         if self._joint is not None:
             self._joint.holds_out = checkpoint.get("rvsml", {}).get("holds_out", False)
 
-    def _record(self, findings: dict[str, Any]) -> None:
-        if findings:
-            self.fitted_state = replace(self.as_predictor().state, **findings)
+    def _record(self, weighing: Weighing | None) -> None:
+        if weighing is not None:
+            self._learned = weighing.weights
+        if weighing is not None and weighing.scales is not None:
+            trained, transfer = weighing.scales
+            self.calibration = replace(self.calibration, trained=trained, transfer=transfer)
 
-    def _start_fit(self, source: TrainingSource) -> Fit:
-        previous = None if self._untrained or not self._networks() else self.fitted_state
-        state = source.inspect(previous, self.k, learns=True)
-        self._joint = JointFit(
-            self.members, source, untrained=previous is None, learns_weights=self.weights is None
-        )
-        lead = self.members[0].as_predictor().state
-        if lead.bank is None and not self.keep_gallery:
-            raise InputError(
-                "keep_gallery=False needs a first member with virtual sequences to predict by, "
-                f"which {type(self.members[0]).__name__} lacks."
-            )
-        words = {"word_center": lead.word_center, "word_vectors": lead.word_vectors}
-        self._set_state(replace(state, bank=lead.bank, **words))  # type: ignore[arg-type]
-        data = source.training_data(state, Normalizer(state.features, state.dtype))
-        return Fit(state, data, self._joint if self._networks() else None)
+    def _build(self, schema: Schema, bank: Bank | None, normalizer: Normalizer | None) -> None:
+        self.schema, self.bank = schema, bank
 
-    def _create_layers(self, state: FittedState) -> None:
-        pass  # each member makes its own
+    def _fitted(self) -> Fitted:
+        return replace(super()._fitted(), own={"member_weights": self._learned})
 
-    def _normalized(self, sequences: Sequences) -> Sequences:
-        return self.members[0].as_predictor().embedder.normalize(sequences)
-
-    def _embed(self, normalized: Sequences) -> Sequences:
-        return self.members[0].as_predictor().embedder.embed(normalized)
-
-    def _embed_for_search(self) -> Encode:
-        return self.members[0].as_predictor().embedder.for_search().embed
-
-    def _in_graph(self, frames: Value, for_search: bool) -> Value:
-        return self.members[0].as_predictor().embedder.in_graph(frames, for_search)
-
-    def _fusion(self) -> Fusion:
-        return Fusion([as_member(one, self._lock) for one in self.members], self.member_weights)
-
-    def _preferred_batches(self, sequences: int) -> tuple[int, bool]:
-        return batch_size_for_push(sequences), True
-
-    def _default_epochs(self, source: TrainingSource) -> int:
-        return self._joint_fit().epochs
+    def _restore(self, fitted: Fitted, state_dict: dict[str, Any], prefix: str) -> None:
+        super()._restore(fitted, state_dict, prefix)
+        self._learned = fitted.own.get("member_weights")
 
     def _networks(self) -> list[SequenceModel]:
         return [member for member in self.members if member.automatic_optimization]

@@ -1,7 +1,7 @@
 """One fit of all the members of an ensemble, driven by the ensemble's Trainer."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
 
 import torch
 from lightning.pytorch import Trainer
@@ -9,19 +9,29 @@ from torch import Tensor
 
 from lightning_rvsml.core.errors import InputError, warn
 from lightning_rvsml.core.sequence_set import Batch
-from lightning_rvsml.models.base import SequenceModel
-from lightning_rvsml.models.members import as_member, prior_weight, unfitted_copy
-from lightning_rvsml.retrieval.comparison import Opinion
-from lightning_rvsml.retrieval.embedder import Embedder
+from lightning_rvsml.encoders.embedder import Embedder
+from lightning_rvsml.models.members import member_view, prior_weight, unfitted_copy
+from lightning_rvsml.models.sequence_model import SequenceModel
+from lightning_rvsml.retrieval.calibration import ConfidenceScale
+from lightning_rvsml.retrieval.comparison import LogDistances
+from lightning_rvsml.retrieval.views import FusedView
 from lightning_rvsml.training.alternation import Alternation
+from lightning_rvsml.training.data import TrainingData
 from lightning_rvsml.training.objectives.base import Progress
 from lightning_rvsml.training.objectives.weighing import HeldOut, stacked_weights
-from lightning_rvsml.training.source import TrainingSource
 
 _HELD_STEPS = 0.5  # of all steps
 _HELD_STEPS_WITHOUT_AN_END = 1000
 
-_Views = tuple[Opinion, Opinion]  # class distances as trained, and as they are with new classes
+_Distances = tuple[LogDistances, LogDistances]  # to the classes, without new classes and with them
+
+
+@dataclass(frozen=True)
+class Weighing:
+    """What the held-out sequences say of the members."""
+
+    weights: list[float]
+    scales: tuple[ConfidenceScale | None, ConfidenceScale | None] | None = None  # as `_Distances`
 
 
 class JointFit:
@@ -30,107 +40,97 @@ class JointFit:
     def __init__(
         self,
         members: Sequence[SequenceModel],
-        source: TrainingSource,
+        data: TrainingData,
         *,
-        untrained: bool,
+        fresh: bool,
         learns_weights: bool,
     ) -> None:
-        self._members, self._source = members, source
-        self._fits = [member.start_as_member(source, untrained=untrained) for member in members]
+        self._members, self._data = members, data
+        self._fits = [member.start_as_member(data, fresh=fresh) for member in members]
         for member, fit in zip(members, self._fits, strict=True):
-            member.fitted_state = member.as_predictor().state.without_gallery()
             if fit.objective is None:
                 member.requires_grad_(False)  # or DDP would wait for their gradients
-        self.epochs = max(fit.epochs for fit in self._fits)
-        self._division: HeldOut | None = None
-        if learns_weights and len(members) > 1:
-            self._division = HeldOut(self._fits[0].data.split, source.data.seed)
+        weighs = learns_weights and len(members) > 1
+        self._division = HeldOut(data.split, data.seed) if weighs else None
         self.holds_out = False
-        self._solved: dict[SequenceModel, _Views] = {}  # they do not change
+        self._solved: dict[SequenceModel, _Distances] = {}  # they do not change
 
     def begin(self, trainer: Trainer, *, weighed: bool) -> None:
-        """After any checkpoint is restored. Nothing is held out once the weights are final."""
+        """Start, after any checkpoint is restored. Nothing is held out once they are `weighed`."""
         self.holds_out = self._division is not None and (self.holds_out or not weighed)
         for member, plans in self._with_plans():
             if trainer.global_step:  # resumed, and a member's plans are not stored
                 plans.restore({})
-            plans.catch_up(trainer, member.as_predictor())
+            plans.catch_up(trainer, member.embedder)
 
     def __call__(self, embedder: Embedder, batch: Batch, progress: Progress) -> dict[str, Tensor]:
         if self._division and self.holds_out:
-            batch = self._division.without_queries(batch, indexed=self._source.indexed)
+            batch = self._division.without_queries(batch, indexed=self._data.indexed)
         losses = [
-            fit.objective(member.as_predictor().embedder, batch, progress)["loss"]
+            fit.objective(member.embedder, batch, progress)["loss"]
             for member, fit in zip(self._members, self._fits, strict=True)
             if fit.objective is not None
         ]
         return {"loss": sum(losses[1:], losses[0])}
 
     def refresh(self, trainer: Trainer) -> dict[str, float]:
-        """Returns what to log."""
+        """Align anew for the members that are due, and return what to log."""
         return {
             name.replace("/", f"/member{self._members.index(member)}_"): value
             for member, plans in self._with_plans()
             if plans.is_due(trainer)
-            for name, value in plans.refresh(trainer, member.as_predictor()).items()
+            for name, value in plans.refresh(trainer, member.embedder).items()
         }
 
     def is_due(self, progress: Progress) -> bool:
-        """Whether the networks have learned enough to be weighed."""
+        """Tell whether the networks have learned enough to be weighed."""
         steps = _HELD_STEPS * progress.steps if progress.has_end else _HELD_STEPS_WITHOUT_AN_END
         return progress.step >= steps
 
-    def weigh(self) -> dict[str, Any]:
-        """What the held-out sequences say, as fields of a state. Then nothing is held out."""
-        findings, self.holds_out = self._findings({}), False
-        return findings
+    def weigh(self) -> Weighing | None:
+        """Weigh the members for the last time. Nothing is held out from then on."""
+        weighing, self.holds_out = self._weighing({}), False
+        return weighing
 
-    def findings_so_far(self) -> dict[str, Any]:
-        """That for the networks as they are now. Asking leaves the rest of the fit as it is."""
+    def weigh_so_far(self) -> Weighing | None:
+        """Weigh the members as they are now, and leave the rest of the fit as it is."""
         with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(self._source.data.seed)
-            return self._findings(self._solved)
+            torch.default_generator.manual_seed(self._data.seed)
+            return self._weighing(self._solved)
 
-    def _findings(self, solved: dict[SequenceModel, _Views]) -> dict[str, Any]:
+    def _weighing(self, solved: dict[SequenceModel, _Distances]) -> Weighing | None:
+        """Estimate the members' weights and the calibration from the held-out sequences."""
         if (held := self._division) is None or not self.holds_out:
-            return {}
+            return None
         priors, found = [prior_weight(member) for member in self._members], []
         if not len(held.queries):
-            return {"member_weights": priors}
+            return Weighing(priors)
         for member in self._members:
             if member.automatic_optimization:
-                found.append(self._views(member, held))
+                found.append(self._distances(member, held))
                 continue
             if member not in solved:
+                twin = unfitted_copy(member)  # the member itself has seen the held-out sequences
                 try:
-                    twin = self._blind(member, held)
+                    twin.start_as_member(self._data.restricted_to(held.rest), fresh=True)
                 except InputError as error:
                     warn(
                         f"The members' weights are not learned, because {type(member).__name__} "
                         f"cannot be fitted on only {len(held.rest):,} of the sequences: {error}"
                     )
-                    return {"member_weights": priors}
-                solved[member] = self._views(twin, held)
+                    return Weighing(priors)
+                solved[member] = self._distances(twin, held)
             found.append(solved[member])
         trained, transferring = zip(*found, strict=True)
-        logs = torch.stack([opinion.logs for opinion in trained])
-        return {
-            "member_weights": stacked_weights(logs, held.queries.labels, priors),
-            "calibration": held.calibration(trained),
-            "transfer_calibration": held.calibration(transferring),
-        }
+        logs = torch.stack([distances.ranking for distances in trained])
+        weights = stacked_weights(logs, held.queries.labels, priors)
+        return Weighing(weights, (held.scale(trained), held.scale(transferring)))
 
-    def _views(self, model: SequenceModel, held: HeldOut) -> _Views:
-        member, ranks = as_member(model), self._source.ranks
-        trained = held.class_distances(member, ranks)
-        differs = member.pyramid is not None or member.scored is not None
-        return trained, held.class_distances(member, ranks, True) if differs else trained
-
-    def _blind(self, member: SequenceModel, held: HeldOut) -> SequenceModel:
-        """A solved member as it would be without the held-out sequences, which it has seen."""
-        twin = unfitted_copy(member)
-        twin.start_as_member(self._source.restricted_to(held.rest), untrained=True)
-        return twin
+    def _distances(self, member: SequenceModel, held: HeldOut) -> _Distances:
+        view, ranks = member_view(member), self._data.ranks
+        trained = held.class_distances(view, ranks)
+        alike = type(view) is FusedView
+        return trained, trained if alike else held.class_distances(view, ranks, new_classes=True)
 
     def _with_plans(self) -> list[tuple[SequenceModel, Alternation]]:
         pairs = zip(self._members, self._fits, strict=True)

@@ -2,34 +2,33 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor
 
 from lightning_rvsml.core.errors import InputError, check_number, warn
-from lightning_rvsml.core.sequences import Sequences
-from lightning_rvsml.encoders.compact import compact
+from lightning_rvsml.core.sequence_set import SequenceSet
+from lightning_rvsml.encoders.embedder import Embedder
+from lightning_rvsml.encoders.linear import LinearMap
 from lightning_rvsml.encoders.normalizer import Normalization
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.starts import Start
-from lightning_rvsml.models.base import SequenceModel
-from lightning_rvsml.models.checkpoint.settings import describe
-from lightning_rvsml.retrieval.embedder import Encode
-from lightning_rvsml.retrieval.onnx.graph import Value
-from lightning_rvsml.retrieval.state import FittedState
+from lightning_rvsml.models.checkpoint.state_dict import Fitted
+from lightning_rvsml.models.sequence_model import SequenceModel
+from lightning_rvsml.retrieval.views import View
 from lightning_rvsml.training import workarounds
-from lightning_rvsml.training.alternation import Alternation, checked_virtual, with_targets
-from lightning_rvsml.training.fit_state import Fit
+from lightning_rvsml.training.alternation import Alternation
+from lightning_rvsml.training.batches import training_batch
+from lightning_rvsml.training.data import TrainingData
+from lightning_rvsml.training.fit_state import FitState
 from lightning_rvsml.training.objectives.alignments import Alignments
-from lightning_rvsml.training.objectives.base import TrainingData
 from lightning_rvsml.training.objectives.closed_form import Solve, alternate, relative_change
-from lightning_rvsml.training.objectives.regression import project
 from lightning_rvsml.training.objectives.selection import try_settings
-from lightning_rvsml.training.source import TrainingSource, training_batch
+from lightning_rvsml.training.settings import describe, own_virtual
 from lightning_rvsml.training.virtual.base import (
     DEFAULT_MEASURE,
+    Targets,
     VirtualSequences,
     length_of,
     measure_for,
@@ -66,7 +65,10 @@ class LinearRVSML(SequenceModel):
     """
 
     virtual: VirtualSequences
-    _solve: Solve | None = None  # that of this epoch, until it is finished
+    transient = (*SequenceModel.transient, "_solve", "_latest_solve")
+    _solve: Solve | None = None  # this epoch's, until it is finished
+    _latest_solve: Solve | None = None  # whose sums the next one takes over
+    _given: list[Any] | None = None  # the length and beta that `select` replaced
 
     def __init__(
         self,
@@ -85,7 +87,7 @@ class LinearRVSML(SequenceModel):
         k: int = 1,
     ) -> None:
         super().__init__(measure=measure, normalize=normalize, k=k)
-        self.virtual = checked_virtual(virtual, start, refresh_every)
+        self.virtual = own_virtual(virtual, start, refresh_every)
         self.measure = measure_for(self.virtual, self.measure)
         self.start, self.refresh_every, self.keep_gallery = start, refresh_every, keep_gallery
         check_number("beta", beta, allow_zero=True)
@@ -97,14 +99,48 @@ class LinearRVSML(SequenceModel):
         self.beta, self.tol = beta, tol
         self.select, self.select_lengths, self.select_betas = select, select_lengths, select_betas
         self.selection: list[dict[str, Any]] = []
+        self.embedder = Embedder(LinearMap(as_parameter=True))
         self.automatic_optimization = False
         self._record_settings()
 
+    @property
+    def weight(self) -> Tensor:
+        return self.embedder.encoder.get_parameter("weight")
+
+    def configure_targets(self, data: TrainingData) -> Targets:
+        if data.split.source.features == 1:
+            warn(
+                "With one feature, LinearRVSML can only rescale it, so it learns nothing that "
+                "changes a neighbour. Use RocketRVSML or TemporalRVSML."
+            )
+        if self.select and not self._fit.continues:
+            self._select(data)
+        return self.virtual.generate(data, self.measure)
+
+    def configure_objective(self, data: TrainingData, targets: Targets | None) -> Alternation:
+        assert targets is not None
+        self._solve = self._latest_solve = None
+        alignments = Alignments(data, targets, data.split.lengths, self.start)
+        return Alternation(
+            alignments, self.measure, self.refresh_every, outdated=self._fit.continues
+        )
+
+    def configure_views(self) -> list[View]:
+        trained = len(self.gallery.sequences or ()) - (self.gallery.enrolled or 0)
+        memorizes = trained < _SEQUENCES_PER_FEATURE * len(self.weight)
+        return [View(self.embedder, self.measure, memorizes=memorizes)]
+
+    def preferred_batches(self, train: SequenceSet, planned: bool) -> tuple[int, bool]:
+        return 256, False  # the sums depend on neither the size nor the order of the batches
+
+    def default_epochs(self, data: TrainingData) -> int:
+        return _DEFAULT_SOLVES * max(1, self.refresh_every)
+
     def training_step(self, batch: Any, batch_idx: int) -> None:
-        fit = self._current_fit()
-        self._solve = self._solve or Solve(fit.plans().alignments, fit.latest_solve)
-        if fit.data.indexed:  # otherwise the solve reads the training set by itself
-            self._solve.add(training_batch(batch, fit.data))
+        data = self._fit.data
+        self._solve = self._solve or Solve(self._alternation.alignments, self._latest_solve)
+        if data.indexed:  # otherwise the solve reads the training set by itself
+            self._solve.add(training_batch(batch, data.split, indexed=True))
         # Validation comes before on_train_epoch_end, and must score the W that gets saved.
         if self.trainer.is_last_batch or batch_idx + 1 == self.trainer.num_training_batches:
             self._update(self._solve)
@@ -115,40 +151,27 @@ class LinearRVSML(SequenceModel):
         if self._solve is not None:  # max_steps or max_time cut the epoch short
             workarounds.sync_logged_values(self.trainer)
             self._update(self._solve)
-        if (plans := self._current_fit().plans()).is_due(self.trainer):
+        if self._alternation.is_due(self.trainer):
             ridge = self.beta * float(self.weight.detach().square().sum())
-            workarounds.log_shared(
-                self, plans.refresh(self.trainer, self.as_predictor(), ridge, self.weight)
-            )
+            logged = self._alternation.refresh(self.trainer, self.embedder, ridge, self.weight)
+            workarounds.log_shared(self, logged)
 
-    def start_as_member(self, source: TrainingSource, *, untrained: bool) -> Fit:
-        fit = super().start_as_member(source, untrained=untrained)
+    def start_as_member(self, data: TrainingData, *, fresh: bool) -> FitState:
+        fit = super().start_as_member(data, fresh=fresh)
         refreshes = _DEFAULT_SOLVES - 1 if self.refresh_every else 0
-        solve = Solve(fit.plans().alignments)
+        solve, fit.objective = Solve(self._alternation.alignments), None
         with torch.no_grad():
             self.weight.copy_(alternate(solve, self.measure, self.beta, self.tol, refreshes)[0])
-        return Fit(fit.state, fit.data)
+        return fit
 
-    def _start_fit(self, source: TrainingSource) -> Fit:
-        state, data = self._inspect_training_data(source)
-        if state.features == 1:
-            warn(
-                "With one feature, LinearRVSML can only rescale it, so it learns nothing that "
-                "changes a neighbour. Use TemporalRVSML, or encoder='temporal' in the classifier."
-            )
-        if self.select and self._untrained:
-            given = self._selectable()
-            self._select(data, source.data.seed)
-            state = replace(state, selection={"given": given, "trials": self.selection})
-        targets, self._solve = data.targets(self.virtual, self.measure), None
-        self._set_state(with_targets(state, targets), data.normalizer)
-        alignments = Alignments(data, targets, data.split.lengths, self.start)
-        plans = Alternation(alignments, self.refresh_every, outdated=not self._untrained)
-        return Fit(state, data, alternation=plans)
+    @property
+    def _alternation(self) -> Alternation:
+        assert self._fit.alternation is not None
+        return self._fit.alternation
 
     def _update(self, solve: Solve) -> None:
-        weight, self._solve = solve.weight(self.beta).to(self.weight), None
-        self._current_fit().latest_solve = solve
+        weight = solve.weight(self.beta).to(self.weight)
+        self._solve, self._latest_solve = None, solve
         change = relative_change(weight, self.weight.detach())
         with torch.no_grad():
             self.weight.copy_(weight)
@@ -158,12 +181,12 @@ class LinearRVSML(SequenceModel):
         if not self.refresh_every or (refreshed and change <= self.tol):
             self.trainer.should_stop = True
 
-    def _select(self, data: TrainingData, seed: int) -> None:
-        virtuals = [self.virtual]
+    def _select(self, data: TrainingData) -> None:
+        self._given, virtuals = self._selectable(), [self.virtual]
         if length_of(self.virtual) is not None:
             virtuals = [with_length(self.virtual, length) for length in self.select_lengths]
         settings = {"measure": self.measure, "start": self.start, "tol": self.tol, "k": self.k}
-        trials = try_settings(data, virtuals, self.select_betas, seed=seed, **settings)  # type: ignore[arg-type]
+        trials = try_settings(data, virtuals, self.select_betas, **settings)  # type: ignore[arg-type]
         self.selection = [
             describe({"length": length_of(v), "beta": b, **scores}) for v, b, scores in trials
         ]
@@ -176,38 +199,17 @@ class LinearRVSML(SequenceModel):
         self.beta = best["beta"]
         self._record_settings()
 
-    def _build_from_state_dict(self, state_dict: dict[str, Any], prefix: str) -> None:
-        super()._build_from_state_dict(state_dict, prefix)
-        if self.fitted_state and (saved := self.fitted_state.selection):
-            self.selection = saved["trials"]
-            # Forked and spawned processes send back a state dict, not the attributes they set.
-            if self.select and self._selectable() == saved["given"]:
-                self._take_best_trial()
-
     def _selectable(self) -> list[Any]:
         return describe([length_of(self.virtual), self.beta])
 
-    def _create_layers(self, state: FittedState) -> None:
-        assert state.bank is not None
-        self.weight = nn.Parameter(
-            torch.zeros(state.features, state.bank.dimension, dtype=state.dtype)
-        )
+    def _fitted(self) -> Fitted:
+        selection = {"given": self._given, "trials": self.selection}
+        return replace(super()._fitted(), own={"selection": selection} if self.selection else {})
 
-    def _embed(self, normalized: Sequences) -> Sequences:
-        return project(normalized, self.weight)
-
-    def _embed_for_search(self) -> Encode:
-        return partial(project, weight=compact(self.weight.detach()))
-
-    def _embed_in_graph(self, normalized: Value, for_search: bool) -> Value:
-        return normalized @ (compact(self.weight.detach()) if for_search else self.weight)
-
-    def _memorizes(self, state: FittedState) -> bool:
-        trained = len(state.gallery or ()) - (state.enrolled or 0)
-        return trained < _SEQUENCES_PER_FEATURE * state.features
-
-    def _preferred_batches(self, sequences: int) -> tuple[int, bool]:
-        return 256, False  # the sums depend on neither the size nor the order of the batches
-
-    def _default_epochs(self, source: TrainingSource) -> int:
-        return _DEFAULT_SOLVES * max(1, self.refresh_every)
+    def _restore(self, fitted: Fitted, state_dict: dict[str, Any], prefix: str) -> None:
+        super()._restore(fitted, state_dict, prefix)
+        if saved := fitted.own.get("selection"):
+            self._given, self.selection = saved["given"], saved["trials"]
+            # Forked and spawned processes send back a state dict, not the attributes they set.
+            if self.select and self._selectable() == self._given:
+                self._take_best_trial()

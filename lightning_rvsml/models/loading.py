@@ -8,27 +8,27 @@ from typing import Any
 
 import torch
 from lightning.pytorch import Trainer
-from lightning.pytorch.callbacks import ModelCheckpoint
 
+from lightning_rvsml.core.class_paths import find_class
 from lightning_rvsml.core.construction import constructors, our_parameters
 from lightning_rvsml.core.errors import warn
-from lightning_rvsml.data.readers.options import Options
 from lightning_rvsml.encoders.base import Encoder
-from lightning_rvsml.models.base import SequenceModel
-from lightning_rvsml.models.checkpoint.class_paths import find_class
 from lightning_rvsml.models.checkpoint.files import (
     find_checkpoint,
     model_config,
     read_checkpoint,
     write_checkpoint,
 )
-from lightning_rvsml.models.checkpoint.origin import Origins
-from lightning_rvsml.models.checkpoint.settings import restore, restore_any
-from lightning_rvsml.models.checkpoint.state_dict import pop_state, state_entries
+from lightning_rvsml.models.checkpoint.origins import Origins
+from lightning_rvsml.models.checkpoint.state_dict import fitted_entries, pop_fitted
+from lightning_rvsml.models.model import Model
+from lightning_rvsml.models.sequence_model import SequenceModel
+from lightning_rvsml.training.fit import best_checkpoint
+from lightning_rvsml.training.settings import restore, restore_any
 
 
-def load(path: str | os.PathLike[str], *, encoder: Encoder | None = None) -> SequenceModel:
-    """The model in a checkpoint or a run's folder, on the CPU and in eval mode.
+def load(path: str | os.PathLike[str], *, encoder: Encoder | None = None) -> Any:
+    """Open the model in a checkpoint or a run's folder, on the CPU and in eval mode.
 
     The file is read weights-only, so it cannot run code. If the model uses a measure, an encoder
     or a layer of your own, import its class first.
@@ -40,10 +40,16 @@ def load(path: str | os.PathLike[str], *, encoder: Encoder | None = None) -> Seq
     """
     origins = Origins()
     origins.remember(find_checkpoint(path))
-    checkpoint = read_checkpoint(path)
+    model = from_checkpoint(read_checkpoint(path), encoder)
+    model.origins = origins
+    return model
+
+
+def from_checkpoint(checkpoint: dict[str, Any], encoder: Encoder | None = None) -> Any:
+    """Make the model that a checkpoint of today's format holds. `encoder` is as in `load`."""
     config = model_config(checkpoint)
     given = config["init_args"] | ({} if encoder is None else {"encoder": encoder})
-    kind = find_class(config["class_path"], SequenceModel)
+    kind = find_class(config["class_path"], Model)
     if "unstored" not in checkpoint["rvsml"] and len(list(constructors(kind))) > 1:
         warn(
             f"This checkpoint is older than version 0.3.0, and lacks what {kind.__name__} passed "
@@ -54,38 +60,23 @@ def load(path: str | os.PathLike[str], *, encoder: Encoder | None = None) -> Seq
         foreign = {name: restore_any(given[name]) for name in given.keys() - our_parameters(kind)}
         model = kind(**given | foreign)
         model.load_state_dict(checkpoint["state_dict"])
-    state, model.origins = model.fitted_state, origins
-    # Format 1 has the reading options only beside the model, where `save` would lose them.
-    if state and state.reading is None and "FileDataModule" in checkpoint:
-        reading = Options.among(checkpoint["FileDataModule"]).changed()
-        model.fitted_state = replace(state, reading=reading)
     return model.eval()
 
 
 def own_model(model: Any, *, name: str, example: str) -> SequenceModel:
-    """A copy of a model that another holds. From a checkpoint's settings, it restores its parts."""
+    """Copy a model for another to hold, or make it from a checkpoint's settings."""
     if isinstance(model, dict) and "class_path" in model:
         return find_class(model["class_path"], SequenceModel)(**model.get("init_args", {}))
     return deepcopy(restore(model, SequenceModel, name=name, example=example))
 
 
-def best_checkpoint(trainer: Trainer) -> str:
-    """Its path, if a metric chooses one; else empty."""
-    chooser = trainer.checkpoint_callback
-    return (
-        chooser.best_model_path if isinstance(chooser, ModelCheckpoint) and chooser.monitor else ""
-    )
-
-
-def save_chosen_model(trainer: Trainer, model: SequenceModel, path: Path) -> None:
-    """The best checkpoint, or else the model as it is, with its gallery. All ranks take part."""
+def save_chosen_model(trainer: Trainer, model: Model, path: Path) -> None:
+    """Write the best checkpoint with the model's gallery, or else the model. All ranks call this."""
     if not (best := best_checkpoint(trainer)):
         trainer.save_checkpoint(path, weights_only=True)
     elif trainer.is_global_zero:
         checkpoint = read_checkpoint(best)
-        weights = checkpoint["state_dict"]
-        chosen = pop_state(weights, "")
+        chosen, own = pop_fitted(checkpoint["state_dict"]), pop_fitted(model.state_dict())
         assert chosen is not None
-        own = pop_state(model.state_dict(), "") or chosen
-        weights |= state_entries(chosen.with_gallery_of(own), "")
+        checkpoint["state_dict"] |= fitted_entries(replace(chosen, gallery=(own or chosen).gallery))
         write_checkpoint(checkpoint, path)

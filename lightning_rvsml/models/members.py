@@ -2,27 +2,25 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import replace
 from typing import Any
 
 from lightning_rvsml.core.errors import InputError, check_number
 from lightning_rvsml.encoders.augmentation import Augmentation
 from lightning_rvsml.encoders.pyramid import PyramidEncoder
-from lightning_rvsml.models.base import SequenceModel
-from lightning_rvsml.models.deep import DeepRVSML
 from lightning_rvsml.models.loading import own_model
 from lightning_rvsml.models.plain import PlainDistance
 from lightning_rvsml.models.rocket import RocketRVSML
+from lightning_rvsml.models.sequence_model import SequenceModel
 from lightning_rvsml.models.temporal import TemporalRVSML
-from lightning_rvsml.retrieval.fusion import Member
+from lightning_rvsml.retrieval.views import FusedView, PyramidView, ScoreView, View
 from lightning_rvsml.training.virtual.temporal_structure import TemporalStructure
 
-# In confidence and novelty. The learned weights did worse there, being fitted to few sequences.
-_PLAIN_SAY = 2 / 3
+# The weight of plain DTW in an ensemble's confidence. It is fixed because learned weights overfit.
+PLAIN_CONFIDENCE_WEIGHT = 2 / 3
 
 
 def default_members(**network: Any) -> list[SequenceModel]:
-    """`network` are further arguments of the first."""
+    """Make the members of `best`. `network` holds further arguments of the first."""
     change = Augmentation(fit_to_data=True)
     push = float(type(network.get("virtual", TemporalStructure())) is TemporalStructure)
     return [
@@ -33,14 +31,14 @@ def default_members(**network: Any) -> list[SequenceModel]:
 
 
 def own_members(members: Sequence[Any] | None) -> list[SequenceModel]:
-    """Copies for an ensemble to train. It stores the training sequences for all of them."""
+    """Copy members for an ensemble to train. It stores the training sequences for all of them."""
     if members is None:
         members = default_members()
     if not isinstance(members, list | tuple) or not members:
         raise InputError(f"members must be a list of one or more models, not {members!r}.")
     copies = [own_model(one, name="Each of members", example="RocketRVSML()") for one in members]
     for copy in copies:
-        if copy.fitted_state is not None:
+        if copy.schema is not None:
             raise InputError(
                 f"The member {type(copy).__name__} is already fitted, but an ensemble weighs its "
                 "members on sequences that they have not seen. Give it a new model."
@@ -70,26 +68,28 @@ def checked_weights(
 
 
 def prior_weight(member: SequenceModel) -> float:
-    """What a member of its kind counts until held-out sequences say otherwise."""
+    """Give what a member of its kind counts until held-out sequences say otherwise."""
     if member.automatic_optimization:
         return 1.0
     return 0.2 if isinstance(member, PlainDistance) else 0.6
 
 
-def as_member(model: SequenceModel, lock: Any = None) -> Member:
-    """With the ensemble's `lock`, threads take turns whichever of the two they use."""
-    predictor = model.as_predictor()
-    embedder = replace(predictor.embedder, lock=lock or predictor.embedder.lock)
-    scored = model.classes if model.encodes_scores else None
-    known = None if model.automatic_optimization else predictor.known_distances
-    # By exact type, since a subclass may do more than run its encoder.
-    encoder = model.encoder if type(model) in (TemporalRVSML, DeepRVSML) else None
-    pyramid = encoder if type(encoder) is PyramidEncoder else None
-    say = _PLAIN_SAY if isinstance(model, PlainDistance) else 1.0
-    return Member(embedder, model.measure, scored, known, pyramid, say)
+def member_view(member: SequenceModel, weight: float = 1.0) -> View:
+    """Make the view through which an ensemble sees a fitted member."""
+    embedder, plain = member.embedder, isinstance(member, PlainDistance)
+    shared: dict[str, Any] = {
+        "weight": weight,
+        "confidence_weight": PLAIN_CONFIDENCE_WEIGHT if plain else 1.0,
+        "solved": not member.automatic_optimization,
+    }
+    if embedder.encoder.gives_scores:
+        return ScoreView(embedder, member.measure, classes=member.classes, **shared)
+    # By exact type, since a subclass may encode otherwise.
+    kind = PyramidView if type(embedder.encoder) is PyramidEncoder else FusedView
+    return kind(embedder, member.measure, **shared)
 
 
 def unfitted_copy(member: SequenceModel) -> SequenceModel:
     copy = deepcopy(member).cpu()
-    copy.fitted_state, copy.k = None, 1
+    copy.schema, copy.k = None, 1
     return copy

@@ -11,16 +11,20 @@ from lightning_rvsml.encoders.normalizer import Normalization
 from lightning_rvsml.encoders.temporal import TemporalEncoder
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.starts import Start
-from lightning_rvsml.models.checkpoint.settings import restore
 from lightning_rvsml.models.deep import DeepRVSML
+from lightning_rvsml.training.data import TrainingData
 from lightning_rvsml.training.objectives.aligned import BatchPlanLoss
 from lightning_rvsml.training.objectives.alignments import Alignments
 from lightning_rvsml.training.objectives.base import Objective, Progress
 from lightning_rvsml.training.objectives.push import PushLoss, batch_size_for_push
-from lightning_rvsml.training.source import TrainingSource
-from lightning_rvsml.training.virtual.base import DEFAULT_MEASURE, Targets, VirtualSequences
+from lightning_rvsml.training.settings import restore
+from lightning_rvsml.training.virtual.base import (
+    DEFAULT_MEASURE,
+    DescribedSequences,
+    Targets,
+    VirtualSequences,
+)
 from lightning_rvsml.training.virtual.temporal_structure import TemporalStructure
-from lightning_rvsml.zero_shot.semantic import Semantic
 
 # An untrained network's alignments give one element nearly every frame, and that sticks.
 _DIAGONAL_STEPS = 0.3  # of all steps
@@ -53,8 +57,6 @@ class TemporalRVSML(DeepRVSML):
             predicts by the nearest virtual sequence.
         k: How many neighbours vote on a label.
     """
-
-    push = 0.0  # for pickles of version 0.1.0
 
     def __init__(
         self,
@@ -90,37 +92,35 @@ class TemporalRVSML(DeepRVSML):
             keep_gallery=keep_gallery,
             k=k,
         )
-        if push and type(self.virtual) not in (TemporalStructure, Semantic):
+        described = isinstance(self.virtual, DescribedSequences)
+        if push and not described and type(self.virtual) is not TemporalStructure:
             raise InputError(
                 "push needs virtual=TemporalStructure() or Semantic(), not "
                 f"{type(self.virtual).__name__}. Leave out one of the two."
             )
 
-    def _objective(self, targets: Targets, alignments: Alignments) -> Objective:
+    def _loss(self, targets: Targets, alignments: Alignments) -> Objective:
         data, settings = alignments.data, self.augmentation
         raw = self.encoder.raw_frames
         change = for_raw_frames(settings) if raw else fitted(settings, data.split, data.normalizer)
         if self.push:
             bank = targets.bank
-            words = bank.sequences() if isinstance(self.virtual, Semantic) else None
+            words = bank.sequences() if isinstance(self.virtual, DescribedSequences) else None
             return PushLoss(bank.width, self.push, self.measure, _aligns, change, self.start, words)
         return BatchPlanLoss(
             targets, data.indexed, self.measure, self.start, _aligns, change, logs_objective=True
         )
 
-    def _preferred_batches(self, sequences: int) -> tuple[int, bool]:
+    def preferred_batches(self, train: SequenceSet, planned: bool) -> tuple[int, bool]:
         if self.push:
-            return batch_size_for_push(sequences), True
-        return min(max(sequences // 16, 8), 32), True
+            return batch_size_for_push(len(train)), True
+        # Short sequences get so many planned epochs that fewer, larger batches learn as well.
+        short = planned and train.lengths.double().mean() <= _AFFORDABLE_LENGTH
+        size = math.ceil(len(train) / 6) if short else len(train) // 16
+        return min(max(size, 8), 32), True
 
-    def _planned_batch_size(self, train: SequenceSet) -> int:
-        """Short sequences get so many epochs that fewer, larger batches learn as well."""
-        if self.push or train.lengths.double().mean() > _AFFORDABLE_LENGTH:
-            return super()._planned_batch_size(train)
-        return min(max(math.ceil(len(train) / 6), 8), 32)
-
-    def _default_epochs(self, source: TrainingSource) -> int:
-        lengths = source.train.lengths
+    def default_epochs(self, data: TrainingData) -> int:
+        lengths = data.split.lengths
         discount = min(1.0, math.sqrt(_AFFORDABLE_LENGTH / float(lengths.double().mean())))
         epochs = min(math.ceil(_SHOWINGS * discount / math.sqrt(len(lengths))), _MOST_EPOCHS)
         return 2 * epochs if self.push else epochs

@@ -9,7 +9,6 @@ from lightning_rvsml.core.sequences import as_sequence
 from lightning_rvsml.data.readers.matching import matched_sequences
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
-from lightning_rvsml.models.checkpoint.settings import restore
 from lightning_rvsml.plots.canvas import (
     BLUE,
     GREY,
@@ -21,6 +20,7 @@ from lightning_rvsml.plots.canvas import (
     new_figure,
     to_numpy,
 )
+from lightning_rvsml.training.settings import restore
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -1,5 +1,6 @@
 """What the figures share: the page, plans as images, and users' labels as literal text."""
 
+import io
 from collections import Counter
 from collections.abc import Sequence
 from functools import cache
@@ -138,3 +139,9 @@ def _characters(family: str) -> frozenset[int]:
     from matplotlib.font_manager import FontProperties, findfont, get_font
 
     return frozenset(get_font(findfont(FontProperties(family=[family]))).get_charmap())
+
+
+def as_png(figure: "Figure") -> bytes:
+    content = io.BytesIO()
+    figure.savefig(content, format="png")
+    return content.getvalue()

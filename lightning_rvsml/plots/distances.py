@@ -1,17 +1,19 @@
 """The distances between sequences, class by class, before and after learning."""
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
 from lightning_rvsml.core.sequence_set import SequenceSet
-from lightning_rvsml.data.readers.dataframes import unpacked
+from lightning_rvsml.data.queries import read_examples
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.compiled import CompiledMeasure
-from lightning_rvsml.models.base import SequenceModel
-from lightning_rvsml.models.plain import PlainDistance
 from lightning_rvsml.plots.canvas import evenly, label_inches, name_classes, new_figure, to_numpy
+from lightning_rvsml.plots.fitted import learns, predictor_of
+from lightning_rvsml.retrieval.predictor import Predictor
+from lightning_rvsml.retrieval.search import GallerySearch
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -23,8 +25,8 @@ _MOST_FRAMES = 10_000
 _SIDE = 4.4  # inches
 
 
-def class_distances(model: SequenceModel, xs: Any, labels: Any) -> "Figure":
-    """The distances between sequences sorted by class, before and after the model's encoding.
+def class_distances(model: Any, xs: Any, labels: Any) -> "Figure":
+    """Draw the distances between sequences sorted by class, before and after the encoding.
 
     Each row is divided by its median distance to other classes, so that both matrices share
     one scale and a good distance gives dark blocks on the diagonal. "Before" is the model's measure
@@ -36,27 +38,24 @@ def class_distances(model: SequenceModel, xs: Any, labels: Any) -> "Figure":
         xs: Sequences, best ones that the model was not fitted on.
         labels: The label of each.
     """
-    state, xs = model.as_predictor().state, unpacked(xs)
-    if found := state.labelled_tables(xs, labels):
-        xs, labels = found.sequences, found.labels
-    return split_distances(model, SequenceSet.of(state.checked(xs), labels))
+    predictor = predictor_of(model)
+    sequences, labels, _ = read_examples(predictor.schema, xs, labels)
+    return set_distances(predictor, SequenceSet.of(sequences, labels))
 
 
-def split_distances(model: SequenceModel, split: SequenceSet) -> "Figure":
-    """`class_distances` for a split, of which only the sample is read."""
-    groups = _sample(split, model.measure)
+def set_distances(predictor: Predictor, split: SequenceSet) -> "Figure":
+    """Draw `class_distances` for a set, of which only a sample is read."""
+    groups = _sample(split, predictor.measure)
     batch = split.take(np.concatenate(groups).tolist())
-    sample, predictor = batch.sequences, model.as_predictor()
+    sample = batch.sequences
     with torch.no_grad():
-        before = model.measure.pairwise(predictor.embedder.normalize(sample))
-        if isinstance(model, PlainDistance):
-            spaces = {"Without learning": before}
+        before = predictor.measure.pairwise(predictor.embedder.normalize(sample))
+        if learns(predictor):
+            unlabelled = SequenceSet.of(sample, [math.inf] * len(sample))  # of no trained class
+            search = GallerySearch(predictor.views, unlabelled, predictor.gallery.has_new_classes())
+            spaces = {"Before learning": before, "After learning": search.compare(batch).distances}
         else:
-            if predictor.fusion is None:
-                after = model.measure.pairwise(predictor.embedder.for_search().encode_all(sample))
-            else:
-                after = predictor.fusion.pairwise(batch, predictor.state.has_new_classes())
-            spaces = {"Before learning": before, "After learning": after}
+            spaces = {"Without learning": before}
         matrices = [to_numpy(matrix) for matrix in spaces.values()]
 
     names = [split.classes[int(split.labels[members[0]])] for members in groups]
@@ -80,7 +79,7 @@ def split_distances(model: SequenceModel, split: SequenceSet) -> "Figure":
 
     present = len(split.labels.unique())
     which = f"{len(groups)}" if len(groups) == present else f"{len(groups)} of the {present:,}"
-    measure = type(model.measure).__name__
+    measure = type(predictor.measure).__name__
     figure.suptitle(f"{measure} distances: {len(sample)} sequences of {which} classes")
     return figure
 

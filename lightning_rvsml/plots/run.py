@@ -9,14 +9,12 @@ import torch
 from lightning_rvsml import plots
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.sequence_set import SequenceSet
-from lightning_rvsml.models.base import SequenceModel
-from lightning_rvsml.models.plain import PlainDistance
 from lightning_rvsml.plots.canvas import literal
-from lightning_rvsml.plots.distances import split_distances
-from lightning_rvsml.retrieval.evaluation import Outcome
-from lightning_rvsml.streams.model import StreamRVSML
-from lightning_rvsml.streams.plot import segments
-from lightning_rvsml.streams.scoring import StreamOutcome
+from lightning_rvsml.plots.distances import set_distances
+from lightning_rvsml.plots.fitted import learns
+from lightning_rvsml.plots.stages import has_stages, stages_figure
+from lightning_rvsml.retrieval.evaluation import Evaluation
+from lightning_rvsml.retrieval.predictor import Predictor
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -25,27 +23,23 @@ _MOST_FRAMES = 5000  # beyond that, the plans and matrices of even a few sequenc
 
 
 def run_figures(
-    model: SequenceModel, held_out: SequenceSet, *, ids: bool = True
+    predictor: Predictor, evaluation: Evaluation | None, examples: SequenceSet | None
 ) -> dict[str, "Figure"]:
-    """The figures that apply to a fitted model, by name.
+    """Draw the figures that apply to a predictor, by name.
 
     They are "alignment", "virtual_alignment", "class_distances" and "confusion_matrix". Only a
-    small sample is encoded, taken from the data last scored, or else from `held_out`. A stream
-    model has one, "segments", once it has been scored. Its title is the id, if `ids` are allowed.
+    small sample is encoded: of the queries of `evaluation`, or else of `examples` or the gallery.
     """
-    if isinstance(model, StreamRVSML):
-        found = model.last_segments
-        return {"segments": _segments(model, found, ids)} if found else {}
-    outcome = model.last_outcome
-    split = outcome.queries if outcome else held_out
+    split = evaluation.queries if evaluation else examples or predictor.gallery.stored()
     drawings: dict[str, Callable[[], Figure | None]] = {}
     if split.lengths.median() <= _MOST_FRAMES:
-        if not model.encodes_scores:
-            drawings["alignment"] = lambda: _alignment(model, split, outcome)
-            drawings["virtual_alignment"] = lambda: _virtual_alignment(model, split)
-        drawings["class_distances"] = lambda: split_distances(model, split)
-    if outcome:
-        drawings["confusion_matrix"] = lambda: _confusion_matrix(outcome)
+        if not predictor.embedder.encoder.gives_scores:
+            drawings["alignment"] = lambda: _alignment(predictor, split, evaluation)
+        if has_stages(predictor):
+            drawings["virtual_alignment"] = lambda: _virtual_alignment(predictor, split)
+        drawings["class_distances"] = lambda: set_distances(predictor, split)
+    if evaluation:
+        drawings["confusion_matrix"] = lambda: _confusion_matrix(evaluation)
     figures = {}
     for name, draw in drawings.items():
         try:
@@ -56,56 +50,44 @@ def run_figures(
     return figures
 
 
-def _segments(model: SequenceModel, outcome: StreamOutcome, ids: bool) -> "Figure":
-    split = outcome.recordings
-    i = split.typical(torch.arange(len(split)))
-    frames, rows = (
-        split.source[int(split.rows[i])],
-        {"True": outcome.true[i], "Found": outcome.found[i]},
-    )
-    name = split.ids[i] if ids else int(split.rows[i])
-    return segments(frames.numpy(), rows, outcome.times[i], model.feature_names, name)
-
-
-def _alignment(model: SequenceModel, split: SequenceSet, outcome: Outcome | None) -> "Figure":
-    """A sequence with its nearest neighbour or, before any scoring, with another of its class."""
-    if outcome:
-        query = split.typical(outcome.report.indices)
-        other = int(outcome.report.neighbors[outcome.report.indices == query][0, 0])
-        others, relation = outcome.gallery, "its nearest training sequence"
+def _alignment(predictor: Predictor, split: SequenceSet, evaluation: Evaluation | None) -> "Figure":
+    """Draw a sequence with its nearest neighbour or, before any scoring, with another of its class."""
+    if evaluation:
+        query = split.typical(evaluation.indices)
+        other = int(evaluation.neighbors[evaluation.indices == query][0, 0])
+        others, relation = evaluation.gallery, "its nearest training sequence"
     else:
         query = split.typical(torch.arange(len(split)))
         alike = (split.labels == split.labels[query]).nonzero()[:, 0].tolist()
         other = next((member for member in alike if member != query), (query + 1) % len(split))
         others, relation = split, "another"
-    x, y = (model.encode(one.sequences)[0] for one in (split[query], others[other]))
-    figure = plots.alignment(x, y, measure=model.measure)
+    x, y = (
+        predictor.embedder.encode_all(one.sequences)[0] for one in (split[query], others[other])
+    )
+    figure = plots.alignment(x, y, measure=predictor.measure)
     (x_name,), x_style = literal([split.classes[int(split.labels[query])]])
     (y_name,), style = literal([others.classes[int(others.labels[other])]])
     style["fontfamily"] += x_style["fontfamily"]
-    space = "" if isinstance(model, PlainDistance) else " in the learned space"
+    space = " in the learned space" * learns(predictor)
     pair = f"x: a sequence of class {x_name}; y: {relation}, of class {y_name}"
     figure.suptitle(f"{figure.get_suptitle()}{space}\n{pair}", fontsize=10, **style)
     return figure
 
 
-def _virtual_alignment(model: SequenceModel, split: SequenceSet) -> "Figure | None":
-    trained = model.as_predictor().state.classes
-    learned = {str(label): label for label in model.classes if label in trained}
-    members = torch.tensor([str(label) in learned for label in split.classes])[
-        split.labels
-    ].nonzero()
-    if model.as_predictor().state.bank is None or not len(members):
+def _virtual_alignment(predictor: Predictor, split: SequenceSet) -> "Figure | None":
+    learned = {str(c): c for c in predictor.gallery.classes if c in predictor.schema.classes}
+    members = torch.tensor([str(c) in learned for c in split.classes])[split.labels].nonzero()
+    if not len(members):
         return None
     query = split.typical(members[:, 0])
     label = learned[str(split.classes[int(split.labels[query])])]
-    return plots.virtual_alignment(model, split[query].sequences[0], label)
+    return stages_figure(predictor, split[query].sequences, label)
 
 
-def _confusion_matrix(outcome: Outcome) -> "Figure":
-    sides = outcome.report.labels, outcome.report.predicted
+def _confusion_matrix(evaluation: Evaluation) -> "Figure":
+    sides = evaluation.labels, evaluation.predicted
     labels, predicted, classes = (
-        [outcome.gallery.classes[i] for i in side.tolist()]
+        [evaluation.gallery.classes[i] for i in side.tolist()]
         for side in (*sides, torch.cat(sides).unique())
     )
     return plots.confusion_matrix(labels, predicted, classes=classes)

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.core.labels import as_labels
+from lightning_rvsml.core.labels import Label, as_labels
 from lightning_rvsml.core.sequences import Sequences, as_sequence
+from lightning_rvsml.data.queries import read_queries
 from lightning_rvsml.data.readers.dataframes import has_names
 from lightning_rvsml.measures.base import Measure
-from lightning_rvsml.models.base import SequenceModel
 from lightning_rvsml.plots.alignments import warp
 from lightning_rvsml.plots.canvas import (
     GREY,
@@ -23,8 +23,9 @@ from lightning_rvsml.plots.canvas import (
     new_figure,
     to_numpy,
 )
-from lightning_rvsml.retrieval.bank import Bank, UnitBank
-from lightning_rvsml.training.objectives.loss import align_to_bank
+from lightning_rvsml.plots.fitted import predictor_of
+from lightning_rvsml.retrieval.bank import Bank, UnitBank, align_to_bank
+from lightning_rvsml.retrieval.predictor import Predictor
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -36,38 +37,48 @@ _MOST_COORDINATES = 4
 _COLORS = ("blue", "orange", "green", "red", "purple", "brown", "pink", "olive", "cyan")
 
 
-def virtual_alignment(model: SequenceModel, x: Any, label: Any) -> "Figure":
-    """A sequence, its encoding, and the plan that aligns it with a class's virtual sequence.
+def virtual_alignment(model: Any, x: Any, label: Any) -> "Figure":
+    """Draw a sequence, its encoding, and the plan that aligns it with a virtual sequence.
 
     Args:
         model: A fitted model that has virtual sequences.
         x: One sequence, (frames, features).
         label: The class. If it has several virtual sequences, the nearest is used.
     """
-    predictor = model.as_predictor()
-    bank, (label,) = predictor.state.bank, as_labels([label], 1, name="label")
-    if bank is None or model.encodes_scores:
+    predictor = predictor_of(model)
+    if not has_stages(predictor):
         raise InputError(
             f"{type(model).__name__} has no virtual sequences. Use plots.alignment for two "
             "sequences, or fit LinearRVSML or DeepRVSML."
         )
-    trained = predictor.state.classes
-    if label not in (drawn := [one for one in model.classes if one in trained]):
+    [label], classes = as_labels([label], 1, name="label"), predictor.gallery.classes
+    drawn = [one for one in classes if one in predictor.schema.classes]
+    if label not in drawn:
         known = ", ".join(map(repr, drawn[:10])) + ", ..." * (len(drawn) > 10)
-        lack = "virtual sequence for the enrolled" if label in model.classes else "class"
+        lack = "virtual sequence for the enrolled" if label in classes else "class"
         raise InputError(f"The model has no {lack} {label!r}. Use one of its classes: {known}.")
-    sequence = predictor.state.checked([x] if has_names([x]) else as_sequence(x, name="x"), "x")
+    given = [x] if has_names([x]) else as_sequence(x, name="x")
+    return stages_figure(predictor, read_queries(predictor.schema, given, "x"), label)
+
+
+def has_stages(predictor: Predictor) -> bool:
+    """Tell whether it has virtual sequences that frames can be aligned with."""
+    return predictor.bank is not None and not predictor.embedder.encoder.gives_scores
+
+
+def stages_figure(predictor: Predictor, sequence: Sequences, label: Label) -> "Figure":
+    """Draw `virtual_alignment` for one raw sequence and a class that was trained on."""
+    bank = predictor.bank
+    assert bank is not None
     with torch.no_grad():
-        inputs, encoded = (
-            to_numpy(predictor.embedder.normalize(sequence).frames),
-            model.encode(sequence),
-        )
-        candidates = (bank.classes == trained.index(label)).nonzero()[:, 0]
-        which, distance, plan = _nearest(model.measure, bank, encoded.to("cpu"), candidates)
+        inputs = to_numpy(predictor.embedder.normalize(sequence).frames)
+        encoded = predictor.embedder.encode_all(sequence).to(sequence.frames.dtype)
+        candidates = (bank.classes == predictor.schema.classes.index(label)).nonzero()[:, 0]
+        which, distance, plan = _nearest(predictor.measure, bank, encoded, candidates)
 
     figure = new_figure(9, 6.4)
     (name,), style = literal([label])
-    title = f"Class {name}: {type(model.measure).__name__} distance {distance:.4g}"
+    title = f"Class {name}: {type(predictor.measure).__name__} distance {distance:.4g}"
     figure.suptitle(f"{title} to its virtual sequence", **style)
     top, middle, bottom = figure.subplots(3, height_ratios=[3, 4, 2])
     shown = inputs[:, evenly(inputs.shape[1], _MOST_INPUTS)]

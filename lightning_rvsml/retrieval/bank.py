@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from lightning_rvsml.core.sequences import Sequences
+from lightning_rvsml.core.sequences import Sequences, per_frame
+from lightning_rvsml.measures.base import Measure, Plans, align_batch
 
 _MOST_WRITTEN_OUT = 2048  # unit vectors
 _COLUMNS_AT_ONCE = 48  # of a triangular factor, so that most of its zeros are skipped
@@ -19,6 +20,9 @@ class Bank:
     The methods take stacked frames and `which`, the virtual sequence of each frame. Costs and
     plans have `width` columns, of which a shorter virtual sequence uses the first.
     """
+
+    word_center: Tensor | None = None  # what was subtracted from the vectors of words
+    word_vectors: str | None = None  # where those came from
 
     def __init__(self, sequences: Sequences, classes: Tensor) -> None:
         self._sequences, self.classes = sequences, classes
@@ -105,3 +109,17 @@ class UnitBank(Bank):
 
     def _axes(self, which: Tensor) -> Tensor:
         return which[:, None] * self.width + torch.arange(self.width)
+
+
+def bank_costs(bank: Bank, frames: Tensor, which: Tensor) -> Tensor:
+    """Compute costs in at least float32: under autocast, squared distances can turn negative."""
+    with torch.autocast(frames.device.type, enabled=False):
+        return bank.costs(frames.to(torch.promote_types(frames.dtype, torch.float32)), which)
+
+
+def align_to_bank(
+    measure: Measure, bank: Bank, encoded: Sequences, index: Tensor
+) -> tuple[Tensor, Plans]:
+    """Align sequence n with `bank[index[n]]`, and give the (frames, width) costs and plans."""
+    costs = bank_costs(bank, encoded.frames, per_frame(index, encoded.lengths))
+    return costs, align_batch(measure, encoded.with_frames(costs), bank.lengths[index])

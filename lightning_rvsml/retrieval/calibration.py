@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from lightning_rvsml.core.errors import warn
-from lightning_rvsml.retrieval.comparison import Opinion
+from lightning_rvsml.retrieval.comparison import LogDistances
 
 # These four were chosen on the development sets.
 USUAL_SHARPNESS = 1.75
 _CLASS_POWER = 0.4  # among more classes, the same margin over the runner-up means more
 _LARGE_MARGIN = 1.5  # beyond which a margin counts less and less
-_RELUCTANCE = 20.0  # the log-likelihood that it takes to change the sharpness e times
+_PRIOR_STRENGTH = 20.0  # the log-likelihood that it takes to change the sharpness e times
 
 _STEPS = torch.arange(-20, 21, dtype=torch.float64) / 10  # logarithms of the factors that are tried
 _MOST_KEPT = 1000  # novelties
@@ -29,27 +29,27 @@ class Evidence:
     copies: Tensor  # whether a query repeats a sequence that it was compared with
 
     @classmethod
-    def of(cls, by_class: Sequence[Opinion], classes: int) -> "Evidence":
-        """`classes` counts those that have members."""
-        says = torch.tensor([opinion.say for opinion in by_class], dtype=torch.float64)
-        says = (says / says.sum())[:, None, None]
-        logs = torch.stack([opinion.logs for opinion in by_class])
+    def of(cls, by_class: Sequence[LogDistances], classes: int) -> "Evidence":
+        """Combine the views' (queries, classes) distances. `classes` counts those with members."""
+        weights = torch.tensor([view.weight for view in by_class], dtype=torch.float64)
+        weights = (weights / weights.sum())[:, None, None]
+        logs = torch.stack([view.ranking for view in by_class])
         margins = _LARGE_MARGIN * ((logs - logs.amin(2, keepdim=True)) / _LARGE_MARGIN).log1p()
-        per_frame = torch.stack([opinion.per_frame for opinion in by_class])
-        floors = per_frame.new_tensor([2 * opinion.floor for opinion in by_class]).log()
+        per_frame = torch.stack([view.per_frame for view in by_class])
+        floors = per_frame.new_tensor([2 * view.floor for view in by_class]).log()
         return cls(
-            (says * margins).sum(0) * classes**_CLASS_POWER,
-            (says * per_frame).sum(0).amin(1).exp(),
+            (weights * margins).sum(0) * classes**_CLASS_POWER,
+            (weights * per_frame).sum(0).amin(1).exp(),
             (per_frame.amin(2) < floors[:, None]).any(0),
         )
 
     def probabilities(self, sharpness: float, winners: Tensor) -> Tensor:
-        """Where a vote or a fusion chose another class than the margins do, it just leads."""
+        """Give (queries, classes) probabilities. A winner that lacks the best margin just leads."""
         ahead = self.margins.amin(1, keepdim=True) - 1e-9
         return (-sharpness * self.margins.scatter(1, winners[:, None], ahead)).softmax(1)
 
     def sample(self, labels: Tensor) -> Tensor:
-        """For `calibrate`: a row for each query of a class that it met, unless it is a copy.
+        """Give `fit_scale` a row for each query that met its own class and is no copy.
 
         A row holds the novelty, and then the loss at each sharpness.
         """
@@ -62,14 +62,14 @@ class Evidence:
 
 
 @dataclass(frozen=True)
-class Calibration:
+class ConfidenceScale:
     """What sequences of known classes look like to a model that has not learned from them."""
 
     sharpness: float
     novelties: list[float]  # ascending
 
     def threshold(self, reject: float) -> float:
-        """The novelty that at most this share of such sequences exceeds."""
+        """Give the novelty that at most this share of such sequences exceeds."""
         count = len(self.novelties)
         place = math.ceil((count + 1) * (1 - reject) - 1e-9)  # a new one ranks anywhere among them
         if place > count:
@@ -80,12 +80,21 @@ class Calibration:
         return self.novelties[min(max(place, 1), count) - 1]
 
 
-def calibrate(samples: Sequence[Tensor]) -> Calibration | None:
-    """From what `Evidence.sample` gave; None without a single row."""
+@dataclass(frozen=True)
+class Calibration:
+    """What the sequences that a fit held out have shown."""
+
+    trained: ConfidenceScale | None = None
+    transfer: ConfidenceScale | None = None  # for a gallery with new classes
+    gate: float | None = None  # the `reject` that best parts seen classes from unseen ones
+
+
+def fit_scale(samples: Sequence[Tensor]) -> ConfidenceScale | None:
+    """Fit a scale to the rows that `Evidence.sample` gave. Without any, give None."""
     if not sum(map(len, samples)):
         return None
     rows = torch.cat(list(samples))
-    best = (rows[:, 1:].sum(0) + _RELUCTANCE * _STEPS.abs()).argmin()
+    best = (rows[:, 1:].sum(0) + _PRIOR_STRENGTH * _STEPS.abs()).argmin()
     novelties = rows[:, 0].sort().values
     kept = torch.linspace(0, len(rows) - 1, min(len(rows), _MOST_KEPT)).round().long()
-    return Calibration(USUAL_SHARPNESS * float(_STEPS[best].exp()), novelties[kept].tolist())
+    return ConfidenceScale(USUAL_SHARPNESS * float(_STEPS[best].exp()), novelties[kept].tolist())

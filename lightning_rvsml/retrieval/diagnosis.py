@@ -15,11 +15,10 @@ from lightning_rvsml.core.labels import match_classes
 from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import FRAMES_PER_BLOCK, Sequences
 from lightning_rvsml.retrieval.comparison import query_blocks
-from lightning_rvsml.retrieval.encoded_gallery import EncodedGallery
-from lightning_rvsml.retrieval.evaluation import Outcome
-from lightning_rvsml.retrieval.fusion import FusedGallery
+from lightning_rvsml.retrieval.evaluation import Evaluation
 from lightning_rvsml.retrieval.predictor import Predictor, Search
-from lightning_rvsml.retrieval.unlearned import unlearned_gallery
+from lightning_rvsml.retrieval.search import EncodedGallery
+from lightning_rvsml.retrieval.unlearned import unlearned_search
 
 Table = dict[str, list[Any]]
 
@@ -30,40 +29,40 @@ _MOST_BLOCKS = 32  # of adjacent features
 _PREDICTIONS, _FEWEST_QUERIES, _MOST_QUERIES = 640, 32, 128  # for all features together
 
 
-def group_scores(outcomes: Mapping[str, Outcome]) -> Table:
-    """The worst group first. The keys say what was scored."""
+def group_scores(evaluations: Mapping[str, Evaluation]) -> Table:
+    """Score each group, the worst first. The keys say what was scored."""
     rows = []
-    for scored, outcome in outcomes.items():
-        if (groups := outcome.queries.groups) is None:
+    for scored, evaluation in evaluations.items():
+        if (groups := evaluation.queries.groups) is None:
             continue
-        groups = groups[outcome.report.indices.numpy()]
+        groups = groups[evaluation.indices.numpy()]
         for group in dict.fromkeys(groups.tolist()):
-            part = outcome.report.select(torch.from_numpy(groups == group))
+            part = evaluation.select(torch.from_numpy(groups == group))
             rows.append({"group": group, "scored": scored, "sequences": len(part.labels)})
             rows[-1] |= {name: round(value, 4) for name, value in part.scores().items()}
     return _columns(sorted(rows, key=lambda row: (row["accuracy"], row["map"])))
 
 
 def suspects(predictor: Predictor) -> Table:
-    """Training sequences that lie nearer to another class than to their own, the clearest first."""
-    split, views = predictor.state.searched_gallery(), _views(predictor)
+    """List training sequences that lie nearer to another class than their own, clearest first."""
+    split, views = predictor.gallery.searched(), _witnesses(predictor)
     rows, count = [], min(_CANDIDATES, len(split))
     for members in split.shares(FRAMES_PER_BLOCK):
         for batch in query_blocks(split.view(members), len(split)):
             own, near = members[batch.indices], views[0].candidates(batch, count)
-            logs = torch.stack([v.compare(batch, near).opinions[0].per_frame for v in views])
+            logs = torch.stack([v.compare(batch, near).log_distances[0].per_frame for v in views])
             rows += _doubtful(split, own, near, logs.masked_fill(near == own[:, None], torch.inf))
     names = ("id", "label", "suggested", "nearest", "suspicion")
     return {name: [] for name in names} | _columns(sorted(rows, key=lambda row: -row["suspicion"]))
 
 
 def feature_importance(predictor: Predictor, queries: SequenceSet, k: int, search: Search) -> Table:
-    """What is lost when a feature is taken from another sequence, the most important first."""
-    state, random = predictor.state, torch.Generator().manual_seed(0)
-    groups = torch.arange(state.features).tensor_split(min(state.features, _MOST_BLOCKS))
+    """Measure what is lost when a feature comes from another sequence, most important first."""
+    schema, random = predictor.schema, torch.Generator().manual_seed(0)
+    groups = torch.arange(schema.features).tensor_split(min(schema.features, _MOST_BLOCKS))
     count = min(max(_PREDICTIONS // len(groups), _FEWEST_QUERIES), _MOST_QUERIES)
-    truth = match_classes(queries.classes, state.current_classes())[0][queries.labels]
-    known = (truth < len(state.current_classes())).nonzero()[:, 0]
+    truth = match_classes(queries.classes, predictor.gallery.classes)[0][queries.labels]
+    known = (truth < len(predictor.gallery.classes)).nonzero()[:, 0]
     chosen = known[torch.randperm(len(known), generator=random)[:count]]
     if len(chosen) < 2 or len(groups) < 2:
         return {}
@@ -77,7 +76,7 @@ def feature_importance(predictor: Predictor, queries: SequenceSet, k: int, searc
         return torch.stack([chances.gather(1, truth[:, None]).mean(), right.double().mean()])
 
     rows, whole = [], scores(sequences)
-    names = state.feature_names or list(map(str, range(state.features)))
+    names = schema.feature_names or list(map(str, range(schema.features)))
     for group in groups:
         swapped = sequences.frames.clone()
         swapped[:, group] = others[:, group]
@@ -87,18 +86,12 @@ def feature_importance(predictor: Predictor, queries: SequenceSet, k: int, searc
     return _columns(sorted(rows, key=lambda row: -row["importance"]))
 
 
-def _views(predictor: Predictor) -> list[EncodedGallery]:
-    """The model's distance, unless that is between class scores, and then plain DTW.
-
-    An ensemble's is that of its first member that aligns, as it is for new classes.
-    """
-    split, searched = predictor.state.searched_gallery(), predictor.index().searched
-    if isinstance(searched, FusedGallery):
-        aligning = [part for part in searched.parts if part.aligns][:1]
-        own = [part.edited(split, torch.arange(len(split)), True).seen for part in aligning]
-    else:
-        own = [searched] if (searched.encoded.lengths > 1).any() else []
-    return [*own, unlearned_gallery(split)]
+def _witnesses(predictor: Predictor) -> list[EncodedGallery]:
+    """Give the first view that aligns, as it is for new classes, and then plain DTW."""
+    gallery, parts = predictor.gallery.searched(), predictor.encodings().search.parts
+    aligning = [part for part in parts if (part.encoded.lengths > 1).any()][:1]
+    own = [part.edited(gallery, torch.arange(len(gallery)), True) for part in aligning]
+    return [*own, *unlearned_search(gallery).parts]
 
 
 def _doubtful(

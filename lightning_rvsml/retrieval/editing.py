@@ -1,7 +1,6 @@
 """A gallery with sequences added or taken out."""
 
 from collections import Counter
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,25 +16,27 @@ from lightning_rvsml.core.labels import (
     sorted_classes,
     warn_of_lookalikes,
 )
+from lightning_rvsml.core.schema import Schema
 from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import as_sequences, concatenate
-from lightning_rvsml.data.readers.dataframes import unpacked
-from lightning_rvsml.retrieval.state import FittedState
+from lightning_rvsml.data.queries import read_examples, read_queries
+from lightning_rvsml.retrieval.gallery import Gallery
 
-Edit = tuple[FittedState, Tensor]  # the new state, and the old positions that start its gallery
+Edit = tuple[Gallery, Tensor]  # the new gallery, and the old positions with which it starts
 
 
-def enrolled(state: FittedState, xs: Any, labels: Any, ids: Any, voters: int) -> Edit:
-    old, own_ids = _editable(state), None
-    if not _is_one(labels) and (found := state.labelled_tables(xs := unpacked(xs), labels)):
-        own_ids = found.ids if "id" in found.columns.values() else None
-        xs, labels = state.unpadded(as_sequences(found.sequences)), found.labels
-    sequences = state.checked(xs)
+def enrolled(before: Gallery, schema: Schema, xs: Any, labels: Any, ids: Any, voters: int) -> Edit:
+    """Add a user's sequences, as `SequenceModel.enroll` takes them. `voters` is the model's k."""
+    old, own_ids = _editable(before), None
+    if _is_one(labels):
+        sequences = read_queries(schema, xs)
+    else:
+        sequences, labels, own_ids = read_examples(schema, xs, labels)
     count = len(sequences)
     labels = as_labels([labels] * count if _is_one(labels) else labels, count)
     if ids is None and own_ids and not any_taken(own_ids, old.ids):
         ids = own_ids
-    positions, classes = match_classes(labels, list(dict.fromkeys(old.classes + state.classes)))
+    positions, classes = match_classes(labels, list(dict.fromkeys(old.classes + schema.classes)))
     warn_of_lookalikes([*classes[len(old.classes) :], *old.classes])
     frames = sequences.frames.detach().cpu().to(old.source.frames.dtype)
     added = as_sequences(sequences.with_frames(frames))  # float32 may overflow
@@ -47,57 +48,59 @@ def enrolled(state: FittedState, xs: Any, labels: Any, ids: Any, voters: int) ->
         classes,
         None if old.groups is None else np.append(old.groups.astype(str), [""] * count),
     )
-    if 2 * int((sizes := gallery.labels.bincount()[positions]).min()) <= voters - 1:
+    sizes = gallery.labels.bincount()[positions]
+    if 2 * int(sizes.min()) <= voters - 1:
         warn(
             f"The class {classes[positions[sizes.argmin()]]!r} has too few sequences to win a vote "
             f"of {voters} neighbours. Predict with k=1, or enroll more."
         )
-    return _edited(state, gallery, torch.arange(len(old)), (state.enrolled or 0) + count)
+    return _edited(before, gallery, torch.arange(len(old)), (before.enrolled or 0) + count)
 
 
-def forgotten(state: FittedState, ids: Any, labels: Any) -> Edit:
-    old = _editable(state)
+def forgotten(before: Gallery, ids: Any, labels: Any) -> Edit:
+    """Take out the sequences with these ids, and all with these labels."""
+    old = _editable(before)
     if ids is None and labels is None:
         raise InputError("Say what to forget: ids, labels, or both.")
     gone = torch.isin(match_classes(old.ids, old.ids)[0], _positions("id", ids, old.ids))
     gone |= torch.isin(old.labels, _positions("label", labels, old.classes))
     if not gone.any():
-        return state, torch.arange(len(old))
-    still_enrolled = int((~gone[len(old) - (state.enrolled or 0) :]).sum())
-    return _edited(state, old.subset(~gone.numpy()), (~gone).nonzero()[:, 0], still_enrolled)
+        return before, torch.arange(len(old))
+    still_enrolled = int((~gone[len(old) - (before.enrolled or 0) :]).sum())
+    return _edited(before, old.subset(~gone.numpy()), (~gone).nonzero()[:, 0], still_enrolled)
 
 
-def without_validation(state: FittedState, ids: set[Label]) -> SequenceSet:
-    """An edited gallery, less the training sequences with these ids."""
-    gallery = state.stored_gallery()
-    trained = len(gallery) - (state.enrolled or 0)
+def without_validation(before: Gallery, ids: set[Label]) -> SequenceSet:
+    """Give an edited gallery's sequences, less the training sequences with these ids."""
+    gallery = before.stored()
+    trained = len(gallery) - (before.enrolled or 0)
     return gallery.subset(
         np.array([i >= trained or x not in ids for i, x in enumerate(gallery.ids)])
     )
 
 
 def any_taken(ids: list[Label], taken: list[Label]) -> bool:
+    """Tell whether any of `ids` is among `taken`, however it is spelled."""
     return bool((match_classes(ids, taken)[0] < len(taken)).any())
 
 
-def _editable(state: FittedState) -> SequenceSet:
-    if state.gallery is None:
+def _editable(before: Gallery) -> SequenceSet:
+    if before.sequences is None:
         raise InputError(
             "This model was saved without its training sequences, so it has no gallery to change. "
             "Use the final checkpoint of a fit with keep_gallery=True."
         )
-    return state.gallery
+    return before.sequences
 
 
-def _edited(state: FittedState, gallery: SequenceSet, kept: Tensor, enrolled: int) -> Edit:
-    """Only classes with members are listed. They stay sorted, unless the data had another order."""
+def _edited(before: Gallery, gallery: SequenceSet, kept: Tensor, enrolled: int) -> Edit:
+    """List only the classes with members. They stay sorted, unless the data had another order."""
     classes = gallery.present_classes()
-    if state.classes == sorted_classes(state.classes):
+    if before.trained_classes == sorted_classes(before.trained_classes):
         classes = sorted_classes(classes)
-    held = state.held_out
+    held = before.held_out
     held = held if held is None else pad(held[kept], (0, len(gallery) - len(kept)))
-    state = replace(state, gallery=gallery.relabelled(classes), enrolled=enrolled, held_out=held)
-    return state, kept
+    return Gallery(before.trained_classes, gallery.relabelled(classes), enrolled, held), kept
 
 
 def _new_ids(ids: Any, count: int, taken: list[Label]) -> list[Label]:

@@ -1,6 +1,6 @@
-"""The one evaluator: scores anything that encodes sequences, by searching a gallery."""
+"""The one evaluator: scores any views by searching a gallery."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -8,20 +8,22 @@ from torch import Tensor
 from lightning_rvsml.core.ranks import ALONE, Ranks
 from lightning_rvsml.core.sequence_set import Batch, SequenceSet
 from lightning_rvsml.core.sequences import FRAMES_PER_BLOCK
+from lightning_rvsml.encoders.embedder import Embedder, Encode
 from lightning_rvsml.measures.base import Measure
-from lightning_rvsml.retrieval.calibration import Calibration, Evidence, calibrate
-from lightning_rvsml.retrieval.embedder import Encode, encode_batch
-from lightning_rvsml.retrieval.encoded_gallery import EncodedGallery
-from lightning_rvsml.retrieval.fusion import FusedGallery, Fusion
+from lightning_rvsml.retrieval.calibration import ConfidenceScale, Evidence, fit_scale
+from lightning_rvsml.retrieval.known_distances import KnownDistances
 from lightning_rvsml.retrieval.own_sequences import OwnSequences
 from lightning_rvsml.retrieval.ranking import average_precisions, knn_labels
+from lightning_rvsml.retrieval.search import GallerySearch
+from lightning_rvsml.retrieval.views import View
 
 NEIGHBORS_REPORTED = 5
+_COLUMNS = ("indices", "labels", "predicted", "average_precisions", "neighbors", "distances")
 
 
 @dataclass(frozen=True)
-class Report:
-    """The outcome for each query that was scored. Labels are class indices."""
+class Evaluation:
+    """The outcome for each query that was scored. Labels are positions in `gallery.classes`."""
 
     indices: Tensor  # positions among the queries, ascending
     labels: Tensor
@@ -29,94 +31,82 @@ class Report:
     average_precisions: Tensor  # NaN where the gallery lacks the query's class
     neighbors: Tensor  # (queries, up to NEIGHBORS_REPORTED) positions in the gallery
     distances: Tensor  # to those neighbours
+    queries: SequenceSet
+    gallery: SequenceSet
+    own: OwnSequences | None = None  # kept the queries from finding themselves
 
-    def select(self, mask: Tensor) -> "Report":
-        return Report(*(column[mask] for column in vars(self).values()))
+    def select(self, mask: Tensor) -> "Evaluation":
+        """Keep the rows that a mask marks."""
+        return replace(self, **{name: vars(self)[name][mask] for name in _COLUMNS})
 
     def scores(self) -> dict[str, float]:
+        """Give the `accuracy` and the `map`, as fractions."""
         return {
             "accuracy": float((self.predicted == self.labels).double().mean()),
             "map": float(self.average_precisions.double().nanmean().nan_to_num()),
         }
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """A report, with the data that its indices point into. All count in `gallery.classes`."""
-
-    report: Report
-    queries: SequenceSet
-    gallery: SequenceSet
-    own: OwnSequences | None = None  # kept the queries from finding themselves
-
-
+@dataclass
 class Evaluator:
-    """Ranks a gallery for blocks of queries. With several ranks, each scores its own share.
+    """Ranks a gallery for blocks of queries. With several ranks, each scores its own share."""
 
-    The k nearest vote on a label, unless `encode` gives one frame of class scores: `scored` then
-    holds the label of each score, and the highest decides. A `fusion` ranks in place of `encode`
-    and `measure`; it `transfers` to classes that it was not trained on. A query that `own`
-    recognises does not find itself.
-    """
+    search: GallerySearch
+    k: int = 1  # neighbours that vote
+    ranks: Ranks = ALONE
+    own: OwnSequences | None = None  # recognises the queries that must not find themselves
+    scored: Tensor | None = None  # the label of each class score, if the highest decides instead
+    calibrates: bool = False
+    known: KnownDistances | None = None
 
-    def __init__(
-        self,
-        encode: Encode,
-        measure: Measure,
-        gallery: SequenceSet,
-        k: int = 1,
-        ranks: Ranks = ALONE,
-        scored: Tensor | None = None,
-        fusion: Fusion | None = None,
-        transfers: bool = False,
-        calibrates: bool = False,
-        own: OwnSequences | None = None,
-    ) -> None:
-        self._own = own
-        self._encode, self._labels, self._k, self._scored = encode, gallery.labels, k, scored
-        self._gallery = (
-            EncodedGallery(encode, measure, gallery)
-            if fusion is None
-            else FusedGallery(fusion, gallery, transfers)
-        )
-        self._ranks, self._classes, self._calibrates = ranks, len(gallery.classes), calibrates
+    def __post_init__(self) -> None:
         self._samples: list[Tensor] = []
         self._blocks: list[tuple[Tensor, ...]] = []
 
     def update(self, batch: Batch) -> None:
-        batch = batch.select(self._ranks.owns(batch.indices))
+        """Score a batch, whose labels are positions in the gallery's classes."""
+        batch = batch.select(self.ranks.owns(batch.indices))
         if not len(batch):
             return
-        labels = batch.labels.cpu()
-        if isinstance(self._gallery, FusedGallery):
-            found = self._gallery.compare_recurring(batch)
-        else:
-            found = self._gallery.compare_encoded(encoded := encode_batch(self._encode, batch))
-        if self._calibrates:
-            by_class = found.by_class(self._labels, self._classes)
-            self._samples.append(Evidence.of(by_class, len(self._labels.unique())).sample(labels))
-        # Only now, so that calibration sees and skips the queries that the model has learned from.
-        hidden = None if self._own is None else self._own.hidden(batch.sequences)
+        labels, gallery = batch.labels.cpu(), self.search.gallery
+        found = self.search.compare(batch, known=self.known)
+        if self.calibrates:  # before any is hidden, so that it can skip what was learned from
+            by_class = found.by_class(gallery.labels, len(gallery.classes))
+            self._samples.append(Evidence.of(by_class, len(gallery.labels.unique())).sample(labels))
+        hidden = None if self.own is None else self.own.hidden(batch.sequences)
         if hidden is not None and hidden.any():
             found = found.without(hidden)
-        nearest, neighbors = found.nearest(min(NEIGHBORS_REPORTED, len(self._gallery)))
-        distances = found.distances
-        if self._scored is None:
-            predicted = knn_labels(distances, self._labels, self._k)
+        nearest, neighbors = found.nearest(min(NEIGHBORS_REPORTED, len(gallery)))
+        if self.scored is None or found.encoded is None:
+            predicted = knn_labels(found.distances, gallery.labels, self.k)
         else:
-            predicted = self._scored[encoded.frames.argmax(1).cpu()]
-        precisions = average_precisions(distances, labels, self._labels, hidden)
+            predicted = self.scored[found.encoded.frames.argmax(1).cpu()]
+        precisions = average_precisions(found.distances, labels, gallery.labels, hidden)
         self._blocks.append((batch.indices, labels, predicted, precisions, neighbors, nearest))
 
-    def calibration(self) -> Calibration | None:
-        """What the queries say, if it `calibrates`. Every rank must call this."""
-        return calibrate(self._ranks.gather(self._samples))
+    def scale(self) -> ConfidenceScale | None:
+        """Fit a scale to the queries, if it `calibrates`. Every rank must call this."""
+        return fit_scale(self.ranks.gather(self._samples)) if self.calibrates else None
 
-    def report(self) -> Report:
-        columns = [
-            torch.cat(column) for column in zip(*self._ranks.gather(self._blocks), strict=True)
-        ]
-        return Report(*(column[columns[0].argsort()] for column in columns))
+    def evaluation(self, queries: SequenceSet) -> Evaluation:
+        """Collect the outcome for `queries`, from which the batches came. Every rank must call."""
+        columns = [torch.cat(one) for one in zip(*self.ranks.gather(self._blocks), strict=True)]
+        order = columns[0].argsort()
+        ordered = {name: column[order] for name, column in zip(_COLUMNS, columns, strict=True)}
+        return Evaluation(**ordered, queries=queries, gallery=self.search.gallery, own=self.own)
+
+
+def evaluator_for(
+    encode: Encode,
+    measure: Measure,
+    gallery: SequenceSet,
+    k: int = 1,
+    ranks: Ranks = ALONE,
+    own: OwnSequences | None = None,
+) -> Evaluator:
+    """Make the evaluator of any function from raw sequences to those that `measure` compares."""
+    views = [View(Embedder.of(encode), measure)]
+    return Evaluator(GallerySearch(views, gallery), k, ranks, own)
 
 
 def evaluate(
@@ -127,8 +117,9 @@ def evaluate(
     k: int = 1,
     ranks: Ranks = ALONE,
     own: OwnSequences | None = None,
-) -> Report:
-    evaluator = Evaluator(encode, measure, gallery, k, ranks, own=own)
+) -> Evaluation:
+    """Score all of `queries`, which share the gallery's classes, as `evaluator_for` sets it up."""
+    evaluator = evaluator_for(encode, measure, gallery, k, ranks, own)
     for batch in queries.batches(FRAMES_PER_BLOCK):
         evaluator.update(batch)
-    return evaluator.report()
+    return evaluator.evaluation(queries)

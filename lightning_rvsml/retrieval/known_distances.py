@@ -1,33 +1,36 @@
-"""Distances that are kept, because every validation of a fit asks a solved model for the same."""
+"""Distances that are kept, because every validation of a fit asks a solved view for the same."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from hashlib import blake2b
 
 import torch
-from torch import Tensor
 
-from lightning_rvsml.core.sequence_set import SequenceSet
-from lightning_rvsml.core.sequences import Sequences
+from lightning_rvsml.core.sequence_set import Batch, SequenceSet
+from lightning_rvsml.retrieval.comparison import LogDistances
 
-_MOST_VALUES = 2**23
+_MOST_VALUES = 2**24
 
 
 class KnownDistances:
-    """Tables of distances to the latest gallery, by the content of their queries."""
+    """Tables of distances to the latest gallery, by their owner and the content of the queries."""
 
     def __init__(self) -> None:
         self._gallery: SequenceSet | None = None
-        self._tables: dict[tuple[object, ...], Tensor] = {}
+        self._tables: dict[tuple[object, ...], LogDistances] = {}
 
     def get(
-        self, gallery: SequenceSet, queries: Sequences, compute: Callable[[], Tensor]
-    ) -> Tensor:
+        self,
+        owner: Hashable,
+        gallery: SequenceSet,
+        queries: Batch,
+        compute: Callable[[], LogDistances],
+    ) -> LogDistances:
+        """Give the table that is known, or else call `compute` and keep it while there is room."""
         if gallery is not self._gallery:
             self._gallery, self._tables = gallery, {}
-        values = queries.frames.cpu().flatten().contiguous().view(torch.uint8).numpy()
-        key = (blake2b(values.data).digest(), *queries.lengths.tolist())
-        if (table := self._tables.get(key)) is None:
-            table = compute()
-            if sum(one.numel() for one in (table, *self._tables.values())) <= _MOST_VALUES:
-                self._tables[key] = table
+        values = queries.sequences.frames.cpu().flatten().contiguous().view(torch.uint8).numpy()
+        key = (owner, blake2b(values.data).digest(), *queries.sequences.lengths.tolist())
+        table = self._tables.get(key) or compute()
+        if sum(one.ranking.numel() for one in (table, *self._tables.values())) <= _MOST_VALUES:
+            self._tables[key] = table
         return table

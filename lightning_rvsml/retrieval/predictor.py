@@ -1,8 +1,8 @@
-"""Encoding, searching and deciding with a fitted model."""
+"""Searching and deciding with a fitted model."""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import Any, Literal, get_args
 
@@ -10,18 +10,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_rvsml.core.devices import widest
 from lightning_rvsml.core.errors import InputError, check_choice, check_count
-from lightning_rvsml.core.labels import label_array
-from lightning_rvsml.core.sequences import Sequences, holds_tensors
-from lightning_rvsml.measures.base import Measure
-from lightning_rvsml.retrieval.embedder import Embedder
-from lightning_rvsml.retrieval.fusion import Fusion
-from lightning_rvsml.retrieval.index import Index
-from lightning_rvsml.retrieval.judge import Judge, Verdict
-from lightning_rvsml.retrieval.known_distances import KnownDistances
+from lightning_rvsml.core.schema import Schema
+from lightning_rvsml.core.sequences import Sequences
+from lightning_rvsml.measures.index import Neighbors
+from lightning_rvsml.retrieval.bank import Bank
+from lightning_rvsml.retrieval.calibration import Calibration
+from lightning_rvsml.retrieval.confidence import Confidence
+from lightning_rvsml.retrieval.encodings import Encodings
+from lightning_rvsml.retrieval.gallery import Gallery
+from lightning_rvsml.retrieval.prediction import Prediction, unless_novel
 from lightning_rvsml.retrieval.ranking import vote
-from lightning_rvsml.retrieval.state import FittedState
+from lightning_rvsml.retrieval.views import View
 
 Search = Literal["exact", "shortlist", "virtual"]
 Reject = float | Literal["gate"]
@@ -30,142 +30,171 @@ SHORTLIST = 96  # candidates, and at least four for each neighbour asked for
 
 
 class Predictor:
-    """A map of sequences into a space where `measure` compares them, and a gallery to search.
+    """Labels raw sequences by a gallery, which it compares them with through a list of views.
 
-    With a `fusion`, that ranks the gallery instead. A map that `memorizes` may bring the sequences
-    that it learned from far closer together than new ones.
+    Its methods take `Sequences` that fit `schema`, the number `k` of neighbours that vote, and a
+    `search`. A search of None is the one that suits the model.
+
+    Args:
+        schema: That of the training data.
+        views: The embedders and measures. The first also encodes, and has the virtual sequences.
+        gallery: The training sequences and the enrolled ones.
+        calibration: What held-out sequences have shown.
+        bank: The virtual sequences, if there are any.
+        keeps_gallery: False if the model is meant to do without the gallery's sequences.
     """
 
     def __init__(
         self,
-        embedder: Embedder,
-        measure: Measure,
-        state: FittedState,
-        fusion: Fusion | None = None,
-        memorizes: Callable[[FittedState], bool] = lambda state: True,
-        index: Index | None = None,
+        schema: Schema,
+        views: Sequence[View],
+        gallery: Gallery,
+        calibration: Calibration = Calibration(),
+        bank: Bank | None = None,
+        keeps_gallery: bool = True,
     ) -> None:
-        self.embedder, self.measure, self.state, self.fusion = embedder, measure, state, fusion
-        self._memorizes, self._index = memorizes, index
-        self._judge: Judge | None = None
+        self.parts = schema, views, gallery, calibration, bank, keeps_gallery
+        self.schema, self.views, self.gallery = gallery.widen(schema), views, gallery
+        self.calibration, self.bank, self._keeps_gallery = calibration, bank, keeps_gallery
+        self.embedder, self.measure = views[0].embedder, views[0].measure
+        self._encodings: Encodings | None = None
+        self._confidence: Confidence | None = None
+        self.set_ranges()
 
-    def index(self) -> Index:
+    def set_ranges(self) -> None:
+        """Tell the embedders which values are usual. Another predictor may share them."""
+        for view in self.views:
+            view.embedder.expect_range(self.schema.usual_range)
+
+    def encodings(self) -> Encodings:
+        """Give the encoded gallery, which is made anew once a weight has changed."""
         with self.embedder.lock:
-            if self._index is None or not self._index.is_current():
-                self._index = Index(self.embedder, self.measure, self.state, self.fusion)
-            return self._index
+            if self._encodings is None or not self._encodings.is_current():
+                self._encodings = Encodings(self.views, self.gallery, self.bank)
+            return self._encodings
 
-    def judge(self) -> Judge:
-        if (index := self.index()) is not (self._judge and self._judge.index):
-            self._judge = Judge(index, self._memorizes(self.state))
-        assert self._judge is not None
-        return self._judge
+    def edited(self, gallery: Gallery, kept: Tensor) -> "Predictor":
+        """Make another, for a gallery of the sequences at `kept` and then new ones."""
+        schema, views, _, calibration, bank, keeps_gallery = self.parts
+        try:
+            edited = Predictor(schema, views, gallery, calibration, bank, keeps_gallery)
+            vars(edited)["_encodings"] = self.encodings().edited(gallery, kept)
+        except BaseException:
+            self.set_ranges()
+            raise
+        return edited
 
-    def edited(self, state: FittedState, kept: Tensor) -> "Predictor":
-        """Another, for a gallery of the sequences at `kept` and then new ones."""
-        index = self.index().edited(state, kept)
-        return Predictor(self.embedder, self.measure, state, self.fusion, self._memorizes, index)
+    def decides_by_scores(self) -> bool:
+        """Tell whether class scores decide. They know nothing of what was enrolled or forgotten."""
+        return self.views[0].decides_by_scores and not self.gallery.is_edited
 
-    def known_distances(self) -> KnownDistances:
-        return self.index().known_distances
-
-    def encode(self, xs: Any) -> Any:
-        sequences = self.state.checked(xs)
-        encoded = self.embedder.encode_all(sequences).to(sequences.frames)
-        if isinstance(xs, Sequences):
-            return encoded
-        return [one if holds_tensors(xs) else one.numpy() for one in encoded]
+    def chosen_search(self, search: Search | None) -> Search:
+        """Check a search, or choose between class scores and neighbours."""
+        if search is not None:
+            check_choice("search", search, get_args(Search))
+            return search
+        kept = self.gallery.sequences is not None
+        if self.decides_by_scores():
+            return "virtual"
+        if not kept and self._keeps_gallery:
+            raise InputError(
+                "This checkpoint was written to resume a fit, and lacks the training sequences "
+                "that the model searches. Finish the fit, or load the state dict into the fitted "
+                "model. search='virtual' needs no training sequences, but can be far less accurate."
+            )
+        return "exact" if kept else "virtual"
 
     def nearest(
         self, sequences: Sequences, k: int, search: Search, shortlist: int | None = None
-    ) -> tuple[Tensor, Tensor]:
+    ) -> Neighbors:
+        """Find the `k` nearest of the gallery. A `shortlist` sets the number of candidates."""
         check_choice("search", search, ("exact", "shortlist"))
         check_count("k", k)
         shortlist = _shortlist(search, k) if shortlist is None else shortlist
-        return self.index().nearest(sequences, k, shortlist)
+        return self.encodings().search.nearest(sequences, k, shortlist)
 
     def decide(
-        self, sequences: Sequences, k: int, search: Search, reported: int = 0
-    ) -> dict[str, Any]:
-        """The `labels`, with the `distances` to at least `reported` `neighbors` if any are used."""
-        check_choice("search", search, get_args(Search))
-        names = label_array(self.state.current_classes())
+        self, sequences: Sequences, k: int, search: Search | None, reported: int = 0
+    ) -> Prediction:
+        """Label the sequences, and list at least `reported` neighbours if any are used."""
+        search, classes = self.chosen_search(search), self.gallery.classes
         if search == "virtual":
-            found = [d.min(1) for d, _ in self.index().virtual.class_distances(sequences)]
-            distances, classes = map(torch.cat, zip(*found, strict=True))
-            return {"labels": names[classes.numpy()], "distances": distances[:, None]}
+            found = [d.min(1) for d, _ in self.encodings().virtual.class_distances(sequences)]
+            distances, winners = map(torch.cat, zip(*found, strict=True))
+            return Prediction(classes, winners, distances[:, None])
         check_count("k", k)
-        gallery = self.state.searched_gallery()
+        gallery = self.gallery.searched()
         distances, neighbors = self.nearest(sequences, max(k, min(reported, len(gallery))), search)
-        labels = names[vote(gallery.labels[neighbors[:, :k]]).numpy()]
-        return {"labels": labels, "distances": distances, "neighbors": neighbors}
-
-    def labels(
-        self, sequences: Sequences, k: int, search: Search, reject: Reject | None, unknown: Any
-    ) -> np.ndarray:
-        if reject is None:
-            return self.decide(sequences, k, search)["labels"]
-        threshold = self.threshold(reject)
-        return with_unknown(self.assess(sequences, k, search), threshold, unknown)
-
-    def probabilities(self, sequences: Sequences, k: int, search: Search) -> Tensor:
-        return torch.cat([one.probabilities for one in self._verdicts(sequences, k, search)])
+        return Prediction(classes, vote(gallery.labels[neighbors[:, :k]]), distances, neighbors)
 
     def assess(
-        self, sequences: Sequences, k: int, search: Search, reported: int = 0
-    ) -> dict[str, Any]:
-        """What `decide` gives, with each label's `confidence` and each sequence's `novelty`."""
-        parts: dict[str, list[Any]] = defaultdict(list)
-        for verdict in self._verdicts(sequences, k, search, reported):
-            for name in ("winners", "distances", "neighbors", "novelty"):
-                parts[name].append(getattr(verdict, name))
-            parts["confidence"].append(verdict.probabilities.amax(1))
-        found: dict[str, Any] = {n: torch.cat(p) for n, p in parts.items() if p[0] is not None}
-        if "novelty" not in found:
-            found["novelty"] = self.judge().novelty(sequences, _shortlist(search, 1))
-        names = label_array(self.state.current_classes())
-        return {"labels": names[found.pop("winners").numpy()], **found}
+        self, sequences: Sequences, k: int, search: Search | None, reported: int = 0
+    ) -> Prediction:
+        """Decide, and add the probabilities and the novelty."""
+        search = self.chosen_search(search)
+        found = self._with_probabilities(sequences, k, search, reported)
+        if found.novelty is not None:
+            return found
+        return replace(found, novelty=self.novelty(sequences, search))
+
+    def probabilities(self, sequences: Sequences, k: int, search: Search | None) -> Tensor:
+        """Give (sequences, classes) probabilities, of which the label's is the highest."""
+        found = self._with_probabilities(sequences, k, self.chosen_search(search)).probabilities
+        assert found is not None
+        return found
+
+    def novelty(self, sequences: Sequences, search: Search = "exact") -> Tensor:
+        """Give each sequence's distance from the nearest class."""
+        return self._current_confidence().novelty(sequences, _shortlist(search, 1))
+
+    def labels_unless_novel(
+        self,
+        sequences: Sequences,
+        k: int,
+        search: Search | None,
+        reject: Reject,
+        others: Sequence[Any],
+    ) -> tuple[np.ndarray, Tensor]:
+        """Give the labels, with `others` for the sequences that are turned away, and the novelty.
+
+        `others` has one label for each sequence, or one for all.
+        """
+        threshold, found = self.threshold(reject), self.assess(sequences, k, search)
+        assert found.novelty is not None
+        return unless_novel(found.labels, found.novelty > threshold, others), found.novelty
 
     def threshold(self, reject: Reject) -> float:
-        """The novelty that this share of known sequences exceeds."""
+        """Give the novelty that this share of known sequences exceeds."""
         if reject == "gate":
-            if self.state.gate is None:
+            if self.calibration.gate is None:
                 raise InputError(
                     "This model has no gate. Fit it with the callback NoveltyGate, or give reject "
                     "a share, such as 0.3."
                 )
-            reject = self.state.gate
+            reject = self.calibration.gate
         if isinstance(reject, bool) or not isinstance(reject, Real) or not 0 <= reject < 1:
             raise InputError(
                 "reject is the share of known sequences that may be turned away, from 0 to below "
                 f"1, such as 0.05; not {reject!r}."
             )
-        return self.judge().threshold(float(reject)) if reject else math.inf
+        return self._current_confidence().threshold(float(reject)) if reject else math.inf
 
-    def _verdicts(
+    def _with_probabilities(
         self, sequences: Sequences, k: int, search: Search, reported: int = 0
-    ) -> Iterator[Verdict]:
-        check_choice("search", search, get_args(Search))
+    ) -> Prediction:
+        confidence = self._current_confidence()
         if search == "virtual":
-            return self.judge().virtual_verdicts(sequences)
+            return Prediction.joined(confidence.by_virtual(sequences))
         check_count("k", k)
-        return self.judge().verdicts(sequences, k, _shortlist(search, k), reported)
+        shortlist = _shortlist(search, k)
+        return Prediction.joined(confidence.by_neighbors(sequences, k, shortlist, reported))
+
+    def _current_confidence(self) -> Confidence:
+        encodings = self.encodings()
+        if self._confidence is None or self._confidence.encodings is not encodings:
+            self._confidence = Confidence(encodings, self.calibration)
+        return self._confidence
 
 
 def _shortlist(search: Search, k: int) -> int | None:
     return None if search == "exact" else max(SHORTLIST, 4 * k)
-
-
-def with_unknown(found: dict[str, Any], threshold: float, unknown: Any) -> np.ndarray:
-    """The labels that `assess` found, with `unknown` where the novelty is above the threshold."""
-    choices = label_array([*found["labels"].tolist(), unknown])
-    return choices[np.where(np.asarray(found["novelty"]) > threshold, -1, range(len(choices) - 1))]
-
-
-def like_input(result: Tensor | np.ndarray, xs: Any, sequences: Sequences) -> Any:
-    """A tensor on the input's device for tensors, unless it holds text; otherwise an array."""
-    values = np.asarray(result)
-    if holds_tensors(xs) and values.dtype.kind in "bif":
-        tensor, device = torch.from_numpy(values), sequences.frames.device
-        return tensor.to(device, widest(tensor.dtype, device))
-    return values

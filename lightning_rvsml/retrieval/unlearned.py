@@ -4,16 +4,18 @@ from lightning_rvsml.core.outliers import usual_range_of
 from lightning_rvsml.core.ranks import ALONE
 from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import Sequences
+from lightning_rvsml.encoders.embedder import Embedder
 from lightning_rvsml.encoders.normalizer import Normalizer
 from lightning_rvsml.encoders.timeline import shortened
 from lightning_rvsml.measures.dtw import DTW
-from lightning_rvsml.retrieval.encoded_gallery import EncodedGallery
+from lightning_rvsml.retrieval.search import GallerySearch
+from lightning_rvsml.retrieval.views import View
 
 _LONGEST = 128  # frames in a typical sequence
 
 
-def unlearned_gallery(split: SequenceSet) -> EncodedGallery:
-    """DTW on standardised frames, of which long sequences average adjacent ones."""
+def unlearned_search(split: SequenceSet) -> GallerySearch:
+    """Search by DTW on standardised frames, of which long sequences average adjacent ones."""
     normalizer = Normalizer(split.source.features, split.source.frames.dtype)
     chunks, typical = (b.sequences.frames for b in split.batches()), int(split.lengths.median())
     normalizer.fit("standardize", chunks, usual_range_of(split), split[0].sequences[0][0], ALONE)
@@ -22,4 +24,4 @@ def unlearned_gallery(split: SequenceSet) -> EncodedGallery:
         on_cpu = sequences.with_frames(sequences.frames.detach().cpu())
         return shortened(normalizer(on_cpu), typical, _LONGEST)
 
-    return EncodedGallery(encode, DTW(), split)
+    return GallerySearch([View(Embedder.of(encode), DTW())], split)

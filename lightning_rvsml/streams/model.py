@@ -3,39 +3,45 @@
 import math
 import statistics
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from lightning_rvsml.core.errors import InputError, check_count, check_number, warn
-from lightning_rvsml.core.events import border_times
-from lightning_rvsml.core.labels import label_array, sorted_classes, warn_of_lookalikes
-from lightning_rvsml.core.sequences import Sequences, holds_tensors
+from lightning_rvsml.core.events import Span, border_times
+from lightning_rvsml.core.labels import Label, label_array, sorted_classes, warn_of_lookalikes
+from lightning_rvsml.core.schema import Schema
+from lightning_rvsml.core.sequence_set import SequenceSet
+from lightning_rvsml.core.sequences import holds_tensors
 from lightning_rvsml.data.streams import WINDOWS_PER_EPOCH, StreamDataModule
-from lightning_rvsml.encoders.base import run_encoder
+from lightning_rvsml.encoders.embedder import Embedder
 from lightning_rvsml.encoders.normalizer import Normalization
 from lightning_rvsml.measures.dtw import DTW
-from lightning_rvsml.models.base import SequenceModel
-from lightning_rvsml.models.checkpoint.settings import own_encoder
+from lightning_rvsml.models.model import HasEncoder, Model
 from lightning_rvsml.retrieval.bank import UnitBank
-from lightning_rvsml.retrieval.state import FittedState
 from lightning_rvsml.streams.encoder import StreamEncoder
-from lightning_rvsml.streams.scoring import StreamOutcome, StreamScoring, numbered
+from lightning_rvsml.streams.plot import segments
+from lightning_rvsml.streams.scoring import StreamEvaluation, StreamScoring, numbered
 from lightning_rvsml.streams.segmenter import OnlineSegmenter, Segmenter, one_recording
 from lightning_rvsml.streams.windows import WindowLoss
 from lightning_rvsml.training import workarounds
-from lightning_rvsml.training.fit_state import Fit
+from lightning_rvsml.training.data import TrainingData
+from lightning_rvsml.training.loaders import own_data
 from lightning_rvsml.training.optimizer import checked_rates
-from lightning_rvsml.training.source import TrainingSource, own_data
+from lightning_rvsml.training.settings import own_encoder
+from lightning_rvsml.training.virtual.base import Targets
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _WINDOWS_PER_BATCH = 16
 _LONGEST_RATIO = 2.5  # of the length that sets the stride, to that of the briefest class
 _FEWEST_EPOCHS, _MOST_EPOCHS = 30, 200  # in between, the square root of the events
 
 
-class StreamRVSML(SequenceModel):
+class StreamRVSML(HasEncoder, Model):
     """Learns from a `StreamDataModule` what happened when.
 
     Each class has a virtual sequence of `stages` unit vectors, and the background has the origin.
@@ -53,9 +59,10 @@ class StreamRVSML(SequenceModel):
             "standardize" (centre and scale each feature).
     """
 
-    continuous, keep_gallery = True, False
+    continuous = True
     encoder: StreamEncoder
-    last_segments: StreamOutcome | None = None  # of the latest validation or test
+    last_evaluation: StreamEvaluation | None
+    transient = (*Model.transient, "_loss")
 
     def __init__(
         self,
@@ -67,17 +74,17 @@ class StreamRVSML(SequenceModel):
         weight_decay: float = 0.05,
         normalize: Normalization = "standardize",
     ) -> None:
-        super().__init__(measure=DTW(), normalize=normalize, k=1)
+        super().__init__(normalize=normalize)
         check_count("stages", stages)
         check_number("price", price, allow_zero=True)
         if not isinstance(copy := own_encoder(encoder), StreamEncoder):
             raise InputError(f"encoder must be a StreamEncoder, not {type(copy).__name__}.")
-        self.encoder, self.stages, self.price = copy, stages, price
+        self.embedder, self.stages, self.price = Embedder(copy), stages, price
         self.lr, self.weight_decay = checked_rates(lr, weight_decay)
         self._record_settings()
 
     def segment(self, stream: Any, *, times: Any = None) -> Any:
-        """The events of one recording, as a DataFrame of start, stop, label and score.
+        """Find the events of one recording, as a DataFrame of start, stop, label and score.
 
         `stream` is (frames, features), or a DataFrame. Start and the exclusive stop are in `times`,
         one for each frame; else in the DataFrame's own time; else they count frames from 0. The
@@ -86,7 +93,7 @@ class StreamRVSML(SequenceModel):
         import pandas as pd
 
         segmenter = self._segmenter()
-        frames, own = one_recording(segmenter.state, stream, "stream")
+        frames, own = one_recording(segmenter.schema, stream, "stream")
         if times is not None and len(own := pd.Index(times)) != len(frames):
             raise InputError(f"times must have one value for each of {len(frames):,} frames.")
         if own is not None and (own.dtype.kind not in "iufmM" or not own.is_monotonic_increasing):
@@ -100,14 +107,14 @@ class StreamRVSML(SequenceModel):
         return pd.DataFrame(table | {"label": label_array(labels), "score": np.array(scores)})
 
     def segment_online(self, delay: int) -> OnlineSegmenter:
-        """Something to `push` chunks to. It gives each event within `delay` frames of its stop."""
+        """Make an object to `push` chunks to. Events come within `delay` frames of their stops."""
         return OnlineSegmenter(self._segmenter(), delay)
 
     def find(self, query: Any, stream: Any, k: int = 1) -> tuple[Any, Any, Any]:
-        """As `DTW.find`, in the learned space. Starts and stops count frames of the stream."""
+        """Do as `DTW.find`, in the learned space. Starts and stops count frames of the stream."""
         segmenter, step = self._segmenter(), self.encoder.step
         given = {"query": query, "stream": stream}
-        short, long = (one_recording(segmenter.state, x, name)[0] for name, x in given.items())
+        short, long = (one_recording(segmenter.schema, x, name)[0] for name, x in given.items())
         points, along = (torch.from_numpy(segmenter.root_chances(x)) for x in (short, long))
         distances, starts, stops = DTW().find(points, along, k)
         found = distances, starts * step, (stops * step).clamp_max(len(long))
@@ -115,103 +122,86 @@ class StreamRVSML(SequenceModel):
         results: Any = tuple(one.to(long.device) if tensors else one.numpy() for one in found)
         return results
 
-    def _labels_no_sequences(self, *args: Any, **kwargs: Any) -> Any:
-        raise InputError(
-            "A stream model has no gallery and labels no whole sequences. Use its segment, "
-            "segment_online or find."
-        )
+    def figures(self, examples: SequenceSet | None, *, ids: bool = True) -> dict[str, "Figure"]:
+        if (evaluation := self.last_evaluation) is None:
+            return {}
+        recordings = evaluation.queries
+        i = recordings.typical(torch.arange(len(recordings)))
+        frames, name = recordings[i].sequences.frames.numpy(), int(recordings.rows[i])
+        rows = {"True": evaluation.true[i], "Found": evaluation.found[i]}
+        title = recordings.ids[i] if ids else name
+        return {"segments": segments(frames, rows, evaluation.times[i], self.feature_names, title)}
 
-    predict = predict_proba = novelty = nearest = enroll = forget = _labels_no_sequences
+    def configure_targets(self, data: TrainingData) -> Targets:
+        return Targets(UnitBank(len(self._fit.schema.classes), self.stages), data.labels)
 
-    def display_name(self) -> str:
-        return type(self).__name__
+    def configure_objective(self, data: TrainingData, targets: Targets | None) -> None:
+        """Make the loss for `training_step`, whose batches only say where its windows lie."""
+        events, step = _events_of(data), self.encoder.step
+        if brief := [c for c, n in _median_lengths(events).items() if n < self.stages * step]:
+            warn(
+                f"Events of {brief} are mostly shorter than {self.stages} stages with a stride of "
+                f"{step}, so they will be missed. Lower stages, or the stride."
+            )
+        events = [numbered(own, self.classes) for own in events]
+        self._loss = WindowLoss(data.split, events, len(self.classes), self.stages, step)
+
+    def configure_scoring(self, stage: str) -> StreamScoring:
+        data = self._own_data("validate" if stage == "val" else stage)
+        return StreamScoring(self._segmenter(), data, stage, workarounds.ranks_of(self.trainer))
+
+    def preferred_batches(self, train: SequenceSet, planned: bool) -> tuple[int, bool]:
+        return _WINDOWS_PER_BATCH, True
+
+    def default_epochs(self, data: TrainingData) -> int:
+        events = sum(map(len, _events_of(data)))
+        return min(max(round(math.sqrt(events)), _FEWEST_EPOCHS), _MOST_EPOCHS)
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         places = torch.tensor([int(one) for one in batch]) + torch.rand(len(batch)).double()
-        loss = self._loss(self.as_predictor().embedder, places / WINDOWS_PER_EPOCH)
-        return self._current_fit().logged(self, {"loss": loss}, len(batch))
-
-    def on_test_epoch_start(self) -> None:
-        self._start_scoring("test")
-
-    def on_test_epoch_end(self) -> None:
-        self._finish_scoring("test")
+        loss = self._loss(self.embedder, places / WINDOWS_PER_EPOCH)
+        return self._fit.logged(self, {"loss": loss}, len(batch))
 
     def predict_step(self, batch: Any, batch_idx: int) -> dict[str, Any]:
-        """Each recording's position, and the table of its events."""
+        """Give each recording's position, and the table of its events."""
         data, batch = self._own_data("predict"), batch.unrounded or batch
         times = data.times_of(data.predict_split())
         recordings = zip(batch.sequences, batch.indices.tolist(), strict=True)
         events = [self.segment(frames, times=times[i]) for frames, i in recordings]
         return {"indices": batch.indices, "events": events}
 
-    def _start_fit(self, source: TrainingSource) -> Fit:
-        assert isinstance(source.data, StreamDataModule)
-        events, previous = source.data.events_of(source.train), self.fitted_state
-        if not (spans := [span for own in events for span in own]):
+    def _inspect(self, data: TrainingData, previous: Schema | None) -> Schema:
+        events = _events_of(data)
+        if not any(events):
             raise InputError("The training recordings have no labelled frame. Label some events.")
-        warn_of_lookalikes(classes := sorted_classes(label for *_, label in spans))
-        lengths = {c: statistics.median(b - a for a, b, x in spans if x == c) for c in classes}
-        if previous is None or self._untrained:
-            state = source.inspect(None, 1, learns=False)
-            length = statistics.median(stop - start for start, stop, _ in spans)
-            length = int(min(length, _LONGEST_RATIO * min(lengths.values())))
-            bank = UnitBank(len(classes), self.stages)
-            state = replace(
-                state.without_gallery(), classes=classes, typical_length=length, bank=bank
-            )
-            self._set_state(
-                state, source.normalizer(self.normalize, self._incoming, state.usual_range)
-            )
-        else:
-            previous.check_classes(classes)
-            previous.check_split(source.train, "train", source.data.feature_names)
-            state = previous
-        if brief := [c for c in classes if lengths[c] < self.stages * self.encoder.step]:
-            warn(
-                f"Events of {brief} are mostly shorter than {self.stages} stages with a stride of "
-                f"{self.encoder.step}, so they will be missed. Lower stages, or the stride."
-            )
-        events = [numbered(own, classes) for own in events]
-        self._loss = WindowLoss(source.train, events, len(classes), self.stages, self.encoder.step)
-        epochs = min(max(round(math.sqrt(len(spans))), _FEWEST_EPOCHS), _MOST_EPOCHS)
-        return Fit(state, source.training_data(state, self.normalizer), epochs=epochs)
-
-    def _create_layers(self, state: FittedState) -> None:
-        self.encoder.typical_length = state.typical_length
-        self.encoder.build(state.features, len(state.classes) * self.stages)
-
-    def _embed(self, normalized: Sequences) -> Sequences:
-        return run_encoder(self.encoder, normalized)
-
-    def _preferred_batches(self, sequences: int) -> tuple[int, bool]:
-        return _WINDOWS_PER_BATCH, True
-
-    def _default_epochs(self, source: TrainingSource) -> int:
-        return self._current_fit().epochs
+        lengths = _median_lengths(events)
+        warn_of_lookalikes(list(lengths))
+        if previous is not None:
+            previous.check_classes(list(lengths))
+            return data.schema(previous)
+        length = statistics.median(stop - start for own in events for start, stop, _ in own)
+        length = int(min(length, _LONGEST_RATIO * min(lengths.values())))
+        return replace(data.schema(None), classes=list(lengths), typical_length=length)
 
     def _segmenter(self) -> Segmenter:
-        predictor, encoder = self.as_predictor(), self.encoder
+        schema, encoder = self.fitted_schema(), self.encoder
         check_number("price", self.price, allow_zero=True)
         settings = self.stages, float(self.price), encoder.step, encoder.behind, encoder.ahead
-        return Segmenter(predictor.embedder, predictor.state, *settings)
+        return Segmenter(self.embedder, schema, *settings)
 
     def _own_data(self, stage: str) -> StreamDataModule:
         if not isinstance(data := own_data(self.trainer, stage), StreamDataModule):
             raise InputError("StreamRVSML needs the loaders of a StreamDataModule.")
         return data
 
-    def _start_scoring(self, stage: str) -> None:
-        data, ranks = (
-            self._own_data("validate" if stage == "val" else stage),
-            workarounds.ranks_of(self.trainer),
-        )
-        self._stream_scoring = StreamScoring(self._segmenter(), data, stage, ranks)
 
-    def _score(self, batch: Any) -> None:
-        self._stream_scoring.add(batch)
+def _events_of(data: TrainingData) -> list[list[Span]]:
+    assert isinstance(data.datamodule, StreamDataModule)
+    return data.datamodule.events_of(data.split)
 
-    def _finish_scoring(self, stage: str) -> None:
-        self.last_segments = self._stream_scoring.outcome()
-        scores = self.last_segments.scores().items()
-        workarounds.log_shared(self, {f"{stage}/{name}": value for name, value in scores})
+
+def _median_lengths(events: list[list[Span]]) -> dict[Label, float]:
+    """Give the median length of each class's events, in the order of the classes."""
+    spans = [span for own in events for span in own]
+    classes = sorted_classes(label for *_, label in spans)
+    return {c: statistics.median(b - a for a, b, label in spans if label == c) for c in classes}

@@ -1,4 +1,4 @@
-"""One validation or test of a stream model, from its recordings to its outcome."""
+"""One validation or test of a stream model, from its recordings to its evaluation."""
 
 from dataclasses import dataclass
 
@@ -16,10 +16,10 @@ from lightning_rvsml.streams.segmenter import Segmenter
 
 
 @dataclass(frozen=True)
-class StreamOutcome:
+class StreamEvaluation:
     """The true and the found events of each recording."""
 
-    recordings: SequenceSet
+    queries: SequenceSet  # the recordings
     times: list[Times | None]
     true: list[list[Span]]
     found: list[list[Span]]
@@ -29,7 +29,7 @@ class StreamOutcome:
         frames, events = FrameAccuracy(sync_on_compute=False), SegmentF1(sync_on_compute=False)
         classes = list({label: 0 for own in self.true + self.found for *_, label in own})
         for length, *sides in zip(
-            self.recordings.lengths.tolist(), self.found, self.true, strict=True
+            self.queries.lengths.tolist(), self.found, self.true, strict=True
         ):
             found, true = (numbered(side, classes) for side in sides)
             frames.update(frame_classes(found, length), frame_classes(true, length))
@@ -43,8 +43,8 @@ class StreamScoring:
     def __init__(
         self, segmenter: Segmenter, data: StreamDataModule, stage: str, ranks: Ranks
     ) -> None:
-        self._segmenter, self._data, self._stage, self._ranks = segmenter, data, stage, ranks
-        segmenter.state.check_split(data.split(stage), stage, data.feature_names)
+        self._segmenter, self._data, self.stage, self._ranks = segmenter, data, stage, ranks
+        segmenter.schema.check_set(data.split(stage), stage, data.feature_names)
         self._found: list[tuple[int, list[Span]]] = []
 
     def add(self, batch: Batch) -> None:
@@ -53,18 +53,18 @@ class StreamScoring:
             if self._ranks.owns(torch.tensor(index)):
                 self._found.append((index, [one[:3] for one in self._segmenter.events(frames)]))
 
-    def outcome(self) -> StreamOutcome:
-        found, split = dict(self._ranks.gather(self._found)), self._data.split(self._stage)
+    def finish(self) -> StreamEvaluation:
+        found, split = dict(self._ranks.gather(self._found)), self._data.split(self.stage)
         split = split.subset(np.isin(np.arange(len(split)), list(found)))
-        true, known = self._data.events_of(split), self._segmenter.state.classes
+        true, known = self._data.events_of(split), self._segmenter.schema.classes
         if absent := match_classes((s[2] for own in true for s in own), known)[1][len(known) :]:
             warn(f"The training set has none of {absent}. Those events count as missed.")
-        return StreamOutcome(
+        return StreamEvaluation(
             split, self._data.times_of(split), true, [found[i] for i in sorted(found)]
         )
 
 
 def numbered(events: list[Span], classes: list[Label]) -> list[Span]:
-    """With positions in `classes` as the labels."""
+    """Replace the labels by their positions in `classes`."""
     positions = match_classes((label for *_, label in events), classes)[0].tolist()
     return [(start, stop, i) for (start, stop, _), i in zip(events, positions, strict=True)]

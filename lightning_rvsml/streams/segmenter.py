@@ -12,13 +12,15 @@ from torch.nn.functional import pad
 from lightning_rvsml.core.errors import InputError, check_count
 from lightning_rvsml.core.events import Times
 from lightning_rvsml.core.labels import Label
+from lightning_rvsml.core.schema import Schema
 from lightning_rvsml.core.sequences import Sequences, all_finite, as_sequence
+from lightning_rvsml.data.queries import read_queries
 from lightning_rvsml.data.readers.dataframes import has_names, read_frames
 from lightning_rvsml.data.readers.options import Options
 from lightning_rvsml.data.readers.recordings import name_key
+from lightning_rvsml.encoders.embedder import Embedder
 from lightning_rvsml.measures.kernels.chain import Chain, Segment
-from lightning_rvsml.retrieval.embedder import Embedder
-from lightning_rvsml.retrieval.state import FittedState
+from lightning_rvsml.retrieval.schema import Schema
 
 _SHARPNESS = 2.0  # of the softmax over squared distances
 _STEPS_AT_ONCE = 4096
@@ -46,7 +48,7 @@ class Segmenter:
     """An encoder that gives a step for every `step` frames, and sees so many steps around it."""
 
     embedder: Embedder
-    state: FittedState
+    schema: Schema
     stages: int
     price: float
     step: int
@@ -56,7 +58,7 @@ class Segmenter:
     def events(self, frames: Tensor) -> list[Event]:
         """Those of the cheapest chain."""
         steps = -(-len(frames) // self.step)
-        chain = Chain(len(self.state.classes), self.stages, self.price, steps=steps)
+        chain = Chain(len(self.schema.classes), self.stages, self.price, steps=steps)
         for logs in self.log_chances(frames, 0, steps):
             self.extend(chain, logs)
         return self.as_events(chain.finish(), len(frames))
@@ -81,7 +83,7 @@ class Segmenter:
         return chain.push(-logs, by_class)
 
     def as_events(self, segments: list[Segment], frames: int) -> list[Event]:
-        classes = self.state.classes
+        classes = self.schema.classes
         return [
             Event(start * self.step, min(stop * self.step, frames), classes[label], min(score, 1.0))
             for start, stop, label, score in segments
@@ -103,7 +105,7 @@ class OnlineSegmenter:
                 f"model, not {delay}. For less, fit one with StreamEncoder(lookahead=...)."
             )
         self.delay, self._segmenter, self._hop = delay, segmenter, max(spare // _HOPS, 1)
-        classes = len(segmenter.state.classes)
+        classes = len(segmenter.schema.classes)
         self._chain = Chain(classes, segmenter.stages, segmenter.price, lag=spare - self._hop)
         self._held: list[np.ndarray] = []
         self._first = self._frames = 0  # the step at which the held frames start; all frames so far
@@ -150,31 +152,31 @@ class OnlineSegmenter:
         """A copy, since a caller may use its buffer again."""
         if self._finished:
             raise InputError("This stream is finished. Call segment_online for another.")
-        state = self._segmenter.state
+        schema = self._segmenter.schema
         plain = type(chunk) is np.ndarray and chunk.dtype.kind == "f" and chunk.ndim == 2
-        if plain and chunk.shape[1] == state.features and np.isfinite(chunk).all():
+        if plain and chunk.shape[1] == schema.features and np.isfinite(chunk).all():
             return chunk.astype(
                 np.promote_types(chunk.dtype, np.float32)
             )  # the usual checks are slow
         if hasattr(chunk, "__len__") and not len(chunk):
-            return np.empty((0, state.features), np.float32)
-        return one_recording(state, chunk, "chunk")[0].numpy(force=True).copy()
+            return np.empty((0, schema.features), np.float32)
+        return one_recording(schema, chunk, "chunk")[0].numpy(force=True).copy()
 
 
-def one_recording(state: FittedState, given: Any, name: str) -> tuple[Tensor, Times | None]:
+def one_recording(schema: Schema, given: Any, name: str) -> tuple[Tensor, Times | None]:
     """The frames of an array or a DataFrame, and the times that a DataFrame has."""
     index = given.index if hasattr(given, "iloc") else None
     timed = index is not None and (index.dtype.kind in "mM" or name_key(str(index.name)) == "time")
-    if not has_names([given], None if state.feature_names else state.features):
+    if not has_names([given], None if schema.feature_names else schema.features):
         sequence = as_sequence(given, name=name)
-        if sequence.features == 1 and len(sequence.frames) == state.features > 1:
+        if sequence.features == 1 and len(sequence.frames) == schema.features > 1:
             raise InputError(f"{name} is (frames, features). For one frame, pass [frame].")
-        return state.checked(sequence, name).frames.detach(), index if timed else None
+        return read_queries(schema, sequence, name).frames.detach(), index if timed else None
     options = Options(
-        features=state.feature_names, wants_labels=False, wants_groups=False, wants_stream=True
+        features=schema.feature_names, wants_labels=False, wants_groups=False, wants_stream=True
     )
-    found = read_frames(given, options, name, state.reading)
+    found = read_frames(given, options, name, schema.reading)
     if len(found.ids) > 1:
         raise InputError(f"{name} holds {len(found.ids)} recordings. Pass one at a time.")
     times = found.times[0] if found.times else index if timed else None
-    return state.checked(found.sequences, name).frames, times
+    return read_queries(schema, found.sequences, name).frames, times

@@ -9,7 +9,7 @@ from torch.nn.functional import cross_entropy
 from lightning_rvsml.core.events import Span
 from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import Sequences
-from lightning_rvsml.retrieval.embedder import Embedder, check_encoded
+from lightning_rvsml.encoders.embedder import Embedder, check_encoded
 from lightning_rvsml.streams.segmenter import state_logits
 
 _STEPS = 64  # in a window

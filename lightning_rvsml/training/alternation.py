@@ -1,49 +1,54 @@
 """When the plans of an RVSML fit are refreshed, and how they get through a checkpoint."""
 
-from dataclasses import replace
-from typing import Any, get_args
+from typing import Any
 
 from lightning.pytorch import Trainer
 from torch import Tensor
 
-from lightning_rvsml.core.errors import check_choice, check_count
-from lightning_rvsml.measures.starts import Start
-from lightning_rvsml.models.checkpoint.settings import restore
-from lightning_rvsml.retrieval.predictor import Predictor
-from lightning_rvsml.retrieval.state import FittedState
+from lightning_rvsml.core.sequence_set import Batch
+from lightning_rvsml.encoders.embedder import Embedder
+from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.training import workarounds
 from lightning_rvsml.training.objectives.alignments import Alignments
-from lightning_rvsml.training.virtual.base import Targets, VirtualSequences
-
-
-def checked_virtual(virtual: Any, start: Start, refresh_every: int) -> VirtualSequences:
-    check_choice("start", start, get_args(Start))
-    check_count("refresh_every", refresh_every, minimum=0)
-    return restore(virtual, VirtualSequences, name="virtual", example="TemporalStructure()")
-
-
-def with_targets(state: FittedState, targets: Targets) -> FittedState:
-    words = {"word_center": targets.word_center, "word_vectors": targets.word_vectors}
-    return replace(state, bank=targets.bank, **words)  # type: ignore[arg-type]
+from lightning_rvsml.training.objectives.base import Objective, Progress
 
 
 class Alternation:
-    """Refreshes the plans when an epoch ends, not when the next starts.
+    """RVSML's objective: a loss under fixed plans, and a refresh of them when an epoch ends.
 
-    They then reach that epoch's checkpoint, where a resume in mid-epoch finds them.
+    The new plans then reach that epoch's checkpoint, where a resume in mid-epoch finds them.
+
+    Args:
+        alignments: The plans.
+        measure: What finds new ones.
+        every: Epochs between refreshes; 0 keeps the first plans.
+        outdated: Whether the weights were trained without these plans.
+        loss: What gradient steps minimise; None for a model that is solved instead.
     """
 
-    def __init__(self, alignments: Alignments, every: int, *, outdated: bool) -> None:
-        self.alignments, self._every, self._outdated = alignments, every, outdated
-        self._refreshed_at = -1
+    def __init__(
+        self,
+        alignments: Alignments,
+        measure: Measure,
+        every: int,
+        *,
+        outdated: bool,
+        loss: Objective | None = None,
+    ) -> None:
+        self.alignments, self._measure, self._loss = alignments, measure, loss
+        self._every, self._outdated, self._refreshed_at = every, outdated, -1
 
-    def catch_up(self, trainer: Trainer, predictor: Predictor) -> None:
+    def __call__(self, embedder: Embedder, batch: Batch, progress: Progress) -> dict[str, Tensor]:
+        assert self._loss is not None
+        return self._loss(embedder, batch, progress)
+
+    def catch_up(self, trainer: Trainer, embedder: Embedder) -> None:
         """Before the first step, align for weights that came without their plans."""
         if self._outdated and self._every:
-            self.refresh(trainer, predictor)
+            self.refresh(trainer, embedder)
 
     def is_due(self, trainer: Trainer) -> bool:
-        """Whether this epoch ends with a refresh that has not happened yet."""
+        """Tell whether this epoch ends with a refresh that has not happened yet."""
         scheduled = self._every and (trainer.current_epoch + 1) % self._every == 0
         done = self._refreshed_at == trainer.global_step
         return bool(scheduled) and not done and not workarounds.searches_rate(trainer)
@@ -51,17 +56,18 @@ class Alternation:
     def refresh(
         self,
         trainer: Trainer,
-        predictor: Predictor,
+        embedder: Embedder,
         penalty: float = 0.0,
         weight: Tensor | None = None,
     ) -> dict[str, float]:
-        """Returns what to log: Eq. 12 with this `penalty` on the weights, and the change."""
+        """Align every sequence anew, and return what to log: Eq. 12, and the change.
+
+        A linear model gives its `weight`, (features, dimension), and the ridge's `penalty` on it.
+        """
         workarounds.sync_logged_values(trainer)
         self._outdated, self._refreshed_at = False, trainer.global_step
-        with predictor.embedder.evaluating():
-            objective, change = self.alignments.refresh(
-                predictor.embedder, predictor.measure, weight
-            )
+        with embedder.evaluating():
+            objective, change = self.alignments.refresh(embedder, self._measure, weight)
         return {"train/objective": objective + penalty, "train/alignment_change": change}
 
     def state(self, trainer: Trainer) -> dict[str, Any]:

@@ -8,16 +8,16 @@ from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
 from lightning_rvsml.core.errors import InputError, warn
-from lightning_rvsml.core.labels import Label, as_labels
+from lightning_rvsml.core.labels import Label, as_labels, class_indices
 from lightning_rvsml.core.padding import has_lengths
-from lightning_rvsml.core.sequence_set import Batch
+from lightning_rvsml.core.sequence_set import Batch, SequenceSet
 from lightning_rvsml.core.sequences import Sequences, as_sequences
 
 _FORMS = "(sequences, labels) or (padded, labels, lengths)"
 
 
 def labelled(batch: Any) -> tuple[Sequences, list[Label]]:
-    """The sequences of a batch, without padding, and the user's labels."""
+    """Give the sequences of a batch, without padding, and the user's labels."""
     if isinstance(batch, Batch) and (batch.labels >= 0).all():
         return batch.sequences, [batch.classes[i] for i in batch.labels.tolist()]
     batch = _by_field(batch)
@@ -40,7 +40,7 @@ def labelled(batch: Any) -> tuple[Sequences, list[Label]]:
 
 
 def unlabelled(batch: Any) -> Sequences:
-    """The sequences of a batch that may lack labels."""
+    """Give the sequences of a batch that may lack labels."""
     if isinstance(batch, Batch):
         return (batch.unrounded or batch).sequences
     batch = _by_field(batch)
@@ -51,8 +51,33 @@ def unlabelled(batch: Any) -> Sequences:
     return _unpadded(batch[0]) if len(batch) == 1 else labelled(batch)[0]
 
 
+def training_batch(batch: Any, train: SequenceSet, *, indexed: bool) -> Batch:
+    """Convert any loader's batch, with labels on the CPU that count in the classes of `train`.
+
+    If it is `indexed`, it comes from our DataModule, and its indices are positions in `train`.
+    """
+    if indexed:
+        batch = own_batch(batch)
+        return Batch(batch.sequences, train.labels[batch.indices], batch.indices)
+    sequences, labels = labelled(batch)
+    indices = class_indices(labels, train.classes)
+    if (indices < 0).any():
+        raise InputError(
+            f"A batch has the label {labels[int(indices.argmin())]!r}, which the first pass over "
+            "the loader did not. Every pass must hold every class."
+        )
+    return Batch(sequences, indices, indices.new_tensor(range(len(labels))))
+
+
+def own_batch(batch: Any) -> Batch:
+    """Check the batch of a DataModule of ours, and give it as it was before any rounding."""
+    if not isinstance(batch, Batch):
+        raise InputError("A DataModule of this package must give its own kind of Batch.")
+    return batch.unrounded or batch
+
+
 def states_lengths(batch: Any) -> bool:
-    """Whether a batch says how long its sequences are, so that no frame is padding."""
+    """Tell whether a batch says how long its sequences are, so that no frame is padding."""
     batch = _by_field(batch)
     if not _is_record(batch):
         return isinstance(batch, Batch) or has_lengths(batch)
@@ -60,7 +85,7 @@ def states_lengths(batch: Any) -> bool:
 
 
 def _per_sequence(values: Any) -> Any:
-    """As a list, also from a column or from what `squeeze` leaves of a batch of one."""
+    """Give them as a list, also from a column or from what `squeeze` leaves of a batch of one."""
     if isinstance(values, Tensor | np.ndarray):
         values = values.tolist()
     values = values if isinstance(values, list | tuple) else [values]
@@ -68,7 +93,7 @@ def _per_sequence(values: Any) -> Any:
 
 
 def _by_field(batch: Any) -> Any:
-    """A list of (sequence, label) pairs, as `collate_fn=list` gives, as (sequences, labels)."""
+    """Turn (sequence, label) pairs, as `collate_fn=list` gives, into (sequences, labels)."""
 
     def is_pair(item: Any) -> bool:
         return _is_record(item) and len(item) == 2 and _rank(item[0]) > 0 == _rank(item[1])
@@ -95,7 +120,7 @@ def _check_lengths(padded: Any, labels: Any, lengths: Any) -> None:
 
 
 def _cut_only_padding(padded: Any, lengths: Any) -> bool:
-    """Whether these are lengths beyond which each sequence only repeats one filler."""
+    """Tell whether these are lengths beyond which each sequence only repeats one filler."""
     lengths = np.array(
         [one.item() if isinstance(one, Tensor) else one for one in _per_sequence(lengths)]
     )
@@ -122,7 +147,7 @@ def _holds_arrays(value: Any) -> bool:
 
 
 def _rank(value: Any) -> int:
-    """The number of axes, judged by the first item of each list. A label has none."""
+    """Count the axes, judged by the first item of each list. A label has none."""
     if isinstance(value, Tensor | np.ndarray):
         return value.ndim
     if isinstance(value, Sequences | PackedSequence):

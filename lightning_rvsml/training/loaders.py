@@ -1,4 +1,4 @@
-"""The training set behind a user's loader, which a model normalises by and later searches."""
+"""Where a Trainer's data comes from, and the training set behind a user's loader."""
 
 import pickle
 import zlib
@@ -8,7 +8,7 @@ from itertools import chain, islice
 from numbers import Integral
 from typing import Any
 
-from lightning.pytorch import LightningModule
+from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
 from torch.utils import data as torch_data
 
@@ -17,6 +17,7 @@ from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.labels import Label, warn_of_lookalikes
 from lightning_rvsml.core.padding import padded_end, trimmed
 from lightning_rvsml.core.ranks import Ranks
+from lightning_rvsml.core.schema import Schema
 from lightning_rvsml.core.seeding import seeded
 from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import Sequences, check_features, concatenate
@@ -25,6 +26,7 @@ from lightning_rvsml.data.in_memory import SetDataModule
 from lightning_rvsml.encoders.base import evaluating
 from lightning_rvsml.training import workarounds
 from lightning_rvsml.training.batches import labelled, states_lengths
+from lightning_rvsml.training.data import TrainingData
 
 _MOST_SEQUENCES = 1_000_000
 _MOST_VALUES = 2**30
@@ -37,7 +39,44 @@ _TOO_LARGE = (
 _TRANSPOSED = "If it is, transpose it; a batch of (padded, labels, lengths) confirms this reading."
 
 
-def collect_training_set(model: LightningModule, ranks: Ranks) -> BaseDataModule:
+def own_data(trainer: Trainer, stage: str) -> BaseDataModule | None:
+    """Give the DataModule of this package whose batches a stage gets, if it gets any."""
+    data, source = workarounds.datamodule_of(trainer), workarounds.source_of(trainer, stage)
+    if not isinstance(data, BaseDataModule):
+        return None
+    split = source.dataset if isinstance(source, torch_data.DataLoader) else None
+    owned = source is data or (isinstance(split, SequenceSet) and split.classes is data.classes)
+    return data if owned else None
+
+
+def introduce_to_data(model: Any) -> BaseDataModule | None:
+    """Tell our DataModule what a model was fitted on. Return it if it must be set up again."""
+    trainer = workarounds.attached_trainer(model)
+    if trainer is None or not trainer.state.fn:
+        return None
+    data = own_data(trainer, trainer.state.fn)
+    if model.continuous != (data is not None and data.continuous):
+        raise InputError(
+            "StreamRVSML and StreamDataModule go together (--config stream). Other models take "
+            "the events of recordings from FileDataModule(cut_events=True)."
+        )
+    return data if data and data.match_model(schema_for_files(model)) else None
+
+
+def schema_for_files(model: Any) -> Schema | None:
+    """Give a model's schema with its enrolled classes too, which files may spell their own way."""
+    if model.schema is None:
+        return None
+    return replace(model.schema, classes=list(dict.fromkeys(model.schema.classes + model.classes)))
+
+
+def training_data(model: LightningModule, stage: str = "fit") -> TrainingData:
+    """Find the whole training set of a model's Trainer."""
+    data, ranks = own_data(model.trainer, stage), workarounds.ranks_of(model.trainer)
+    return TrainingData.of(data or _collect(model, ranks), data is not None, ranks)
+
+
+def _collect(model: LightningModule, ranks: Ranks) -> BaseDataModule:
     """Read the Trainer's loader once, without using up any random numbers."""
     loader, size = workarounds.training_loader(model.trainer), None
     if isinstance(loader, Iterator | list | tuple | dict):
@@ -70,7 +109,7 @@ def collect_training_set(model: LightningModule, ranks: Ranks) -> BaseDataModule
 
 
 def _drawn_indices(loader: Any) -> list[int] | None:
-    """The members of its dataset that a loader may draw: a sampler can keep some for validation."""
+    """List the members of its dataset that a loader may draw. A sampler can keep some back."""
     if not isinstance(loader, torch_data.DataLoader):
         return None
     sampler: Any = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
@@ -92,7 +131,7 @@ def _drawn_indices(loader: Any) -> list[int] | None:
 
 
 def _ever_drawn(one_pass: Callable[[], Iterable[Any]]) -> set[Any]:
-    """A sampler that balances classes, say, leaves out other members in each pass."""
+    """Repeat passes, since a sampler that balances classes leaves out others in each."""
     drawn: set[Any] = set()
     fruitless = draws = 0
     while fruitless < _PASSES and draws < 5 * _MOST_SEQUENCES:
@@ -107,7 +146,7 @@ def _ever_drawn(one_pass: Callable[[], Iterable[Any]]) -> set[Any]:
 
 
 def _one_by_one(loader: Any, indices: list[int]) -> Iterable[Any]:
-    """So that no sequence is dropped, padded for another's sake, or moved by a sorting collate."""
+    """Load singly, so that no sequence is dropped, padded, or moved by a sorting collate."""
     collates = loader.batch_sampler is not None  # else the dataset takes lists of indices
     return torch_data.DataLoader(
         loader.dataset,

@@ -10,8 +10,7 @@ from torch import Tensor
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.sequences import Sequences, as_sequences, moved
 from lightning_rvsml.data.base import BaseDataModule
-from lightning_rvsml.models.base import SequenceModel
-from lightning_rvsml.retrieval.embedder import Encode
+from lightning_rvsml.encoders.embedder import Embedder, Encode
 from lightning_rvsml.training import workarounds
 
 
@@ -74,7 +73,8 @@ class ScoringCallback(Callback, ABC):
                 f"{type(self).__name__} cannot encode with {type(module).__name__}. Add a method "
                 "encode(self, sequences) to it, or pass a function as encode=."
             )
-        ours = isinstance(module, SequenceModel)  # these cast and move their own input
+        # Our models cast and move their own input.
+        ours = isinstance(getattr(module, "embedder", None), Embedder)
 
         def encode(sequences: Sequences) -> Sequences:
             given = sequences if ours else sequences.to(module.dtype)

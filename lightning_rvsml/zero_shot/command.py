@@ -9,10 +9,12 @@ from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.labels import label_array
 from lightning_rvsml.data.base import BaseDataModule
 from lightning_rvsml.data.predictions import write_predictions
-from lightning_rvsml.models.base import SequenceModel
+from lightning_rvsml.models.model import Model
+from lightning_rvsml.models.sequence_model import SequenceModel
 from lightning_rvsml.retrieval.predictor import Reject, Search
+from lightning_rvsml.training.loaders import schema_for_files
+from lightning_rvsml.training.virtual.base import described
 from lightning_rvsml.zero_shot.evaluation import ZeroShotEvaluation
-from lightning_rvsml.zero_shot.phrases import gated, phrase_distances
 from lightning_rvsml.zero_shot.semantic import Semantic
 
 _RUNNERS_UP = 5
@@ -24,11 +26,15 @@ _ROWS = {
 
 
 def zero_shot_callbacks(
-    model: SequenceModel, data: Any, callbacks: list[Callback], *, figures: bool
+    model: Model, data: Any, callbacks: list[Callback], *, figures: bool
 ) -> list[Callback]:
-    """The evaluation that a semantic model with unseen classes calls for, unless it is there."""
+    """Make the evaluation that a semantic model with unseen classes needs, unless it is there."""
     unseen = isinstance(data, BaseDataModule) and data.unseen_classes
-    wanted = unseen and isinstance(model.virtual, Semantic) and not scores_unseen(callbacks)
+    wanted = (
+        unseen
+        and isinstance(getattr(model, "virtual", None), Semantic)
+        and not scores_unseen(callbacks)
+    )
     return [ZeroShotEvaluation(figures=figures)] if wanted else []
 
 
@@ -37,7 +43,7 @@ def scores_unseen(callbacks: list[Callback]) -> bool:
 
 
 def zero_shot_rows(metrics: dict[str, float]) -> dict[str, str]:
-    """Titles, and the prefixes of their metrics, for the table of scores."""
+    """Give titles, and the prefixes of their metrics, for the table of scores."""
     return {
         t: f"test/{prefix}" for prefix, t in _ROWS.items() if f"test/{prefix}accuracy" in metrics
     }
@@ -55,21 +61,22 @@ def predict_phrases(
     if not isinstance(data, BaseDataModule):
         raise InputError("--phrases needs a DataModule of this package. Use --data.predict FILE.")
     predictor = model.as_predictor()
-    data.match_model(predictor.state.schema)
+    data.match_model(schema_for_files(model))
     data.prepare_data()
     data.setup("predict")
     split = data.predict_split()
-    predictor.state.check_split(split, "predict")
+    predictor.schema.check_set(split, "predict")
     sequences = split.sequences()
-    labels, distances = phrase_distances(
-        predictor, model.virtual, sequences, phrases, data.word_vectors
+    labels, distances = described(model.virtual).distances_to(
+        phrases, data.word_vectors, predictor, sequences
     )
     distances, order = distances.sort(dim=1, stable=True)
     ranked = label_array(labels)[order[:, :_RUNNERS_UP].numpy()]
     chosen, novelty = ranked[:, 0], None
     if reject is not None:
-        described, search = chosen.tolist(), search or "exact"
-        chosen, novelty = gated(predictor, sequences, described, model.k, search, reject)
+        chosen, novelty = predictor.labels_unless_novel(
+            sequences, model.k, search, reject, chosen.tolist()
+        )
     write_predictions(
         destination,
         ids=split.ids,

@@ -16,13 +16,12 @@ from lightning_rvsml.core.sequence_set import Batch, SequenceSet
 from lightning_rvsml.core.sequences import FRAMES_PER_BLOCK, Sequences
 from lightning_rvsml.data.base import BaseDataModule
 from lightning_rvsml.encoders.base import evaluating
+from lightning_rvsml.encoders.embedder import encode_batch
 from lightning_rvsml.measures.base import Measure
-from lightning_rvsml.models.base import SequenceModel
-from lightning_rvsml.plots.media import log_figure
-from lightning_rvsml.retrieval.embedder import encode_batch
+from lightning_rvsml.models.sequence_model import SequenceModel
 from lightning_rvsml.training import workarounds
+from lightning_rvsml.training.figures import log_figure
 from lightning_rvsml.training.scoring_callback import ScoringCallback
-from lightning_rvsml.zero_shot.phrases import gated
 from lightning_rvsml.zero_shot.scoring import (
     DATA_EXAMPLE,
     checked_options,
@@ -88,9 +87,7 @@ class ZeroShotEvaluation(ScoringCallback):
         columns, ranks = class_indices(data.classes, classes), workarounds.ranks_of(trainer)
 
         unseen = columns[data.unseen]
-        has_gate = (
-            isinstance(module, SequenceModel) and module.as_predictor().state.gate is not None
-        )
+        has_gate = isinstance(module, SequenceModel) and module.calibration.gate is not None
         generalizes = stage in data.splits and (stage == "test" or not has_gate)
 
         def judged(batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
@@ -125,7 +122,8 @@ class ZeroShotEvaluation(ScoringCallback):
 
 
 def _through_gate(model: Any, batch: Batch, described: list[Label]) -> list[Label]:
-    labels, _ = gated(model.as_predictor(), batch.sequences, described, model.k, "exact", "gate")
+    predictor = model.as_predictor()
+    labels, _ = predictor.labels_unless_novel(batch.sequences, model.k, "exact", "gate", described)
     return labels.tolist()
 
 
@@ -145,14 +143,15 @@ def _mean(correct: Tensor) -> float:
 
 def _check_unseen(data: BaseDataModule, module: LightningModule) -> None:
     unseen = [data.classes[i] for i in data.unseen]
-    state = module.fitted_state if isinstance(module, SequenceModel) else None
-    trained = state.classes if state else []
+    if not isinstance(module, SequenceModel):
+        return
+    trained = module.gallery.trained_classes
     if seen := [label for label in unseen if label in trained]:
         raise InputError(
             f"The model was trained on {seen}, so these classes are not unseen. Train it with the "
             "same unseen_classes."
         )
-    searched = state.current_classes() if state and state.gate is not None else []
+    searched = module.classes if module.calibration.gate is not None else []
     if seen := [label for label in unseen if label in searched]:
         raise InputError(f"{seen} have been enrolled, so they are not unseen. Forget them first.")
 

@@ -7,21 +7,19 @@ from typing import Any
 import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities import rank_zero_info
 
 from lightning_rvsml.core.errors import InputError, check_count
-from lightning_rvsml.core.holdout import hold_out, thin_out
+from lightning_rvsml.core.holdout import hold_out
 from lightning_rvsml.core.seeding import seeded
 from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.data.base import BaseDataModule
 from lightning_rvsml.data.in_memory import SetDataModule
-from lightning_rvsml.models.base import SequenceModel
-from lightning_rvsml.training import workarounds
-from lightning_rvsml.training.source import own_data
+from lightning_rvsml.models.sequence_model import SequenceModel
+from lightning_rvsml.training.fit import device_settings, fit_alone
+from lightning_rvsml.training.loaders import own_data
 from lightning_rvsml.zero_shot.descriptions import with_vectors
-from lightning_rvsml.zero_shot.phrases import description_distances
-from lightning_rvsml.zero_shot.semantic import Semantic
+from lightning_rvsml.zero_shot.semantic import Semantic, description_distances
 
 _SHARES = np.arange(1, 19) / 20  # of seen sequences that are taken for unseen ones
 _PARTS = 4  # the seen classes fall into so many, each of which can play the unseen
@@ -50,7 +48,7 @@ class NoveltyGate(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         model, data = _checked(pl_module, own_data(trainer, "fit"))
-        if (state := model.as_predictor().state).gate is not None:  # the fit is resumed
+        if model.calibration.gate is not None:  # the fit is resumed
             return
         if (trainer.max_epochs or -1) < 0 and trainer.max_steps < 0:
             raise InputError("NoveltyGate rehearses a whole fit. Set max_epochs or max_steps.")
@@ -62,11 +60,11 @@ class NoveltyGate(Callback):
             with seeded(data.seed + number, gpu=model.device.type == "cuda"):
                 accuracies.append(_rehearse(trainer, model, data, played, data.seed + number))
         share = best_share(*np.mean(accuracies, 0))
-        model.fitted_state = replace(state, gate=trainer.strategy.broadcast(share))
+        model.calibration = replace(model.calibration, gate=trainer.strategy.broadcast(share))
 
 
 def best_share(seen: np.ndarray, unseen: np.ndarray) -> float:
-    """From the accuracies at each share. Its neighbours count too, since a peak may be luck."""
+    """Choose by the accuracies at each share. Neighbours count too, since a peak may be luck."""
     harmonic = np.pad(2 * seen * unseen / np.maximum(seen + unseen, 1e-12), 2, "edge")
     return float(_SHARES[np.convolve(harmonic, [1, 2, 3, 2, 1], "valid").argmax()])
 
@@ -90,15 +88,14 @@ def _checked(model: Any, data: BaseDataModule | None) -> tuple[SequenceModel, Ba
 def _rehearse(
     trainer: Trainer, model: SequenceModel, data: BaseDataModule, played: np.ndarray, seed: int
 ) -> np.ndarray:
-    """The accuracies of the seen and the played classes, at each of the shares."""
+    """Measure the accuracies of the seen and the played classes, at each of the shares."""
     known = data.split("gallery")
     labels = known.labels.numpy()
     asked, plays = hold_out(labels, _ASKED, seed, known.groups), np.isin(labels, played)
     if not (asked & plays).any() or not (asked & ~plays).any():
         raise _too_little(known)
     twin = _fitted_twin(trainer, model, data, known.subset(~asked & ~plays))
-    queries = known.subset(asked)
-    queries = queries.subset(thin_out(queries.labels.numpy(), _MOST_ASKED, seed))
+    queries = known.subset(asked).thinned(_MOST_ASKED, seed)
     unseen = np.isin(queries.labels.numpy(), played)
     truth = [queries.classes[i] for i in queries.labels.tolist()]
 
@@ -108,14 +105,15 @@ def _rehearse(
     choices, distances = description_distances(predictor, twin.virtual, sequences, descriptions)
     found = predictor.assess(sequences, twin.k, "exact")
     described = [choices[i] for i in distances.argmin(1).tolist()]
-    answers = np.where(unseen, np.array(described, object), found["labels"].astype(object))
+    answers = np.where(unseen, np.array(described, object), found.labels.astype(object))
     right = answers == np.array(truth, object)
     try:
         with warnings.catch_warnings(action="ignore"):  # of thresholds that rest on few sequences
             thresholds = torch.tensor([predictor.threshold(share) for share in _SHARES])
     except InputError as error:
         raise _too_little(known) from error
-    novel = (found["novelty"] > thresholds[:, None]).numpy()
+    assert found.novelty is not None
+    novel = (found.novelty > thresholds[:, None]).numpy()
     return np.stack([(right & ~novel)[:, ~unseen].mean(1), (right & novel)[:, unseen].mean(1)])
 
 
@@ -129,7 +127,7 @@ def _too_little(known: SequenceSet) -> InputError:
 def _fitted_twin(
     trainer: Trainer, model: SequenceModel, data: BaseDataModule, train: SequenceSet
 ) -> SequenceModel:
-    """It holds out a validation set if the model does, since that decides what novelty is."""
+    """Fit a model like this one. It validates if the model does, since that decides novelty."""
     validates = "val" in data.splits and trainer.enable_validation
     fraction = len(data.splits["val"]) / len(data.splits["gallery"]) if validates else 0
     part = SetDataModule(
@@ -139,22 +137,15 @@ def _fitted_twin(
         batch_size=data.training_batch_size(),
         seed=data.seed,
     )
-    device, epochs = model.device, trainer.max_epochs or -1
-    with workarounds.lightning_contained():
-        twin = type(model)(**model.hparams)
-        twin.k = min(model.k, len(train))
-        Trainer(
-            accelerator=device.type,
-            devices=[device.index] if device.type == "cuda" else 1,
-            plugins=[LightningEnvironment()],  # one process, also as a rank of several
-            max_epochs=epochs,
-            max_steps=trainer.max_steps,
-            limit_train_batches=trainer.limit_train_batches,
-            check_val_every_n_epoch=epochs if epochs > 0 and trainer.max_steps < 0 else 1,
-            num_sanity_val_steps=0,
-            logger=False,
-            enable_checkpointing=False,
-            enable_model_summary=False,
-            enable_progress_bar=False,
-        ).fit(twin, part)
-    return twin.eval()
+    twin, epochs = type(model)(**model.hparams), trainer.max_epochs or -1
+    twin.k = min(model.k, len(train))
+    fit_alone(
+        twin,
+        part,
+        **device_settings(model.device),
+        max_epochs=epochs,
+        max_steps=trainer.max_steps,
+        limit_train_batches=trainer.limit_train_batches,
+        check_val_every_n_epoch=epochs if epochs > 0 and trainer.max_steps < 0 else 1,
+    )
+    return twin

@@ -8,8 +8,8 @@ from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.labels import Label
 from lightning_rvsml.data.base import BaseDataModule
 from lightning_rvsml.measures.base import Measure
-from lightning_rvsml.models.base import SequenceModel
-from lightning_rvsml.models.checkpoint.settings import restore
+from lightning_rvsml.models.sequence_model import SequenceModel
+from lightning_rvsml.training.settings import restore
 from lightning_rvsml.zero_shot.descriptions import with_vectors
 from lightning_rvsml.zero_shot.semantic import Meanings, Semantic, distinct_meanings, meanings_of
 
@@ -38,15 +38,15 @@ def class_meanings(callback: Any, data: BaseDataModule, module: LightningModule)
                 "virtual=Semantic() (--model.virtual Semantic)."
             )
         semantic = Semantic()
-    descriptions, state = with_vectors(data.described()), None
+    descriptions, bank = with_vectors(data.described()), None
     if isinstance(module, SequenceModel) and callback.virtual is None:
-        state = module.fitted_state
-    if state:
-        descriptions = descriptions.as_trained(state.word_vectors)
+        bank = module.bank
+    if bank:
+        descriptions = descriptions.as_trained(bank.word_vectors)
     measure = measure_of(callback, module)
     meanings = distinct_meanings(semantic, descriptions.only(_present(data)), measure)
-    if state or not semantic.center:
-        return meanings.centered_on(state.word_center if state else None)
+    if bank or not semantic.center:
+        return meanings.centered_on(bank.word_center if bank else None)
     seen = descriptions.only(data.split("train").present_classes())
     return meanings.centered_on(meanings_of(semantic, seen).mean())
 

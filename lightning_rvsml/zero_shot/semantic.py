@@ -12,10 +12,11 @@ from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.labels import Label
 from lightning_rvsml.core.sequences import Sequences, as_sequences
 from lightning_rvsml.measures.base import Measure
-from lightning_rvsml.measures.index import Gallery
 from lightning_rvsml.measures.sinkhorn import Sinkhorn
 from lightning_rvsml.retrieval.bank import Bank
-from lightning_rvsml.training.virtual.base import Targets, TrainingSet, VirtualSequences
+from lightning_rvsml.retrieval.predictor import Predictor
+from lightning_rvsml.training.data import TrainingData
+from lightning_rvsml.training.virtual.base import DescribedSequences, Targets
 from lightning_rvsml.zero_shot.descriptions import (
     Descriptions,
     Lexicon,
@@ -50,7 +51,7 @@ class Meanings:
     def distances(self, measure: Measure, encoded: Sequences) -> torch.Tensor:
         """(sequences, labels), on the CPU. Frames give the plans' rows, as in training."""
         self.check_dimension(encoded.features)
-        return Gallery(measure, self.sequences.to(encoded.frames.dtype)).distances(encoded)
+        return measure.index(self.sequences.to(encoded.frames.dtype)).distances(encoded)
 
     def check_dimension(self, dimension: int) -> None:
         if dimension != self.sequences.features:
@@ -61,7 +62,7 @@ class Meanings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Semantic(VirtualSequences):
+class Semantic(DescribedSequences):
     """Each class is the unit vectors of the words that describe it.
 
     The DataModule's `descriptions` and `word_vectors` supply them. A model with these targets
@@ -99,13 +100,26 @@ class Semantic(VirtualSequences):
                 "one of the two."
             )
 
-    def generate(self, training: TrainingSet, measure: Measure) -> Targets:
-        assert training.descriptions is not None
+    def generate(self, training: TrainingData, measure: Measure) -> Targets:
         descriptions = with_vectors(training.descriptions()).only(training.classes)
         meanings = distinct_meanings(self, descriptions, measure)
         center = meanings.mean() if self.center else None
         bank = Bank(meanings.centered_on(center).sequences, torch.arange(len(training.classes)))
-        return Targets(bank, training.labels, center, _source(self, descriptions.lexicon))
+        bank.word_center, bank.word_vectors = center, _source(self, descriptions.lexicon)
+        return Targets(bank, training.labels)
+
+    def distances_to(
+        self, phrases: Any, word_vectors: Any, predictor: Predictor, sequences: Sequences
+    ) -> tuple[list[Label], torch.Tensor]:
+        reads_words = self.text_model is None and self.sentence_vectors in (None, "mean")
+        stored = predictor.bank and predictor.bank.word_vectors
+        if reads_words and word_vectors is None and stored is None:
+            raise InputError(
+                "This model was trained on word vectors that were in memory, not in a file. Pass "
+                "them again as word_vectors=."
+            )
+        descriptions = as_descriptions(phrases, word_vectors)
+        return description_distances(predictor, self, sequences, descriptions)
 
     def embed(
         self,
@@ -170,6 +184,19 @@ def distinct_meanings(semantic: Semantic, descriptions: Descriptions, measure: M
         f"{first} and {second} cannot be told apart: they have the same vectors, to "
         f"{type(measure).__name__}. Describe one of them with other words that have a vector."
     )
+
+
+def description_distances(
+    predictor: Predictor, semantic: Semantic, sequences: Sequences, descriptions: Descriptions
+) -> tuple[list[Label], torch.Tensor]:
+    """Give the descriptions' labels, and the (sequences, descriptions) distances."""
+    bank = predictor.bank
+    assert bank is not None
+    descriptions = descriptions.as_trained(bank.word_vectors)
+    meanings = distinct_meanings(semantic, descriptions, predictor.measure)
+    meanings = meanings.centered_on(bank.word_center)
+    encoded = predictor.embedder.encode_all(sequences)
+    return meanings.labels, meanings.distances(predictor.measure, encoded)
 
 
 def _quoted(label: Label, descriptions: Descriptions) -> str:

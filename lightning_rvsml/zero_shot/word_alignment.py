@@ -12,10 +12,10 @@ from lightning_rvsml.core.labels import Label
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.data.base import BaseDataModule
 from lightning_rvsml.encoders.base import evaluating
+from lightning_rvsml.encoders.embedder import encode_batch
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.plots.canvas import dress, literal, new_figure, to_numpy
-from lightning_rvsml.plots.media import log_figure
-from lightning_rvsml.retrieval.embedder import encode_batch
+from lightning_rvsml.training.figures import log_figure
 from lightning_rvsml.training.scoring_callback import ScoringCallback
 from lightning_rvsml.zero_shot.scoring import (
     DATA_EXAMPLE,

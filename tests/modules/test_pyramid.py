@@ -9,9 +9,9 @@ from training import fit, score, small_pyramid, toy_data
 
 import lightning_rvsml as rv
 from lightning_rvsml.core.sequence_set import Batch, SequenceSet
+from lightning_rvsml.encoders.embedder import Embedder
 from lightning_rvsml.encoders.fitted_augmentation import fitted
 from lightning_rvsml.estimators import RVSMLClassifier
-from lightning_rvsml.retrieval.embedder import Embedder
 from lightning_rvsml.training.objectives.base import Progress
 from lightning_rvsml.training.objectives.push import PushLoss
 

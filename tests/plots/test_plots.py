@@ -15,8 +15,8 @@ from sklearn.metrics import confusion_matrix
 
 import lightning_rvsml as rv
 from lightning_rvsml import plots
-from lightning_rvsml.plots.media import log_figure
 from lightning_rvsml.plots.run import run_figures
+from lightning_rvsml.training.figures import log_figure
 
 AWKWARD = ["$\\nosuch{$", "_a_b_", "$1 or $2", "да", "数字", "नमस्ते", "a\tb\nc", "\0", "", 7, 2.5]
 AWKWARD += [f"{'long ' * 20}{i}{' label' * 20}" for i in range(2)]

@@ -10,13 +10,14 @@ from reference import labelled_sequences, random_sequences, table
 import lightning_rvsml as rv
 from lightning_rvsml.measures.starts import start_plans
 from lightning_rvsml.retrieval.bank import Bank, UnitBank
+from lightning_rvsml.training.data import TrainingData
 from lightning_rvsml.training.virtual import large_margin
-from lightning_rvsml.training.virtual.base import TrainingSet
+from lightning_rvsml.training.virtual.base import TrainingData
 
 
 def generate(virtual, xs, labels, measure=rv.DTW()):
     classes, indices = np.unique(labels, return_inverse=True)
-    training = TrainingSet(classes.tolist(), torch.tensor(indices), rv.Sequences(xs).__getitem__)
+    training = TrainingData(classes.tolist(), torch.tensor(indices), rv.Sequences(xs).__getitem__)
     targets = virtual.generate(training, measure)
     assert_array_equal(targets.bank.classes[targets.index], indices)
     return [targets.bank.sequences()[i].numpy() for i in targets.index.tolist()]

@@ -1,24 +1,27 @@
 """Reading and writing the checkpoints of this package."""
 
+import os
 import shlex
 from collections.abc import Container
+from contextlib import nullcontext
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
 
+import fsspec
 import torch
 
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.outputs import PathLike, replacing
-from lightning_rvsml.models.checkpoint.state_dict import check_format
+from lightning_rvsml.models.migrations import migrate_checkpoint, migrate_hyperparameters
 
 _FREE_BYTES = 64 * 2**20  # above this, a checkpoint may hold no more than so many times its size:
 _MOST_GROWTH = 4
 
 
 def find_checkpoint(path: PathLike, *, resuming: bool = False) -> Path:
-    """The file itself, or the model in a run's folder; to resume, its last checkpoint will do."""
+    """Give the file itself, or the model in a run's folder; to resume, its last one will do."""
     path = Path(path).expanduser()
     if path.is_dir():
         path, last = path / "model.ckpt", path / "last.ckpt"
@@ -39,6 +42,7 @@ def how_to_resume(folder: Path, checkpoint: str | None = None) -> str:
 
 
 def read_checkpoint(path: PathLike) -> dict[str, Any]:
+    """Read a model's file or folder weights-only, check it, and bring it to today's format."""
     path = find_checkpoint(path)
     try:
         with ZipFile(path) as archive:
@@ -69,8 +73,7 @@ def read_checkpoint(path: PathLike) -> dict[str, Any]:
             f"{path} holds no model of lightning_rvsml. If one is a part of another module, "
             "load that module instead."
         )
-    check_format(checkpoint["rvsml"]["format_version"])
-    return checkpoint
+    return migrate_checkpoint(checkpoint)
 
 
 def _check_growth(path: Path, held: int) -> None:
@@ -82,19 +85,32 @@ def _check_growth(path: Path, held: int) -> None:
         )
 
 
-def write_model(
-    path: PathLike,
-    state_dict: dict[str, Any],
-    settings: dict[str, Any],
-    facts: dict[str, Any],
-) -> None:
-    """Write what a Trainer's weights-only checkpoint holds."""
+def changed_arguments(source: Any, weights_only: bool | None) -> dict[str, Any]:
+    """Give the model's arguments that a migration changes, from a checkpoint's path, URL or file."""
+    is_path = isinstance(source, str | os.PathLike)
+    with fsspec.open(os.fspath(source), "rb") if is_path else nullcontext(source) as file:
+        start = file.tell()
+        checkpoint = torch.load(file, "meta", weights_only=weights_only is not False)
+        file.seek(start)
+    if "rvsml" not in checkpoint:
+        return {}
+    stored, migrated = checkpoint.get("hyper_parameters", {}), migrate_hyperparameters(checkpoint)
+    return {
+        name: value for name, value in migrated.items() if repr(value) != repr(stored.get(name))
+    }
+
+
+def model_checkpoint(
+    state_dict: dict[str, Any], settings: dict[str, Any], facts: dict[str, Any]
+) -> dict[str, Any]:
+    """Put together what a Trainer's weights-only checkpoint holds."""
     lightnings = {"epoch": 0, "global_step": 0, "pytorch-lightning_version": version("lightning")}
     content = {"state_dict": state_dict, "hyper_parameters": settings, "rvsml": facts}
-    write_checkpoint(lightnings | {"hparams_name": "kwargs"} | content, path)
+    return lightnings | {"hparams_name": "kwargs"} | content
 
 
 def write_checkpoint(checkpoint: dict[str, Any], path: PathLike) -> None:
+    """Write in one step, and over no file but an earlier checkpoint."""
     with replacing(path, _is_checkpoint) as unfinished:
         try:
             torch.save(checkpoint, unfinished)
@@ -103,7 +119,7 @@ def write_checkpoint(checkpoint: dict[str, Any], path: PathLike) -> None:
 
 
 def _is_checkpoint(path: Path) -> bool:
-    """By its suffix, so that a damaged one can be replaced, or else by its content."""
+    """Judge by the suffix, so that a damaged one can be replaced, or else by the content."""
     if path.suffix.lower() == ".ckpt":
         return True
     try:
@@ -123,7 +139,7 @@ def check_arguments(facts: dict[str, Any], given: Container[str]) -> None:
 
 
 def model_config(checkpoint: dict[str, Any]) -> dict[str, Any]:
-    """The model's class and arguments, as a config's `model` section gives them."""
+    """Give the model's class and arguments, as a config's `model` section gives them."""
     facts = checkpoint["rvsml"]
     check_arguments(facts, ())
     voters = {} if facts["k"] is None else {"k": facts["k"]}

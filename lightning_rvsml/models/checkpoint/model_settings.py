@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from lightning_rvsml.core.construction import constructors, our_parameters, own_parameters
-from lightning_rvsml.models.checkpoint.settings import PARTS, describe, raw_arguments
+from lightning_rvsml.training.settings import PARTS, describe, raw_arguments
 
 _ADJUSTABLE = ("k", "measure", "price")  # attributes that a user may set after a fit
 

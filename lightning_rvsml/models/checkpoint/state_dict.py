@@ -1,111 +1,106 @@
-"""A `FittedState` as entries of a state dict; formats 1 and 2."""
+"""What a model has fitted besides its weights, as entries of a state dict."""
 
-import json
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.schema import Schema
 from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import Sequences
+from lightning_rvsml.models.migrations import FORMAT_VERSION, as_facts, check_format, facts_of
 from lightning_rvsml.retrieval.bank import Bank, UnitBank
-from lightning_rvsml.retrieval.calibration import Calibration
-from lightning_rvsml.retrieval.state import FittedState
+from lightning_rvsml.retrieval.calibration import Calibration, ConfidenceScale
+from lightning_rvsml.retrieval.gallery import Gallery
 
-# Format 2 adds optional entries: reading options, usual ranges, trials, members' weights,
-# networks' layouts, calibrations, padded ends, and a gallery's own classes, its groups, and which
-# of its sequences were enrolled or held out.
-FORMAT_VERSION = 2
-PREFIX = "memory."
-_CALIBRATIONS = ("calibration", "transfer_calibration")
+PREFIX = "fitted."
 
 
-def check_format(version: int) -> None:
-    if version > FORMAT_VERSION:
-        raise InputError(
-            f"This checkpoint has format version {version}, which is newer than the version "
-            f"{FORMAT_VERSION} that this lightning_rvsml reads. Upgrade lightning_rvsml."
-        )
+@dataclass(frozen=True)
+class Fitted:
+    """The parts of a model that a state dict holds beside the weights."""
+
+    schema: Schema
+    bank: Bank | None
+    gallery: Gallery
+    calibration: Calibration = field(default_factory=Calibration)
+    own: dict[str, Any] = field(default_factory=dict)  # plain values of one kind of model
 
 
-def state_entries(state: FittedState, prefix: str) -> dict[str, Tensor]:
-    """Tensors only, so that whatever copies or averages state dicts can handle them."""
-    facts: dict[str, Any] = {
-        "format_version": FORMAT_VERSION,
-        "classes": state.classes,
-        "features": state.features,
-        "feature_names": state.feature_names,
-        "float64": state.dtype == torch.float64,
-        "typical_length": state.typical_length,
-        "word_vectors": state.word_vectors,
-        "reading": state.reading,
-        "selection": state.selection,
-        "member_weights": state.member_weights,
-        "gate": state.gate,
-        "padded_ends": state.padded_ends,
-        **{name: (found := getattr(state, name)) and asdict(found) for name in _CALIBRATIONS},
-    }
-    optional = {"word_center": state.word_center, "usual_range": state.usual_range}
-    entries = {name: tensor for name, tensor in optional.items() if tensor is not None}
-    if (gallery := state.gallery) is not None:
-        facts |= {"ids": gallery.ids, "gallery_classes": gallery.classes}
-        facts["enrolled"] = state.enrolled
-        facts["held_out"] = None if state.held_out is None else state.held_out.tolist()
-        facts["groups"] = None if gallery.groups is None else gallery.groups.tolist()
-        entries |= _store("gallery", gallery.sequences(), gallery.labels)
-    if isinstance(state.bank, UnitBank):
-        facts["unit_length"] = state.bank.width
-    elif state.bank is not None:
-        entries |= _store("bank", state.bank.sequences(), state.bank.classes)
-    text = torch.from_numpy(np.frombuffer(json.dumps(facts).encode(), np.uint8).copy())
-    return {prefix + PREFIX + name: value for name, value in {"facts": text, **entries}.items()}
+def fitted_entries(fitted: Fitted, prefix: str = "") -> dict[str, Tensor]:
+    """Write tensors only, so that whatever copies or averages state dicts can handle them."""
+    schema, bank, gallery = fitted.schema, fitted.bank, fitted.gallery
+    described = vars(schema) | {"dtype": str(schema.dtype).removeprefix("torch.")}
+    entries = {"usual_range": described.pop("usual_range")}
+    facts = {"schema": described, "calibration": asdict(fitted.calibration), "own": fitted.own}
+    if (kept := gallery.sequences) is not None:
+        facts["gallery"] = {
+            "ids": kept.ids,
+            "classes": kept.classes,
+            "groups": None if kept.groups is None else kept.groups.tolist(),
+            "enrolled": gallery.enrolled,
+            "held_out": None if gallery.held_out is None else gallery.held_out.tolist(),
+        }
+        entries |= _store("gallery", kept.sequences(), kept.labels)
+    if isinstance(bank, UnitBank):
+        facts["bank"] = {"unit_length": bank.width}
+    elif bank is not None:
+        facts["bank"] = {"word_vectors": bank.word_vectors}
+        entries |= _store("bank", bank.sequences(), bank.classes)
+        entries["word_center"] = bank.word_center
+    entries["facts"] = as_facts(facts | {"format_version": FORMAT_VERSION})
+    return {prefix + PREFIX + name: value for name, value in entries.items() if value is not None}
 
 
-def pop_state(state_dict: dict[str, Any], prefix: str) -> FittedState | None:
-    """Take the entries out of a state dict, which then holds only weights."""
+def pop_fitted(state_dict: dict[str, Any], prefix: str = "") -> Fitted | None:
+    """Take a model's entries out of a state dict of today's format. Its weights stay."""
     names = [key for key in state_dict if key.startswith(prefix + PREFIX)]
     if not names:
         return None
-    entries = {name.removeprefix(prefix + PREFIX): state_dict.pop(name) for name in names}
-    facts = json.loads(entries["facts"].cpu().numpy().tobytes())
+    entries = {name.removeprefix(prefix + PREFIX): state_dict.pop(name).cpu() for name in names}
+    facts = facts_of(entries["facts"])
     check_format(facts["format_version"])
-    gallery, bank = None, None
-    if "ids" in facts:
-        sequences, labels = _fetch("gallery", entries)
-        classes = facts.get("gallery_classes", facts["classes"])
-        groups = None if facts.get("groups") is None else np.array(facts["groups"])
-        gallery = SequenceSet(
-            sequences, torch.arange(len(labels)), labels, facts["ids"], classes, groups
-        )
-    if "unit_length" in facts:
-        bank = UnitBank(len(facts["classes"]), facts["unit_length"])
-    return FittedState(
-        classes=facts["classes"],
-        features=facts["features"],
-        feature_names=facts["feature_names"],
-        dtype=torch.float64 if facts["float64"] else torch.float32,
-        typical_length=facts["typical_length"],
-        gallery=gallery,
-        bank=Bank(*_fetch("bank", entries)) if "bank_frames" in entries else bank,
-        word_vectors=facts.get("word_vectors"),
-        word_center=entries.get("word_center"),
-        usual_range=entries["usual_range"].cpu() if "usual_range" in entries else None,
-        reading=facts.get("reading"),
-        selection=facts.get("selection"),
-        member_weights=facts.get("member_weights"),
-        gate=facts.get("gate"),
-        padded_ends=facts.get("padded_ends"),
-        enrolled=facts.get("enrolled"),
-        held_out=torch.tensor(facts["held_out"]) if facts.get("held_out") else None,
-        **{name: Calibration(**facts[name]) for name in _CALIBRATIONS if facts.get(name)},
+    described, calibration = facts["schema"], facts["calibration"]
+    typed = {
+        "dtype": torch.float64 if described["dtype"] == "float64" else torch.float32,
+        "padded_ends": tuple(described["padded_ends"]),
+    }
+    schema = Schema(**described | typed, usual_range=entries.get("usual_range"))
+    scales = (calibration[n] and ConfidenceScale(**calibration[n]) for n in ("trained", "transfer"))
+    return Fitted(
+        schema,
+        _bank(facts.get("bank"), entries, schema),
+        _gallery(facts.get("gallery"), entries, schema),
+        Calibration(next(scales), next(scales), calibration["gate"]),
+        facts["own"],
     )
 
 
-def copy_state_entries(source: dict[str, Any], destination: dict[str, Any]) -> None:
+def copy_fitted_entries(source: dict[str, Any], destination: dict[str, Any]) -> None:
     destination.update({key: value for key, value in source.items() if key.startswith(PREFIX)})
+
+
+def _bank(facts: dict[str, Any] | None, entries: dict[str, Tensor], schema: Schema) -> Bank | None:
+    if facts is None:
+        return None
+    if "unit_length" in facts:
+        return UnitBank(len(schema.classes), facts["unit_length"])
+    bank = Bank(*_fetch("bank", entries))
+    bank.word_center, bank.word_vectors = entries.get("word_center"), facts["word_vectors"]
+    return bank
+
+
+def _gallery(facts: dict[str, Any] | None, entries: dict[str, Tensor], schema: Schema) -> Gallery:
+    if facts is None:
+        return Gallery(schema.classes)
+    sequences, labels = _fetch("gallery", entries)
+    groups = None if facts["groups"] is None else np.array(facts["groups"])
+    rows = torch.arange(len(labels))
+    kept = SequenceSet(sequences, rows, labels, facts["ids"], facts["classes"], groups)
+    held_out = torch.tensor(facts["held_out"]) if facts["held_out"] else None
+    return Gallery(schema.classes, kept, facts["enrolled"], held_out)
 
 
 def _store(name: str, sequences: Sequences, labels: Tensor) -> dict[str, Tensor]:
@@ -119,8 +114,6 @@ def _store(name: str, sequences: Sequences, labels: Tensor) -> dict[str, Tensor]
     }
 
 
-def _fetch(name: str, state: dict[str, Tensor]) -> tuple[Sequences, Tensor]:
-    frames, lengths, labels = (
-        state[f"{name}_{key}"].cpu() for key in ("frames", "lengths", "labels")
-    )
+def _fetch(name: str, entries: dict[str, Tensor]) -> tuple[Sequences, Tensor]:
+    frames, lengths, labels = (entries[f"{name}_{key}"] for key in ("frames", "lengths", "labels"))
     return Sequences.from_frames(frames, lengths), labels

@@ -4,8 +4,6 @@ Raw frames are averaged, and only the averages are encoded. An average of encodi
 a network's frame has more values than a raw one, and may be solved for all that went into it.
 """
 
-from dataclasses import replace
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -13,41 +11,42 @@ from torch import Tensor
 from lightning_rvsml.core.outliers import tamed
 from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import Sequences
-from lightning_rvsml.encoders.normalizer import Normalizer
 from lightning_rvsml.measures.barycenter import barycenter
 from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.retrieval.onnx.clusters import clusters_of
 from lightning_rvsml.retrieval.onnx.prototypes import default_per_class
 from lightning_rvsml.retrieval.predictor import Predictor
-from lightning_rvsml.retrieval.unlearned import unlearned_gallery
+from lightning_rvsml.retrieval.search import GallerySearch
+from lightning_rvsml.retrieval.unlearned import unlearned_search
 
 _CLUSTERED = 4  # sequences for each prototype that a class may have, and at least:
 _FEWEST_CLUSTERED = 100
 
 
-def with_averages(predictor: Predictor, per_class: int | None) -> Predictor:
-    """Make a predictor whose gallery holds the averages of disjoint clusters within each class.
+def with_averages(predictor: Predictor, per_class: int | None) -> GallerySearch:
+    """Make the search of a gallery that holds the averages of disjoint clusters within each class.
 
     Args:
         predictor: The model with its gallery.
         per_class: How many prototypes are wanted for a class. Up to the default number it has no
             effect on the clusters, so two such files cannot be solved against each other.
     """
-    gallery = predictor.state.searched_gallery()
+    gallery = predictor.gallery.searched()
     wanted = max(per_class or 0, default_per_class(gallery.labels.bincount()))
     clusters = clusters_of(gallery, max(_CLUSTERED * wanted, _FEWEST_CLUSTERED))
     averages = [_average(_tamed(predictor, gallery.take(one).sequences)) for one in clusters]
     labels, rows = gallery.labels[[int(one[0]) for one in clusters]], torch.arange(len(clusters))
     split = SequenceSet(Sequences(averages), rows, labels, rows.tolist(), gallery.classes)
-    state = replace(predictor.state.without_gallery(), gallery=split)
-    return Predictor(predictor.embedder, predictor.measure, state, predictor.fusion)
+    return GallerySearch(predictor.views, split, predictor.gallery.has_new_classes())
 
 
 def _tamed(predictor: Predictor, sequences: Sequences) -> Sequences:
     """Move outliers as the model does: it might not take a third of a fill value for one."""
-    for module in predictor.embedder.network.modules():
-        if isinstance(module, Normalizer) and module.usual is not None:
-            sequences = sequences.with_frames(tamed(sequences.frames, module.usual, module.gap))
+    for view in predictor.views:
+        normalizer = view.embedder.normalizer
+        if normalizer and normalizer.usual is not None and not len(view.embedder.front):
+            frames = tamed(sequences.frames, normalizer.usual, normalizer.gap)
+            sequences = sequences.with_frames(frames)
     return sequences
 
 
@@ -56,7 +55,7 @@ def _average(sequences: Sequences) -> Tensor:
 
     In the barycenter itself, a sequence that lingers outweighs the others, and would show through.
     """
-    coarse = unlearned_gallery(SequenceSet.of(sequences, [0] * len(sequences))).encoded
+    coarse = unlearned_search(SequenceSet.of(sequences, [0] * len(sequences))).parts[0].encoded
     center = barycenter(coarse, length=int(coarse.lengths.median()))
     length, pairs = int(sequences.lengths.median()), zip(sequences, coarse, strict=True)
     warped = [_warped(raw, DTW().align(one, center).plan, length) for raw, one in pairs]

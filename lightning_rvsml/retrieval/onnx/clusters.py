@@ -9,7 +9,7 @@ from torch.nn.functional import normalize
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import Sequences
-from lightning_rvsml.retrieval.unlearned import unlearned_gallery
+from lightning_rvsml.retrieval.unlearned import unlearned_search
 
 _FEWEST_MEMBERS = 3  # of a cluster, if its class has as many
 _COPY = 0.01  # of the usual squared distance within a class; nearer sequences are copies
@@ -64,8 +64,10 @@ def clusters_of(gallery: SequenceSet, most: int) -> list[Tensor]:
 
 def _compared(gallery: SequenceSet, members: Tensor) -> tuple[Tensor, Tensor]:
     """Compute all squared distances, and the same per frame and over the row's own variance."""
-    plain = unlearned_gallery(SequenceSet.of(gallery.take(members).sequences, [0] * len(members)))
-    distances, lengths = plain.gallery.distances(plain.encoded).double(), plain.encoded.lengths
+    [plain] = unlearned_search(
+        SequenceSet.of(gallery.take(members).sequences, [0] * len(members))
+    ).parts
+    distances, lengths = plain.index.distances(plain.encoded).double(), plain.encoded.lengths
     variances = torch.stack([one.var(0, correction=0).sum() for one in plain.encoded])
     per_frame = distances / lengths.maximum(lengths[:, None])
     return distances, per_frame / variances[:, None].clamp_min(1e-12)  # a sequence may be constant

@@ -17,14 +17,13 @@ from lightning_rvsml.core.labels import label_array
 from lightning_rvsml.core.outputs import write_bytes
 from lightning_rvsml.core.padding import End
 from lightning_rvsml.core.sequences import Sequences, as_sequences
-from lightning_rvsml.retrieval.bank import UnitBank
+from lightning_rvsml.data.queries import read_queries
 from lightning_rvsml.retrieval.onnx.averages import with_averages
 from lightning_rvsml.retrieval.onnx.graph import DOUBLE, FLOAT, Graph, Value
 from lightning_rvsml.retrieval.onnx.precision import survives_float32
 from lightning_rvsml.retrieval.onnx.prototypes import choose_prototypes
 from lightning_rvsml.retrieval.onnx.scores import GalleryScores, VirtualScores
 from lightning_rvsml.retrieval.predictor import Predictor, Search
-from lightning_rvsml.retrieval.state import FittedState
 
 _MOST_BYTES = 2 * 10**9  # that ONNX's format holds
 _PROBES = 64  # sequences, unless the user gives some
@@ -46,22 +45,30 @@ def export(
     xs: Any,
     prototypes: int | None,
     k: int,
-    search: Search,
+    search: Search | None,
     *,
     recordings: bool,
+    virtual_recordings: bool,
 ) -> dict[str, float]:
-    """As `SequenceModel.export`, for a model that predicts with this `k` and `search`."""
+    """Write the file, as `SequenceModel.export` does for a model with this `k` and `search`.
+
+    `virtual_recordings` says whether the virtual sequences were made from training sequences.
+    """
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or the check would report its use
-    runtime, state = require("onnxruntime", extra="onnx"), predictor.state
+    runtime, schema = require("onnxruntime", extra="onnx"), predictor.schema
+    search = predictor.chosen_search(search)
     if (path := Path(destination).expanduser()).suffix.lower() != ".onnx" or path.is_dir():
         raise InputError(f"The model is exported to a .onnx file, not to {destination}.")
     if prototypes is not None:
         check_count("prototypes", prototypes)
-    queries = _probes(state) if xs is None else state.checked(xs)
-    queries = state.unpadded(queries.with_frames(queries.frames.detach().cpu()))
-    scores = _scores(predictor, prototypes, k, search, recordings)
-    narrow = survives_float32(_sample(state)) and (xs is None or survives_float32(queries))
-    content = _content(scores, state, FLOAT if narrow else DOUBLE)
+    queries = _probes(predictor) if xs is None else read_queries(schema, xs)
+    queries = schema.unpadded(queries.with_frames(queries.frames.detach().cpu()))
+    virtual = search == "virtual"
+    scores = (
+        virtual and _virtual_scores(predictor, virtual_recordings and not recordings)
+    ) or _gallery_scores(predictor, prototypes, 0 if virtual else k, recordings)
+    narrow = survives_float32(_sample(predictor)) and (xs is None or survives_float32(queries))
+    content = _content(scores, predictor, FLOAT if narrow else DOUBLE)
     inputs = queries.to(torch.float32 if narrow else torch.float64)
     queries = inputs if xs is None else queries  # the user's own stay unrounded
     options = runtime.SessionOptions()
@@ -73,8 +80,8 @@ def export(
         raise InputError(f"{_UNFAITHFUL} onnxruntime says: {error}") from error
     _check_faithful(torch.stack(found), scores.expected(queries), scores.floor)
 
-    labels = label_array(state.current_classes())[torch.stack(found).argmax(1).numpy()]
-    agreement = float(np.mean(labels == predictor.decide(queries, k, search)["labels"]))
+    labels = label_array(predictor.gallery.classes)[torch.stack(found).argmax(1).numpy()]
+    agreement = float(np.mean(labels == predictor.decide(queries, k, search).labels))
     if agreement < _GOOD_AGREEMENT:
         remedy = "More prototypes" if recordings else "More prototypes, or recordings=True,"
         warn(
@@ -92,61 +99,58 @@ def export(
     }
 
 
-def _scores(
-    predictor: Predictor, per_class: int | None, k: int, search: Search, recordings: bool
-) -> GalleryScores | VirtualScores:
-    """Choose what the file compares a sequence with."""
-    state = predictor.state
-    if search == "virtual" and state.enrolled is None:
-        if recordings or not _has_virtual_recordings(predictor):
-            return VirtualScores(predictor)
-        if state.gallery is None:
-            raise InputError(
-                "This model's virtual sequences were made from training sequences and may be "
-                "single recordings, which could be read back from the file. Fit it with "
-                "keep_gallery=True, so that the file can hold averages. If whoever gets the file "
-                "may see the recordings, export with recordings=True (--recordings true)."
-            )
-    holder = predictor if recordings else with_averages(predictor, per_class)
-    chosen = choose_prototypes(holder, per_class)
+def _virtual_scores(predictor: Predictor, private: bool) -> VirtualScores | None:
+    """Use the virtual sequences, unless the gallery is edited or they must stay `private`."""
+    if predictor.gallery.is_edited:
+        return None
+    if private and predictor.gallery.sequences is None:
+        raise InputError(
+            "This model's virtual sequences were made from training sequences and may be "
+            "single recordings, which could be read back from the file. Fit it with "
+            "keep_gallery=True, so that the file can hold averages. If whoever gets the file "
+            "may see the recordings, export with recordings=True (--recordings true)."
+        )
+    return None if private else VirtualScores(predictor)
+
+
+def _gallery_scores(
+    predictor: Predictor, per_class: int | None, k: int, recordings: bool
+) -> GalleryScores:
+    search = predictor.encodings().search if recordings else with_averages(predictor, per_class)
+    chosen = choose_prototypes(search, per_class)
     # A prototype that stands in for several sequences casts the votes of as many.
-    share = min(k / len(state.searched_gallery()), 1) if search != "virtual" else 0
-    return GalleryScores(holder, chosen, max(1, round(share * len(chosen))))
+    share = min(k / len(predictor.gallery.searched()), 1)
+    return GalleryScores(search, chosen, max(1, round(share * len(chosen))))
 
 
-def _has_virtual_recordings(predictor: Predictor) -> bool:
-    """Assume so unless the virtual sequences are unit vectors, or a `Semantic`'s word vectors."""
-    bank, virtual = predictor.state.bank, getattr(predictor.embedder.network, "virtual", None)
-    return not (bank is None or isinstance(bank, UnitBank) or hasattr(virtual, "text_model"))
-
-
-def _sample(state: FittedState) -> Sequences:
+def _sample(predictor: Predictor) -> Sequences:
     """Take sequences from all over the gallery, or make some up if there is none."""
-    if (gallery := state.gallery) is None:
-        return _probes(state)
+    if (gallery := predictor.gallery.sequences) is None:
+        return _probes(predictor)
     return gallery.view(torch.arange(0, len(gallery), 1 + len(gallery) // _SAMPLED))
 
 
-def _content(scores: GalleryScores | VirtualScores, state: FittedState, precision: int) -> bytes:
-    graph, classes = Graph(precision), state.current_classes()
+def _content(scores: GalleryScores | VirtualScores, predictor: Predictor, precision: int) -> bytes:
+    graph, schema, classes = Graph(precision), predictor.schema, predictor.gallery.classes
     frames = Value(graph, "frames")
     # Minima would skip a NaN. This is NaN for one, for an infinity, and without frames.
     poison = (frames * 0.0).reduce("Sum", 0, 1, keep=False) / frames.length().cast()
-    output = scores.in_graph(_unpadded(frames, state.current_padded_ends)) + poison
+    example = _probes(predictor)[0].to(schema.dtype)
+    output = scores.in_graph(_unpadded(frames, schema.padded_ends), example) + poison
     if graph.size > _MOST_BYTES:
         raise InputError(
             f"The file would have {graph.size:,} bytes; the limit is {_MOST_BYTES:,}. Lower "
             "prototypes."
         )
-    names = {"classes": classes, "feature_names": state.feature_names}
+    names = {"classes": classes, "feature_names": schema.feature_names}
     return graph.serialized(
-        {"frames": ["length", state.features]},
+        {"frames": ["length", schema.features]},
         {"scores": (output, [len(classes)])},
         {name: json.dumps(values) for name, values in names.items()},
     )
 
 
-def _unpadded(frames: Value, ends: list[End]) -> Value:
+def _unpadded(frames: Value, ends: tuple[End, ...]) -> Value:
     """Drop the frames of zeros at these ends. A sequence of nothing else stays whole."""
     if not ends:
         return frames
@@ -156,15 +160,15 @@ def _unpadded(frames: Value, ends: list[End]) -> Value:
     return frames.apply("Slice", start, last + 1 if "end" in ends else [2**62])
 
 
-def _probes(state: FittedState) -> Sequences:
-    """Cropped and noisy, since a prototype would find itself. Without a gallery, random walks."""
-    random, probes = np.random.default_rng(0), []
-    if state.gallery is None:
-        low, high = (0, 1) if state.usual_range is None else state.usual_range.numpy()
-        steps = random.normal(size=(_PROBES, state.typical_length, state.features))
+def _probes(predictor: Predictor) -> Sequences:
+    """Crop and disturb gallery sequences, which would find themselves; or make random walks."""
+    random, schema, probes = np.random.default_rng(0), predictor.schema, []
+    if predictor.gallery.sequences is None:
+        low, high = (0, 1) if schema.usual_range is None else schema.usual_range.numpy()
+        steps = random.normal(size=(_PROBES, schema.typical_length, schema.features))
         waves = np.sin(steps.cumsum(1) / 3 + 7 * steps[:, :1])
-        return as_sequences(low + (high - low) * (0.5 + waves / 3)).to(state.dtype)
-    gallery = state.searched_gallery()
+        return as_sequences(low + (high - low) * (0.5 + waves / 3)).to(schema.dtype)
+    gallery = predictor.gallery.searched()
     for member in np.resize(random.permutation(len(gallery)), _PROBES).tolist():
         frames = gallery[member].sequences.frames.numpy()
         start, cut = random.integers(1 + len(frames) // 10, size=2)

@@ -10,13 +10,13 @@ from torch import Tensor
 from lightning_rvsml.core.sequence_set import Batch
 from lightning_rvsml.core.sequences import Sequences, per_frame
 from lightning_rvsml.encoders.augmentation import Augmentation
+from lightning_rvsml.encoders.embedder import Embedder, check_encoded
 from lightning_rvsml.encoders.fitted_augmentation import FittedAugmentation
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.starts import Start, start_plans
-from lightning_rvsml.retrieval.embedder import Embedder, check_encoded
+from lightning_rvsml.retrieval.bank import align_to_bank, bank_costs
 from lightning_rvsml.training.objectives.alignments import Alignments
 from lightning_rvsml.training.objectives.base import Progress
-from lightning_rvsml.training.objectives.loss import align_to_bank, bank_costs
 from lightning_rvsml.training.virtual.base import Targets
 
 

@@ -15,12 +15,11 @@ from lightning_rvsml.core.sequences import (
     sum_frames,
 )
 from lightning_rvsml.encoders.compact import triangular_factor
+from lightning_rvsml.encoders.embedder import Encode, encode_batch
 from lightning_rvsml.measures.base import Measure, Plans, align_batch
 from lightning_rvsml.measures.starts import Start, start_plans
-from lightning_rvsml.retrieval.bank import UnitBank
-from lightning_rvsml.retrieval.embedder import Encode, encode_batch
-from lightning_rvsml.training.objectives.base import TrainingData
-from lightning_rvsml.training.objectives.loss import align_to_bank
+from lightning_rvsml.retrieval.bank import UnitBank, align_to_bank
+from lightning_rvsml.training.data import TrainingData
 from lightning_rvsml.training.objectives.plan_store import PlanStore
 from lightning_rvsml.training.virtual.base import Targets
 

@@ -1,40 +1,13 @@
-"""The interface of every objective, and the data that one is made from."""
+"""The interface of every objective."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
-import torch
 from torch import Tensor
 
-from lightning_rvsml.core.ranks import Ranks
-from lightning_rvsml.core.sequence_set import Batch, SequenceSet
-from lightning_rvsml.encoders.normalizer import Normalizer
-from lightning_rvsml.measures.base import Measure
-from lightning_rvsml.retrieval.embedder import Embedder
-from lightning_rvsml.training.virtual.base import Targets, TrainingSet, VirtualSequences
-
-
-@dataclass(frozen=True)
-class TrainingData:
-    """The sequences that a fit learns from."""
-
-    split: SequenceSet  # its classes are the model's
-    normalizer: Normalizer
-    ranks: Ranks
-    indexed: bool  # whether a batch's indices are positions in `split`
-    descriptions: Callable[[], Any]  # of the classes, for semantic targets
-
-    def targets(self, virtual: VirtualSequences, measure: Measure) -> Targets:
-        training = TrainingSet(
-            self.split.classes,
-            self.split.labels,
-            lambda members: self.normalizer(self.split.take(members).sequences),
-            self.descriptions,
-        )
-        with torch.no_grad():
-            return virtual.generate(training, measure)
+from lightning_rvsml.core.sequence_set import Batch
+from lightning_rvsml.encoders.embedder import Embedder
 
 
 @dataclass(frozen=True)

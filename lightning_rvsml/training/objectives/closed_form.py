@@ -6,10 +6,10 @@ from torch import Tensor
 
 from lightning_rvsml.core.sequence_set import Batch
 from lightning_rvsml.core.sequences import Sequences, per_frame
+from lightning_rvsml.encoders.embedder import Encode
 from lightning_rvsml.measures.base import Measure
-from lightning_rvsml.retrieval.embedder import Encode
+from lightning_rvsml.training.data import TrainingData
 from lightning_rvsml.training.objectives.alignments import Alignments
-from lightning_rvsml.training.objectives.base import TrainingData
 from lightning_rvsml.training.objectives.regression import NormalEquations
 
 _VALUES_AT_ONCE = 2**18  # keeps the float64 copies in cache

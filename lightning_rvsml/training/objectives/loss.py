@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from lightning_rvsml.core.errors import InputError, check_count
-from lightning_rvsml.core.sequences import Sequences, as_sequences, per_frame
-from lightning_rvsml.measures.base import Measure, Plans, align_batch
+from lightning_rvsml.core.sequences import Sequences, as_sequences
+from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
-from lightning_rvsml.models.checkpoint.settings import restore
-from lightning_rvsml.retrieval.bank import Bank
+from lightning_rvsml.retrieval.bank import Bank, align_to_bank
+from lightning_rvsml.training.settings import restore
 from lightning_rvsml.training.virtual.base import VirtualSequences
 from lightning_rvsml.training.virtual.temporal_structure import TemporalStructure, unit_bank
 
@@ -76,20 +76,6 @@ class RVSMLLoss(nn.Module):
         if index.shape != (len(sequences),) or not valid.all():
             raise InputError(f"{expected}, not {labels!r}.")
         return index.long()
-
-
-def bank_costs(bank: Bank, frames: Tensor, which: Tensor) -> Tensor:
-    """Costs in at least float32: under autocast, squared distances can turn negative."""
-    with torch.autocast(frames.device.type, enabled=False):
-        return bank.costs(frames.to(torch.promote_types(frames.dtype, torch.float32)), which)
-
-
-def align_to_bank(
-    measure: Measure, bank: Bank, encoded: Sequences, index: Tensor
-) -> tuple[Tensor, Plans]:
-    """The stacked costs and plans of each sequence against `bank[index[n]]`."""
-    costs = bank_costs(bank, encoded.frames, per_frame(index, encoded.lengths))
-    return costs, align_batch(measure, encoded.with_frames(costs), bank.lengths[index])
 
 
 def _class_bank(virtual: Any, num_classes: int) -> Bank:

@@ -10,11 +10,11 @@ from torch.nn.utils.rnn import pad_sequence
 from lightning_rvsml.core.sequence_set import Batch
 from lightning_rvsml.core.sequences import Sequences, per_frame
 from lightning_rvsml.encoders.augmentation import Augmentation
+from lightning_rvsml.encoders.embedder import Embedder, check_encoded
 from lightning_rvsml.encoders.fitted_augmentation import FittedAugmentation
 from lightning_rvsml.encoders.timeline import Timeline
 from lightning_rvsml.measures.base import Measure, align_batch
 from lightning_rvsml.measures.starts import Start, start_plans
-from lightning_rvsml.retrieval.embedder import Embedder, check_encoded
 from lightning_rvsml.training.objectives.base import Progress
 
 _CANDIDATES = 16  # classes that a sequence is aligned with: its own, and those that it is nearest

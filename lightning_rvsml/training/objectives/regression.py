@@ -3,10 +3,8 @@
 import torch
 from torch import Tensor
 
-from lightning_rvsml.core.devices import widest
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.ranks import Ranks
-from lightning_rvsml.core.sequences import Sequences
 
 
 class NormalEquations:
@@ -38,9 +36,3 @@ class NormalEquations:
         scale = scale.where(scale > 0, 1.0)[:, None]
         inverse = torch.linalg.pinv(gram / scale / scale.T, rtol=1e-13, hermitian=True)
         return inverse @ (correlation / scale) / scale
-
-
-def project(sequences: Sequences, weight: Tensor) -> Sequences:
-    dtype = widest(torch.promote_types(sequences.frames.dtype, weight.dtype), weight.device)
-    with torch.autocast(weight.device.type, enabled=False):
-        return sequences.with_frames(sequences.frames.to(weight.device, dtype) @ weight.to(dtype))

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from lightning_rvsml.core.sequences import Sequences
-from lightning_rvsml.training.objectives.base import TrainingData
+from lightning_rvsml.training.data import TrainingData
 
 LANDMARKS = 2048
 _AT_ONCE = 256  # sequences

@@ -12,7 +12,8 @@ from lightning_rvsml.measures.barycenter import barycenter
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.retrieval.bank import Bank
-from lightning_rvsml.training.virtual.base import Targets, TrainingSet, VirtualSequences
+from lightning_rvsml.training.data import TrainingData
+from lightning_rvsml.training.virtual.base import Targets, VirtualSequences
 
 _REASSIGNMENTS = 10
 
@@ -38,7 +39,7 @@ class Barycenter(VirtualSequences):
         check_count("length", self.length)
         check_count("clusters", self.clusters)
 
-    def generate(self, training: TrainingSet, measure: Measure) -> Targets:
+    def generate(self, training: TrainingData, measure: Measure) -> Targets:
         measure = replace(measure, strict=True) if isinstance(measure, DTW) else measure
         rng = np.random.default_rng(self.seed)
         centers: list[Tensor] = []

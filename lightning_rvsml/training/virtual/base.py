@@ -1,7 +1,6 @@
 """The interface of every generator of virtual sequences."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass, replace
 from typing import Any, ClassVar
 
@@ -14,39 +13,27 @@ from lightning_rvsml.core.labels import Label
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
-from lightning_rvsml.measures.index import Gallery
-from lightning_rvsml.retrieval.bank import Bank
+from lightning_rvsml.retrieval.bank import Bank, UnitBank
+from lightning_rvsml.retrieval.predictor import Predictor
+from lightning_rvsml.training.data import TrainingData
 
 DEFAULT_MEASURE = DTW()
 """Stands for "no measure given", by its identity; an equal `DTW()` is the user's choice."""
 
 
 @dataclass(frozen=True)
-class TrainingSet:
-    """What a generator may look at. Frames are only read if it asks for them."""
-
-    classes: list[Label]
-    labels: Tensor  # positions in `classes`, each of which occurs
-    take: Callable[[Tensor], Sequences]  # the normalised sequences at these positions
-    descriptions: Callable[[], Any] | None = None  # the data's `Descriptions` of its classes
-
-    def members(self, class_index: int) -> Tensor:
-        return (self.labels == class_index).nonzero()[:, 0]
-
-
-@dataclass(frozen=True)
 class Targets:
+    """The virtual sequences of a fit."""
+
     bank: Bank
     index: Tensor  # each training sequence's virtual sequence in the bank
-    word_center: Tensor | None = None  # what was subtracted from semantic vectors
-    word_vectors: str | None = None  # where those came from
 
     def choose(self, normalized: Sequences, labels: Tensor, measure: Measure) -> Tensor:
-        """For sequences that `index` does not know, the nearest virtual sequence of their class."""
+        """Find the nearest virtual sequence of its class, for each that `index` does not know."""
         own = labels[:, None] == self.bank.classes
         if (own.sum(1) == 1).all():
             return own.nonzero()[:, 1]
-        distances = Gallery(measure, self.bank.sequences()).distances(normalized)
+        distances = measure.index(self.bank.sequences()).distances(normalized)
         return distances.where(own, torch.inf).argmin(1)
 
 
@@ -54,9 +41,38 @@ class VirtualSequences(RemembersArguments, ABC):
     """What training sequences are pulled towards: the type of every model's `virtual`."""
 
     default_measure: ClassVar[Measure] = DTW()
+    from_recordings: ClassVar[bool] = True  # whether training sequences may be read back from them
 
     @abstractmethod
-    def generate(self, training: TrainingSet, measure: Measure) -> Targets: ...
+    def generate(self, training: TrainingData, measure: Measure) -> Targets:
+        """Make the virtual sequences, and say which one each training sequence is pulled to."""
+
+
+class DescribedSequences(VirtualSequences):
+    """Virtual sequences that stand for phrases, so that a model can also choose among new ones."""
+
+    from_recordings: ClassVar[bool] = False
+
+    @abstractmethod
+    def distances_to(
+        self, phrases: Any, word_vectors: Any, predictor: Predictor, sequences: Sequences
+    ) -> tuple[list[Label], Tensor]:
+        """Give the labels of a user's phrases, and the (sequences, phrases) distances."""
+
+
+def described(virtual: VirtualSequences | None) -> DescribedSequences:
+    """Give a model's `virtual` if it knows words, and else explain."""
+    if not isinstance(virtual, DescribedSequences):
+        raise InputError(
+            "This model knows no words, so it cannot choose among phrases. Train one with "
+            "virtual=Semantic() (--model.virtual Semantic)."
+        )
+    return virtual
+
+
+def unit_targets(training: TrainingData) -> Targets:
+    """Give each class one unit vector, as a model of class scores needs."""
+    return Targets(UnitBank(len(training.classes), 1), training.labels)
 
 
 def measure_for(virtual: VirtualSequences, measure: Measure) -> Measure:
@@ -64,7 +80,7 @@ def measure_for(virtual: VirtualSequences, measure: Measure) -> Measure:
 
 
 def length_of(virtual: Any) -> int | None:
-    """The setting `length`, for a generator that has one."""
+    """Give the setting `length`, for a generator that has one."""
     return vars(virtual).get("length") if is_dataclass(virtual) else None
 
 

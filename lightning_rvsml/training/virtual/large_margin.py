@@ -7,9 +7,9 @@ from torch import Tensor
 
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.measures.base import Measure
-from lightning_rvsml.measures.index import Gallery
 from lightning_rvsml.retrieval.bank import Bank
-from lightning_rvsml.training.virtual.base import Targets, TrainingSet, VirtualSequences
+from lightning_rvsml.training.data import TrainingData
+from lightning_rvsml.training.virtual.base import Targets, VirtualSequences
 
 _QUERIES_AT_ONCE = 128
 
@@ -22,7 +22,7 @@ class LargeMargin(VirtualSequences):
     A class in which no member has positive margins uses the one with the best average margin.
     """
 
-    def generate(self, training: TrainingSet, measure: Measure) -> Targets:
+    def generate(self, training: TrainingData, measure: Measure) -> Targets:
         sequences = training.take(torch.arange(len(training.labels)))
         smallest, average, mean_distance = _margins(sequences, training.labels, measure)
         chosen: list[int] = []
@@ -43,7 +43,7 @@ def _margins(
     sequences: Sequences, labels: Tensor, measure: Measure
 ) -> tuple[Tensor, Tensor, float]:
     """Each sequence's smallest and average margin, and the mean distance between any two."""
-    count, gallery = len(sequences), Gallery(measure, sequences)
+    count, gallery = len(sequences), measure.index(sequences)
     smallest, average, total = [], [], 0.0
     for start in range(0, count, _QUERIES_AT_ONCE):
         block = slice(start, start + _QUERIES_AT_ONCE)
@@ -63,7 +63,7 @@ def _margins(
 
 def _spread_out(candidates: Sequences, measure: Measure, threshold: float) -> list[int]:
     """Take candidates in order, each only if it is beyond `threshold` from all taken before."""
-    gallery = Gallery(measure, candidates, gallery_as_rows=True)
+    gallery = measure.index(candidates, as_rows=True)
     still_open, taken = torch.ones(len(candidates), dtype=torch.bool), []
     while still_open.any():
         best = int(still_open.nonzero()[0])

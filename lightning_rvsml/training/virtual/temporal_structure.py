@@ -6,7 +6,8 @@ from lightning_rvsml.core.errors import InputError, check_count
 from lightning_rvsml.core.sequences import MAX_FEATURES
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.retrieval.bank import UnitBank
-from lightning_rvsml.training.virtual.base import Targets, TrainingSet, VirtualSequences
+from lightning_rvsml.training.data import TrainingData
+from lightning_rvsml.training.virtual.base import Targets, VirtualSequences
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,7 +23,7 @@ class TemporalStructure(VirtualSequences):
     def __post_init__(self) -> None:
         check_count("length", self.length)
 
-    def generate(self, training: TrainingSet, measure: Measure) -> Targets:
+    def generate(self, training: TrainingData, measure: Measure) -> Targets:
         return Targets(unit_bank(len(training.classes), self.length), training.labels)
 
 

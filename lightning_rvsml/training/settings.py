@@ -4,25 +4,26 @@ import inspect
 from copy import deepcopy
 from dataclasses import is_dataclass
 from pathlib import PurePath
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from torch import Tensor, nn
 
+from lightning_rvsml.core.class_paths import Part, class_path, find_class
 from lightning_rvsml.core.construction import given_arguments, our_parameters, own_parameters
-from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.errors import InputError, check_choice, check_count
+from lightning_rvsml.core.layers import is_whole, layout_of, rebuild
 from lightning_rvsml.encoders.base import Encoder, wake
 from lightning_rvsml.measures.base import Measure
-from lightning_rvsml.models.checkpoint.class_paths import Part, class_path, find_class
-from lightning_rvsml.models.checkpoint.layers import is_whole, layout_of, rebuild
+from lightning_rvsml.measures.starts import Start
 from lightning_rvsml.training.virtual.base import VirtualSequences
 
 PARTS = (nn.Module, Measure, VirtualSequences)  # what an argument of no known type may name
-_REBUILD = f"{rebuild.__module__}.{rebuild.__name__}"
+_REBUILD = f"{rebuild.__module__}.{rebuild.__name__}"  # checkpoints hold this path
 
 
 def arguments(part: object) -> dict[str, Any]:
-    """A part's constructor arguments, as plain values."""
+    """Give a part's constructor arguments, as plain values."""
     return {name: describe(value) for name, value in raw_arguments(part).items()}
 
 
@@ -38,7 +39,7 @@ def raw_arguments(part: object) -> dict[str, Any]:
 
 
 def describe(value: Any) -> Any:
-    """Plain values stay; anything else becomes the `class_path` and `init_args` of a config."""
+    """Keep plain values, and turn anything else into the `class_path` and `init_args` of a config."""
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     if isinstance(value, PurePath):
@@ -64,7 +65,7 @@ def describe(value: Any) -> Any:
 
 
 def _is_network(value: Any) -> bool:
-    """Whether it is a user's module that its constructor's arguments may fail to describe."""
+    """Tell whether it is a user's module that its constructor's arguments may not describe."""
     bases = filter(inspect.isabstract, type(value).__mro__)
     ours = any(base.__module__.startswith("lightning_rvsml.") for base in bases)
     return (
@@ -80,7 +81,7 @@ def _keeps_its_arguments(network: nn.Module) -> bool:
 
 
 def restore(value: Any, base: type[Part], *, name: str, example: str) -> Part:
-    """`value` if it is a `base`, or the part that `describe` made it from."""
+    """Give `value` if it is a `base`, or the part that `describe` made it from."""
     if isinstance(value, dict) and "class_path" in value:
         given = value.get("init_args", {}).items()
         return find_class(value["class_path"], base)(
@@ -100,7 +101,7 @@ def restore_any(value: Any) -> Any:
 
 
 def is_layout(value: Any) -> bool:
-    """Whether a plain value is a user's network, as `describe` gives it."""
+    """Tell whether a plain value is a user's network, as `describe` gives it."""
     match value:
         case {"class_path": path, "init_args": {"layout": str(), **more}, **others}:
             return path == _REBUILD and not more and not others
@@ -108,7 +109,7 @@ def is_layout(value: Any) -> bool:
 
 
 def _inner(value: Any, base: type) -> Any:
-    """A part's argument that is a part again: a measure in a measure, a layer in an encoder."""
+    """Restore an argument that is a part again, such as a layer in an encoder."""
     if isinstance(value, list):
         return [_inner(item, base) for item in value]
     if is_layout(value):
@@ -121,9 +122,16 @@ def _inner(value: Any, base: type) -> Any:
 
 
 def own_encoder(encoder: Any) -> Encoder:
-    """A copy for a model to train. Layers that were put in eval mode inside it stay so."""
+    """Copy an encoder for a model to train. Layers that were put in eval mode inside it stay so."""
     copy = deepcopy(
         restore(encoder, Encoder, name="encoder", example="MLPEncoder() or PaddedEncoder(network)")
     )
     wake(copy)
     return copy
+
+
+def own_virtual(virtual: Any, start: Start, refresh_every: int) -> VirtualSequences:
+    """Check the arguments that all RVSML models share, and give their `virtual`."""
+    check_choice("start", start, get_args(Start))
+    check_count("refresh_every", refresh_every, minimum=0)
+    return restore(virtual, VirtualSequences, name="virtual", example="TemporalStructure()")

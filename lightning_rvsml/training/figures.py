@@ -10,6 +10,7 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.loggers import TensorBoardLogger, WandbLogger
 
 from lightning_rvsml.core.outputs import write_bytes
+from lightning_rvsml.plots.canvas import as_png
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -38,9 +39,3 @@ def log_figure(trainer: Trainer, name: str, figure: "Figure") -> None:
     if not loggers:
         stem = re.sub(r"[^\w.-]+", "_", name)
         write_bytes(Path(trainer.default_root_dir, "figures", f"{stem}.png"), png)
-
-
-def as_png(figure: "Figure") -> bytes:
-    content = io.BytesIO()
-    figure.savefig(content, format="png")
-    return content.getvalue()

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from lightning_rvsml.core.class_paths import class_path, find_class
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.models.checkpoint.class_paths import class_path, find_class
 
 _CONTAINERS = {kind.__name__: kind for kind in (list, tuple, set, dict, OrderedDict)}
 _ACTIVATIONS = ("relu", "gelu", "silu", "elu", "leaky_relu", "softplus", "tanh", "sigmoid")

@@ -1,0 +1,256 @@
+"""The base of every model. It joins an embedder and an objective to Lightning's hooks."""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, get_args
+
+import torch
+from torch import Tensor
+
+from lightning_rvsml.core.errors import check_choice
+from lightning_rvsml.core.labels import Label
+from lightning_rvsml.core.schema import Schema
+from lightning_rvsml.core.sequence_set import SequenceSet
+from lightning_rvsml.core.sequences import Sequences, holds_tensors
+from lightning_rvsml.data.queries import read_queries
+from lightning_rvsml.encoders.base import Encoder, wake
+from lightning_rvsml.encoders.normalizer import Normalization
+from lightning_rvsml.models.checkpoint.state_dict import Fitted
+from lightning_rvsml.models.stored_module import StoredModule
+from lightning_rvsml.training import workarounds
+from lightning_rvsml.training.data import TrainingData
+from lightning_rvsml.training.fit_state import FitState, progress_of
+from lightning_rvsml.training.loaders import introduce_to_data, own_data, training_data
+from lightning_rvsml.training.objectives.base import Objective
+from lightning_rvsml.training.optimizer import AdamW
+from lightning_rvsml.training.scoring import Scoring
+from lightning_rvsml.training.virtual.base import Targets
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Model(StoredModule, ABC):
+    """A map of sequences into a learned space, which a Trainer fits.
+
+    This is the type of every model, and of what `load` returns.
+    """
+
+    lr: float
+    weight_decay: float
+    continuous = False  # whether it finds events in recordings, in place of labelling sequences
+    refits = False  # whether each fit starts afresh, in place of going on from the last
+    last_evaluation: Any = None  # of the latest validation or test
+    fit_state: FitState | None = None
+    _scoring: Scoring | None = None
+    _only_tuned = False
+    transient = (*StoredModule.transient, "last_evaluation", "fit_state", "_scoring")
+
+    def __init__(self, *, normalize: Normalization) -> None:
+        super().__init__()
+        check_choice("normalize", normalize, get_args(Normalization))
+        self.normalize = normalize
+
+    @property
+    def classes(self) -> list[Label]:
+        """The labels that it was trained on."""
+        return self.schema.classes if self.schema else []
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        """The names of the training features, where they had any."""
+        return self.schema.feature_names if self.schema else None
+
+    def forward(self, xs: Any) -> Sequences:
+        """Encode differentiably, in the module's current mode and on its device."""
+        return self.embedder(read_queries(self.fitted_schema(), xs))
+
+    def encode(self, xs: Any) -> Any:
+        """Bring sequences into the learned space: as a list, or `Sequences` for `Sequences`."""
+        sequences = read_queries(self.fitted_schema(), xs)
+        encoded = self.embedder.encode_all(sequences).to(sequences.frames)
+        if isinstance(xs, Sequences):
+            return encoded
+        return [one if holds_tensors(xs) else one.numpy() for one in encoded]
+
+    def display_name(self) -> str:
+        """Say what tables of scores call the model."""
+        return type(self).__name__
+
+    # What each model supplies
+
+    def configure_targets(self, data: TrainingData) -> Targets | None:
+        """Make the virtual sequences, if it has any. They set the size of an encoded frame."""
+        return None
+
+    @abstractmethod
+    def configure_objective(self, data: TrainingData, targets: Targets | None) -> Objective | None:
+        """Say what the fit minimises, once the layers exist; or learn in one go, and give None."""
+
+    @abstractmethod
+    def configure_scoring(self, stage: str) -> Scoring:
+        """Make what scores one validation ("val") or test."""
+
+    @abstractmethod
+    def figures(self, examples: SequenceSet | None, *, ids: bool = True) -> dict[str, "Figure"]:
+        """Draw the latest evaluation, or else `examples`. With `ids`, titles may name sequences."""
+
+    def preferred_batches(self, train: SequenceSet, planned: bool) -> tuple[int, bool]:
+        """Choose the size of batches and whether to shuffle. If `planned`, it sets the epochs."""
+        return 32, True
+
+    def default_epochs(self, data: TrainingData) -> int:
+        """Choose how long to train, where the user has not."""
+        return 1
+
+    # Fitting
+
+    def configure_callbacks(self) -> Any:
+        introduce_to_data(self)  # the only hook before a DataModule's setup, on every rank
+        return []
+
+    def setup(self, stage: str) -> None:
+        if (datamodule := introduce_to_data(self)) is not None:
+            datamodule.setup(stage)
+        workarounds.check_tuners(self, stage)
+        if stage != "fit":
+            return
+        data = training_data(self)
+        planned = bool(workarounds.callbacks_of(self.trainer, workarounds.DefaultEpochs))
+        data.datamodule.prefer_batches(*self.preferred_batches(data.split, planned))
+        workarounds.prepare_batch_size_search(self.trainer, data.datamodule)
+        fresh, self._only_tuned = self._only_tuned, False
+        self.start_fit(data, fresh=fresh).planned = planned
+        if planned:
+            shares = data.ranks.count if self.automatic_optimization else 1  # of an epoch's steps
+            self.trainer.fit_loop.max_epochs = shares * self.default_epochs(data)
+        with self.saving_gallery(False):
+            workarounds.restart_averaging(self)
+
+    def start_fit(self, data: TrainingData, *, fresh: bool) -> FitState:
+        """Inspect the data, build the embedder and make the objective.
+
+        Unless it is `fresh`, a fitted model goes on with its weights and its normalisation.
+        """
+        wake(self)  # `load` leaves it in eval mode, and Lightning would train it so
+        if self.refits:
+            self.schema = None
+        previous = None if fresh else self.schema
+        schema = self._inspect(data, previous)
+        normalizer = self.embedder.normalizer if previous else None
+        normalizer = normalizer or data.fit_normalizer(
+            self.normalize, self.embedder.front, schema.usual_range
+        )
+        data = replace(data, normalizer=normalizer)
+        self.fit_state = FitState(schema, data, continues=previous is not None)
+        with torch.no_grad():
+            targets = self.configure_targets(data)
+        try:
+            self._build(schema, targets and targets.bank, normalizer)
+            self.fit_state.objective = self.configure_objective(data, targets)
+        except BaseException:
+            self.schema = previous  # blank layers must not pass for a fit
+            raise
+        return self.fit_state
+
+    def configure_optimizers(self) -> Any:
+        if self.automatic_optimization:
+            return AdamW(self.parameters(), self.lr, weight_decay=self.weight_decay)
+        # It changes nothing, but without an optimizer's steps Lightning saves no checkpoint.
+        return torch.optim.SGD([next(self.parameters())])
+
+    def on_fit_start(self) -> None:
+        workarounds.fill_optimizers(self)
+        if not self.automatic_optimization:
+            workarounds.drop_gradient_scaler(self.trainer)
+
+    def on_train_start(self) -> None:
+        # A checkpoint, restored after setup, may have been fitted on other data.
+        self.fitted_schema().check_classes(self._fit.schema.classes)
+        self._fit.begin(self, self.embedder)
+
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        for optimizer in self.trainer.optimizers:
+            if isinstance(optimizer, AdamW) and not self.trainer.lr_scheduler_configs:
+                optimizer.follow_schedule(self.lr, progress_of(self.trainer))
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor | None:
+        if self._fit.objective is not None:
+            return self._fit.loss(self, self.embedder, batch)
+        self.optimizers().step()  # type: ignore[union-attr]
+        self.trainer.should_stop = True  # `setup` did the work
+        return None
+
+    def on_train_epoch_end(self) -> None:
+        """Align every training sequence anew, by this epoch's embedder."""
+        alternation = self._fit.alternation
+        if alternation is not None and alternation.is_due(self.trainer):
+            workarounds.log_shared(self, alternation.refresh(self.trainer, self.embedder))
+
+    def teardown(self, stage: str) -> None:
+        if stage == "fit":  # a Tuner leaves built layers with their first weights
+            self._only_tuned = not self._fit.continues and self.global_step == 0
+
+    # Validation and tests
+
+    def on_validation_epoch_start(self) -> None:
+        self._scoring = self.configure_scoring("val")
+
+    def on_test_epoch_start(self) -> None:
+        self._scoring = self.configure_scoring("test")
+
+    def validation_step(self, batch: Any, batch_idx: int) -> None:
+        if self._scoring is not None:
+            self._scoring.add(batch)
+
+    def on_validation_epoch_end(self) -> None:
+        if self._scoring is not None:
+            scoring, self._scoring = self._scoring, None
+            self.last_evaluation = scoring.finish()
+            scores = self.last_evaluation.scores().items()
+            workarounds.log_shared(self, {f"{scoring.stage}/{n}": value for n, value in scores})
+
+    test_step, on_test_epoch_end = validation_step, on_validation_epoch_end
+
+    # Resuming
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        resumable = "optimizer_states" in checkpoint and workarounds.attached_trainer(self)
+        if resumable and self.fit_state is not None:
+            checkpoint["rvsml"] |= self.fit_state.resume_point(self)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        trainer = workarounds.attached_trainer(self)
+        if (fit := self.fit_state) is not None:
+            fit.resume(checkpoint.get("rvsml", {}))
+            if trainer and trainer.state.fn == "fit" and (data := own_data(trainer, "fit")):
+                data.prefer_batches(*self.preferred_batches(fit.data.split, fit.planned))
+
+    @property
+    def _fit(self) -> FitState:
+        assert self.fit_state is not None, "setup('fit') has not run"
+        return self.fit_state
+
+    def _restore(self, fitted: Fitted, state_dict: dict[str, Any], prefix: str) -> None:
+        super()._restore(fitted, state_dict, prefix)
+        self._only_tuned = False
+
+    def _inspect(self, data: TrainingData, previous: Schema | None) -> Schema:
+        """Check the training data, and describe it."""
+        return data.schema(previous)
+
+
+class HasEncoder:
+    """Gives a model the attribute `encoder`: the network that its embedder trains."""
+
+    embedder: Any
+
+    @property
+    def encoder(self) -> Encoder:
+        return self.embedder.encoder
+
+    @encoder.setter
+    def encoder(self, encoder: Encoder) -> None:
+        self.embedder.encoder = encoder

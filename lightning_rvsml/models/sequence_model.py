@@ -1,0 +1,343 @@
+"""The base of the models that label whole sequences. It adds a gallery and its predictor."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_rvsml.core.devices import widest
+from lightning_rvsml.core.errors import InputError, check_count, warn
+from lightning_rvsml.core.labels import Label, check_discrete, label_array
+from lightning_rvsml.core.schema import Schema
+from lightning_rvsml.core.sequence_set import SequenceSet
+from lightning_rvsml.core.sequences import Sequences, holds_tensors
+from lightning_rvsml.data.queries import read_queries
+from lightning_rvsml.encoders.normalizer import Normalization
+from lightning_rvsml.measures.base import Measure
+from lightning_rvsml.models.checkpoint.state_dict import Fitted
+from lightning_rvsml.models.model import Model
+from lightning_rvsml.plots.run import run_figures
+from lightning_rvsml.retrieval.bank import UnitBank
+from lightning_rvsml.retrieval.calibration import Calibration, ConfidenceScale
+from lightning_rvsml.retrieval.editing import Edit, enrolled, forgotten
+from lightning_rvsml.retrieval.evaluation import NEIGHBORS_REPORTED, Evaluation
+from lightning_rvsml.retrieval.gallery import Gallery
+from lightning_rvsml.retrieval.onnx.file import export
+from lightning_rvsml.retrieval.predictor import Predictor, Reject, Search
+from lightning_rvsml.retrieval.views import View
+from lightning_rvsml.training.data import TrainingData
+from lightning_rvsml.training.fit_state import FitState
+from lightning_rvsml.training.loaders import own_data
+from lightning_rvsml.training.predicting import PredictionBatches
+from lightning_rvsml.training.scoring import GalleryScoring, Scoring
+from lightning_rvsml.training.settings import restore
+from lightning_rvsml.training.virtual.base import VirtualSequences, described
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class SequenceModel(Model):
+    """A model that labels a sequence by its training set, which `measure` compares it with.
+
+    Validation and tests log `accuracy` and `map`, as fractions.
+    """
+
+    keep_gallery = True
+    virtual: VirtualSequences | None = None
+    learns = True  # whether it needs two classes
+    can_hold_out = True  # whether an ensemble can keep some training sequences from it
+    assesses = False  # whether `Trainer.predict` also gives confidence and novelty
+    gallery = Gallery([])
+    calibration = Calibration()
+    last_evaluation: Evaluation | None
+    transient = (*Model.transient, "_predictor", "_batches")
+    _predictor: Predictor | None = None
+
+    def __init__(self, *, measure: Measure, normalize: Normalization, k: int) -> None:
+        super().__init__(normalize=normalize)
+        check_count("k", k)
+        self.measure, self.k = restore(measure, Measure, name="measure", example="DTW()"), k
+        self.search: Search | None = None  # how `predict` and `Trainer.predict` search by default
+
+    @property
+    def classes(self) -> list[Label]:
+        """The labels that it predicts: those of training, as `enroll` and `forget` left them."""
+        return self.gallery.classes if self.schema else []
+
+    @property
+    def train_labels(self) -> np.ndarray:
+        """The label of each training sequence, by the indices that `nearest` returns."""
+        gallery = self.as_predictor().gallery.stored()
+        return label_array(gallery.classes)[gallery.labels.numpy()]
+
+    @property
+    def train_ids(self) -> np.ndarray:
+        """The id of each training sequence, by the indices that `nearest` returns."""
+        return label_array(self.as_predictor().gallery.stored().ids)
+
+    def nearest(
+        self, xs: Any, k: int = 1, *, search: Search = "exact", shortlist: int | None = None
+    ) -> tuple[Any, Any]:
+        """Find the nearest training sequences: their distances and indices, each (len(xs), k).
+
+        `search="shortlist"` aligns only the candidates whose summaries are nearest, which is
+        much faster and may miss a neighbour. A `shortlist` does that with so many candidates.
+        """
+        predictor, sequences = self._read(xs)
+        distances, indices = predictor.nearest(sequences, k, search, shortlist)
+        return _like_input(distances, xs, sequences), _like_input(indices, xs, sequences)
+
+    def predict(
+        self,
+        xs: Any,
+        *,
+        k: int | None = None,
+        search: Search | None = None,
+        phrases: Any = None,
+        word_vectors: Any = None,
+        reject: Reject | None = None,
+        unknown: Any = "?",
+    ) -> Any:
+        """Give the label that most of the k nearest training sequences have; the nearest wins ties.
+
+        `search` is "exact", "shortlist" (see `nearest`) or "virtual", which takes the class of the
+        nearest virtual sequence at a cost that does not depend on the training set.
+
+        With `reject`, sequences of high `novelty` get the label `unknown`. It is the share of
+        sequences of known classes that may be turned away too, such as 0.05.
+
+        A model trained on `Semantic` targets can instead choose the nearest of `phrases`: a list,
+        a dict by label, or a file. `word_vectors` are by default those that it was trained with.
+        With `reject` too, only the sequences that are turned away get a phrase, so that seen and
+        unseen classes may be mixed. `reject="gate"` is the share that `NoveltyGate` has found.
+
+        The result is an array, or a tensor if the sequences are tensors and the labels numbers.
+        """
+        predictor, sequences = self._read(xs)
+        k, search, others = self.k if k is None else k, search or self.search, [unknown]
+        if phrases is not None:
+            virtual = described(self.virtual)
+            choices, distances = virtual.distances_to(phrases, word_vectors, predictor, sequences)
+            others = [choices[i] for i in distances.argmin(1).tolist()]
+        if reject is not None:
+            labels, _ = predictor.labels_unless_novel(sequences, k, search, reject, others)
+        elif phrases is not None:
+            labels = label_array(choices)[distances.argmin(1).numpy()]
+        else:
+            labels = predictor.decide(sequences, k, search).labels
+        return _like_input(labels, xs, sequences)
+
+    def predict_proba(self, xs: Any, *, k: int | None = None, search: Search | None = None) -> Any:
+        """Give the probability of each of `classes`, (len(xs), len(classes)), if it is one.
+
+        The highest is that of the label which `predict` gives with the same options.
+        """
+        predictor, sequences = self._read(xs)
+        found = predictor.probabilities(
+            sequences, self.k if k is None else k, search or self.search
+        )
+        return _like_input(found, xs, sequences)
+
+    def novelty(self, xs: Any) -> Any:
+        """Measure how far each sequence is from the nearest class. Higher is stranger."""
+        predictor, sequences = self._read(xs)
+        return _like_input(predictor.novelty(sequences), xs, sequences)
+
+    def enroll(self, xs: Any, labels: Any = None, ids: Any = None) -> Self:
+        """Add sequences of new or known classes to the gallery, in place and without training.
+
+        `labels` has one for each sequence, or is one for all; DataFrames may bring their own.
+        `ids` name them for `forget`. By default they are a table's if those are free, or else
+        numbered on from the gallery's.
+        """
+        schema = self.fitted_schema()
+        return self._edit(lambda gallery: enrolled(gallery, schema, xs, labels, ids, self.k))
+
+    def forget(self, ids: Any = None, labels: Any = None) -> Self:
+        """Take the sequences with these ids, and all with these labels, out of the gallery.
+
+        The weights keep what they have learned from them.
+        """
+        return self._edit(lambda gallery: forgotten(gallery, ids, labels))
+
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        xs: Any = None,
+        prototypes: int | None = None,
+        recordings: bool = False,
+    ) -> dict[str, float]:
+        """Write an ONNX file that turns one raw sequence into a score for each of `classes`.
+
+        Args:
+            path: The file. Its input is "frames" and its output "scores", highest best. Both are
+                float32, or float64 if rounding would blur the data.
+            xs: Sequences on which it is checked; by default, disturbed copies of the gallery's.
+            prototypes: The most prototypes of a class. By default there are about 1,000 in all.
+            recordings: Let single training sequences be prototypes. Whoever has the file may then
+                read them back. By default each prototype is an average of several.
+
+        Returns:
+            Its `agreement` with `predict` on so many `sequences`, as a fraction, the `prototypes`
+            that it holds, its size in `bytes`, and the median `milliseconds` for one sequence.
+        """
+        predictor = self.as_predictor()
+        recorded = self.virtual is not None and self.virtual.from_recordings
+        options = {
+            "recordings": recordings,
+            "virtual_recordings": recorded and not isinstance(self.bank, UnitBank),
+        }
+        return export(predictor, path, xs, prototypes, self.k, self.search, **options)
+
+    def configure_views(self) -> list[View]:
+        """List the ways in which sequences are compared. The first also encodes."""
+        return [View(self.embedder, self.measure)]
+
+    def as_predictor(self) -> Predictor:
+        """Give the part that searches and decides. It shares this model's weights."""
+        schema, views = super().fitted_schema(), self.configure_views()
+        parts = schema, views, self.gallery, self.calibration, self.bank, self.keep_gallery
+        predictor = self._predictor
+        if predictor is None or predictor.parts != parts:
+            predictor = self._predictor = Predictor(*parts)
+        predictor.set_ranges()
+        return predictor
+
+    def fitted_schema(self) -> Schema:
+        return self.as_predictor().schema
+
+    def display_name(self) -> str:
+        return f"{type(self).__name__}, {type(self.measure).__name__}"
+
+    def figures(self, examples: SequenceSet | None, *, ids: bool = True) -> dict[str, "Figure"]:
+        return run_figures(self.as_predictor(), self.last_evaluation, examples)
+
+    # Lightning's hooks
+
+    def start_fit(self, data: TrainingData, *, fresh: bool) -> FitState:
+        fit = super().start_fit(data, fresh=fresh)
+        self._start_gallery(data)
+        return fit
+
+    def start_as_member(self, data: TrainingData, *, fresh: bool) -> FitState:
+        """Start a fit within an ensemble, which keeps the gallery and takes any gradient steps."""
+        fit = self.start_fit(data, fresh=fresh)
+        self.gallery = self.gallery.without_sequences()
+        return fit
+
+    def on_train_start(self) -> None:
+        super().on_train_start()
+        self.gallery = _gallery_of(self._fit.data)  # a checkpoint may have brought another
+
+    def configure_scoring(self, stage: str) -> Scoring:
+        # Held-out sequences calibrate the model, unless it has kept some of its own for that.
+        fitting = self.trainer.state.fn == "fit" and self.fit_state is not None
+        calibrates = fitting and not self.trainer.sanity_checking and not self.calibration.transfer
+        return GalleryScoring(
+            self.trainer,
+            stage,
+            self.as_predictor(),
+            self.k,
+            self._calibrate if calibrates else None,
+            self._fit.known_distances if fitting else None,
+        )
+
+    def on_test_epoch_start(self) -> None:
+        data, self._scoring = own_data(self.trainer, "test"), None
+        if data is None or data.tested() == "test":
+            super().on_test_epoch_start()
+
+    def on_test_epoch_end(self) -> None:
+        if self._scoring is None and not self.trainer.callback_metrics:
+            raise InputError(
+                "There is no test data but that of the unseen classes. To score those, train with "
+                "virtual=Semantic() and give the Trainer the callback ZeroShotEvaluation()."
+            )
+        super().on_test_epoch_end()
+
+    def on_predict_epoch_start(self) -> None:
+        self._batches = PredictionBatches(self.trainer, self.as_predictor())
+
+    def predict_step(self, batch: Any, batch_idx: int) -> dict[str, Any]:
+        """Give each sequence's position, predicted label, and nearest training sequences."""
+        predictor, (sequences, indices) = self.as_predictor(), self._batches.read(batch)
+        decide = predictor.assess if self.assesses else predictor.decide
+        found = decide(sequences, self.k, self.search, NEIGHBORS_REPORTED)
+        return {"indices": indices, **found.as_dict()}
+
+    def _read(self, xs: Any) -> tuple[Predictor, Sequences]:
+        predictor = self.as_predictor()
+        return predictor, read_queries(predictor.schema, xs)
+
+    def _start_gallery(self, data: TrainingData) -> None:
+        # A resumed fit gets its calibration back from the checkpoint.
+        self.gallery, self.calibration = _gallery_of(data), Calibration()
+
+    def _calibrate(self, scale: ConfidenceScale) -> None:
+        self.calibration = replace(self.calibration, trained=scale)
+
+    def _edit(self, change: Callable[[Gallery], Edit]) -> Self:
+        """Change the gallery, but only once nothing can fail."""
+        with self._lock:
+            predictor = self.as_predictor()
+            if not self.keep_gallery:
+                raise InputError(
+                    "This model does not keep its gallery, so a change to it could not be saved. "
+                    "Fit one with keep_gallery=True."
+                )
+            self._predictor = predictor.edited(*change(predictor.gallery))
+            self.gallery, self.last_evaluation = self._predictor.gallery, None
+        return self
+
+    def _inspect(self, data: TrainingData, previous: Schema | None) -> Schema:
+        classes, count = data.classes, len(data.gallery)
+        if self.k > count:
+            raise InputError(f"k is {self.k}, but there are {count} sequences. Lower k.")
+        if previous is not None:
+            previous.check_classes(classes)
+        elif self.learns and len(classes) < 2:
+            raise InputError(
+                f"Every training sequence has the label {classes[0]!r}. That is one class, and "
+                "learning takes at least two classes."
+            )
+        elif self.learns:
+            check_discrete(classes, count)
+        schema = data.schema(previous)
+        if previous is not None and self.gallery.is_edited:
+            warn(
+                "A fit makes its training set the gallery, which undoes enroll and forget. "
+                "Call them again afterwards."
+            )
+        return schema
+
+    def _fitted(self) -> Fitted:
+        assert self.schema is not None
+        kept = self._saves_gallery and self.keep_gallery
+        gallery = self.gallery if kept else self.gallery.without_sequences()
+        return Fitted(self.schema, self.bank, gallery, self.calibration)
+
+    def _restore(self, fitted: Fitted, state_dict: dict[str, Any], prefix: str) -> None:
+        same = self.gallery.trained_classes == fitted.schema.classes
+        if fitted.gallery.sequences is not None or not same:
+            self.gallery = fitted.gallery
+        self.calibration = fitted.calibration
+        super()._restore(fitted, state_dict, prefix)
+
+
+def _gallery_of(data: TrainingData) -> Gallery:
+    return Gallery(data.classes, data.gallery, held_out=data.held_out())
+
+
+def _like_input(result: Tensor | np.ndarray, xs: Any, sequences: Sequences) -> Any:
+    """Give a tensor on the input's device for tensors, unless it holds text; else an array."""
+    values = np.asarray(result)
+    if holds_tensors(xs) and values.dtype.kind in "bif":
+        tensor, device = torch.from_numpy(values), sequences.frames.device
+        return tensor.to(device, widest(tensor.dtype, device))
+    return values

@@ -1,0 +1,157 @@
+"""Searching a gallery through a list of views."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from lightning_rvsml.core.sequence_set import Batch, SequenceSet
+from lightning_rvsml.core.sequences import FRAMES_PER_BLOCK, Sequences, blocks, concatenate
+from lightning_rvsml.encoders.embedder import encode_batch
+from lightning_rvsml.measures.index import Neighbors, check_search
+from lightning_rvsml.retrieval.comparison import (
+    Comparison,
+    LogDistances,
+    floor_for,
+    query_blocks,
+    sums_frames,
+)
+from lightning_rvsml.retrieval.known_distances import KnownDistances
+from lightning_rvsml.retrieval.views import View
+
+
+class EncodedGallery:
+    """A gallery as one view has encoded it, with its index. Queries are raw sequences.
+
+    Args:
+        view: What encodes and compares.
+        gallery: The raw sequences.
+        new_classes: Whether they have a class that the view was not trained on.
+        known: The encodings of the first of them, from an earlier gallery.
+    """
+
+    def __init__(
+        self,
+        view: View,
+        gallery: SequenceSet,
+        new_classes: bool = False,
+        known: Sequences | None = None,
+    ) -> None:
+        self.view, self.embedder, self.new_classes = view, view.search_embedder(), new_classes
+        parts = [] if known is None else [known]
+        if missing := len(gallery) - sum(map(len, parts)):
+            parts.append(view.encode_gallery(self.embedder.evaluated, gallery.tail(missing)))
+        self._whole = parts[0] if len(parts) == 1 else concatenate(parts)
+        self.encoded = view.compared(self._whole, new_classes)
+        self.index = view.measure.index(
+            self.encoded, as_rows=True, labels=gallery.labels, device=self.embedder.device
+        )
+        self.floor = floor_for(self.encoded)
+
+    def edited(self, gallery: SequenceSet, kept: Tensor, new_classes: bool) -> "EncodedGallery":
+        """Follow an edit to a gallery of the sequences at `kept` and then new ones."""
+        return EncodedGallery(self.view, gallery, new_classes, self._whole[kept])
+
+    def encode(self, queries: Batch) -> Sequences:
+        return self.view.compared(encode_batch(self.embedder.evaluated, queries), self.new_classes)
+
+    def candidates(self, queries: Batch, count: int) -> Tensor:
+        """Find (queries, count) positions of likely neighbours, without aligning."""
+        return self.index.candidates(self.encode(queries), count)
+
+    def compare(self, queries: Batch, shortlist: int | Tensor | None = None) -> Comparison:
+        """Compare with all, with so many likely neighbours, or with a row of positions each."""
+        encoded, candidates = self.encode(queries), shortlist
+        if isinstance(candidates, int):
+            few = candidates < len(self.index)
+            candidates = self.index.candidates(encoded, candidates) if few else None
+        if candidates is None:
+            distances, lengths = self.index.distances(encoded), self.encoded.lengths
+        else:
+            distances = self.index.among(encoded, candidates)
+            lengths = self.encoded.lengths[candidates]
+        summed = sums_frames(self.view.measure)
+        sizes = encoded.lengths[:, None] + lengths if summed else torch.ones(())
+        per_frame = ((distances / sizes).double() + self.floor).log()
+        ranking = per_frame if self.view.per_frame else (distances.double() + self.floor).log()
+        logs = LogDistances(ranking, per_frame, self.floor, self.view.confidence_weight)
+        return Comparison(distances, [logs], candidates, encoded)
+
+
+class GallerySearch:
+    """Ranks a gallery by the weighted geometric mean of the views' distances.
+
+    The arguments are as in `EncodedGallery`. Views of weight 0 are left out.
+    """
+
+    def __init__(
+        self,
+        views: Sequence[View],
+        gallery: SequenceSet,
+        new_classes: bool = False,
+        parts: Sequence[EncodedGallery] = (),
+    ) -> None:
+        self.views, self.gallery = [view for view in views if view.weight], gallery
+        self.parts = parts or [EncodedGallery(view, gallery, new_classes) for view in self.views]
+        self.floor = min(part.floor for part in self.parts)
+        self.per_frame = all(view.per_frame for view in self.views)
+        assert self.per_frame or len(self.views) == 1, "only distances per frame can be combined"
+
+    def __len__(self) -> int:
+        return len(self.gallery)
+
+    def edited(self, gallery: SequenceSet, kept: Tensor, new_classes: bool) -> "GallerySearch":
+        """Follow an edit as `EncodedGallery.edited` does. Only the new sequences are encoded."""
+        parts = [part.edited(gallery, kept, new_classes) for part in self.parts]
+        return GallerySearch(self.views, gallery, new_classes, parts)
+
+    def compare(
+        self,
+        queries: Batch,
+        shortlist: int | Tensor | None = None,
+        known: KnownDistances | None = None,
+    ) -> Comparison:
+        """Compare as `EncodedGallery.compare` does. `known` remembers the views that are solved."""
+        if not self.per_frame:
+            return self.parts[0].compare(queries, shortlist)
+        candidates = self._candidates(queries, shortlist)
+        logs = [self._log_distances(part, queries, candidates, known) for part in self.parts]
+        terms = [view.weight * one.ranking for view, one in zip(self.views, logs, strict=True)]
+        distances = sum(terms[1:], terms[0]).exp().to(self.gallery.source.frames.dtype)
+        return Comparison(distances, logs, candidates)
+
+    def nearest(self, queries: Sequences, k: int, shortlist: int | None) -> Neighbors:
+        """Find the `k` nearest of each raw query; with `shortlist`, among so many candidates."""
+        check_search(k, shortlist, len(self))
+        if self.per_frame:
+            found = [
+                self.compare(b, shortlist).nearest(k) for b in query_blocks(queries, len(self))
+            ]
+        else:  # the index can prune
+            [part], found = self.parts, []
+            for block in blocks(queries.lengths, 8 * FRAMES_PER_BLOCK):
+                encoded = part.embedder.encode_all(queries[block], block.start)
+                found.append(part.index.search(encoded, k, shortlist=shortlist))
+        return Neighbors.joined(found)
+
+    def _candidates(self, queries: Batch, shortlist: int | Tensor | None) -> Tensor | None:
+        """Let the weightiest view that aligns draw up a shortlist."""
+        if not isinstance(shortlist, int):
+            return shortlist
+        chooser = max(self.parts, key=lambda part: (part.view.aligns, part.view.weight))
+        few = shortlist < len(self) and chooser.view.aligns
+        return chooser.candidates(queries, shortlist) if few else None
+
+    def _log_distances(
+        self,
+        part: EncodedGallery,
+        queries: Batch,
+        candidates: Tensor | None,
+        known: KnownDistances | None,
+    ) -> LogDistances:
+        def compute() -> LogDistances:
+            return part.compare(queries, candidates).log_distances[0]
+
+        if known is None or candidates is not None or not part.view.solved:
+            return compute()
+        return known.get(part.view.embedder, self.gallery, queries, compute)

@@ -1,0 +1,103 @@
+"""The ways in which a predictor compares sequences: an embedder and a measure each."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch.nn.functional import normalize, one_hot
+
+from lightning_rvsml.core.labels import Label, match_classes
+from lightning_rvsml.core.sequence_set import SequenceSet
+from lightning_rvsml.core.sequences import Sequences
+from lightning_rvsml.encoders.base import Encoder
+from lightning_rvsml.encoders.compact import compact_encoder
+from lightning_rvsml.encoders.embedder import Embedder, Encode, encode_set
+from lightning_rvsml.measures.base import Measure
+
+
+@dataclass(frozen=True)
+class View:
+    """Ranks by the measure's own distance between embedded sequences, and so stands alone."""
+
+    per_frame: ClassVar[bool] = False  # whether distances are made independent of the lengths
+    aligns: ClassVar[bool] = True  # whether its summaries can draw up a shortlist
+
+    embedder: Embedder
+    measure: Measure
+    weight: float = 1.0  # in the geometric mean of all views' distances
+    confidence_weight: float = 1.0  # in probabilities and novelty
+    memorizes: bool = True  # whether training sequences may end up far closer than new ones
+    solved: bool = False  # whether its weights stay as they are during a fit
+
+    @property
+    def decides_by_scores(self) -> bool:
+        """Whether the highest class score decides, in place of the neighbours."""
+        return self.embedder.encoder.gives_scores and not self.per_frame
+
+    def search_embedder(self) -> Embedder:
+        """Make the embedder of a search, which holds for the current weights."""
+        return self.embedder.for_search()
+
+    def encode_gallery(self, encode: Encode, gallery: SequenceSet) -> Sequences:
+        """Give what stands for each of a gallery's sequences. `encode` is the search embedder."""
+        return encode_set(encode, gallery)
+
+    def compared(self, encoded: Sequences, new_classes: bool) -> Sequences:
+        """Pick what is compared of an encoding, in a gallery with or without untrained classes."""
+        return encoded
+
+
+@dataclass(frozen=True)
+class FusedView(View):
+    """Ranks by distances per frame, which can be combined with those of other views."""
+
+    per_frame: ClassVar[bool] = True
+
+
+@dataclass(frozen=True)
+class PyramidView(FusedView):
+    """With new classes it compares a pyramid's inner frames, which are less shaped to the old."""
+
+    def search_embedder(self) -> Embedder:
+        # One pass gives both, so that a first new class needs no new pass over the gallery.
+        return self.embedder.with_encoder(_WithInner(compact_encoder(self.embedder.encoder)))
+
+    def compared(self, encoded: Sequences, new_classes: bool) -> Sequences:
+        width = vars(self.embedder.encoder)["width"]
+        part = encoded.frames[:, :width] if new_classes else encoded.frames[:, width:]
+        return encoded.with_frames(part.contiguous())
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoreView(FusedView):
+    """Compares a query's class scores with 1 for a gallery sequence's class and 0 for the others.
+
+    A new class has no score. Its sequences stand for themselves, and only directions are compared.
+    """
+
+    aligns: ClassVar[bool] = False
+
+    classes: list[Label]  # of the scores
+
+    def encode_gallery(self, encode: Encode, gallery: SequenceSet) -> Sequences:
+        columns = match_classes(gallery.classes, self.classes)[0][gallery.labels]
+        new = columns >= len(self.classes)
+        scores = one_hot(columns.where(~new, 0), len(self.classes)).float()
+        if new.any():
+            scores[new] = encode_set(encode, gallery.subset(new.numpy())).frames.float()
+        return Sequences.from_frames(scores, torch.ones_like(columns))
+
+    def compared(self, encoded: Sequences, new_classes: bool) -> Sequences:
+        return encoded.with_frames(normalize(encoded.frames)) if new_classes else encoded
+
+
+class _WithInner(Encoder):
+    def __init__(self, pyramid: Encoder) -> None:
+        super().__init__()
+        self.pyramid = pyramid
+
+    def build(self, features: int, dimension: int) -> None:
+        pass
+
+    def forward(self, sequences: Sequences) -> Sequences:
+        return self.pyramid(sequences, with_inner=True)

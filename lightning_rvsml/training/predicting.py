@@ -1,0 +1,55 @@
+"""The batches of `Trainer.predict`."""
+
+from typing import Any
+
+import torch
+from lightning.pytorch import Trainer
+from torch import Tensor
+
+from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.sequence_set import Batch
+from lightning_rvsml.core.sequences import Sequences
+from lightning_rvsml.data.queries import read_queries
+from lightning_rvsml.retrieval.predictor import Predictor
+from lightning_rvsml.training import workarounds
+from lightning_rvsml.training.batches import states_lengths, unlabelled
+from lightning_rvsml.training.loaders import own_data
+
+
+class Positions:
+    """Numbers the sequences of a user's loader, of which the ranks take turns to get one."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self._ranks, self._count = workarounds.ranks_of(trainer), 0
+
+    def next(self, count: int) -> Tensor:
+        self._count += count
+        return torch.arange(self._count - count, self._count) * self._ranks.count + self._ranks.own
+
+
+class PredictionBatches:
+    """Checks what a Trainer is to predict against the predictor's schema."""
+
+    def __init__(self, trainer: Trainer, predictor: Predictor) -> None:
+        self._schema, self._positions = predictor.schema, Positions(trainer)
+        self._data = data = own_data(trainer, "predict")
+        if data is None:
+            return
+        self._schema.check_set(data.predict_split(), "predict", data.feature_names)
+        if "enroll" in data.splits and not predictor.gallery.is_edited:
+            raise InputError(
+                "This protocol tests on classes that the model does not know yet. Score it with "
+                "test, or first enroll the DataModule's splits['enroll']."
+            )
+
+    def read(self, batch: Any) -> tuple[Sequences, Tensor]:
+        """Give a batch's sequences, without padding, and their positions in the whole data."""
+        sequences, data = unlabelled(batch), self._data
+        if data.may_be_padded(data.predict_split()) if data else not states_lengths(batch):
+            sequences = self._schema.unpadded(sequences)
+        if data is None or not isinstance(batch, Batch):
+            read_queries(self._schema, sequences, "batch")
+        indices = (
+            batch.indices if isinstance(batch, Batch) else self._positions.next(len(sequences))
+        )
+        return sequences, indices
