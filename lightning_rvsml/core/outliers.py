@@ -1,13 +1,15 @@
 """Values far from all others of their feature, such as -9999 for a missing reading."""
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import or_
 
 import torch
 from torch import Tensor
 
 from lightning_rvsml.core.errors import InputError, warn
 from lightning_rvsml.core.sequence_set import SequenceSet
-from lightning_rvsml.core.sequences import Sequences, sum_frames
+from lightning_rvsml.core.sequences import Sequences, sum_frames, tracing
 
 GAP = 10  # times the range of the other values
 SURE_GAP = 1000  # beyond which values are outliers in however many sequences
@@ -64,15 +66,17 @@ def may_hold_outliers(frames: Tensor, usual: Tensor) -> bool:
 
 
 def outliers(frames: Tensor, usual: Tensor, gap: float = GAP) -> Tensor:
+    """Mark the values of (frames, features) that lie `gap` widths beyond the `usual` range."""
     low, high = usual.to(frames)
-    beyond = torch.maximum(low - frames, frames - high)
-    wild = (beyond > HUGE_GAP) | ((beyond > 0) & _is_fill(frames))
-    return _is_gap(beyond, high - low, frames, gap) | (wild & (high == low))
+    beyond, width = torch.maximum(low - frames, frames - high), high - low
+    far = beyond > (gap * width).masked_fill(width == 0, HUGE_GAP)
+    return far | (_is_fill(frames) & (beyond > FILL_GAP * width))
 
 
 def tamed(frames: Tensor, usual: Tensor, gap: float = GAP) -> Tensor:
-    """Move each outlier to the nearest end of the usual range."""
-    if frames.is_cpu and not may_hold_outliers(frames.detach(), usual):  # a GPU would have to wait
+    """Move each outlier in (frames, features) to the nearest end of `usual`, (2, features)."""
+    can_look = frames.is_cpu and not tracing.active  # a GPU would have to wait for the answer
+    if can_look and not may_hold_outliers(frames.detach(), usual):
         return frames
     return torch.where(outliers(frames, usual, gap), frames.clamp(*usual.to(frames)), frames)
 
@@ -141,4 +145,7 @@ def _is_gap(gap: Tensor, width: Tensor, beyond: Tensor, times: Tensor | float) -
 
 
 def _is_fill(values: Tensor) -> Tensor:
-    return torch.isin(values.abs(), values.new_tensor(FILL_VALUES))
+    sizes = values.abs()
+    if tracing.active:  # ONNX has no isin
+        return reduce(or_, [sizes == fill for fill in FILL_VALUES])
+    return torch.isin(sizes, values.new_tensor(FILL_VALUES))

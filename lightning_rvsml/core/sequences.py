@@ -1,5 +1,6 @@
 """Ragged data, and every check on sequences that come from the user."""
 
+import threading
 import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any, overload
@@ -18,6 +19,19 @@ FRAMES_PER_BLOCK = 8192  # encoded at once
 
 _VALUES_PER_BLOCK = 1 << 24
 _CHECKED_AT_ONCE = 1 << 24  # values; keeps the check of a memory-mapped set small
+
+
+class _Tracing(threading.local):
+    """Whether this thread is tracing a module for export.
+
+    There is then exactly one sequence, whose length and values are symbols that NumPy cannot
+    read. `torch.compiler.is_exporting()` would also be true in threads that are predicting.
+    """
+
+    active = False
+
+
+tracing = _Tracing()
 
 
 class Sequences:
@@ -52,6 +66,8 @@ class Sequences:
 
         The frames may be a memory map, even a read-only one: nothing here writes to them.
         """
+        if tracing.active:
+            return _single(frames, len(lengths))
         if isinstance(frames, np.ndarray):
             with warnings.catch_warnings(action="ignore", category=UserWarning):
                 frames = torch.from_numpy(frames)
@@ -61,7 +77,7 @@ class Sequences:
         return _cut(frames, torch.from_numpy(offsets), int(offsets[-1]))
 
     def with_frames(self, frames: Tensor) -> "Sequences":
-        """The same lengths with other frames: what a frame-wise encoder returns."""
+        """Keep the lengths and replace the frames by others, (total frames, any features)."""
         return _cut(frames, self.offsets, self.frames.shape[0])
 
     @property
@@ -77,20 +93,24 @@ class Sequences:
         return self.with_frames(self.frames.to(*args, **kwargs))
 
     def padded(self, value: float = 0.0) -> Tensor:
-        """A (sequences, longest, features) tensor, filled up with `value`."""
+        """Stack the sequences as (sequences, longest, features), filled up with `value`."""
+        if tracing.active:
+            return self.frames[None].clone()
         return pad_sequence(list(self), batch_first=True, padding_value=value)
 
     def __len__(self) -> int:
         return self.offsets.shape[0] - 1
 
     def __iter__(self) -> Iterator[Tensor]:
-        return iter(self.frames.split(self.lengths.tolist()))
+        return iter([self.frames] if tracing.active else self.frames.split(self.lengths.tolist()))
 
     @overload
     def __getitem__(self, index: int) -> Tensor: ...
     @overload
     def __getitem__(self, index: slice | Tensor | np.ndarray | list[int]) -> "Sequences": ...
     def __getitem__(self, index: Any) -> "Tensor | Sequences":
+        if tracing.active and isinstance(index, int):
+            return list(self)[index]
         if isinstance(index, slice):
             start, stop, step = index.indices(len(self))
             if step != 1:
@@ -110,7 +130,7 @@ class Sequences:
 
 
 def _cut(frames: Tensor, offsets: Tensor, total: int) -> Sequences:
-    if frames.ndim != 2 or frames.shape[0] != total:
+    if frames.ndim != 2 or (not tracing.active and frames.shape[0] != total):
         raise InputError(
             f"The lengths add up to {total} frames, so the frames must have the shape "
             f"({total}, features), not {tuple(frames.shape)}."
@@ -118,6 +138,25 @@ def _cut(frames: Tensor, offsets: Tensor, total: int) -> Sequences:
     sequences = Sequences.__new__(Sequences)
     sequences.frames, sequences.offsets = frames, offsets
     return sequences
+
+
+def _single(frames: Any, count: int) -> Sequences:
+    """Wrap the frames of the one sequence that is being traced."""
+    if count != 1:
+        raise InputError(f"It makes {count} sequences of one.")
+    return _cut(frames, torch.tensor([0, 1]) * frames.shape[0], frames.shape[0])
+
+
+def _as_single(data: Any) -> Sequences:
+    """Do as `as_sequences` for the one sequence that is being traced, without checking values."""
+    if isinstance(data, Sequences):
+        return data
+    if isinstance(data, tuple) and len(data) == 2 and data[0].ndim == 3:
+        padded, lengths = data
+        rows = positions(lengths) if isinstance(lengths, Tensor) else torch.arange(lengths[0])
+        return _single(padded[0].index_select(0, rows), len(lengths))
+    items = list(data)
+    return _single(items[0][:, None] if items[0].ndim == 1 else items[0], len(items))
 
 
 def _edges(sequences: Sequences, index: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -132,7 +171,9 @@ def _rows_between(starts: np.ndarray, stops: np.ndarray) -> Tensor:
 
 
 def per_frame(values: Tensor, lengths: Tensor) -> Tensor:
-    """Repeat one value per sequence for each of its frames."""
+    """Repeat `values`, (sequences, ...), for each frame, giving (total frames, ...)."""
+    if tracing.active:
+        return values.index_select(0, torch.zeros_like(positions(lengths)))
     # NumPy's repeat is several times quicker than torch's on batches this small.
     counts = lengths.numpy()
     owners = torch.from_numpy(np.arange(len(counts)).repeat(counts))
@@ -159,7 +200,11 @@ def frames_per_block(features: int) -> int:
 
 
 def positions(lengths: Tensor) -> Tensor:
-    """Each frame's position within its own sequence, from 0."""
+    """Number the frames of each sequence from 0, giving (total frames,)."""
+    if tracing.active:
+        length = lengths.item()
+        torch._check(length >= 1)  # noqa: SLF001 (documented, despite its name)
+        return torch.arange(length)
     counts = lengths.numpy()
     return _rows_between(np.zeros_like(counts), counts)
 
@@ -207,6 +252,8 @@ def as_sequence(data: Any, *, name: str) -> Sequences:
 
 def as_sequences(data: Any, *, name: str = "xs") -> Sequences:
     """Check any collection that `Sequences` accepts. Errors call it `name`."""
+    if tracing.active:
+        return _as_single(data)
     if isinstance(data, Sequences):
         sequences = data.with_frames(_as_tensor(data.frames, name))
     elif isinstance(data, PackedSequence):
@@ -218,7 +265,7 @@ def as_sequences(data: Any, *, name: str = "xs") -> Sequences:
     elif hasattr(data, "columns"):
         raise InputError(
             f"{name} is one table, but must be a list with a table or array for each sequence. "
-            "SequenceSet it with groupby, or read its file with lightning_rvsml.data.read."
+            "Split it with groupby, or read its file with lightning_rvsml.data.read."
         )
     elif isinstance(data, Iterable) and not isinstance(data, str | bytes | dict):
         sequences = _join(list(data), name)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.core.sequences import Sequences, concatenate
+from lightning_rvsml.core.sequences import Sequences, concatenate, tracing
 from lightning_rvsml.encoders.base import Encoder, evaluating
 
 
@@ -46,7 +46,9 @@ class PaddedEncoder(Encoder):
 
     def forward(self, sequences: Sequences) -> Sequences:
         lengths = sequences.lengths
-        if self.training:
+        if tracing.active:  # one sequence has no padding
+            hidden = Sequences(self._run(sequences.padded(), lengths))
+        elif self.training:
             hidden = self._unpadded(sequences)
         else:
             groups = [self._unpadded(sequences[lengths == length]) for length in lengths.unique()]

@@ -11,7 +11,7 @@ from lightning_rvsml.core.errors import check_count
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.encoders.base import Encoder, FrameNorm
 from lightning_rvsml.encoders.temporal import ContextBlock, halvings, stem_lags, with_differences
-from lightning_rvsml.encoders.timeline import Timeline
+from lightning_rvsml.encoders.timeline import Timeline, timeline_of
 
 _NARROWEST = 32  # channels
 _CHANNELS_PER_FEATURE = 8  # at least, so that wide frames pass no bottleneck
@@ -62,7 +62,7 @@ class PyramidEncoder(Encoder):
 
     def forward(self, sequences: Sequences, *, with_inner: bool = False) -> Sequences:
         """`with_inner` puts the `width` values that leave the first block before each frame."""
-        timeline = Timeline(sequences.lengths.numpy(), sequences.frames.device)
+        timeline = timeline_of(sequences)
         frames = _leveled(sequences.frames, timeline)
         frames = self.stem(with_differences(frames, timeline, self._lags))
         finer: list[Tensor] = []

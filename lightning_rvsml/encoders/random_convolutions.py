@@ -9,10 +9,10 @@ import math
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize
+from torch.nn.functional import embedding, normalize
 
-from lightning_rvsml.core.sequences import Sequences
-from lightning_rvsml.encoders.timeline import Timeline
+from lightning_rvsml.core.sequences import Sequences, tracing
+from lightning_rvsml.encoders.timeline import timeline_of
 
 TAPS = np.arange(-4, 5)
 _DILATIONS = 7
@@ -56,7 +56,7 @@ class RandomConvolutions(nn.Module):
         """New kernels, with scales and thresholds that suit these sequences."""
         _, features, channels = self.mixes.shape
         width, frames = self.weights.shape[2], sample.frames.cpu().float()
-        timeline = Timeline(sample.lengths.numpy(), frames.device)
+        timeline = timeline_of(sample.with_frames(frames))
         slopes = timeline.around(frames, [1]) - frames
         mixes = _random_mixes(features, channels, random)
         for group, mix in enumerate(mixes):
@@ -75,34 +75,24 @@ class RandomConvolutions(nn.Module):
         sequences = sequences.to(
             self.weights.device, torch.promote_types(self.weights.dtype, torch.float32)
         )
+        if tracing.active:
+            return self._described(sequences)
         order = sequences.lengths.argsort(descending=True, stable=True)
         lengths, parts, start = sequences.lengths[order].tolist(), [], 0
         with torch.autocast(sequences.frames.device.type, enabled=False):
             while start < len(order):  # sequences of about one length need little padding
                 stop = start + max(1, _FRAMES_AT_ONCE // max(lengths[start], self.stages))
-                parts.append(self._pooled(sequences[order[start:stop]]))
+                parts.append(self._described(sequences[order[start:stop]]))
                 start = stop
         return torch.cat(parts)[order.argsort().to(sequences.frames.device)]
 
-    def _pooled(self, sequences: Sequences) -> Tensor:
+    def _described(self, sequences: Sequences) -> Tensor:
         frames, stages = sequences.frames, _Stages(sequences, self.stages)
-        slopes = Timeline(sequences.lengths.numpy(), frames.device).around(frames, [1]) - frames
-        mixes, weights, thresholds = (
-            tensor.to(frames) for tensor in (self.mixes, self.weights, self.thresholds)
-        )
-        steps, pooled = -STEEPNESS * thresholds - 0.1, []
-        for group in range(_GROUPS):
-            family = FAMILIES[group % len(FAMILIES)]
-            if family == FAMILIES[0]:
-                rows = stages.rows(self._dilation(group))
-            signal = (slopes if family == "slopes" else frames) @ mixes[group]
-            taps = signal.index_select(0, rows).view(*stages.shape, -1)
-            responses = taps @ weights[group]
-            above = torch.add(steps[group], responses, alpha=STEEPNESS).clamp_(0, 1)
-            pooled += [stages.means(above), stages.means(_winners(responses)), responses.amax(1)]
+        slopes = timeline_of(sequences).around(frames, [1]) - frames
+        signals = [slopes if family == "slopes" else frames for family in FAMILIES]
+        pool = self._pool_at_once if tracing.active else self._pool_in_turn
         shares, wins, peaks = (
-            torch.stack(pooled[kind::_POOLINGS], 1).unflatten(0, (len(sequences), -1))
-            for kind in range(_POOLINGS)
+            pooled.unflatten(0, (len(sequences), -1)) for pooled in pool(signals, stages)
         )
         whole = [shares.mean(1, True), wins.mean(1, True), peaks.amax(1, True)]
         shares, wins, peaks = map(_after, whole, (shares, wins, peaks))
@@ -110,33 +100,75 @@ class RandomConvolutions(nn.Module):
         wins = wins / (wins.mean(3, keepdim=True) + SILENCE)
         return torch.cat([shares, (wins + 1e-3).sqrt(), (3 * peaks).asinh()], 2)
 
+    def _pool_in_turn(self, signals: list[Tensor], stages: "_Stages") -> list[Tensor]:
+        """Pool one group after another, which keeps its responses in cache.
+
+        Takes each family's (frames, features), and gives each pooling's (stages, groups, kernels).
+        """
+        mixes, weights, thresholds = (
+            tensor.to(signals[0]) for tensor in (self.mixes, self.weights, self.thresholds)
+        )
+        offsets, pooled = _step_offsets(thresholds), []
+        for group in range(_GROUPS):
+            family = group % len(FAMILIES)
+            if family == 0:
+                rows = stages.rows(self._dilation(group)).flatten()
+            taps = (signals[family] @ mixes[group]).index_select(0, rows).view(*stages.shape, -1)
+            pooled.append(_pooled(taps @ weights[group], offsets[group], stages))
+        return [torch.stack(groups, 1) for groups in zip(*pooled, strict=True)]
+
+    def _pool_at_once(self, signals: list[Tensor], stages: "_Stages") -> list[Tensor]:
+        """Do as `_pool_in_turn` for all groups together, which is far quicker to trace."""
+        mixed = torch.stack(signals).repeat(_DILATIONS, 1, 1) @ self.mixes
+        dilations = torch.tensor([self._dilation(group) for group in range(_GROUPS)])
+        starts = torch.arange(_GROUPS) * mixed.shape[1]
+        rows = stages.rows(dilations.view(-1, 1, 1, 1)) + starts.view(-1, 1, 1, 1)
+        taps = embedding(rows, mixed.flatten(0, 1)).flatten(3)
+        offsets = _step_offsets(self.thresholds)[:, None, None]
+        pooled = _pooled(taps @ self.weights[:, None], offsets, stages)
+        return [groups.transpose(0, 1) for groups in pooled]
+
     def _dilation(self, group: int) -> int:
         return self.dilations[group // len(FAMILIES)]
 
 
 class _Stages:
-    """Equal stages as the rows of a table, filled up with their last frames. None is empty."""
+    """The equal stages of all sequences as the rows of a table, with a frame in each cell.
+
+    A short stage is filled up with its last frame, and no stage is empty.
+    """
 
     def __init__(self, sequences: Sequences, count: int) -> None:
-        offsets, lengths = sequences.offsets.numpy(), sequences.lengths.numpy()
-        edges = lengths[:, None] * np.arange(count + 1) // count
-        starts = (offsets[:-1, None] + edges[:, :-1]).reshape(-1, 1)
-        sizes = np.maximum(np.diff(edges), 1).reshape(-1, 1)
-        steps = np.arange(sizes.max())
-        self.shape, self._device = (len(starts), len(steps)), sequences.frames.device
-        self._centers = (starts + np.minimum(steps, sizes - 1))[:, :, None]
-        self._first = offsets[:-1].repeat(count)[:, None, None]
-        self._last = offsets[1:].repeat(count)[:, None, None] - 1
-        shares = torch.from_numpy((steps < sizes) / sizes)[:, None]
-        self._shares = shares.to(sequences.frames.dtype).to(self._device)
+        frames, lengths = sequences.frames, sequences.lengths[:, None, None]
+        longest = frames.shape[0] if len(sequences) == 1 else int(lengths.max())
+        cells, stages = torch.arange((longest + count - 1) // count), torch.arange(count)[:, None]
+        starts = lengths * stages // count
+        sizes = (lengths * (stages + 1) // count - starts).clamp_min(1)
+        self.shape, self._device = (len(sequences) * count, cells.shape[0]), frames.device
+        self._first = sequences.offsets[:-1].view(-1, 1, 1, 1)
+        self._last = sequences.offsets[1:].view(-1, 1, 1, 1) - 1
+        self._centers = (starts + cells.minimum(sizes - 1))[..., None] + self._first
+        self._shares = ((cells < sizes).to(frames.dtype) / sizes).flatten(0, 1)[:, None].to(frames)
 
-    def rows(self, dilation: int) -> Tensor:
-        """The frame under each tap of a kernel at each cell. Edge frames are repeated."""
-        rows = np.maximum(np.minimum(self._centers + dilation * TAPS, self._last), self._first)
-        return torch.from_numpy(rows.ravel()).to(self._device)
+    def rows(self, dilation: Tensor | int) -> Tensor:
+        """Find the frame under each tap, (sequences, stages, cells, taps). Edge frames repeat."""
+        rows = self._centers + dilation * torch.tensor(TAPS.tolist())
+        return rows.clamp(self._first, self._last).to(self._device)
 
     def means(self, cells: Tensor) -> Tensor:
-        return (self._shares @ cells)[:, 0]
+        """Average (..., stages, cells, kernels) over the real cells of each stage."""
+        return (self._shares @ cells).squeeze(-2)
+
+
+def _step_offsets(thresholds: Tensor) -> Tensor:
+    """Place each kernel's steep step just above its threshold."""
+    return -STEEPNESS * thresholds - 0.1
+
+
+def _pooled(responses: Tensor, offsets: Tensor, stages: _Stages) -> list[Tensor]:
+    """Pool (..., stages, cells, kernels) into shares above the thresholds, wins and peaks."""
+    above = torch.add(offsets, responses, alpha=STEEPNESS).clamp_(0, 1)
+    return [stages.means(above), stages.means(_winners(responses)), responses.amax(-2)]
 
 
 def _group_width(kernels: int) -> int:
@@ -149,10 +181,13 @@ def _after(whole: Tensor, stages: Tensor) -> Tensor:
 
 def _winners(responses: Tensor) -> Tensor:
     """The size of each response that is the highest among its rivals, and else 0."""
-    rivals = responses.unflatten(2, (RIVALS, -1))
-    highest = rivals.amax(2, keepdim=True)
-    wins = torch.ge(rivals, highest, out=torch.empty_like(rivals))
-    return wins.mul_(highest.abs()).flatten(2)
+    rivals = responses.unflatten(-1, (RIVALS, -1))
+    highest = rivals.amax(-2, keepdim=True)
+    if tracing.active:  # the exporter would drop the conversion that `out` makes
+        wins = (rivals >= highest).to(rivals.dtype)
+    else:
+        wins = torch.ge(rivals, highest, out=torch.empty_like(rivals))
+    return wins.mul_(highest.abs()).flatten(-2)
 
 
 def _spread(values: Tensor, axis: int | None) -> Tensor:

@@ -11,7 +11,7 @@ from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.encoders import joints
 from lightning_rvsml.encoders.base import Encoder, FrameNorm
 from lightning_rvsml.encoders.temporal import ContextBlock, halvings
-from lightning_rvsml.encoders.timeline import Timeline
+from lightning_rvsml.encoders.timeline import timeline_of
 
 _JOINT_SHARE = 4  # a joint has this many times fewer channels than a frame
 
@@ -94,7 +94,7 @@ class SkeletonEncoder(Encoder):
         return (count - 1, 1) if count > 1 else (count, 0)
 
     def forward(self, sequences: Sequences) -> Sequences:
-        timeline = Timeline(sequences.lengths.numpy(), sequences.frames.device)
+        timeline = timeline_of(sequences)
         poses = sequences.frames.unflatten(1, (self.bodies, -1, self.axes))
         before, after = self.halvings()
         for _ in range(before):
@@ -103,7 +103,7 @@ class SkeletonEncoder(Encoder):
         vectors = joints.turned(vectors, poses, self.across) if self.across else vectors
         present = joints.presence(poses).flatten().nonzero()[:, 0]
         bodies = self._encode_bodies(vectors.flatten(0, 1).flatten(1).index_select(0, present))
-        frames = bodies.new_zeros(len(poses), self.width).index_add(
+        frames = bodies.new_zeros(poses.shape[0], self.width).index_add(
             0, present // self.bodies, bodies
         )
         if after:
@@ -131,7 +131,7 @@ class GraphBlock(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         active = _activated(self.norm, values)
-        heard = [links.expand(len(active), -1, -1).bmm(active) for links in self.links]
+        heard = [links.expand(active.shape[0], -1, -1).bmm(active) for links in self.links]
         return values + self.convolution(torch.cat([active, *heard], 2))
 
 

@@ -7,7 +7,7 @@ from torch.nn.functional import normalize, relu
 from lightning_rvsml.core.errors import check_count
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.encoders.base import Encoder, FrameNorm
-from lightning_rvsml.encoders.timeline import Timeline, halvings_to
+from lightning_rvsml.encoders.timeline import Timeline, halvings_to, timeline_of
 
 _ENCODED_LENGTH = 24  # a typical sequence is halved until it is no longer than this
 _LAGS = (1, -1, 2, -2, 4, -4, 8, -8)
@@ -50,7 +50,7 @@ class TemporalEncoder(Encoder):
         return self._lags
 
     def forward(self, sequences: Sequences) -> Sequences:
-        timeline = Timeline(sequences.lengths.numpy(), sequences.frames.device)
+        timeline = timeline_of(sequences)
         frames = self.stem(with_differences(sequences.frames, timeline, self._lags))
         for level in range(max(self._halvings, len(self.blocks))):
             if level < self._halvings:
@@ -90,6 +90,3 @@ class ContextBlock(nn.Module):
         context = self.context(timeline.means(active))
         taps = timeline.around(active, (-self.dilation, 0, self.dilation))
         return frames + self.convolution(taps) + timeline.spread(context)
-
-
-_Block = ContextBlock  # its name in pickles of version 0.1.0

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_rvsml.core.sequences import Sequences
+from lightning_rvsml.core.sequences import Sequences, tracing
 
 
 class Timeline:
@@ -64,6 +64,46 @@ class Timeline:
         return torch.from_numpy(values).to(self._device)
 
 
+class _TracedTimeline(Timeline):
+    """The timeline of the one sequence that is being traced for export, in torch alone."""
+
+    def __init__(self, length: int) -> None:
+        self._length, self._steps = length, torch.arange(length).unsqueeze(1)
+        self.lengths = np.array([length], object)
+
+    def around(self, frames: Tensor, lags: Sequence[int]) -> Tensor:
+        return frames[self._clamped(self._steps + torch.tensor(lags))].flatten(1)
+
+    def means(self, frames: Tensor) -> Tensor:
+        return frames.mean(0, keepdim=True)
+
+    def spread(self, rows: Tensor) -> Tensor:
+        return rows.expand(self._length, -1)
+
+    def progress(self, like: Tensor) -> Tensor:
+        return (self._steps.to(like.dtype) + 0.5) / self._length
+
+    def pairs(self, frames: Tensor) -> Tensor:
+        return frames[self._pair_rows]
+
+    def halved(self) -> Timeline:
+        return _TracedTimeline(self._pair_rows.shape[1])
+
+    @cached_property
+    def _pair_rows(self) -> Tensor:
+        return self._clamped(torch.arange(0, self._length, 2) + torch.tensor([[0], [1]]))
+
+    def _clamped(self, rows: Tensor) -> Tensor:
+        return rows.clamp(0, self._length - 1)
+
+
+def timeline_of(sequences: Sequences) -> Timeline:
+    """Make the timeline of `sequences`. An encoder that gets it here can be exported."""
+    if tracing.active:
+        return _TracedTimeline(sequences.frames.shape[0])
+    return Timeline(sequences.lengths.numpy(), sequences.frames.device)
+
+
 def halvings_to(most: int, length: int) -> int:
     """How often a length must be halved to be no more than `most`."""
     return (-(-length // most) - 1).bit_length()
@@ -72,7 +112,7 @@ def halvings_to(most: int, length: int) -> int:
 def shortened(sequences: Sequences, typical_length: int, most: int) -> Sequences:
     """With pairs of adjacent frames averaged, until a typical sequence has at most so many."""
     for _ in range(halvings_to(most, typical_length)):
-        timeline = Timeline(sequences.lengths.numpy(), sequences.frames.device)
+        timeline = timeline_of(sequences)
         frames = timeline.pairs(sequences.frames).mean(0)
         sequences = Sequences.from_frames(frames, timeline.halved().lengths)
     return sequences

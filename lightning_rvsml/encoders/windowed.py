@@ -56,7 +56,7 @@ class WindowedEncoder(MLPEncoder):
         last = per_frame(sequences.offsets[1:] - 1, counts)
         rows = torch.minimum(starts[:, None] + torch.arange(self.window), last[:, None])
         windows = sequences.frames[rows.to(sequences.frames.device)]
-        responses = self.filters.weight.expand(len(rows), -1, -1).bmm(windows)
+        responses = self.filters.weight.expand(rows.shape[0], -1, -1).bmm(windows)
         responses = (responses + self.filters.bias[:, None]).relu()
         return super().forward(Sequences.from_frames(responses.flatten(1), counts))
 

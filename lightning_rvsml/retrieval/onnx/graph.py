@@ -1,7 +1,7 @@
 """Writes an ONNX graph as if it were array code.
 
-torch's exporter cannot follow our models, whose ragged indices come from NumPy and whose
-alignments come from compiled kernels.
+The alignments and the class scores are written so, since torch's exporter cannot follow compiled
+kernels. It does write the encoders, which `Graph.splice` takes in.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ from torch import Tensor
 from lightning_rvsml.core.errors import require
 
 FLOAT, DOUBLE = 1, 11  # ONNX's codes of these types
-_OPSET, _IR_VERSION = 18, 8  # old enough for the onnxruntime of most devices
+OPSET, _IR_VERSION = 18, 8  # old enough for the onnxruntime of most devices
 
 
 class Graph:
@@ -68,6 +68,16 @@ class Graph:
         self._nodes = outer
         return self._add("Loop", (times, True, *start), len(start), {"body": body})
 
+    def splice(self, other: Any, argument: "Value") -> "Value":
+        """Apply `other`, a GraphProto with one input and one output, to `argument`.
+
+        Only what its output needs is copied, under new names and without any metadata, in which
+        torch's exporter records source files and stack traces.
+        """
+        names = {"": "", other.input[0].name: argument.name}  # "" is an input left out
+        self._nodes += self._copy_nodes(other, names)
+        return Value(self, names[other.output[0].name])
+
     def serialized(
         self,
         inputs: dict[str, list[Any]],
@@ -86,7 +96,7 @@ class Graph:
         )
         model = helper.make_model(
             graph,
-            opset_imports=[helper.make_opsetid("", _OPSET)],
+            opset_imports=[helper.make_opsetid("", OPSET)],
             ir_version=_IR_VERSION,
             producer_name="lightning-rvsml",
         )
@@ -103,10 +113,56 @@ class Graph:
         self._nodes.append(node)
         return [Value(self, name) for name in names]
 
+    def _copy_nodes(self, other: Any, names: dict[str, str]) -> list[Any]:
+        """Take over the constants of `other`, copy its nodes, and add their new names to `names`."""
+        helper, to_array = self._onnx.helper, self._onnx.numpy_helper.to_array
+        nodes, needed = _needed(other)
+        for tensor in other.initializer:
+            if tensor.name in needed:
+                names[tensor.name] = self.constant(to_array(tensor)).name
+        copies = []
+        for node in nodes:
+            if node.op_type == "Constant" and node.attribute[0].name == "value":
+                names[node.output[0]] = self.constant(to_array(node.attribute[0].t)).name
+                continue
+            inputs = [names[name] for name in node.input]
+            copy = helper.make_node(node.op_type, inputs, [], next(self._names))
+            for attribute in node.attribute:
+                if attribute.HasField("g"):
+                    body = self._copy_body(attribute.g, dict(names))
+                    attribute = helper.make_attribute(attribute.name, body)
+                copy.attribute.append(attribute)
+            names |= {name: next(self._names) for name in node.output if name}
+            copy.output.extend(names[name] for name in node.output)
+            copies.append(copy)
+        return copies
+
+    def _copy_body(self, body: Any, names: dict[str, str]) -> Any:
+        """Copy the body of a loop, or a branch."""
+        helper = self._onnx.helper
+        names |= {value.name: next(self._names) for value in body.input}
+        nodes, outputs = self._copy_nodes(body, names), []
+        for value in body.output:  # it may be a constant, which now lies outside the body
+            name = next(self._names)
+            nodes.append(helper.make_node("Identity", [names[value.name]], [name], name))
+            outputs.append(helper.make_value_info(name, value.type))
+        inputs = [helper.make_value_info(names[value.name], value.type) for value in body.input]
+        return helper.make_graph(nodes, next(self._names), inputs, outputs)
+
     def _typed(
         self, value: "Value", kind: int | None = None, shape: list[Any] | None = None
     ) -> Any:
         return self._onnx.helper.make_tensor_value_info(value.name, kind or self.precision, shape)
+
+
+def _needed(graph: Any) -> tuple[list[Any], set[str]]:
+    """Find the nodes and the names of the values on which a GraphProto's outputs depend."""
+    nodes, names = [], {value.name for value in graph.output}
+    for node in reversed(graph.node):
+        if any(name in names for name in node.output if name):
+            nodes.append(node)
+            names.update(node.input, *(_needed(a.g)[1] for a in node.attribute if a.HasField("g")))
+    return nodes[::-1], names
 
 
 def _binary(operator: str) -> Callable[["Value", Any], "Value"]:

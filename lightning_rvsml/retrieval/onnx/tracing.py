@@ -1,0 +1,188 @@
+"""Writes a module into a `Graph` with torch's exporter, so that no encoder is written twice."""
+
+import copy
+import io
+import logging
+import os
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lightning_rvsml.core.errors import InputError, require
+from lightning_rvsml.core.sequences import Sequences, tracing
+from lightning_rvsml.encoders.base import FrameNorm
+from lightning_rvsml.encoders.normalizer import Normalizer
+from lightning_rvsml.retrieval.onnx.graph import DOUBLE, FLOAT, OPSET, Value
+
+_SHORTEST_EXAMPLE = 16  # frames; the exporter takes a size of 1 for a constant
+_CHECKED_LENGTHS = (1, 2, 3, 4, 7, 60, 64, 129)
+_LONGEST_CHECK = 10_000  # frames
+_TOLERANCE = 1e-3  # of the encoding's norm
+_REMEDY = (
+    "Write forward with torch operations alone: no NumPy, no branch on values or on the length, "
+    "no loop over frames, and frames.shape[0] in place of len(frames)."
+)
+_exporting = threading.Lock()  # torch's exporter keeps its state in globals
+
+
+def traced(module: nn.Module, frames: Value, example: Tensor) -> Value:
+    """Add what a module computes for one sequence of any length to the graph of `frames`.
+
+    Networks compute in float32. A `Normalizer` and a linear map keep float64 where they have it.
+
+    Args:
+        module: Maps `Sequences` to `Sequences`, on the CPU. It is left unchanged.
+        frames: One sequence in the graph, (frames, features).
+        example: A real sequence, (frames, features), in the model's dtype.
+
+    Returns:
+        The encoded sequence, (encoded frames, dimension), in the graph's precision.
+
+    Raises:
+        InputError: If the module cannot be traced, or its trace does not hold for all lengths.
+    """
+    require("onnxscript", extra="onnx")
+    graph = frames.graph
+    with _exporting, _silenced(), torch.inference_mode(False), torch.no_grad():
+        try:
+            twin = _OnFrames(module)
+            dtype = twin.input_dtype(example.dtype, graph.precision)
+            model = _checked_trace(twin, example.detach().cpu().to(dtype, copy=True))
+        except Exception as error:  # the exporter's and onnxruntime's have no common base
+            raise InputError(f"{_name(module)} cannot be exported. {_reason(error)}") from error
+    return graph.splice(
+        model.graph, frames.cast(DOUBLE if dtype == torch.float64 else FLOAT)
+    ).cast()
+
+
+class _OnFrames(nn.Module):
+    """A copy of a module that takes and gives the frames of one sequence."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = copy.deepcopy(module).requires_grad_(False)
+        self.eval()
+        for part in self.modules():
+            if type(part) is FrameNorm:  # the same in eval mode, but for its branch on the length
+                part.__class__ = nn.BatchNorm1d  # type: ignore[assignment]
+        weights = self._weights()
+        if len(weights) > 1:  # onnxruntime lacks many of a network's operators in float64
+            for weight in weights:
+                weight.data = weight.data.float()
+
+    def forward(self, frames: Tensor) -> Tensor:
+        return self.module(Sequences.from_frames(frames, [frames.shape[0]])).frames
+
+    def input_dtype(self, own: torch.dtype, precision: int) -> torch.dtype:
+        """Take the wider of the model's and the graph's dtype, unless weights come first."""
+        weights = self._weights()
+        if weights and not any(isinstance(part, Normalizer) for part in self.modules()):
+            return weights[0].dtype
+        return torch.float64 if precision == DOUBLE else own
+
+    def _weights(self) -> list[Tensor]:
+        """List the real parameters and buffers, except a `Normalizer`'s."""
+        parts = [part for part in self.modules() if not isinstance(part, Normalizer)]
+        tensors = (chain(part.parameters(False), part.buffers(False)) for part in parts)
+        return [tensor for tensor in chain(*tensors) if tensor.is_floating_point()]
+
+
+def _checked_trace(twin: _OnFrames, example: Tensor) -> Any:
+    """Make an ONNX model of `twin`, and compare the two on sequences of many lengths."""
+    example = _resized(example, max(len(example), _SHORTEST_EXAMPLE))
+    model, edges = _trace(twin, example)
+    _check(model, twin, example, edges)
+    return model
+
+
+def _trace(twin: _OnFrames, example: Tensor) -> tuple[Any, list[int]]:
+    """Run torch's exporter. Also list the lengths just outside the range that it assumed."""
+    tracing.active = True
+    try:
+        program: Any = torch.onnx.export(
+            twin,
+            (example,),
+            dynamo=True,
+            dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
+            opset_version=OPSET,
+            optimize=False,  # onnxruntime does the same on loading, in a fraction of the time
+            verbose=False,
+        )
+    finally:
+        tracing.active = False
+    ranges = program.exported_program.range_constraints.values()
+    edges = [edge for bounds in ranges for edge in (bounds.lower - 1, bounds.upper + 1)]
+    model = program.model_proto
+    if model.functions:
+        model = require("onnx.inliner", extra="onnx").inline_local_functions(model)
+    return model, [int(edge) for edge in edges if 1 <= edge <= _LONGEST_CHECK]
+
+
+def _check(model: Any, twin: _OnFrames, example: Tensor, edges: list[int]) -> None:
+    """Refuse a trace that differs from the module, as one does that took a branch on the length."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or the check would report its use
+    runtime = require("onnxruntime", extra="onnx")
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = runtime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    for length in (len(example), len(example) + 1, *_CHECKED_LENGTHS, *edges):
+        frames = _resized(example, length)
+        try:
+            expected = twin(frames.clone())
+        except (RuntimeError, ValueError, IndexError):  # the module itself refuses this length
+            continue
+        [found] = session.run(None, {model.graph.input[0].name: frames.numpy()})
+        if not _agrees(torch.from_numpy(found), expected, twin, frames):
+            raise InputError(
+                f"Traced on {len(example)} frames, it encodes a sequence of {length} frames "
+                "otherwise than in Python."
+            )
+
+
+def _agrees(found: Tensor, expected: Tensor, twin: _OnFrames, frames: Tensor) -> bool:
+    """Allow more than `_TOLERANCE` only where the module itself magnifies rounding."""
+    if found.shape != expected.shape:
+        return False
+    error = (found - expected).double().norm()
+    if not error > _TOLERANCE * expected.double().norm():
+        return bool(found.isfinite().all() or not expected.isfinite().all())
+    noise = torch.randn(frames.shape, generator=torch.Generator().manual_seed(0))
+    return bool(error <= 30 * (twin(frames + frames * noise * 1e-6) - expected).double().norm())
+
+
+def _resized(example: Tensor, length: int) -> Tensor:
+    """Take `length` frames from the middle of the example on, starting over at its end."""
+    return example[(torch.arange(length) + len(example) // 2) % len(example)]
+
+
+@contextmanager
+def _silenced() -> Iterator[None]:
+    """Hide the exporter's warnings, its log and the partial graphs that it prints on failing."""
+    disabled, sink = logging.root.manager.disable, io.StringIO()
+    logging.disable()
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stdout(sink), redirect_stderr(sink):
+            yield
+    finally:
+        logging.disable(disabled)
+
+
+def _name(module: nn.Module) -> str:
+    return f"A model with {type(getattr(module, 'encoder', module)).__name__}"
+
+
+def _reason(error: BaseException) -> str:
+    """Give the first line of the error's original cause, and the remedy."""
+    while error.__cause__ is not None:
+        error = error.__cause__
+    line = str(error).strip().partition("\n")[0]
+    if not isinstance(error, InputError):
+        line = f"{type(error).__name__}: {line[:300].rstrip('.')}."
+    return f"{line} {_REMEDY}"
