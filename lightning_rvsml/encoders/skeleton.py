@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize, relu
 
 from lightning_rvsml.core.errors import InputError, check_choice, check_count
-from lightning_rvsml.core.sequences import Sequences
+from lightning_rvsml.core.sequences import Sequences, tracing
 from lightning_rvsml.encoders import joints
 from lightning_rvsml.encoders.base import Encoder, FrameNorm
 from lightning_rvsml.encoders.temporal import ContextBlock, halvings
@@ -101,11 +101,7 @@ class SkeletonEncoder(Encoder):
             poses, timeline = joints.halved(poses, timeline), timeline.halved()
         vectors = joints.joint_vectors(poses, timeline, self.parents, self.inputs)
         vectors = joints.turned(vectors, poses, self.across) if self.across else vectors
-        present = joints.presence(poses).flatten().nonzero()[:, 0]
-        bodies = self._encode_bodies(vectors.flatten(0, 1).flatten(1).index_select(0, present))
-        frames = bodies.new_zeros(poses.shape[0], self.width).index_add(
-            0, present // self.bodies, bodies
-        )
+        frames = self._sum_bodies(vectors.flatten(0, 1).flatten(1), joints.presence(poses))
         if after:
             frames, timeline = timeline.pairs(frames).mean(0), timeline.halved()
         for block in self.blocks:
@@ -114,6 +110,16 @@ class SkeletonEncoder(Encoder):
 
     def output_lengths(self, lengths: Tensor) -> Tensor:
         return -(-lengths // 2 ** sum(self.halvings()))
+
+    def _sum_bodies(self, vectors: Tensor, presence: Tensor) -> Tensor:
+        """Encode (frames x bodies, values), and add up the bodies that each frame has."""
+        if tracing.active:  # the exporter cannot follow a selection that may be empty
+            bodies = self._encode_bodies(vectors).unflatten(0, (-1, self.bodies))
+            return (bodies * presence.flatten(2)).sum(1)
+        present = presence.flatten().nonzero()[:, 0]
+        bodies = self._encode_bodies(vectors.index_select(0, present))
+        frames = bodies.new_zeros(len(presence), self.width)
+        return frames.index_add(0, present // self.bodies, bodies)
 
     def _encode_bodies(self, vectors: Tensor) -> Tensor:
         values = self.standardize(vectors).unflatten(1, (len(self.parents), -1))

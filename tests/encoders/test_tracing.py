@@ -78,7 +78,9 @@ def framewise(function, **layers):
 
 def linear():
     weight = nn.Parameter(torch.randn(FEATURES, 4))
-    return framewise(lambda self, frames: frames @ self.weight, weight=weight)
+    return framewise(
+        lambda self, frames: frames @ self.weight.to(frames), weight=weight, keeps_precision=True
+    )
 
 
 def rocket(kernels=200):
@@ -185,3 +187,78 @@ def test_a_trace_holds_for_every_length(name):
     torch.manual_seed(0)
     modules = [Embedder(ENCODERS[name]())]
     check(modules, content(modules), map(walk, LENGTHS), 5e-3 if name == "rocket" else 2e-4)
+
+
+def test_several_modules_share_a_graph_quietly_and_stay_as_they_were(capfd, recwarn):
+    modules = [Embedder(ENCODERS["mlp"](), torch.float64), Embedder(linear(), torch.float64)]
+    before = copy.deepcopy(modules[0].state_dict())
+    with torch.inference_mode():
+        written = content(modules, example=walk(1, torch.float64))
+    check(modules, written, map(walk, (1, 2, 30)))
+    torch.testing.assert_close(modules[0].state_dict(), before, atol=0, rtol=0)
+    assert all(weight.requires_grad for weight in modules[0].parameters())
+    assert capfd.readouterr() == ("", "") and not recwarn
+    assert not any(word in written for word in (b".py", b"torch", b"lightning_rvsml", b"Embedder"))
+    assert [opset.version for opset in onnx.load_from_string(written).opset_import] == [18]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_large_offset_is_subtracted_in_float64(dtype):
+    modules = [Embedder(ENCODERS["mlp"](), dtype, 2.0**23)]
+    written = content(modules, DOUBLE, (walk(41).double() + 2**23).to(dtype))
+    check(modules, written, [walk(n, torch.float64) + 2**23 for n in (1, 9)], 1e-5)
+
+
+def test_a_linear_map_keeps_float64():
+    modules = [Embedder(linear(), torch.float64)]
+    written = content(modules, DOUBLE, walk(41, torch.float64))
+    check(modules, written, [walk(9, torch.float64)], 1e-12)
+
+
+@pytest.mark.parametrize("gap", [10, 1000])
+def test_outliers_are_tamed(gap):
+    normalizer, frames = Normalizer(FEATURES, torch.float32), walk(12)
+    usual = torch.tensor([[-200.0], [200.0]]).repeat(1, FEATURES)
+    usual[:, 1] = 5  # never varied
+    normalizer.set_range(usual)
+    normalizer.gap = gap
+    wild = [3e38, -3e38, 9999, -9999, 999, 9998, 65535, 1e6, 2e9, 1e8, 5, 0]
+    frames[:, :2] = torch.tensor(wild)[:, None]
+    check([normalizer], content([normalizer]), [frames], 0)
+
+
+def test_one_trace_serves_modules_that_differ_only_in_weights(monkeypatch):
+    first, second = (built(rv.WindowedEncoder(width=3, depth=0)) for _ in range(2))
+    nn.init.normal_(second.filters.weight)
+    other = built(rv.WindowedEncoder(width=3, depth=0, step=3))
+    content([first])
+    export, calls = torch.onnx.export, []
+    monkeypatch.setattr(torch.onnx, "export", lambda *a, **k: calls.append(1) or export(*a, **k))
+    for module, exports in ((second, 0), (other, 1)):
+        check([module], content([module], example=walk(23)), map(walk, (1, 50)))
+        assert len(calls) == exports
+
+
+def test_the_size_counts_the_weights():
+    graph, encoder = Graph(), ENCODERS["mlp"]()
+    traced(encoder, Value(graph, "frames"), walk(41))
+    weights = sum(one.nbytes for one in encoder.state_dict().values() if one.is_floating_point())
+    assert weights <= graph.size < weights + 200
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (lambda x: torch.from_numpy(np.tanh(x.numpy())), "numpy"),
+        (lambda x: x if x.sum() > 0 else -x, "data-dependent"),
+        (lambda x: x / len(x), "fixes the length"),
+        (lambda x: x if x.shape[0] < 300 else -x, "300 frames"),
+        (lambda x: x if x.shape[0] % 4 else -x, " 4 frames"),
+        (lambda x: x if x.shape[0] > 1 else -x, " 1 frames?"),
+    ],
+)
+def test_what_cannot_be_traced_is_refused(function, cause, capfd):
+    with pytest.raises(InputError, match=f"Custom cannot be exported.*({cause}).*Write forward"):
+        content([framewise(lambda _, frames: function(frames))])
+    assert capfd.readouterr() == ("", "")
+    assert len(Sequences([walk(2), walk(3)])) == 2

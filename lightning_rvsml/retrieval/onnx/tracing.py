@@ -7,7 +7,8 @@ import os
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stderr, redirect_stdout, suppress
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
@@ -18,10 +19,14 @@ from lightning_rvsml.core.errors import InputError, require
 from lightning_rvsml.core.sequences import Sequences, tracing
 from lightning_rvsml.encoders.base import FrameNorm
 from lightning_rvsml.encoders.normalizer import Normalizer
+from lightning_rvsml.retrieval.onnx.fingerprint import fingerprint
 from lightning_rvsml.retrieval.onnx.graph import DOUBLE, FLOAT, OPSET, Value
+from lightning_rvsml.retrieval.onnx.recurrent import RecurrentLayers
 
 _SHORTEST_EXAMPLE = 16  # frames; the exporter takes a size of 1 for a constant
 _CHECKED_LENGTHS = (1, 2, 3, 4, 7, 60, 64, 129)
+_FINGERPRINT_LENGTH = 67
+_KEPT_TRACES = 64
 _LONGEST_CHECK = 10_000  # frames
 _TOLERANCE = 1e-3  # of the encoding's norm
 _REMEDY = (
@@ -29,12 +34,13 @@ _REMEDY = (
     "no loop over frames, and frames.shape[0] in place of len(frames)."
 )
 _exporting = threading.Lock()  # torch's exporter keeps its state in globals
+_traces: dict[str, "_Trace"] = {}  # by fingerprint
 
 
 def traced(module: nn.Module, frames: Value, example: Tensor) -> Value:
     """Add what a module computes for one sequence of any length to the graph of `frames`.
 
-    Networks compute in float32. A `Normalizer` and a linear map keep float64 where they have it.
+    Networks compute in float32. A `Normalizer`, and an encoder with `keeps_precision`, keep float64.
 
     Args:
         module: Maps `Sequences` to `Sequences`, on the CPU. It is left unchanged.
@@ -53,7 +59,7 @@ def traced(module: nn.Module, frames: Value, example: Tensor) -> Value:
         try:
             twin = _OnFrames(module)
             dtype = twin.input_dtype(example.dtype, graph.precision)
-            model = _checked_trace(twin, example.detach().cpu().to(dtype, copy=True))
+            model = _checked_model(twin, example.detach().cpu().to(dtype, copy=True))
         except Exception as error:  # the exporter's and onnxruntime's have no common base
             raise InputError(f"{_name(module)} cannot be exported. {_reason(error)}") from error
     return graph.splice(
@@ -71,57 +77,98 @@ class _OnFrames(nn.Module):
         for part in self.modules():
             if type(part) is FrameNorm:  # the same in eval mode, but for its branch on the length
                 part.__class__ = nn.BatchNorm1d  # type: ignore[assignment]
-        weights = self._weights()
-        if len(weights) > 1:  # onnxruntime lacks many of a network's operators in float64
-            for weight in weights:
-                weight.data = weight.data.float()
+        for weight in self._network_weights():  # onnxruntime lacks many operators in float64
+            weight.data = weight.data.float()
 
     def forward(self, frames: Tensor) -> Tensor:
-        return self.module(Sequences.from_frames(frames, [frames.shape[0]])).frames
+        with RecurrentLayers() if tracing.active else nullcontext():
+            return self.module(Sequences.from_frames(frames, [frames.shape[0]])).frames
 
     def input_dtype(self, own: torch.dtype, precision: int) -> torch.dtype:
-        """Take the wider of the model's and the graph's dtype, unless weights come first."""
-        weights = self._weights()
-        if weights and not any(isinstance(part, Normalizer) for part in self.modules()):
-            return weights[0].dtype
+        """Take the wider of the model's and the graph's dtype, except for a bare network."""
+        if self._network_weights() and not any(map(_keeps_precision, self.modules())):
+            return torch.float32
         return torch.float64 if precision == DOUBLE else own
 
-    def _weights(self) -> list[Tensor]:
-        """List the real parameters and buffers, except a `Normalizer`'s."""
-        parts = [part for part in self.modules() if not isinstance(part, Normalizer)]
+    def _network_weights(self) -> list[Tensor]:
+        parts = [part for part in self.modules() if not _keeps_precision(part)]
         tensors = (chain(part.parameters(False), part.buffers(False)) for part in parts)
         return [tensor for tensor in chain(*tensors) if tensor.is_floating_point()]
 
 
-def _checked_trace(twin: _OnFrames, example: Tensor) -> Any:
-    """Make an ONNX model of `twin`, and compare the two on sequences of many lengths."""
+def _keeps_precision(module: nn.Module) -> bool:
+    return isinstance(module, Normalizer) or getattr(module, "keeps_precision", False)
+
+
+@dataclass(frozen=True)
+class _Trace:
+    """What torch's exporter made of a module, without its weights."""
+
+    model: Any  # a ModelProto
+    weight_names: list[str]
+    edges: list[int]  # the lengths just outside the ranges that the exporter assumed
+
+    def with_weights(self, weights: dict[str, Tensor]) -> Any:
+        """Make the complete ModelProto."""
+        onnx, model = require("onnx", extra="onnx"), copy.deepcopy(self.model)
+        for name in self.weight_names:
+            values = weights[name].numpy(force=True)
+            model.graph.initializer.append(onnx.numpy_helper.from_array(values, name))
+        return model
+
+
+def _checked_model(twin: _OnFrames, example: Tensor) -> Any:
+    """Make a ModelProto of `twin`, and compare the two on sequences of many lengths."""
     example = _resized(example, max(len(example), _SHORTEST_EXAMPLE))
-    model, edges = _trace(twin, example)
-    _check(model, twin, example, edges)
+    weights: dict[str, Tensor] = dict(twin.named_buffers(remove_duplicate=False))
+    weights.update(twin.named_parameters(remove_duplicate=False))
+    key = None  # unless the module takes sequences of this length
+    with _one_sequence(), suppress(RuntimeError, ValueError, IndexError):
+        key = fingerprint(twin, _resized(example, _FINGERPRINT_LENGTH), weights)
+    trace = _traces[key] if key in _traces else _trace(twin, example, weights)
+    model = trace.with_weights(weights)
+    _check(model, twin, example, trace.edges)
+    if key is not None:
+        _traces[key] = trace
+    if len(_traces) > _KEPT_TRACES:
+        del _traces[next(iter(_traces))]
     return model
 
 
-def _trace(twin: _OnFrames, example: Tensor) -> tuple[Any, list[int]]:
-    """Run torch's exporter. Also list the lengths just outside the range that it assumed."""
-    tracing.active = True
-    try:
+def _trace(twin: _OnFrames, example: Tensor, weights: dict[str, Tensor]) -> _Trace:
+    """Run torch's exporter, which takes seconds."""
+    with _one_sequence():
         program: Any = torch.onnx.export(
             twin,
             (example,),
             dynamo=True,
             dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
             opset_version=OPSET,
-            optimize=False,  # onnxruntime does the same on loading, in a fraction of the time
+            optimize=False,  # it would mix weights into constants; onnxruntime does it on loading
             verbose=False,
         )
-    finally:
-        tracing.active = False
     ranges = program.exported_program.range_constraints.values()
     edges = [edge for bounds in ranges for edge in (bounds.lower - 1, bounds.upper + 1)]
-    model = program.model_proto
-    if model.functions:
-        model = require("onnx.inliner", extra="onnx").inline_local_functions(model)
-    return model, [int(edge) for edge in edges if 1 <= edge <= _LONGEST_CHECK]
+    model = require("onnx.inliner", extra="onnx").inline_local_functions(program.model_proto)
+    _name_cast_types(model)
+    initializers = list(model.graph.initializer)
+    names = [tensor.name for tensor in initializers if tensor.name in weights]
+    del model.graph.initializer[:]
+    model.graph.initializer.extend(tensor for tensor in initializers if tensor.name not in weights)
+    # Only a copy lets go of the memory that the weights took.
+    return _Trace(copy.deepcopy(model), names, [int(e) for e in edges if 1 <= e <= _LONGEST_CHECK])
+
+
+def _name_cast_types(model: Any) -> None:
+    """Turn each CastLike into a Cast, since onnxruntime would warn of it on every load."""
+    onnx = require("onnx", extra="onnx")
+    inferred = onnx.shape_inference.infer_shapes(model).graph
+    types = {value.name: value.type.tensor_type.elem_type for value in inferred.value_info}
+    for node in model.graph.node:
+        if node.op_type == "CastLike" and types.get(node.output[0]):
+            node.op_type = "Cast"
+            del node.input[1]
+            node.attribute.append(onnx.helper.make_attribute("to", types[node.output[0]]))
 
 
 def _check(model: Any, twin: _OnFrames, example: Tensor, edges: list[int]) -> None:
@@ -160,6 +207,16 @@ def _agrees(found: Tensor, expected: Tensor, twin: _OnFrames, frames: Tensor) ->
 def _resized(example: Tensor, length: int) -> Tensor:
     """Take `length` frames from the middle of the example on, starting over at its end."""
     return example[(torch.arange(length) + len(example) // 2) % len(example)]
+
+
+@contextmanager
+def _one_sequence() -> Iterator[None]:
+    """Have `Sequences` and `Timeline` take the paths that can be traced."""
+    tracing.active = True
+    try:
+        yield
+    finally:
+        tracing.active = False
 
 
 @contextmanager
