@@ -7,11 +7,11 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize, relu
 
 from lightning_rvsml.core.errors import InputError, check_choice, check_count
-from lightning_rvsml.core.sequences import Sequences
+from lightning_rvsml.core.sequences import Sequences, tracing
 from lightning_rvsml.encoders import joints
 from lightning_rvsml.encoders.base import Encoder, FrameNorm
 from lightning_rvsml.encoders.temporal import ContextBlock, halvings
-from lightning_rvsml.encoders.timeline import Timeline
+from lightning_rvsml.encoders.timeline import timeline_of
 
 _JOINT_SHARE = 4  # a joint has this many times fewer channels than a frame
 
@@ -94,18 +94,14 @@ class SkeletonEncoder(Encoder):
         return (count - 1, 1) if count > 1 else (count, 0)
 
     def forward(self, sequences: Sequences) -> Sequences:
-        timeline = Timeline(sequences.lengths.numpy(), sequences.frames.device)
+        timeline = timeline_of(sequences)
         poses = sequences.frames.unflatten(1, (self.bodies, -1, self.axes))
         before, after = self.halvings()
         for _ in range(before):
             poses, timeline = joints.halved(poses, timeline), timeline.halved()
         vectors = joints.joint_vectors(poses, timeline, self.parents, self.inputs)
         vectors = joints.turned(vectors, poses, self.across) if self.across else vectors
-        present = joints.presence(poses).flatten().nonzero()[:, 0]
-        bodies = self._encode_bodies(vectors.flatten(0, 1).flatten(1).index_select(0, present))
-        frames = bodies.new_zeros(len(poses), self.width).index_add(
-            0, present // self.bodies, bodies
-        )
+        frames = self._sum_bodies(vectors.flatten(0, 1).flatten(1), joints.presence(poses))
         if after:
             frames, timeline = timeline.pairs(frames).mean(0), timeline.halved()
         for block in self.blocks:
@@ -114,6 +110,16 @@ class SkeletonEncoder(Encoder):
 
     def output_lengths(self, lengths: Tensor) -> Tensor:
         return -(-lengths // 2 ** sum(self.halvings()))
+
+    def _sum_bodies(self, vectors: Tensor, presence: Tensor) -> Tensor:
+        """Encode (frames x bodies, values), and add up the bodies that each frame has."""
+        if tracing.active:  # the exporter cannot follow a selection that may be empty
+            bodies = self._encode_bodies(vectors).unflatten(0, (-1, self.bodies))
+            return (bodies * presence.flatten(2)).sum(1)
+        present = presence.flatten().nonzero()[:, 0]
+        bodies = self._encode_bodies(vectors.index_select(0, present))
+        frames = bodies.new_zeros(len(presence), self.width)
+        return frames.index_add(0, present // self.bodies, bodies)
 
     def _encode_bodies(self, vectors: Tensor) -> Tensor:
         values = self.standardize(vectors).unflatten(1, (len(self.parents), -1))
@@ -131,7 +137,7 @@ class GraphBlock(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         active = _activated(self.norm, values)
-        heard = [links.expand(len(active), -1, -1).bmm(active) for links in self.links]
+        heard = [links.expand(active.shape[0], -1, -1).bmm(active) for links in self.links]
         return values + self.convolution(torch.cat([active, *heard], 2))
 
 
