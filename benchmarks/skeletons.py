@@ -23,11 +23,11 @@ def score(recipe: str, root: str, seed: int, train: list[int], test: list[int]) 
     metrics, model = run_recipe(f"nw_ucla/{recipe}", *options, f"--seed_everything={seed}")
     seconds = time.process_time() - start
     data = NorthwesternUCLA(root=root, train_views=train, test_views=test, skip_copies=True)
-    others = data.load().test
+    others = data.load()["test"]
     return {
         "accuracy": 100 * metrics["test/accuracy"],
         "map": 100 * metrics["test/map"],
-        "without_copies": 100 * float(np.mean(model.predict(others.sequences) == others.labels)),
+        "without_copies": 100 * float(np.mean(model.predict(others.source) == others.member_labels())),
         "seconds": seconds,
     }
 

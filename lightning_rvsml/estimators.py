@@ -17,7 +17,7 @@ from lightning_rvsml.core.errors import InputError, check_choice, check_count, r
 from lightning_rvsml.core.labels import as_labels, class_indices, label_array, match_classes
 from lightning_rvsml.core.padding import has_lengths, without_padding
 from lightning_rvsml.core.seeding import seeded
-from lightning_rvsml.core.sequences import Sequences, as_sequences
+from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.data.arrays import SequenceDataModule
 from lightning_rvsml.data.readers.dataframes import has_names, labelled_frames, unpacked
 from lightning_rvsml.data.readers.options import Options
@@ -163,12 +163,17 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         rows = None
         if has_names(X):
             found = labelled_frames(X, y, Options(wants_groups=False), "X")
-            rows = row_ids(X, found)
+            rows = row_ids(X, found.columns)
             by_rows = len(found.ids) < len(X) and (y is None or len(y) == len(X))
             if self._is_clone and by_rows:
                 raise InputError(f"scikit-learn's searches and folds split X by rows. {REMEDY}")
-            X, y, names, layout = found.sequences, found.labels, found.feature_names, False
-            reading = found.layout and {"layout": found.layout}
+            X, y, names, layout = (
+                list(found.source),
+                found.member_labels(),
+                found.feature_names,
+                False,
+            )
+            reading = found.reading
         sequences = _on_cpu(in_our_layout(X, layout, "X"))
         check_choice("search", self.search, get_args(Search))
         if y is None:
@@ -273,10 +278,10 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         """The accuracy. The labels of DataFrames are taken as in `fit`."""
         check_is_fitted(self)
         if found := self.model_.as_predictor().state.labelled_tables(X := unpacked(X), y, "X"):
-            check_not_parted(self._row_ids, row_ids(X, found))
+            check_not_parted(self._row_ids, row_ids(X, found.columns))
             X, y = (
-                self.model_.as_predictor().state.unpadded(as_sequences(found.sequences)),
-                found.labels,
+                self.model_.as_predictor().state.unpadded(found.source),
+                found.member_labels(),
             )
         predicted = self.predict(X).tolist()
         truth, known = match_classes(as_labels(y, len(predicted)), self.model_.classes)

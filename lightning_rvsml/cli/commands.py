@@ -27,11 +27,13 @@ from lightning_rvsml.cli.mistakes import explain, first_cause
 from lightning_rvsml.cli.optimizer import ChosenOptimizer, chosen, stored_choice
 from lightning_rvsml.cli.options import add_options, expand, with_checkpoint, with_default_measure
 from lightning_rvsml.cli.predict import PredictionTable
+from lightning_rvsml.cli.stored import READING_FLAGS
 from lightning_rvsml.cli.table import format_scores
 from lightning_rvsml.cli.tracking import WandbRun
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.data.arrays import SequenceDataModule
 from lightning_rvsml.data.files import FileDataModule
+from lightning_rvsml.data.readers.options import DEFAULTS
 from lightning_rvsml.models.base import SequenceModel
 from lightning_rvsml.models.checkpoint.files import how_to_resume, read_checkpoint
 from lightning_rvsml.models.loading import best_checkpoint
@@ -177,13 +179,16 @@ class Command(LightningCLI):
                 f"The weights in {self.config.ckpt_path} do not fit the model that the options "
                 "describe. Leave out the --model options that change its layers."
             ) from error
-        # Those options have become the command's defaults, so that a flag can also unset one.
-        state, stated = self.model.fitted_state, self._checkpoint.get("FileDataModule", {})
-        if isinstance(self.datamodule, FileDataModule) and state.reading:
-            changed = {
-                name for name, value in stated.items() if vars(self.datamodule)[name] != value
-            }
-            reading = {name: value for name, value in state.reading.items() if name not in changed}
+        state, data = self.model.fitted_state, self.datamodule
+        if isinstance(data, FileDataModule) and state.reading:
+            reading = dict(state.reading)
+            for name in reading.keys() & READING_FLAGS:
+                is_typed = any(f".{name}=" in flag for flag in self._flags)
+                if getattr(data, name) != reading[name]:  # a flag or a config has unset it
+                    del reading[name]
+                elif not is_typed and not self.config.folds:  # whose fresh models remember nothing
+                    # The model applies it, and drops it for a file that it does not suit.
+                    setattr(data, name, DEFAULTS[name])
             self.model.fitted_state = replace(state, reading=reading)
 
     def _main_trainer(self, folder: Path) -> Trainer:

@@ -6,56 +6,55 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from jsonargparse import ArgumentParser
+from jsonargparse import ArgumentParser, set_parsing_settings
 
 from lightning_rvsml.cli.folder import create_folder
 from lightning_rvsml.cli.mistakes import parsed
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.core.labels import Label, label_array, warn_of_lookalikes
+from lightning_rvsml.core.labels import Label, warn_of_lookalikes
 from lightning_rvsml.core.outliers import usual_range_of, warn_of_outliers_in
 from lightning_rvsml.core.outputs import write_bytes
 from lightning_rvsml.core.sequence_set import SequenceSet
-from lightning_rvsml.core.sequences import as_sequences
-from lightning_rvsml.data.files import label_values, read, unlabelled_advice
-from lightning_rvsml.data.readers.archive import archive_files, check_nothing_else
-from lightning_rvsml.data.readers.formats import read_recordings
-from lightning_rvsml.data.readers.options import Options
+from lightning_rvsml.data.readers.archive import archive_file
+from lightning_rvsml.data.readers.formats import read_path
+from lightning_rvsml.data.readers.options import Options, ReadingOptions
+from lightning_rvsml.data.readers.read import label_values, unlabelled_advice, with_label_values
 from lightning_rvsml.plots.examples import examples
 from lightning_rvsml.plots.media import as_png
 
 _NAMES_SHOWN = 12
 
 
+def add_reading_options(parser: ArgumentParser, skip: Iterable[str] = ()) -> None:
+    """Add a flag --data.NAME, with its help text, for each reading option not in `skip`."""
+    set_parsing_settings(docstring_parse_attribute_docstrings=True)
+    parser.add_class_arguments(ReadingOptions, "data", skip=set(skip))
+
+
 def inspect(options: list[str]) -> None:
+    """Print how a file or folder will be read, and save a picture of some of its sequences."""
     parser = ArgumentParser(
         prog="rvsml inspect", description="Show how data will be read.", exit_on_error=False
     )
     parser.add_argument("path", type=str, help="A file or a folder.")
     parser.add_argument("--output", type=str | None, help="A .png file; else in a new folder.")
-    parser.add_function_arguments(read, "data", skip={"path"})
+    add_reading_options(parser)
     given = parsed(parser, options)
     if given.output and Path(given.output).suffix.lower() != ".png":
         raise InputError(f"The picture goes to a .png file, not to {given.output}.")
 
     reading = Options.among(given.data.as_dict())
-    if not reading.path_pattern and (both := archive_files(given.path)):
-        check_nothing_else(given.path, reading, named=())
-        given.path = str(both[0])
-    found = read_recordings(given.path, reading)
-    values = label_values(found.labels or (), [])
-    if found.labels is None:
-        warnings.warn(unlabelled_advice(given.path, reading), stacklevel=1)
-    labels = [values[text] for text in found.labels or ()] or ["no label"] * len(found.ids)
-    split = SequenceSet.of(as_sequences(found.sequences, name=given.path), labels)
-    split = replace(
-        split, ids=found.ids, groups=label_array(found.groups) if found.groups else None
-    )
-    warn_of_lookalikes(split.classes)
-    usual = usual_range_of(split)
-    warn_of_outliers_in(split, usual, given.path, found.feature_names)
+    path = archive_file(given.path, reading, training=True)
+    found = read_path(path, reading, path)
+    found = with_label_values(found, label_values(found.classes, []))
+    if not found.classes:
+        warnings.warn(unlabelled_advice(path, reading), stacklevel=1)
+        found = replace(found, labels=found.labels.new_zeros(len(found)), classes=["no label"])
+    warn_of_lookalikes(found.classes)
+    warn_of_outliers_in(found, usual_range_of(found), path, found.feature_names)
 
-    print(summary(split, found.feature_names, found.columns, "sequences", most=100))
-    content = as_png(examples(split, found.feature_names))
+    print(summary(found, found.feature_names, found.columns, "sequences", most=100))
+    content = as_png(examples(found, found.feature_names))
     picture = given.output or create_folder(Path("runs"), "inspect") / "sequences.png"
     write_bytes(picture, content)
     print(f"Saved {picture}")
@@ -69,7 +68,16 @@ def summary(
     most: int = _NAMES_SHOWN,
     labels: list[Label] | None = None,
 ) -> str:
-    """A few lines, each of which lists at most `most` names. `labels` replace the split's."""
+    """Describe a set in a few lines.
+
+    Args:
+        split: The set.
+        features: The names of its features, if it has any.
+        columns: The role of each column of its table.
+        noun: What to call its members.
+        most: The most names that a line lists.
+        labels: Labels to count in place of the members' own, such as those of events.
+    """
 
     def some(names: Iterable[object]) -> str:
         names = [" ".join(str(name).split()) for name in names]

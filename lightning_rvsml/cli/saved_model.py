@@ -2,8 +2,6 @@
 
 import os
 from contextlib import nullcontext
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +9,12 @@ import torch
 from jsonargparse import ArgumentParser
 
 from lightning_rvsml.cli.folder import create_folder, remove_if_empty
+from lightning_rvsml.cli.inspection import add_reading_options
 from lightning_rvsml.cli.mistakes import parsed
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.outputs import locked
 from lightning_rvsml.core.sequence_set import SequenceSet
-from lightning_rvsml.core.sequences import as_sequences
-from lightning_rvsml.data.files import label_values, read, unlabelled_advice
-from lightning_rvsml.data.readers.archive import archive_files, check_nothing_else
-from lightning_rvsml.data.readers.formats import read_recordings
-from lightning_rvsml.data.readers.options import Options, as_remembered
-from lightning_rvsml.data.readers.recordings import Recordings
+from lightning_rvsml.data.queries import read_example_file, read_query_file
 from lightning_rvsml.models.base import SequenceModel
 from lightning_rvsml.models.checkpoint.files import read_checkpoint
 from lightning_rvsml.models.checkpoint.state_dict import pop_state
@@ -69,7 +63,7 @@ def export(options: list[str]) -> None:
     given = parsed(parser, options)
     model, xs = load(given.ckpt_path), None
     if (source := given.data.test) is not None:
-        xs = _read(model, source, given.data.as_dict(), labelled=False).sequences
+        xs = read_query_file(model.as_predictor().state.schema, source, given.data.as_dict())
     path = Path(given.output or create_folder(Path("runs"), "export") / "model.onnx")
     try:
         found = model.export(path, xs=xs, prototypes=given.prototypes, recordings=given.recordings)
@@ -91,41 +85,22 @@ def parser_for(name: str, description: str, result: str) -> ArgumentParser:
     parser = ArgumentParser(prog=f"rvsml {name}", description=description, exit_on_error=False)
     parser.add_argument("--ckpt_path", type=str, required=True, help="A model, or a run's folder.")
     parser.add_argument("--output", type=str | None, help=f"A file; else {result} in a new folder.")
-    parser.add_function_arguments(read, "data", skip={"path", "features"})
+    add_reading_options(parser, skip=["features"])
     return parser
 
 
-def _read(model: SequenceModel, path: str, flags: dict[str, Any], *, labelled: bool) -> Recordings:
-    """As the model's own files were read, unless a flag says otherwise."""
-    state = model.as_predictor().state
-    options = Options.among(flags | {"features": state.feature_names})
-    options = replace(options, wants_labels=labelled, wants_groups=False)
-    both = None if options.path_pattern else archive_files(path)
-    if both:
-        check_nothing_else(path, options, named=())
-    source = both[0 if labelled else 1] if both else path
-    found = as_remembered(partial(read_recordings, source), options, state.reading or {})
-    state.check_features(as_sequences(found.sequences, name=path), path)
-    return found
-
-
 def _enroll_file(model: SequenceModel, path: str, label: str | None, flags: dict[str, Any]) -> str:
-    found = _read(model, path, flags, labelled=label is None)
-    texts = found.labels if label is None else [label] * len(found.ids)
-    if texts is None:
-        advice = unlabelled_advice(path, Options.among(flags))
-        raise InputError(f"{advice} If all are of one class, name it with --label.")
-    before, gallery = model.classes, model.as_predictor().state.stored_gallery()
-    held = _contents(gallery)
-    if all(x.astype("float32").tobytes() in held for x in found.sequences):
+    before, state = model.classes, model.as_predictor().state
+    found = read_example_file(state.schema, path, flags, before or state.classes, label)
+    gallery = state.stored_gallery()
+    if _contents(found) <= _contents(gallery):
         raise InputError(f"The gallery already has the sequences of {path}. Forget those first.")
     name = Path(os.path.normpath(Path(path).expanduser().absolute())).name  # no folder above it
     choices: Any = found.ids, [f"{name}:{one}" for one in found.ids]  # many files count from 1
     ids = next((one for one in choices if not any_taken(one, gallery.ids)), None)
-    values = label_values(texts, before or model.as_predictor().state.classes)
-    model.enroll(found.sequences, [values[text] for text in texts], ids)
+    model.enroll(found.source, found.member_labels(), ids)
     new = ", ".join(str(one) for one in model.classes if one not in before)
-    return f"Sequences enrolled: {len(texts):,}" + f"\nNew classes: {new}" * bool(new)
+    return f"Sequences enrolled: {len(found):,}" + f"\nNew classes: {new}" * bool(new)
 
 
 def _check_no_enrolment_is_lost(path: str | Path, model: SequenceModel, known: set[bytes]) -> None:

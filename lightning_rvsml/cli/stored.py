@@ -20,11 +20,15 @@ from torch.optim.lr_scheduler import LRScheduler
 from lightning_rvsml.cli.optimizer import stored_choice
 from lightning_rvsml.core.construction import constructors, own_parameters
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.data.files import FileDataModule
+from lightning_rvsml.data.readers.options import DEFAULTS
 from lightning_rvsml.models.base import SequenceModel
 from lightning_rvsml.models.checkpoint.class_paths import find_class
 from lightning_rvsml.models.checkpoint.files import model_config
 from lightning_rvsml.models.checkpoint.settings import PARTS, is_layout
+from lightning_rvsml.models.checkpoint.state_dict import pop_state
+
+# A model's values of these become the command's defaults, so that a flag can also unset them.
+READING_FLAGS = ("id_column", "label_column", "time_column", "group_column", "interpolate")
 
 _PLAIN = {str, int, float, bool, NoneType, Path, os.PathLike, Literal, ...}
 _CONTAINERS = (Union, UnionType, list, tuple, dict, Sequence, Mapping, os.PathLike)
@@ -45,17 +49,17 @@ def stored_model(checkpoint: dict[str, Any]) -> dict[str, Any]:
 
 
 def stored_data(checkpoint: dict[str, Any]) -> dict[str, Any]:
-    """The config of a DataModule that reads files as the checkpoint's were read, if it had any."""
-    continuous = checkpoint["rvsml"].get("continuous", False)
-    if not continuous and "FileDataModule" not in checkpoint:
-        return {}
-    reading, allowed = checkpoint.get("FileDataModule", {}), FileDataModule().state_dict()
+    """Return the config of a DataModule that reads files as the checkpoint's model's were read."""
+    state = pop_state(dict(checkpoint["state_dict"]), "")
+    reading = (state and state.reading) or {}
     for name, value in reading.items():
-        if name not in allowed:
+        if name not in DEFAULTS:
             raise _refusal(name)
         _check(name, value, str)
+    arguments = {name: reading[name] for name in READING_FLAGS if name in reading}
+    continuous = checkpoint["rvsml"].get("continuous", False)
     kind = "StreamDataModule" if continuous else "FileDataModule"
-    return {"data": {"class_path": kind, "init_args": reading}}
+    return {"data": {"class_path": kind, "init_args": arguments}} if continuous or arguments else {}
 
 
 def _check(name: str, value: Any, hint: Any) -> None:

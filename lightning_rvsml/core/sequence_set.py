@@ -1,7 +1,7 @@
-"""One part of a dataset, and the batches drawn from it."""
+"""The type that carries data from the readers to the gallery, and the batches drawn from it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,16 +9,18 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from lightning_rvsml.core.events import Span, Times
 from lightning_rvsml.core.holdout import assign_folds, hold_out, thin_out
 from lightning_rvsml.core.labels import (
     Label,
     as_labels,
     class_indices,
+    label_array,
     match_classes,
     sorted_classes,
 )
 from lightning_rvsml.core.ranks import ALONE, Ranks
-from lightning_rvsml.core.sequences import Sequences, blocks, moved
+from lightning_rvsml.core.sequences import Sequences, as_sequences, blocks, moved
 
 
 class Batch:
@@ -62,9 +64,23 @@ class Batch:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SequenceSet(Dataset[Batch]):
-    """Some sequences of `source`, chosen by row so that memory-mapped frames are not copied.
+    """Sequences with their ids and, optionally, their labels, groups, events and times.
 
-    `rows`, `labels` (positions in `classes`), `ids` and `groups` have one entry per member.
+    The members are rows of `source`, so that sets can share memory-mapped frames.
+
+    Attributes:
+        source: The frames of the members, and perhaps of other sequences.
+        rows: (members,) positions in `source`.
+        labels: (members,) positions in `classes`; -1 for an unlabelled sequence.
+        ids: The name of each member.
+        classes: The labels as the user spells them. Empty if nothing is labelled.
+        groups: (members,) speakers or subjects, which `split` and `folds` keep whole.
+        events: The labelled spans of each member, if the members are continuous recordings.
+        times: The time of each frame of each such recording, or None where it has no clock.
+        feature_names: The name of each feature, if the data had names.
+        columns: The role of each column of the table that was read, such as "id" or "feature".
+        reading: The reading options that a model should remember for later data.
+        may_be_padded: Whether frames of zeros at the ends may be padding.
     """
 
     source: Sequences
@@ -73,10 +89,16 @@ class SequenceSet(Dataset[Batch]):
     ids: list[Label]
     classes: list[Label]
     groups: np.ndarray | None = None
+    events: list[list[Span]] | None = None
+    times: list[Times | None] | None = None
+    feature_names: list[str] | None = None
+    columns: dict[str, str] = field(default_factory=dict)
+    reading: dict[str, Any] | None = None
+    may_be_padded: bool = False
 
     @classmethod
     def of(cls, sequences: Sequences, labels: Any) -> "SequenceSet":
-        """All of `sequences`, with a user's labels."""
+        """Wrap checked sequences and a label for each. The ids count from 0."""
         labels = as_labels(labels, len(sequences))
         classes, rows = sorted_classes(labels), torch.arange(len(labels))
         return cls(sequences, rows, class_indices(labels, classes), rows.tolist(), classes)
@@ -86,11 +108,16 @@ class SequenceSet(Dataset[Batch]):
         return self.source.lengths[self.rows]
 
     def sequences(self) -> Sequences:
-        """All members at once; a copy unless they are the whole source."""
+        """Return all members' sequences, which are copied unless they are the whole source."""
         whole = torch.equal(self.rows, torch.arange(len(self.source)))
         return self.source if whole else self.source[self.rows]
 
+    def member_labels(self) -> list[Label]:
+        """Return each member's label as the user spells it. The set must be labelled."""
+        return [self.classes[i] for i in self.labels.tolist()]
+
     def subset(self, mask: np.ndarray) -> "SequenceSet":
+        """Keep the members where `mask`, (members,), is true. No frames are copied."""
         members = np.flatnonzero(mask)
         return replace(
             self,
@@ -98,6 +125,8 @@ class SequenceSet(Dataset[Batch]):
             labels=self.labels[members],
             ids=[self.ids[i] for i in members],
             groups=None if self.groups is None else self.groups[members],
+            events=None if self.events is None else [self.events[i] for i in members],
+            times=None if self.times is None else [self.times[i] for i in members],
         )
 
     def split(self, fraction: float, seed: int) -> tuple["SequenceSet", "SequenceSet"]:
@@ -115,41 +144,43 @@ class SequenceSet(Dataset[Batch]):
         return self.subset(thin_out(self.labels.numpy(), count, seed))
 
     def tail(self, count: int) -> "SequenceSet":
-        """The last so many members."""
+        """Keep the last `count` members."""
         return self.subset(np.arange(len(self)) >= len(self) - count)
 
     def present_classes(self) -> list[Label]:
+        """List the classes that have a member, in the order of `classes`."""
         return [self.classes[i] for i in self.labels.unique().tolist()]
 
     def relabelled(self, classes: Sequence[Label]) -> "SequenceSet":
-        """With labels that count in `classes`, followed by any that only this split has."""
+        """Index the labels into `classes`, extended by any class that only this set has."""
         present, positions = self.labels.unique(return_inverse=True)
         indices, classes = match_classes((self.classes[i] for i in present.tolist()), classes)
         return replace(self, labels=indices[positions], classes=classes)
 
     def typical(self, members: Tensor) -> int:
-        """The one of median length: chosen blind to how well a model does on it."""
+        """Pick the one of `members` with the median length, a choice that favours no model."""
         return int(members[self.lengths[members].argsort(stable=True)[(len(members) - 1) // 2]])
 
     def take(self, members: Any) -> Batch:
+        """Copy the members at the given positions into a batch."""
         members = torch.as_tensor(members, dtype=torch.int64)
         return Batch(self.source[self.rows[members]], self.labels[members], members, self.classes)
 
     def view(self, members: Tensor) -> Sequences:
-        """Their sequences, only to be read: those that lie side by side are not copied."""
+        """Return the sequences of `members` for reading only. Adjacent rows are not copied."""
         rows = self.rows[members]
         if len(rows) and (rows.diff() == 1).all():
             return self.source[int(rows[0]) : int(rows[-1]) + 1]
         return self.source[rows]
 
     def shares(self, max_frames: int, ranks: Ranks = ALONE) -> Iterator[Tensor]:
-        """This rank's share of the members, in order, about `max_frames` frames at a time."""
+        """Yield the positions of this rank's members in order, in blocks of about `max_frames`."""
         members = torch.arange(len(self))
         members = members[ranks.owns(members)]
         return (members[block] for block in blocks(self.lengths[members], max_frames))
 
     def batches(self, max_frames: int = 16_384, ranks: Ranks = ALONE) -> Iterator[Batch]:
-        """Those members as batches, without a DataLoader."""
+        """Yield this rank's members in order, as batches of about `max_frames` frames."""
         return map(self.take, self.shares(max_frames, ranks))
 
     def __len__(self) -> int:
@@ -160,3 +191,39 @@ class SequenceSet(Dataset[Batch]):
 
     def __getitems__(self, indices: list[int]) -> Batch:
         return self.take(indices)
+
+
+def as_sequence_set(
+    xs: Any,
+    labels: Any = None,
+    ids: Any = None,
+    groups: Any = None,
+    *,
+    name: str,
+    classes: Sequence[Label] | None = None,
+    rows: Sequence[int] | None = None,
+) -> SequenceSet:
+    """Check sequences and their labels, ids and groups, and make a set of them on the CPU.
+
+    Args:
+        xs: Any collection of (frames, features) sequences that `Sequences` accepts.
+        labels: A label for each member, or None for an unlabelled set.
+        ids: A name for each member. By default they count from 0.
+        groups: A speaker or subject for each member.
+        name: What messages call the set, such as "train".
+        classes: All classes, in the order of their indices. By default the sorted labels.
+        rows: The positions in `xs` of the members, so that sets can share a memory map. By
+            default all sequences are members, and `may_be_padded` is true.
+    """
+    source = as_sequences(xs, name=name)
+    source = source.with_frames(source.frames.detach().cpu())
+    members = torch.arange(len(source)) if rows is None else torch.tensor(rows, dtype=torch.int64)
+    count = len(members)
+    values = [] if labels is None else as_labels(labels, count, name=f"{name} labels")
+    classes = sorted_classes(values) if classes is None else list(classes)
+    indices = torch.full([count], -1) if labels is None else class_indices(values, classes)
+    ids = list(range(count)) if ids is None else as_labels(ids, count, name="ids")
+    if groups is not None:
+        groups = label_array(as_labels(groups, count, name="groups"))
+        groups = groups.astype(str) if groups.dtype == object else groups
+    return SequenceSet(source, members, indices, ids, classes, groups, may_be_padded=rows is None)

@@ -10,5 +10,5 @@ from .datasets.ntu import NTU120 as NTU120
 from .datasets.nw_ucla import NorthwesternUCLA as NorthwesternUCLA
 from .datasets.sad import SpokenArabicDigit as SpokenArabicDigit
 from .files import FileDataModule as FileDataModule
-from .files import read as read
+from .readers.read import read as read
 from .streams import StreamDataModule as StreamDataModule

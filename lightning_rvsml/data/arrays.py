@@ -1,13 +1,15 @@
 """A DataModule for sequences that are already in memory."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from lightning_rvsml.core.axes import in_our_layout
 from lightning_rvsml.core.errors import InputError, check_choice
 from lightning_rvsml.core.padding import has_lengths
 from lightning_rvsml.core.schema import Schema
-from lightning_rvsml.data.base import BaseDataModule, Part, Parts
+from lightning_rvsml.core.sequence_set import SequenceSet, as_sequence_set
+from lightning_rvsml.data.base import BaseDataModule
+from lightning_rvsml.data.preparation import Sets, with_shared_classes
 from lightning_rvsml.data.readers.dataframes import (
     Groups,
     has_names,
@@ -16,7 +18,6 @@ from lightning_rvsml.data.readers.dataframes import (
     unpacked,
 )
 from lightning_rvsml.data.readers.options import Options
-from lightning_rvsml.data.readers.recordings import Recordings
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -39,7 +40,8 @@ class SequenceDataModule(BaseDataModule):
     predict: Any = None
     """Unlabelled sequences."""
     groups: Any = None
-    """The speaker or subject of each training sequence; validation keeps groups apart."""
+    """The speaker or subject of each training sequence, or of each row of one long DataFrame. By
+    default the column group. Validation keeps groups apart."""
     feature_names: list[str] | None = None
     """Stored in the model, which then matches the columns of files by name."""
     channels_first: bool | None = None
@@ -64,35 +66,52 @@ class SequenceDataModule(BaseDataModule):
             self._loaded = {}  # the DataFrames were read for no model, or for another
         return not self._loaded
 
-    def load(self) -> Parts:
-        model, parts, columns = self._model, dict[str, Any](), dict[str, str]()
-        names, named = self._named or (model and model.feature_names), self._named
+    def load(self) -> Sets:
+        model = self._model
+        names = self._named or (model.feature_names if model else None)  # the columns to read
         width, reading = (model.features, dict(model.reading or {})) if model else (None, {})
+        sets: Sets = {}
+        reported_names, columns = self._named, dict[str, str]()
         for name in ("train", "val", "test", "predict"):
             if vars(self)[name] is None:
                 continue
             xs, labels = self._unpacked(name)
-            groups = self.groups if name == "train" else None
             if has_names(xs, None if names else width):
-                found = _from_frames(
-                    name, xs, labels, names, name == "train" and groups is None, reading
-                )
-                names = named = names or (None if parts else found.feature_names)
-                reading |= {"layout": found.layout} if found.layout else {}
+                found = self._from_frames(name, xs, labels, names, reading)
+                names = reported_names = names or (None if sets else found.feature_names)
+                reading |= found.reading or {}
                 columns, self._has_frames = columns or found.columns, True
-                groups = found.groups if groups is None else groups
-                parts[name] = Part(found.sequences, found.labels, found.ids, groups)
             else:
-                # Only the first arrays raise a doubt; later ones must have their features anyway.
-                layout = self.channels_first if width is None else bool(self.channels_first)
-                parts[name] = Part(
-                    in_our_layout(xs, layout, name), labels, groups=groups, exact=has_lengths(xs)
-                )
-            width = width or parts[name].sequences[0].shape[1]
-        return Parts(**parts, feature_names=named, columns=columns, reading=reading or None)
+                found = self._from_arrays(name, xs, labels, knows_features=width is not None)
+            sets[name], width = found, width or found.source.features
+        return {
+            name: replace(
+                one, feature_names=reported_names, columns=columns, reading=reading or None
+            )
+            for name, one in with_shared_classes(sets).items()
+        }
+
+    def _from_frames(
+        self, name: str, xs: Any, labels: Any, features: list[str] | None, reading: dict[str, Any]
+    ) -> SequenceSet:
+        options = Options(features=features, wants_groups=name == "train")
+        if name == "predict":
+            return read_frames(xs, replace(options, wants_labels=False), name, reading)
+        groups = self.groups if name == "train" else None
+        return labelled_frames(xs, labels, options, name, reading, groups)
+
+    def _from_arrays(self, name: str, xs: Any, labels: Any, *, knows_features: bool) -> SequenceSet:
+        # Once the number of features is known, transposed arrays fail on that.
+        channels_first = bool(self.channels_first) if knows_features else self.channels_first
+        sequences = in_our_layout(xs, channels_first, name)
+        if labels is None and name != "predict":
+            raise InputError(f"{name} labels must hold one value per sequence, not None.")
+        groups = self.groups if name == "train" else None
+        found = as_sequence_set(sequences, labels, groups=groups, name=name)
+        return replace(found, may_be_padded=not has_lengths(xs))
 
     def _unpacked(self, name: str) -> tuple[Any, Any]:
-        """The sequences and their labels. A generator is kept as a list, to be read again."""
+        """Return a split's sequences and labels. A generator is kept as a list, to be reread."""
         given = vars(self)[name] = unpacked(vars(self)[name])
         is_pair = (
             isinstance(given, tuple | list) and len(given) == 2 and not isinstance(given, Groups)
@@ -105,12 +124,3 @@ class SequenceDataModule(BaseDataModule):
             )
         vars(self)[name] = pair = unpacked(given[0]), given[1]
         return pair
-
-
-def _from_frames(
-    name: str, xs: Any, labels: Any, features: Any, wants_groups: bool, reading: dict[str, Any]
-) -> Recordings:
-    options = Options(features=features, wants_labels=name != "predict", wants_groups=wants_groups)
-    if name == "predict":
-        return read_frames(xs, options, name, reading)
-    return labelled_frames(xs, labels, options, name, reading)

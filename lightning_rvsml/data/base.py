@@ -1,71 +1,28 @@
-"""What every DataModule shares: class indices, the validation split and the loaders."""
+"""What every DataModule shares: the options, the splits and the loaders."""
 
 import os
 import sys
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
-import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader, RandomSampler, Sampler
 
 from lightning_rvsml.core.errors import InputError, check_choice, check_count
-from lightning_rvsml.core.holdout import assign_folds, hold_out, thin_out
-from lightning_rvsml.core.labels import (
-    Label,
-    as_labels,
-    class_indices,
-    label_array,
-    match_classes,
-    sorted_classes,
-    warn_of_lookalikes,
-)
-from lightning_rvsml.core.padding import without_padding
+from lightning_rvsml.core.labels import Label
 from lightning_rvsml.core.schema import Schema
 from lightning_rvsml.core.sequence_set import Batch, SequenceSet
-from lightning_rvsml.core.sequences import Sequences, as_sequences, check_features
 from lightning_rvsml.data.descriptions import ClassPhrases, describe_classes
+from lightning_rvsml.data.preparation import Sets, check_one_dataset, unpadded
 from lightning_rvsml.data.unseen import check_scored, set_aside, unseen_indices
 from lightning_rvsml.data.workarounds import ResumingSampler, fail_if_terminated, hide_validation
 
 _DEFAULT_VAL_FRACTION = 0.1
 _DEFAULT_BATCHES = 32, True  # their size, and whether they are shuffled
 _QUERIES_PER_BLOCK = 128
-
-
-@dataclass(frozen=True)
-class Part:
-    """Sequences as a DataModule loads them, with one label, id and group for each.
-
-    `rows` keeps only those positions, so that parts can share one memory-mapped `Sequences`;
-    `labels`, `ids` and `groups` then describe the kept ones. Sequences that all have one length
-    lose any padding of zeros, unless their lengths are `exact`.
-    """
-
-    sequences: Any
-    labels: Any = None
-    ids: Any = None
-    groups: Any = None
-    rows: Any = None
-    exact: bool = False
-
-
-@dataclass(frozen=True)
-class Parts:
-    """A whole dataset. `classes` fixes the order of the class indices, which is else sorted."""
-
-    train: Part | None = None
-    val: Part | None = None
-    test: Part | None = None
-    predict: Part | None = None
-    classes: list[Label] | None = None
-    feature_names: list[str] | None = None
-    columns: dict[str, str] = field(default_factory=dict)  # the role of each, in a table
-    reading: dict[str, Any] | None = None  # options for a model to remember
-    enroll: Part | None = None  # examples of new classes, which a test searches
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -125,20 +82,23 @@ class BaseDataModule(LightningDataModule, ABC):
         self.splits: dict[str, SequenceSet] = {}
         self.unseen: list[int] = []
         self.scored_unseen: dict[str, SequenceSet] = {}
-        self._loaded: dict[str, SequenceSet] = {}
-        self._doubtful: list[Sequences] = []  # whose lengths may include padding
+        self._loaded: Sets = {}
         self._preferred = _DEFAULT_BATCHES
         self._fold: tuple[int, int] | None = None
         self._descriptions: ClassPhrases | None = None
 
     @abstractmethod
-    def load(self) -> Parts:
-        """Read the data. Called once in each process, after `prepare_data`."""
+    def load(self) -> Sets:
+        """Read the data. Called once in each process, after `prepare_data`.
+
+        Returns:
+            A `SequenceSet` for any of "train", "val", "test", "predict" (unlabelled) and "enroll",
+            all with the same `classes`. The first one's `feature_names`, `columns` and `reading`
+            become the DataModule's.
+        """
 
     def setup(self, stage: str | None = None) -> None:
-        if not self._loaded:
-            self._loaded, self._descriptions = self._index(self.load()), None
-        splits = self._without_unseen(self._restrict(dict(self._loaded)))
+        splits = self._without_unseen(self._with_fold(self._load_once()))
         if "train" in splits:
             splits["gallery"] = splits["train"]
             splits |= self._validation_splits(splits["train"], splits.get("val"), stage)
@@ -154,11 +114,11 @@ class BaseDataModule(LightningDataModule, ABC):
         self.teardown("fit")
 
     def match_model(self, schema: Schema | None) -> bool:
-        """A model says what it was fitted on. Returns whether `setup` must then run again."""
+        """Read data as a fitted model's was read, and return whether `setup` must run again."""
         return False
 
     def prefer_batches(self, size: int, shuffle: bool) -> None:
-        """A model says how it wants this fit's batches. `batch_size` overrules the size."""
+        """Take a model's choice of batches for one fit. `batch_size` overrules the size."""
         self._preferred = size, shuffle
 
     def training_batch_size(self) -> int:
@@ -169,6 +129,7 @@ class BaseDataModule(LightningDataModule, ABC):
         self._fold = None if fold is None else (fold, folds)
 
     def split(self, name: str) -> SequenceSet:
+        """Return one of `splits`, or say which option would give it."""
         if name not in self.splits:
             option = name if name in ("val", "test", "predict") else "train"
             raise InputError(f"There is no {option} data. Give it as {option}= or --data.{option}.")
@@ -176,10 +137,10 @@ class BaseDataModule(LightningDataModule, ABC):
 
     def may_be_padded(self, split: SequenceSet) -> bool:
         """Tell whether a model may take zeros at the ends of a split's sequences for padding."""
-        return any(split.source is source for source in self._doubtful)
+        return split.may_be_padded
 
     def class_descriptions(self) -> dict[Label, str]:
-        """The phrase of each of `classes`, in their order. Call `setup` first."""
+        """Return the phrase of each of `classes`, in their order. Call `setup` first."""
         return dict(self.described().phrases)
 
     def train_dataloader(self) -> DataLoader[Batch]:
@@ -195,7 +156,7 @@ class BaseDataModule(LightningDataModule, ABC):
         return self._loader(self.predict_split(), _QUERIES_PER_BLOCK)
 
     def predict_split(self) -> SequenceSet:
-        """The unlabelled sequences or, without any, the test set."""
+        """Return the unlabelled sequences or, without any, the test set."""
         only_test = self.tested() in self.splits and "predict" not in self.splits
         return self.split(self.tested() if only_test else "predict")
 
@@ -206,18 +167,18 @@ class BaseDataModule(LightningDataModule, ABC):
         return None
 
     def tested(self) -> str:
-        """The split that a test reads. Without test data, the unseen classes stand in."""
+        """Name the split that a test reads. Without test data, the unseen classes stand in."""
         return "unseen" if "unseen" in self.splits and "test" not in self.splits else "test"
 
     def described(self) -> ClassPhrases:
-        """The phrases of the classes, with the source of their word vectors."""
+        """Return the phrases of the classes, with the source of their word vectors."""
         if self._descriptions is None:
             self._descriptions = describe_classes(
                 self.classes, self.descriptions, self._shipped_descriptions, self.word_vectors
             )
         return self._descriptions
 
-    def _without_unseen(self, splits: dict[str, SequenceSet]) -> dict[str, SequenceSet]:
+    def _without_unseen(self, splits: Sets) -> Sets:
         if self.unseen_classes is None or not self.classes:
             return splits
         chosen = unseen_indices(self.unseen_classes, self.classes, self._named_unseen)
@@ -255,109 +216,57 @@ class BaseDataModule(LightningDataModule, ABC):
             persistent_workers=self.persistent_workers and self.num_workers > 0,
         )
 
-    def _index(self, parts: Parts) -> dict[str, SequenceSet]:
-        given = {
-            name: part
-            for name in ("train", "val", "test", "predict", "enroll")
-            if (part := getattr(parts, name)) is not None
-        }
-        if not given:
-            raise InputError("There is no data. Give it as train= or --data.train.")
-        sources = {
-            name: _stored(as_sequences(part.sequences, name=name)) for name, part in given.items()
-        }
-        first_name, first = next(iter(sources.items()))
-        reference = f"{first_name}[0] has shape {tuple(first[0].shape)}"
-        rows, labels = {}, {}
-        for name, part in given.items():
-            check_features(sources[name], first.features, name=f"{name}[0]", reference=reference)
-            chosen = range(len(sources[name])) if part.rows is None else part.rows
-            rows[name] = torch.tensor(np.array(chosen), dtype=torch.int64)
-            if name != "predict":
-                labels[name] = as_labels(part.labels, len(chosen), name=f"{name} labels")
+    def _load_once(self) -> Sets:
+        if not self._loaded:
+            sets = self.load()
+            check_one_dataset(sets)
+            sets = unpadded(sets, False if self.continuous else self.zero_padding)
+            first = next(iter(sets.values()))
+            self.classes, self.feature_names = first.classes, first.feature_names
+            self.columns, self.reading = first.columns, first.reading
+            # A loader is known to be ours by its set holding this very list.
+            self._loaded = {name: replace(one, classes=self.classes) for name, one in sets.items()}
+            self._descriptions = None
+        return dict(self._loaded)
 
-        trims = not self.continuous and self.zero_padding is not False
-        doubtful = [name for name, part in given.items() if trims and _may_be_padded(part)]
-        trained = labels.get("train", [])
-        sources = without_padding(sources, doubtful, trained, sure=bool(self.zero_padding))
-        self._doubtful = [sources[name] for name in doubtful if name != "train"]
-        self.feature_names, self.columns, self.reading = (
-            parts.feature_names,
-            parts.columns,
-            parts.reading,
-        )
-        if parts.classes is None:  # later parts take the spelling of earlier ones
-            known: list[Label] = []
-            for name, values in labels.items():
-                positions, known = match_classes(values, known)
-                labels[name] = [known[i] for i in positions.tolist()]
-            warn_of_lookalikes(known)
-        self.classes = parts.classes or sorted_classes(
-            label for values in labels.values() for label in values
-        )
-        splits = {}
-        for name, part in given.items():
-            count = len(rows[name])
-            indices = (
-                class_indices(labels[name], self.classes)
-                if name in labels
-                else torch.full([count], -1)
-            )
-            ids = as_labels(range(count) if part.ids is None else part.ids, count, name="ids")
-            groups = None
-            if part.groups is not None:
-                groups = label_array(as_labels(part.groups, count, name="groups"))
-                groups = groups.astype(str) if groups.dtype == object else groups
-            splits[name] = SequenceSet(
-                sources[name], rows[name], indices, ids, self.classes, groups
-            )
-        return splits
-
-    def _restrict(self, splits: dict[str, SequenceSet]) -> dict[str, SequenceSet]:
-        if self._fold is not None:
-            if "train" not in splits:
-                raise InputError("Cross-validation needs training data. Give --data.train.")
-            (fold, folds), train = self._fold, splits["train"]
-            tested = assign_folds(train.labels.numpy(), folds, self.seed, train.groups) == fold
-            splits |= {"train": train.subset(~tested), "test": train.subset(tested)}
-            splits.pop("enroll", None)  # a fold has the training set's classes
-        return splits
+    def _with_fold(self, sets: Sets) -> Sets:
+        """Replace the training and the test set with the two parts of the chosen fold."""
+        if self._fold is None:
+            return sets
+        if "train" not in sets:
+            raise InputError("Cross-validation needs training data. Give --data.train.")
+        fold, folds = self._fold
+        pairs = list(sets["train"].folds(folds, self.seed))
+        check_choice("fold", fold, range(folds))
+        train, test = pairs[fold]
+        # A fold has the training set's classes, so it needs no examples of new ones.
+        others = {name: one for name, one in sets.items() if name != "enroll"}
+        return others | {"train": train, "test": test}
 
     def _validation_splits(
         self, train: SequenceSet, val: SequenceSet | None, stage: str | None
-    ) -> dict[str, SequenceSet]:
+    ) -> Sets:
         if val is None:
-            fraction = (
-                self.default_val_fraction() if self.val_fraction is None else self.val_fraction
-            )
-            if fraction == 0 and stage == "validate":
+            if self._val_fraction() == 0 and stage == "validate":
                 raise InputError(
                     "No sequences are held out, and a part of the training set would flatter a "
                     "model that was fitted on it. Give val, or set val_fraction for both fit and "
                     "validate."
                 )
-            held = hold_out(train.labels.numpy(), fraction, self.seed, train.groups)
-            if not held.any() and (self.val_fraction or stage == "validate"):
+            train, val = train.split(self._val_fraction(), self.seed)
+            if not len(val) and (self.val_fraction or stage == "validate"):
                 unit = "sequences" if train.groups is None else "groups"
                 raise InputError(
                     f"Nothing can be held out for validation: classes need at least two {unit}. "
                     "Add data, or set val_fraction to 0 and fit without validation."
                 )
-            train, val = train.subset(~held), train.subset(held)
         searched = train
         if stage == "fit" and self.val_gallery_size and self.val_gallery_size < len(train):
-            kept = thin_out(train.labels.numpy(), self.val_gallery_size, self.seed)
-            searched = train.subset(kept)
+            searched = train.thinned(self.val_gallery_size, self.seed)
         return {"train": train, "val": val, "val_gallery": searched}
 
-
-def _may_be_padded(part: Part) -> bool:
-    return not part.exact and part.rows is None
-
-
-def _stored(sequences: Sequences) -> Sequences:
-    """Data lives on the CPU, cut off from any graph that made it."""
-    return sequences.with_frames(sequences.frames.detach().cpu())
+    def _val_fraction(self) -> float:
+        return self.default_val_fraction() if self.val_fraction is None else self.val_fraction
 
 
 def _already_collated(batch: Any) -> Any:

@@ -1,10 +1,11 @@
 """A DataModule for a training set that has already been read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lightning_rvsml.core.sequence_set import SequenceSet
-from lightning_rvsml.data.base import BaseDataModule, Part, Parts
+from lightning_rvsml.data.base import BaseDataModule
 from lightning_rvsml.data.descriptions import ClassPhrases
+from lightning_rvsml.data.preparation import Sets
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -14,11 +15,8 @@ class SetDataModule(BaseDataModule):
     train: SequenceSet
     whole: BaseDataModule | None = None  # from which `train` was taken; it describes the classes
 
-    def load(self) -> Parts:
-        train = self.train
-        labels = [train.classes[i] for i in train.labels.tolist()]
-        part = Part(train.source, labels, train.ids, train.groups, train.rows.numpy())
-        return Parts(part, classes=train.classes)
+    def load(self) -> Sets:
+        return {"train": replace(self.train, may_be_padded=False)}
 
     def described(self) -> ClassPhrases:
         return super().described() if self.whole is None else self.whole.described()

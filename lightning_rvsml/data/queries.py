@@ -1,19 +1,30 @@
 """The sequences that a user hands to a fitted model."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+from torch import Tensor
+
+from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.events import Times
 from lightning_rvsml.core.labels import Label
 from lightning_rvsml.core.outliers import warn_of_outliers
 from lightning_rvsml.core.padding import has_lengths
 from lightning_rvsml.core.schema import Schema
-from lightning_rvsml.core.sequences import Sequences, as_sequences
+from lightning_rvsml.core.sequence_set import SequenceSet
+from lightning_rvsml.core.sequences import Sequences, as_sequence, as_sequences
+from lightning_rvsml.data.readers.archive import archive_file
 from lightning_rvsml.data.readers.dataframes import (
     has_names,
     labelled_frames,
     read_frames,
     unpacked,
 )
+from lightning_rvsml.data.readers.formats import read_path
 from lightning_rvsml.data.readers.options import Options
+from lightning_rvsml.data.readers.read import label_values, unlabelled_advice, with_label_values
+from lightning_rvsml.data.readers.recordings import name_key
 
 
 def read_queries(schema: Schema, xs: Any, name: str = "xs") -> Sequences:
@@ -24,16 +35,11 @@ def read_queries(schema: Schema, xs: Any, name: str = "xs") -> Sequences:
         xs: Arrays, tensors or DataFrames, each (frames, features).
         name: What messages call them.
     """
-    if _are_tables(schema, xs := unpacked(xs)):
-        options = Options(features=schema.feature_names, wants_labels=False, wants_groups=False)
-        xs = read_frames(xs, options, name, schema.reading).sequences
-    sequences = as_sequences(xs, name=name)
-    schema.check_features(sequences, name)
-    if not has_lengths(xs):
-        sequences = schema.unpadded(sequences)
-    if (usual := schema.usual_range) is not None:
-        warn_of_outliers(sequences, usual, name, range(len(sequences)), schema.feature_names)
-    return sequences
+    xs = unpacked(xs)
+    if not _are_tables(schema, xs):
+        return _checked(schema, as_sequences(xs, name=name), name, exact=has_lengths(xs))
+    options = Options(features=schema.feature_names, wants_labels=False, wants_groups=False)
+    return _checked(schema, read_frames(xs, options, name, schema.reading).source, name)
 
 
 def read_examples(
@@ -44,12 +50,90 @@ def read_examples(
     Returns:
         The sequences, the labels (for arrays, those given), and the ids if a table has any.
     """
-    if not _are_tables(schema, xs := unpacked(xs)):
+    xs = unpacked(xs)
+    if not _are_tables(schema, xs):
         return read_queries(schema, xs, name), labels, None
     options = Options(features=schema.feature_names, wants_groups=False)
     found = labelled_frames(xs, labels, options, name, schema.reading)
     ids = found.ids if "id" in found.columns.values() else None
-    return read_queries(schema, found.sequences, name), found.labels, ids
+    return _checked(schema, found.source, name), found.member_labels(), ids
+
+
+def read_recording(schema: Schema, recording: Any, name: str) -> tuple[Tensor, Times | None]:
+    """Read one continuous recording, and check it against the training data.
+
+    Args:
+        schema: What the model was fitted on.
+        recording: A (frames, features) array, tensor or DataFrame.
+        name: What messages call it.
+
+    Returns:
+        The (frames, features) tensor, and the time of each frame if a DataFrame has a clock.
+    """
+    index = recording.index if hasattr(recording, "iloc") else None
+    timed = index is not None and (index.dtype.kind in "mM" or name_key(str(index.name)) == "time")
+    times = index if timed else None
+    if not _are_tables(schema, [recording]):
+        sequence = as_sequence(recording, name=name)
+        if sequence.features == 1 and len(sequence.frames) == schema.features > 1:
+            raise InputError(f"{name} is (frames, features). For one frame, pass [frame].")
+        return _checked(schema, sequence, name, exact=True).frames.detach(), times
+    options = Options(
+        features=schema.feature_names, wants_labels=False, wants_groups=False, wants_stream=True
+    )
+    found = read_frames(recording, options, name, schema.reading)
+    if len(found) > 1:
+        raise InputError(f"{name} holds {len(found)} recordings. Pass one at a time.")
+    return _checked(schema, found.source, name).frames, found.times[0] if found.times else times
+
+
+def read_query_file(schema: Schema, path: str, flags: Mapping[str, Any]) -> Sequences:
+    """Read the sequences of a file or folder as the model's own were read, without padding.
+
+    Args:
+        schema: What the model was fitted on.
+        path: The file or folder. An archive dataset's folder stands for its test set.
+        flags: Reading options that overrule the model's. Other keys are ignored.
+    """
+    return _read_file(schema, path, flags, labelled=False).source
+
+
+def read_example_file(
+    schema: Schema, path: str, flags: Mapping[str, Any], classes: Sequence[Label], label: str | None
+) -> SequenceSet:
+    """Read labelled sequences to enroll. The first three arguments are `read_query_file`'s.
+
+    The labels take the type and the spelling of `classes`. If `label` is given, all sequences get
+    it; if not, an archive dataset's folder stands for its training set.
+    """
+    found = _read_file(schema, path, flags, labelled=label is None)
+    if label is not None:
+        found = replace(found, labels=found.labels.new_zeros(len(found)), classes=[label])
+    elif not found.classes:
+        advice = unlabelled_advice(path, Options.among(flags))
+        raise InputError(f"{advice} If all are of one class, name it with --label.")
+    return with_label_values(found, label_values(found.classes, classes))
+
+
+def _read_file(
+    schema: Schema, path: str, flags: Mapping[str, Any], *, labelled: bool
+) -> SequenceSet:
+    options = Options.among({**flags, "features": schema.feature_names})
+    options = replace(options, wants_labels=labelled, wants_groups=False)
+    source = archive_file(path, options, training=labelled)
+    found = read_path(source, options, path, schema.reading)
+    schema.check_features(found.source, path)
+    return replace(found, source=schema.unpadded(found.source), may_be_padded=False)
+
+
+def _checked(schema: Schema, sequences: Sequences, name: str, *, exact: bool = False) -> Sequences:
+    """Refuse other features, drop padding unless the lengths are `exact`, and warn of outliers."""
+    schema.check_features(sequences, name)
+    if not exact:
+        sequences = schema.unpadded(sequences)
+    if (usual := schema.usual_range) is not None:
+        warn_of_outliers(sequences, usual, name, range(len(sequences)), schema.feature_names)
+    return sequences
 
 
 def _are_tables(schema: Schema, xs: Any) -> bool:

@@ -1,6 +1,7 @@
 """Setting classes aside, so that nothing of them reaches training or validation."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -82,11 +83,12 @@ def check_scored(splits: dict[str, SequenceSet], unseen: list[int], rule: str | 
     )
 
 
-def _joined(parts: list[SequenceSet]) -> SequenceSet:
-    labels, ids = torch.cat([part.labels for part in parts]), [i for p in parts for i in p.ids]
-    source, classes = parts[0].source, parts[0].classes
-    if all(p.source.frames is source.frames and p.source.offsets is source.offsets for p in parts):
-        # The parts share one memory map, which need not be copied.
-        return SequenceSet(source, torch.cat([part.rows for part in parts]), labels, ids, classes)
-    source = concatenate(part.sequences() for part in parts)
-    return SequenceSet(source, torch.arange(len(labels)), labels, ids, classes)
+def _joined(sets: list[SequenceSet]) -> SequenceSet:
+    first, source = sets[0], sets[0].source
+    labels, ids = torch.cat([one.labels for one in sets]), [i for one in sets for i in one.ids]
+    joined = replace(first, labels=labels, ids=ids, groups=None)
+    if all(s.source.frames is source.frames and s.source.offsets is source.offsets for s in sets):
+        # The sets share one memory map, which need not be copied.
+        return replace(joined, rows=torch.cat([one.rows for one in sets]))
+    source = concatenate(one.sequences() for one in sets)
+    return replace(joined, source=source, rows=torch.arange(len(labels)), may_be_padded=False)

@@ -38,7 +38,7 @@ def class_distances(model: SequenceModel, xs: Any, labels: Any) -> "Figure":
     """
     state, xs = model.as_predictor().state, unpacked(xs)
     if found := state.labelled_tables(xs, labels):
-        xs, labels = found.sequences, found.labels
+        xs, labels = list(found.source), found.member_labels()
     return split_distances(model, SequenceSet.of(state.checked(xs), labels))
 
 

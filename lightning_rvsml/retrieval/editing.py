@@ -29,7 +29,7 @@ def enrolled(state: FittedState, xs: Any, labels: Any, ids: Any, voters: int) ->
     old, own_ids = _editable(state), None
     if not _is_one(labels) and (found := state.labelled_tables(xs := unpacked(xs), labels)):
         own_ids = found.ids if "id" in found.columns.values() else None
-        xs, labels = state.unpadded(as_sequences(found.sequences)), found.labels
+        xs, labels = state.unpadded(found.source), found.member_labels()
     sequences = state.checked(xs)
     count = len(sequences)
     labels = as_labels([labels] * count if _is_one(labels) else labels, count)

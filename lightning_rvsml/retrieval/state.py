@@ -26,7 +26,6 @@ from lightning_rvsml.data.readers.dataframes import (
     unpacked,
 )
 from lightning_rvsml.data.readers.options import Options
-from lightning_rvsml.data.readers.recordings import Recordings
 from lightning_rvsml.retrieval.bank import Bank
 from lightning_rvsml.retrieval.calibration import Calibration
 
@@ -83,7 +82,9 @@ class FittedState:
     def schema(self) -> Schema:
         classes = list(dict.fromkeys(self.classes + self.current_classes()))
         facts = self.features, self.feature_names, self.dtype, self.typical_length
-        return Schema(classes, *facts, reading=self.reading)
+        return Schema(
+            classes, *facts, self.current_range, (*self.current_padded_ends,), self.reading
+        )
 
     def current_classes(self) -> list[Label]:
         """Those that a prediction chooses among."""
@@ -122,7 +123,8 @@ class FittedState:
         """Read a user's sequences, without padding, and check them against those of training."""
         if has_names(xs := unpacked(xs), None if self.feature_names else self.features):
             options = Options(features=self.feature_names, wants_labels=False, wants_groups=False)
-            xs = read_frames(xs, options, name, self.reading).sequences
+            xs = read_frames(xs, options, name, self.reading).source
+            xs = self.unpadded(xs) if xs.features == self.features else xs
         sequences = as_sequences(xs, name=name)
         self.check_features(sequences, name)
         if not has_lengths(xs):
@@ -135,7 +137,7 @@ class FittedState:
         """Drop frames of zeros at the ends where the training sequences had none."""
         return trimmed(sequences, self.current_padded_ends)
 
-    def labelled_tables(self, xs: Any, labels: Any, name: str = "xs") -> Recordings | None:
+    def labelled_tables(self, xs: Any, labels: Any, name: str = "xs") -> SequenceSet | None:
         """Unpacked DataFrames with their labels, taken as a fit does; None for other sequences."""
         if not has_names(xs, None if self.feature_names else self.features):
             return None

@@ -12,10 +12,8 @@ from torch.nn.functional import pad
 from lightning_rvsml.core.errors import InputError, check_count
 from lightning_rvsml.core.events import Times
 from lightning_rvsml.core.labels import Label
-from lightning_rvsml.core.sequences import Sequences, all_finite, as_sequence
-from lightning_rvsml.data.readers.dataframes import has_names, read_frames
-from lightning_rvsml.data.readers.options import Options
-from lightning_rvsml.data.readers.recordings import name_key
+from lightning_rvsml.core.sequences import Sequences, all_finite
+from lightning_rvsml.data.queries import read_recording
 from lightning_rvsml.measures.kernels.chain import Chain, Segment
 from lightning_rvsml.retrieval.embedder import Embedder
 from lightning_rvsml.retrieval.state import FittedState
@@ -163,18 +161,4 @@ class OnlineSegmenter:
 
 def one_recording(state: FittedState, given: Any, name: str) -> tuple[Tensor, Times | None]:
     """The frames of an array or a DataFrame, and the times that a DataFrame has."""
-    index = given.index if hasattr(given, "iloc") else None
-    timed = index is not None and (index.dtype.kind in "mM" or name_key(str(index.name)) == "time")
-    if not has_names([given], None if state.feature_names else state.features):
-        sequence = as_sequence(given, name=name)
-        if sequence.features == 1 and len(sequence.frames) == state.features > 1:
-            raise InputError(f"{name} is (frames, features). For one frame, pass [frame].")
-        return state.checked(sequence, name).frames.detach(), index if timed else None
-    options = Options(
-        features=state.feature_names, wants_labels=False, wants_groups=False, wants_stream=True
-    )
-    found = read_frames(given, options, name, state.reading)
-    if len(found.ids) > 1:
-        raise InputError(f"{name} holds {len(found.ids)} recordings. Pass one at a time.")
-    times = found.times[0] if found.times else index if timed else None
-    return state.checked(found.sequences, name).frames, times
+    return read_recording(state.schema, given, name)

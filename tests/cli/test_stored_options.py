@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -143,9 +144,14 @@ def test_the_stored_choice_is_only_an_optimizer_and_a_scheduler(entry, capsys):
     assert "The checkpoint" in refusal(capsys, checkpoint, *PREDICT)
 
 
-@pytest.mark.parametrize("entry", [{"word_vectors": NAMED}, {"train": "train.csv"}])
+@pytest.mark.parametrize(
+    "entry", [{"word_vectors": NAMED}, {"train": "train.csv"}, {"id_column": NAMED}]
+)
 def test_the_stored_way_of_reading_sets_no_other_option(entry, capsys):
-    checkpoint = torch.load(STORED / "deep-v2.ckpt") | {"FileDataModule": entry}
+    model = rv.load(STORED / "deep-v2.ckpt")
+    model.fitted_state = replace(model.fitted_state, reading=entry)
+    model.save("changed.ckpt")
+    checkpoint = torch.load("changed.ckpt")
     assert "The checkpoint" in refusal(capsys, checkpoint, *PREDICT)
 
 

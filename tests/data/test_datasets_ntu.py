@@ -37,7 +37,7 @@ def entries():
 
 
 def ids(parts):
-    return sorted(parts.train.ids + parts.test.ids)
+    return sorted(parts["train"].ids + parts["test"].ids)
 
 
 def test_bodies_follow_their_ids_and_ghosts_are_dropped(tmp_path):
@@ -95,13 +95,13 @@ def test_files_are_parsed_once_and_again_after_a_change(folder, monkeypatch):
     monkeypatch.setattr(ntu, "read_skeleton", lambda p: parsed.append(p) or read_skeleton(p))
     NTU(root=folder).prepare_data()
     assert len(parsed) == 12
-    before = NTU(root=folder).load().train.sequences[0].clone()
+    before = NTU(root=folder).load()["train"].source[0].clone()
     assert len(parsed) == 12
 
     write(folder, NAMES[0], take=1)
-    assert not torch.equal(NTU(root=folder).load().train.sequences[0], before)
+    assert not torch.equal(NTU(root=folder).load()["train"].source[0], before)
     assert len(parsed) == 24 and len(entries()) == 1
-    assert NTU(root=folder, features=["joints", "velocity"]).load().train.sequences.features == 300
+    assert NTU(root=folder, features=["joints", "velocity"]).load()["train"].source.features == 300
     assert len(entries()) == 2
 
 
@@ -127,12 +127,12 @@ def test_a_damaged_cache_is_named(folder):
 
 
 def test_parallel_parsing_gives_the_same_frames_and_plain_errors(folder, tmp_path, monkeypatch):
-    serial = NTU(root=folder).load().train.sequences.frames
+    serial = NTU(root=folder).load()["train"].source.frames
     monkeypatch.setenv("RVSML_CACHE", str(tmp_path / "parallel"))
     monkeypatch.setattr(frame_cache, "_PARALLEL_FROM_BYTES", 0)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     random_state = torch.get_rng_state()
-    assert torch.equal(NTU(root=folder).load().train.sequences.frames, serial)
+    assert torch.equal(NTU(root=folder).load()["train"].source.frames, serial)
     assert torch.equal(torch.get_rng_state(), random_state)
 
     complete = entries()

@@ -70,7 +70,9 @@ def folders():
 def test_downloads_once_in_prepare_data(server):
     server.module().prepare_data()
     assert server.requests == 1
-    assert server.module().load().test.ids == server.module(root=server.folder).load().test.ids
+    assert (
+        server.module().load()["test"].ids == server.module(root=server.folder).load()["test"].ids
+    )
     assert server.requests == 1
 
 
@@ -99,7 +101,7 @@ def test_a_failure_gives_one_message_and_keeps_nothing(server, fault):
         server.module().prepare_data()
     assert folders() == []
     server.body, server.status, server.withheld = good, 200, 0
-    assert server.module().load().train.ids
+    assert server.module().load()["train"].ids
 
 
 def test_an_archive_writes_nothing_outside_its_folder(server):

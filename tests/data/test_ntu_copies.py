@@ -125,13 +125,13 @@ def test_every_format_gives_the_recordings_back(tmp_path, name):
     write, tolerance = FORMATS[name]
     write(tmp_path)
     parts = NTU(root=tmp_path, origin="hip", rotate=False).load()
-    for part, names in zip((parts.train, parts.test), PARTS.values(), strict=True):
-        assert part.labels == [parts.classes[label(one)] for one in names]
+    for part, names in zip((parts["train"], parts["test"]), PARTS.values(), strict=True):
+        assert part.member_labels() == [part.classes[label(one)] for one in names]
         assert part.ids == names or name in ("ctr_gcn", "compressed")
         for row, one in zip(part.rows, names, strict=True):
             bodies = padded(RECORDINGS[one])[:, : RECORDINGS[one].shape[1]]
             expected = (bodies - bodies[0, :, :1]) * bodies.any((2, 3), keepdims=True)
-            found = part.sequences[row].numpy().reshape(-1, 2, 25, 3).swapaxes(0, 1)
+            found = part.source[row].numpy().reshape(-1, 2, 25, 3).swapaxes(0, 1)
             if name == "2s_agcn":
                 found = np.stack([found[..., 0], found[..., 2], -found[..., 1]], -1)
             np.testing.assert_allclose(found, expected, atol=tolerance)
@@ -142,7 +142,7 @@ def test_names_give_any_protocol_and_a_missing_list_applies(tmp_path):
     first, *others = (name for name in RECORDINGS if "C001" in name)
     (tmp_path / "bad_missing_skeletons.txt").write_text(first)
     root = tmp_path / "xsub" / "val_data.npy"
-    assert NTU(root=root, protocol="cross_view").load().test.ids == others
+    assert NTU(root=root, protocol="cross_view").load()["test"].ids == others
 
 
 @pytest.mark.parametrize("body", [0, 1])
@@ -157,7 +157,7 @@ def test_padding_is_found_where_the_last_frame_falls_into_a_gap(body, fill):
 def test_a_lone_body_that_is_stored_twice_counts_once(tmp_path):
     x = np.tile(np.random.default_rng(0).normal(size=(1, 9, 75)), 2)
     np.savez(tmp_path / "NTU60_CS.npz", x_train=x, x_test=x, y_train=[[1, 0]], y_test=[[1, 0]])
-    frames = NTU(root=tmp_path).load().train.sequences[0]
+    frames = NTU(root=tmp_path).load()["train"].source[0]
     assert frames[:, :75].any() and not frames[:, 75:].any()
 
 
@@ -166,7 +166,7 @@ def test_half_of_a_copy_is_not_taken_for_the_whole(tmp_path):
     with pytest.raises(InputError, match="only a part of ntu"):
         NTU(root=half, protocol="cross_view").load()
     write_lists(tmp_path)
-    assert len(NTU(root=tmp_path, protocol="cross_view").load().test.ids) == 6
+    assert len(NTU(root=tmp_path, protocol="cross_view").load()["test"].ids) == 6
 
 
 @pytest.mark.parametrize(
@@ -195,7 +195,7 @@ def test_pixels_become_an_upright_flat_skeleton(tmp_path):
     pixels = np.float16(pose + np.arange(3)[:, None, None])[None]
     annotations = [annotation(name) | {"keypoint": pixels} for name in RECORDINGS]
     root = dump(tmp_path / "ntu60_hrnet.pkl", {"annotations": annotations})
-    frames = NTU(root=root, origin="camera", rotate=False).load().train.sequences[0]
+    frames = NTU(root=root, origin="camera", rotate=False).load()["train"].source[0]
     first, second = frames[0].view(2, 25, 3).numpy()
     assert not second.any() and len(frames) == 3
     hip, left_shoulder, right_ankle = first[[0, 4, 18]].tolist()
@@ -219,7 +219,7 @@ def test_an_archive_is_only_used_for_the_protocol_in_its_name(tmp_path):
     with pytest.raises(InputError, match="split for cross_view, not for cross_subject"):
         NTU(root=view, protocol="cross_subject").load()
     write_ctr_gcn(tmp_path)
-    assert len(NTU(root=tmp_path).load().test.ids) == 6
+    assert len(NTU(root=tmp_path).load()["test"].ids) == 6
     with pytest.raises(InputError, match="no sample names"):
         NTU120(root=view, protocol="one_shot").load()
     with pytest.raises(InputError, match="only the actions 1 to 60"):
@@ -246,8 +246,8 @@ def test_an_aligned_archive_is_scored_as_its_name_says_and_the_plain_one_wins(tm
 def test_a_named_copy_is_split_as_it_was_made_unless_a_protocol_is_given(tmp_path):
     write_arrays(tmp_path)
     root = (tmp_path / "xsub").rename(tmp_path / "xview")
-    assert {*NTU(root=root).load().test.ids} == {name for name in RECORDINGS if "C001" in name}
-    assert NTU(root=root, protocol="cross_subject").load().test.ids == PARTS["val"]
+    assert {*NTU(root=root).load()["test"].ids} == {name for name in RECORDINGS if "C001" in name}
+    assert NTU(root=root, protocol="cross_subject").load()["test"].ids == PARTS["val"]
 
 
 @pytest.mark.parametrize("name", ["data.npz", "NTU60_CS.npz"])

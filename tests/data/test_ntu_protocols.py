@@ -71,7 +71,10 @@ def test_the_two_folders_of_ntu_120_are_read_together(tmp_path):
         for take in TAKES:
             text = fake.ntu_text([[(1, pose)] for pose in fake.poses(action, 0, 25)])
             (tmp_path / folder / f"{take}R001A{action:03}.skeleton").write_text(text)
-    assert NTU120(root=tmp_path).load().test.labels == ["drink water", "put on headphone"]
+    assert NTU120(root=tmp_path).load()["test"].member_labels() == [
+        "drink water",
+        "put on headphone",
+    ]
     with pytest.raises(InputError, match="only the actions 61 to 120"):
         NTU120(root=tmp_path / "second").load()
 
@@ -189,11 +192,13 @@ def test_every_class_has_sentences(root, kind, count):
 def test_northwestern_ucla_is_split_by_view(tmp_path):
     root = fake.write_nw_ucla(tmp_path)
     parts = NorthwesternUCLA(root=root, origin="camera").load()
-    assert {name[-3:] for name in parts.train.ids} == {"v01", "v02"}
-    assert parts.test.ids[-1] == "a12_s02_e00_v03" and parts.test.labels[-1] == "carry"
-    np.testing.assert_allclose(parts.test.sequences[-1].ravel(), fake.poses(12, 5).ravel(), 1e-6)
+    assert {name[-3:] for name in parts["train"].ids} == {"v01", "v02"}
+    assert (
+        parts["test"].ids[-1] == "a12_s02_e00_v03" and parts["test"].member_labels()[-1] == "carry"
+    )
+    np.testing.assert_allclose(parts["test"].source[-1].ravel(), fake.poses(12, 5).ravel(), 1e-6)
     (root / "a01_s01_e00_v03.json").write_bytes((root / "a01_s01_e00_v02.json").read_bytes())
-    assert NorthwesternUCLA(root=root, skip_copies=True).load().test.ids == parts.test.ids[1:]
+    assert NorthwesternUCLA(root=root, skip_copies=True).load()["test"].ids == parts["test"].ids[1:]
     with pytest.raises(InputError, match="View 2 is in train_views and in test_views"):
         NorthwesternUCLA(root=root, test_views=[2])
     for text in ('{"skeletons": [[1, 2]]}', '{"skel', "[]"):

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.data.files import read
+from lightning_rvsml.data import read
 from lightning_rvsml.data.readers import opening
 
 A, B = [[1, 2], [3, 4], [5, 6]], [[7, 8]]

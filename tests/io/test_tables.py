@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.data.files import read
+from lightning_rvsml.data import read
 from lightning_rvsml.data.readers import delimited, opening
 
 CLEAN = """id,label,time,x,y

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from lightning_rvsml.core.errors import InputError, check_choice
-from lightning_rvsml.data.base import Part, Parts
+from lightning_rvsml.core.sequence_set import SequenceSet, as_sequence_set
 from lightning_rvsml.data.datasets.chalearn_format import (
     CLASSES,
     Labelled,
@@ -15,6 +15,7 @@ from lightning_rvsml.data.datasets.chalearn_format import (
 from lightning_rvsml.data.datasets.download import Source
 from lightning_rvsml.data.datasets.frame_cache import Parsed, build_frames, map_frames
 from lightning_rvsml.data.datasets.skeletons import KINECT_V1, Featurizer, SkeletonDataModule
+from lightning_rvsml.data.preparation import Sets
 
 _RECORDING = "Sample[0-9][0-9][0-9][0-9][0-9]_data.mat"
 _FEATURE_FILE = "trainset.mat"
@@ -49,20 +50,21 @@ class ChaLearn(SkeletonDataModule):
         if not (folder / _FEATURE_FILE).is_file():
             self._cache_entry(folder, self._recordings(folder))
 
-    def load(self) -> Parts:
+    def load(self) -> Sets:
         folder = _SOURCE.locate(self.root)
         if (folder / _FEATURE_FILE).is_file():
             return self._load_features(folder)
         recordings = self._recordings(folder)
-        mapped, sets = map_frames(self._cache_entry(folder, recordings)), list(recordings.values())
-
-        def part(name: str) -> Part | None:
-            rows = [row for row, file in enumerate(mapped.files) if sets[file] == name]
-            labels = [CLASSES[mapped.labels[row]] for row in rows]
-            ids = [mapped.ids[row] for row in rows]
-            return Part(mapped.sequences, labels, ids, rows=rows) if rows else None
-
-        return Parts(train=part("training"), test=part(self.test_on), classes=list(CLASSES))
+        mapped, origins = map_frames(self._cache_entry(folder, recordings)), [*recordings.values()]
+        sets = {}
+        for name, origin in (("train", "training"), ("test", self.test_on)):
+            if rows := [row for row, file in enumerate(mapped.files) if origins[file] == origin]:
+                labels = [CLASSES[mapped.labels[row]] for row in rows]
+                ids = [mapped.ids[row] for row in rows]
+                sets[name] = as_sequence_set(
+                    mapped.sequences, labels, ids, name=name, classes=CLASSES, rows=rows
+                )
+        return sets
 
     def _recordings(self, folder: Path) -> dict[Path, str]:
         """The files to read, each with the set that it belongs to."""
@@ -83,7 +85,7 @@ class ChaLearn(SkeletonDataModule):
         parse = partial(_parse, featurize)
         return build_frames("chalearn", folder, list(recordings), parse, (featurize, self.test_on))
 
-    def _load_features(self, folder: Path) -> Parts:
+    def _load_features(self, folder: Path) -> Sets:
         default = ChaLearn()
         for name in ("features", "origin", "rotate", "l2_normalize", "smoothing", "test_on"):
             if getattr(self, name) != getattr(default, name):
@@ -92,7 +94,7 @@ class ChaLearn(SkeletonDataModule):
                     "Leave it out, or give the folder of the original recordings."
                 )
         train, test = read_features(folder)
-        return Parts(train=_part("train", train), test=_part("test", test), classes=list(CLASSES))
+        return {"train": _as_set("train", train), "test": _as_set("test", test)}
 
 
 def _set_of(relative: Path) -> str:
@@ -112,9 +114,11 @@ def _parse(featurize: Featurizer, path: Path) -> Parsed:
     ]
 
 
-def _part(name: str, gestures: Labelled) -> Part:
-    return Part(
+def _as_set(name: str, gestures: Labelled) -> SequenceSet:
+    return as_sequence_set(
         [frames for _, frames in gestures],
         [CLASSES[label] for label, _ in gestures],
         [f"{name}/{i}" for i in range(len(gestures))],
+        name=name,
+        classes=CLASSES,
     )

@@ -1,12 +1,15 @@
 """High-quality Australian Sign Language signs (Kadous)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from lightning_rvsml.core.errors import InputError, check_choice
-from lightning_rvsml.data.base import BaseDataModule, Part, Parts
+from lightning_rvsml.core.sequence_set import SequenceSet, as_sequence_set
+from lightning_rvsml.data.base import BaseDataModule
 from lightning_rvsml.data.datasets.download import Download
 from lightning_rvsml.data.datasets.has_format import PATTERN, Sign, content_digest, read_has
+from lightning_rvsml.data.preparation import Sets
 
 _FOLDS = 5
 _SOURCE = Download(
@@ -35,7 +38,7 @@ class HAS(BaseDataModule):
     def prepare_data(self) -> None:
         _SOURCE.locate(self.root)
 
-    def load(self) -> Parts:
+    def load(self) -> Sets:
         folder = _SOURCE.locate(self.root)
         signs = read_has(folder)
         train = [sign for sign in signs if sign.rank % _FOLDS != self.fold]
@@ -45,13 +48,10 @@ class HAS(BaseDataModule):
                 f"{folder} has too few recordings of each sign for fold {self.fold}. "
                 "Unpack the whole dataset."
             )
-        return Parts(
-            train=_part(train),
-            test=_part(test),
-            classes=list(dict.fromkeys(sign.name for sign in signs)),
-        )
+        classes = list(dict.fromkeys(sign.name for sign in signs))
+        return {"train": _as_set("train", train, classes), "test": _as_set("test", test, classes)}
 
 
-def _part(signs: list[Sign]) -> Part:
-    names, _, ids, sequences = zip(*signs, strict=True)
-    return Part(list(sequences), names, ids)
+def _as_set(name: str, signs: list[Sign], classes: Sequence[str]) -> SequenceSet:
+    labels, _, ids, sequences = zip(*signs, strict=True)
+    return as_sequence_set(list(sequences), labels, ids, name=name, classes=classes)

@@ -5,7 +5,9 @@ from importlib.resources import files
 
 import numpy as np
 
-from lightning_rvsml.data.base import BaseDataModule, Part, Parts
+from lightning_rvsml.core.sequence_set import SequenceSet, as_sequence_set
+from lightning_rvsml.data.base import BaseDataModule
+from lightning_rvsml.data.preparation import Sets
 
 _SCALE = 1e6  # the published values have six decimals, so whole millionths lose nothing
 
@@ -21,16 +23,15 @@ class JapaneseVowels(BaseDataModule):
         (270, 370)
     """
 
-    def load(self) -> Parts:
-        bundled = files("lightning_rvsml.data") / "japanese_vowels.npz"
+    def load(self) -> Sets:
+        bundled = files("lightning_rvsml.data.datasets") / "japanese_vowels.npz"
         with bundled.open("rb") as file, np.load(file) as arrays:
-            return Parts(
-                train=_part("train", arrays), test=_part("test", arrays), classes=list(range(1, 10))
-            )
+            return {name: _as_set(name, arrays) for name in ("train", "test")}
 
 
-def _part(name: str, arrays: np.lib.npyio.NpzFile) -> Part:
+def _as_set(name: str, arrays: np.lib.npyio.NpzFile) -> SequenceSet:
     frames = (arrays[f"{name}_millionths"] / _SCALE).astype(np.float32)
     sequences = np.split(frames, arrays[f"{name}_lengths"].cumsum()[:-1])
     ids = [f"{name}/{i}" for i in range(len(sequences))]
-    return Part(sequences, arrays[f"{name}_speakers"], ids)
+    speakers = arrays[f"{name}_speakers"]
+    return as_sequence_set(sequences, speakers, ids, name=name, classes=range(1, 10))

@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from lightning_rvsml.core.errors import InputError, check_choice, warn
-from lightning_rvsml.data.base import Part, Parts
+from lightning_rvsml.core.sequence_set import as_sequence_set
 from lightning_rvsml.data.datasets.download import Source
 from lightning_rvsml.data.datasets.msr_format import (
     read_action3d,
@@ -17,6 +17,7 @@ from lightning_rvsml.data.datasets.msr_format import (
 )
 from lightning_rvsml.data.datasets.skeletons import ACTION3D, KINECT_V1, SkeletonDataModule
 from lightning_rvsml.data.descriptions import SHIPPED
+from lightning_rvsml.data.preparation import Sets
 
 _NAME = "a[0-9][0-9]_s[0-9][0-9]_e[0-9][0-9]"
 
@@ -84,7 +85,7 @@ class _MSR(SkeletonDataModule):
         for subject in self.test_subjects:
             check_choice("Each of test_subjects", subject, range(1, 11))
 
-    def load(self) -> Parts:
+    def load(self) -> Sets:
         dataset, paths = self._dataset, self._dataset.files(self.root)
         featurize = self._featurizer(dataset.layout)
         train: list[tuple[np.ndarray, str, str, int]] = []
@@ -110,11 +111,11 @@ class _MSR(SkeletonDataModule):
                 f"With test_subjects {list(self.test_subjects)}, {paths[0].parent} has nothing to "
                 f"{'test' if train else 'train'} on. Choose other subjects, or add their files."
             )
-        return Parts(
-            train=Part(*zip(*train, strict=True)),
-            test=Part(*zip(*test, strict=True)) if test else None,
-            classes=list(dataset.classes),
-        )
+        return {
+            name: as_sequence_set(*zip(*samples, strict=True), name=name, classes=dataset.classes)
+            for name, samples in (("train", train), ("test", test))
+            if samples
+        }
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

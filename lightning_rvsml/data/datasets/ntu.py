@@ -10,7 +10,7 @@ from typing import ClassVar
 from lightning.pytorch.utilities import rank_zero_only
 
 from lightning_rvsml.core.errors import InputError, check_choice, warn
-from lightning_rvsml.data.base import Part, Parts
+from lightning_rvsml.core.sequence_set import SequenceSet, as_sequence_set
 from lightning_rvsml.data.datasets.frame_cache import (
     Parsed,
     build_frames,
@@ -30,6 +30,7 @@ from lightning_rvsml.data.datasets.ntu_protocols import (
 )
 from lightning_rvsml.data.datasets.skeletons import KINECT_V2, Featurizer, SkeletonDataModule
 from lightning_rvsml.data.descriptions import SHIPPED
+from lightning_rvsml.data.preparation import Sets
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -65,14 +66,14 @@ class NTU(SkeletonDataModule):
     def prepare_data(self) -> None:
         self._cache_entry(self._copy()[0])
 
-    def load(self) -> Parts:
+    def load(self) -> Sets:
         copy, protocol = self._copy()
         mapped, named = map_frames(self._cache_entry(copy)), copy.kind != ".npz"
         roles = [_role(name, protocol) if named else name.split("_")[0] for name in mapped.ids]
         self._check_complete(mapped.ids, mapped.labels, protocol)
         _report(copy, protocol, len(roles))
 
-        def part(role: str) -> Part:
+        def as_set(role: str) -> SequenceSet:
             rows = [row for row, value in enumerate(roles) if value == role]
             if not rows:
                 raise InputError(
@@ -82,10 +83,18 @@ class NTU(SkeletonDataModule):
             ids = [mapped.ids[row] for row in rows]
             labels = [self._actions[mapped.labels[row]] for row in rows]
             performers = [parse_name(name).performer for name in ids] if named else None
-            return Part(mapped.sequences, labels, ids, performers, rows)
+            return as_sequence_set(
+                mapped.sequences,
+                labels,
+                ids,
+                performers,
+                name=role,
+                classes=self._actions,
+                rows=rows,
+            )
 
-        examples = part("enroll") if protocol == "one_shot" else None
-        return Parts(part("train"), test=part("test"), enroll=examples, classes=list(self._actions))
+        examples = {"enroll": as_set("enroll")} if protocol == "one_shot" else {}
+        return {"train": as_set("train"), "test": as_set("test")} | examples
 
     def default_unseen_from(self) -> str | None:
         return "all" if str(self.unseen_classes).lower() in PAPER_UNSEEN else None

@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from lightning_rvsml.core.errors import InputError, check_choice, warn
-from lightning_rvsml.data.base import Part, Parts
+from lightning_rvsml.core.sequence_set import as_sequence_set
 from lightning_rvsml.data.datasets.download import Source
 from lightning_rvsml.data.datasets.nw_ucla_format import read_poses
 from lightning_rvsml.data.datasets.skeletons import KINECT_V1, SkeletonDataModule
 from lightning_rvsml.data.descriptions import SHIPPED
+from lightning_rvsml.data.preparation import Sets
 
 _ACTIONS = {
     1: "pick up with one hand", 2: "pick up with two hands", 3: "drop trash", 4: "walk around",
@@ -49,7 +50,7 @@ class NorthwesternUCLA(SkeletonDataModule):
         if both := sorted({*self.train_views} & {*self.test_views}):
             raise InputError(f"View {both[0]} is in train_views and in test_views. Set both.")
 
-    def load(self) -> Parts:
+    def load(self) -> Sets:
         paths = sorted(_SOURCE.locate(self.root).glob(_SOURCE.patterns[0]))
         train, test = self._read(paths, self.train_views), self._read(paths, self.test_views)
         if self.skip_copies:
@@ -60,11 +61,12 @@ class NorthwesternUCLA(SkeletonDataModule):
                 f"{self.root} has nothing to {'test' if train else 'train'} on. Choose other "
                 "views, or add their files."
             )
-        return Parts(
-            train=Part(*zip(*train, strict=True)),
-            test=Part(*zip(*test, strict=True)) if test else None,
-            classes=list(_ACTIONS.values()),
-        )
+        classes = list(_ACTIONS.values())
+        return {
+            name: as_sequence_set(*zip(*samples, strict=True), name=name, classes=classes)
+            for name, samples in (("train", train), ("test", test))
+            if samples
+        }
 
     def _read(self, paths: list[Path], views: list[int]) -> list[tuple[np.ndarray, str, str, int]]:
         """The frames, label, id and subject of each sequence."""

@@ -6,10 +6,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from lightning_rvsml.core.sequence_set import SequenceSet, as_sequence_set
 from lightning_rvsml.core.sequences import Sequences
-from lightning_rvsml.data.base import BaseDataModule, Part, Parts
+from lightning_rvsml.data.base import BaseDataModule
 from lightning_rvsml.data.datasets.download import Download
 from lightning_rvsml.data.datasets.sad_format import DIGITS, FILES, PUBLISHED_SEQUENCES, read_sad
+from lightning_rvsml.data.preparation import Sets
 
 _REPETITIONS = 10
 _SOURCE = Download(
@@ -31,20 +33,20 @@ class SpokenArabicDigit(BaseDataModule):
     def prepare_data(self) -> None:
         _SOURCE.locate(self.root)
 
-    def load(self) -> Parts:
+    def load(self) -> Sets:
         train, test = read_sad(_SOURCE.locate(self.root))
-        return Parts(
-            train=_part("train", *train), test=_part("test", *test), classes=list(range(DIGITS))
-        )
+        return {"train": _as_set("train", *train), "test": _as_set("test", *test)}
 
 
-def _part(name: str, frames: np.ndarray, lengths: np.ndarray) -> Part:
+def _as_set(name: str, frames: np.ndarray, lengths: np.ndarray) -> SequenceSet:
     count = len(lengths)
     digits, within_digit = np.divmod(np.arange(count), count // DIGITS)
-    return Part(
+    return as_sequence_set(
         Sequences.from_frames(torch.from_numpy(frames), lengths),
         labels=digits,
         ids=[f"{name}/{i}" for i in range(count)],
         # Only the published files are known to list the speakers in one order for every digit.
         groups=within_digit // _REPETITIONS if count in PUBLISHED_SEQUENCES else None,
+        name=name,
+        classes=range(DIGITS),
     )

@@ -38,6 +38,15 @@ def archive_files(folder: object) -> tuple[Path, Path] | None:
     return train, test
 
 
+def archive_file(path: str, options: Options, *, training: bool) -> str:
+    """Return the training or the test file of a dataset's folder, and any other path as it is."""
+    both = None if options.path_pattern else archive_files(path)
+    if both is None:
+        return path
+    check_nothing_else(path, options, named=())
+    return str(both[0 if training else 1])
+
+
 def check_nothing_else(folder: object, options: Options, named: Collection[Path]) -> None:
     """Refuse possible recordings beside a dataset's two files, unless they are `named` for use."""
     if not (both := archive_files(folder)):

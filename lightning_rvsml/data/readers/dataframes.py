@@ -2,13 +2,14 @@
 
 import sys
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence, ValuesView
+from collections.abc import Iterator, Mapping, Sequence, Sized, ValuesView
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.core.labels import as_labels
+from lightning_rvsml.core.labels import Label, as_labels
+from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import as_sequence
 from lightning_rvsml.data.readers.clocks import without_clocks
 from lightning_rvsml.data.readers.events import as_wanted
@@ -16,11 +17,15 @@ from lightning_rvsml.data.readers.options import ROLES, Options, UnsuitedOption,
 from lightning_rvsml.data.readers.recordings import (
     Recordings,
     Table,
+    as_text,
     joined,
     name_key,
+    spelled_alike,
     together_or_apart,
 )
 from lightning_rvsml.data.readers.table import cut
+
+_GIVEN_GROUPS = "groups="  # the column into which that argument goes, as messages name it
 
 
 class Groups(list[Any]):
@@ -53,35 +58,60 @@ def has_names(xs: Any, unless_wide: int | None = None) -> bool:
     return _is_frame(xs) or any(x.shape[1] != unless_wide for x in named)
 
 
-def labelled_frames(
-    xs: Any, labels: Any, options: Options, name: str, remembered: Mapping[str, Any] | None = None
-) -> Recordings:
-    """With `labels` for each sequence or, in one long DataFrame, each row; else with its own."""
-    if labels is None:
-        found = read_frames(xs, options, name, remembered)
-        if found.labels is None:
-            raise InputError(f"{name} has no labels. Pass them, or add the column 'label'.")
-        return found
-    if _is_frame(xs) and len(labels) == len(xs):
-        own = [column for column in xs.columns if name_key(str(column)) == "label"]
-        rows = xs.drop(columns=own).assign(label=as_labels(labels, len(xs)))
-        return read_frames(rows, options, name, {**(remembered or {}), "label_column": "label"})
-    found = read_frames(xs, replace(options, wants_labels=False), name, remembered)
-    keys = xs.keys if isinstance(xs, Groups) else found.ids if _is_frame(xs) else None
-    if keys and type(labels).__name__ == "Series" and {*labels.index} == {*keys}:
-        labels = labels.loc[list(keys)]
-    elif _is_frame(xs) and found.ids != sorted(found.ids):
-        raise InputError(
-            f"The ids of {name} are not sorted, so the labels may follow either order. Give a "
-            "Series indexed by id, or a label for each row."
-        )
-    return replace(found, labels=as_labels(labels, len(found.ids), name=f"{name} labels"))
-
-
 def read_frames(
     xs: Any, options: Options, name: str, remembered: Mapping[str, Any] | None = None
+) -> SequenceSet:
+    """Read DataFrames, with any labels and groups that their columns hold.
+
+    Args:
+        xs: One DataFrame of many sequences, or a list with a DataFrame or an array for each.
+        options: How to read them.
+        name: What messages call them.
+        remembered: A model's reading options. They replace the defaults wherever they suit.
+    """
+    return frame_recordings(xs, options, name, remembered).as_set(name)
+
+
+def labelled_frames(
+    xs: Any,
+    labels: Any,
+    options: Options,
+    name: str,
+    remembered: Mapping[str, Any] | None = None,
+    groups: Any = None,
+) -> SequenceSet:
+    """Read DataFrames as `read_frames` does, and insist on labels.
+
+    `labels` and `groups` each hold a value for every sequence or, with one long DataFrame, for
+    every row. Where they are None, the columns give them. `labels` replace a label column, but
+    `groups` must agree with a group column.
+    """
+    remembered = dict(remembered or {})
+    if _is_for_each_row(groups, xs):
+        xs, column = _with_group_column(xs, groups, options, name, remembered)
+        groups, remembered["group_column"] = None, column
+    if _is_for_each_row(labels, xs):
+        own = [column for column in xs.columns if name_key(str(column)) == "label"]
+        xs = xs.drop(columns=own).assign(label=as_labels(labels, len(xs)))
+        labels, remembered["label_column"] = None, "label"
+
+    found = frame_recordings(xs, replace(options, wants_labels=labels is None), name, remembered)
+    if labels is not None:
+        found = replace(found, labels=_for_each_sequence(labels, "label", xs, found.ids, name))
+    elif found.labels is None:
+        raise InputError(f"{name} has no labels. Pass them, or add the column 'label'.")
+    if groups is not None:
+        groups = _for_each_sequence(groups, "group", xs, found.ids, name)
+        if found.groups is not None:
+            _check_groups_agree(groups, found.groups, name)
+        found = replace(found, groups=groups)
+    return found.as_set(name)
+
+
+def frame_recordings(
+    xs: Any, options: Options, name: str, remembered: Mapping[str, Any] | None = None
 ) -> Recordings:
-    """One DataFrame of many sequences, or a list with a DataFrame or an array for each."""
+    """Read DataFrames as separate arrays, for other readers."""
 
     def read(options: Options) -> Recordings:
         if options.events is not None and options.wants_labels:
@@ -93,6 +123,46 @@ def read_frames(
 
     found = as_remembered(read, options, remembered or {})
     return found if options.features is not None else without_clocks(found, name)
+
+
+def _is_for_each_row(values: Any, xs: Any) -> bool:
+    return isinstance(values, Sized) and _is_frame(xs) and len(values) == len(xs)
+
+
+def _for_each_sequence(values: Any, role: str, xs: Any, ids: list[Any], name: str) -> list[Label]:
+    """Put labels or groups in the order of the sequences. A Series is matched by its index."""
+    keys = xs.keys if isinstance(xs, Groups) else ids if _is_frame(xs) else None
+    if keys and type(values).__name__ == "Series" and {*values.index} == {*keys}:
+        values = values.loc[list(keys)]
+    elif _is_frame(xs) and ids != sorted(ids):
+        raise InputError(
+            f"The ids of {name} are not sorted, so the {role}s may follow either order. Give a "
+            f"Series indexed by id, or a {role} for each row."
+        )
+    return as_labels(values, len(ids), name=f"{name} labels" if role == "label" else "groups")
+
+
+def _with_group_column(
+    frame: Any, groups: Any, options: Options, name: str, remembered: Mapping[str, Any]
+) -> tuple[Any, str]:
+    """Return the DataFrame with a column that holds each row's group, and the column's name."""
+    groups = as_labels(groups, len(frame), name="groups")
+    column = remembered.get("group_column", options.group_column) or "group"
+    table = _table(frame, name, replace(options, group_column=column))
+    keys = list(map(name_key, table.names))
+    if name_key(column) not in keys or name_key(column) in map(name_key, options.features or ()):
+        return frame.assign(**{_GIVEN_GROUPS: groups}), _GIVEN_GROUPS
+    _check_groups_agree(groups, table.texts(keys.index(name_key(column))), name)
+    return frame, column
+
+
+def _check_groups_agree(given: list[Label], stated: list[Any], name: str) -> None:
+    for one, other in dict.fromkeys(zip(given, stated, strict=True)):
+        if not spelled_alike(as_text(one), as_text(other)):
+            raise InputError(
+                f"groups has {one!r} where the group column of {name} has {other!r}. Leave out "
+                "groups, or drop the column."
+            )
 
 
 def _read_long(frame: Any, name: str, options: Options) -> Recordings:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lightning_rvsml.core.errors import InputError, warn
-from lightning_rvsml.core.events import Times, typical_step
+from lightning_rvsml.core.events import Span, Times, typical_step
 from lightning_rvsml.data.readers.cells import MISSING, NumberParser
 from lightning_rvsml.data.readers.clocks import LEFT_OUT
 from lightning_rvsml.data.readers.keys import Keys
@@ -81,25 +81,26 @@ def as_wanted(found: Recordings, options: Options, source: str) -> Recordings:
             "start, stop and label as events (--data.events).",
             "cut_events",
         )
-    found = without_background(found, options.background, source)
+    found = replace(found, events=without_background(found.events, options.background, source))
     if "{label}" in (options.path_pattern or ""):
         _check_labels_of_paths(found)
     return found if options.wants_stream else _cut_out(found, source)
 
 
-def without_background(found: Recordings, background: str | None, source: str) -> Recordings:
-    """Labels that spell a missing value are background too."""
+def without_background(
+    events: list[list[Span]], background: str | None, source: str
+) -> list[list[Span]]:
+    """Drop each recording's events whose label is `background` or spells a missing value."""
 
     def key(label: object) -> object:
         text = name_key(str(label))
         return text if (number := as_integer(text)) is None else number
 
-    keys = {label: key(label) for own in found.events or () for *_, label in own}
+    keys = {label: key(label) for own in events for *_, label in own}
     if background is not None and key(background) not in keys.values():
         warn(f"{source} has no label {background!r}, which background names.")
     dropped = {*MISSING, *([] if background is None else [key(background)])}
-    kept = [[span for span in own if keys[span[2]] not in dropped] for own in found.events or ()]
-    return replace(found, events=kept)
+    return [[span for span in own if keys[span[2]] not in dropped] for own in events]
 
 
 def _check_labels_of_paths(found: Recordings) -> None:

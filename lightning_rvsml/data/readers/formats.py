@@ -1,12 +1,14 @@
 """Chooses the reader for a path."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, groupby
 from pathlib import Path
+from typing import Any
 
 from lightning_rvsml.core.errors import InputError, require
+from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.data.readers import delimited
 from lightning_rvsml.data.readers.archive import archive_files
 from lightning_rvsml.data.readers.clocks import without_clocks
@@ -27,7 +29,7 @@ from lightning_rvsml.data.readers.opening import (
     suffix_of,
     unpacked_size,
 )
-from lightning_rvsml.data.readers.options import Options, UnsuitedOption
+from lightning_rvsml.data.readers.options import Options, UnsuitedOption, as_remembered
 from lightning_rvsml.data.readers.recordings import Recordings, Table, listed, together_or_apart
 from lightning_rvsml.data.readers.table import cut
 from lightning_rvsml.data.readers.ts import read_ts
@@ -35,7 +37,26 @@ from lightning_rvsml.data.readers.ts import read_ts
 _READERS = {".npy": read_npy, ".npz": read_npz, ".ts": read_ts}
 
 
-def read_recordings(source: str | Path, options: Options) -> Recordings:
+def read_path(
+    path: str | Path, options: Options, name: str, remembered: Mapping[str, Any] | None = None
+) -> SequenceSet:
+    """Read a file or a folder in any format.
+
+    Args:
+        path: The file or the folder.
+        options: How to read it.
+        name: What messages call the set.
+        remembered: A model's reading options. They replace the defaults wherever they suit.
+
+    Returns:
+        The sequences, with their labels as text. `label_values` converts these once the labels of
+        all files are known.
+    """
+    return as_remembered(partial(path_recordings, path), options, remembered or {}).as_set(name)
+
+
+def path_recordings(source: str | Path, options: Options) -> Recordings:
+    """Read a file or a folder as separate arrays, for other readers."""
     if not isinstance(source, str | Path) or source == "":
         raise InputError(f"Give the path of a file or folder, not {source!r:.60}.")
     path = Path(source).expanduser()
@@ -44,10 +65,10 @@ def read_recordings(source: str | Path, options: Options) -> Recordings:
     if not options.continuous:
         if options.background is not None:
             raise UnsuitedOption("background needs cut_events=True. Set both.", "background")
-        return _read_path(path, options)
+        return _read_file_or_folder(path, options)
     # Even sequences to predict are cut where their labels change.
     options = replace(options, wants_labels=options.wants_labels or not options.wants_stream)
-    found = _read_path(path, options)
+    found = _read_file_or_folder(path, options)
     if options.events is not None and options.wants_labels:
         found = with_events(found, _events_table(path, options), options)
     return as_wanted(found, options, str(path))
@@ -70,7 +91,7 @@ def _events_table(recordings: Path, options: Options) -> Table:
     return delimited.parse([delimited.scan(path, own)], own)
 
 
-def _read_path(path: Path, options: Options) -> Recordings:
+def _read_file_or_folder(path: Path, options: Options) -> Recordings:
     try:
         if not options.path_pattern and (both := archive_files(path)):
             raise InputError(

@@ -45,7 +45,7 @@ def sequence_ids(table: Table, roles: Roles, options: Options, *, by_row: bool) 
     if table.in_memory and table.parts and len(table.parts) < len(ids.texts) < len(owners):
         raise InputError(
             f"{table.place(ids.position, int(ids.codes.argmax()))}: this DataFrame stands for one "
-            "sequence, but here the id changes. SequenceSet it with groupby, or drop the column."
+            "sequence, but here the id changes. Split it with groupby, or drop the column."
         )
     if table.parts and (table.in_memory or len(ids.texts) == len(table.parts)):
         return Keys(table, 0, list(table.parts), owners)

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.data.readers.dataframes import has_names, read_frames, unpacked
+from lightning_rvsml.data.readers.dataframes import frame_recordings, has_names, unpacked
 from lightning_rvsml.data.readers.options import Options
 from lightning_rvsml.data.readers.recordings import listed, name_key
 
@@ -17,7 +17,9 @@ def matched_collections(**collections: Any) -> list[Any]:
     Collections without column names come back as they are. Errors use the keywords as names.
     """
     given = {name: unpacked(xs) for name, xs in collections.items()}
-    found = {name: read_frames(xs, _OPTIONS, name) for name, xs in given.items() if has_names(xs)}
+    found = {
+        name: frame_recordings(xs, _OPTIONS, name) for name, xs in given.items() if has_names(xs)
+    }
     # A signal with a clock's name may happen to rise on one side, and is a feature all the same.
     features: list[str] = []
     for own in sorted((one.feature_names or [] for one in found.values()), key=len, reverse=True):
@@ -31,7 +33,7 @@ def matched_collections(**collections: Any) -> list[Any]:
                     f"{name} has no column {listed(missing)}, but the other side has. Give both "
                     "the same feature columns, or pass arrays (.to_numpy()) to match by position."
                 )
-            found[name] = read_frames(given[name], replace(_OPTIONS, features=features), name)
+            found[name] = frame_recordings(given[name], replace(_OPTIONS, features=features), name)
     return [found[name].sequences if name in found else xs for name, xs in given.items()]
 
 

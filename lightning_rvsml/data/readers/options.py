@@ -1,6 +1,6 @@
 """How files and DataFrames are to be read."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, TypeVar
 
@@ -25,27 +25,53 @@ class UnsuitedOption(InputError):
         self.option = option
 
 
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    """The arguments of `read`, and whether the caller has any use for labels and groups."""
+@dataclass(kw_only=True, eq=False, repr=False)
+class ReadingOptions:
+    """How to read the data."""
 
-    id_column: str | Sequence[str] = "id"
+    id_column: list[str] | str = "id"
+    """The column that tells sequences apart, or several: [subject,trial]. Names are case-blind."""
     label_column: str = "label"
+    """The column with the class."""
     time_column: str | None = "time"
+    """The column that orders the frames, if there is one; null keeps the order of the rows."""
     group_column: str | None = "group"
-    features: Sequence[str] | None = None
+    """The column with the speaker or subject, if there is one; validation keeps groups apart."""
+    features: list[str] | None = None
+    """The feature columns, as in [x,y,z]. By default the others, less clocks and counters."""
     interpolate: bool = False
+    """Fill missing values linearly instead of refusing them."""
     decimal: str | None = None
+    """The decimal mark, '.' or ',', for files in which it is ambiguous."""
     time_format: str | None = None
+    """A strptime format, for timestamps that are ambiguous or unusual."""
     header: bool | None = None
+    """Whether files of one sequence start with column names, where that is ambiguous."""
     layout: Layout | None = None
+    """long for a frame in each row, or wide for a whole sequence in each, as in the UCR archive."""
     path_pattern: str | None = None
-    ignore_columns: Sequence[str] | None = None
-    ignore_files: Sequence[str] | None = None
+    """What the paths in a folder mean: '{group}/{label}/*', '{label}_#' or '{label}/*/{frame}'."""
+    ignore_columns: list[str] | None = None
+    """Columns to leave out, by name or with *."""
+    ignore_files: list[str] | None = None
+    """Files, subfolders and sheets ('*.xlsx/Summary') to leave out, by name or with *."""
     channels_first: bool | None = None
+    """Whether NumPy files hold (features, frames), as in aeon."""
     cut_events: bool = False
+    """Cut each labelled run of continuous recordings out as a sequence. Subfolders are groups."""
     events: str | None = None
+    """A table of id, start, stop and label: its path, or its name among each split's recordings."""
     background: str | None = None
+    """A label that, like an empty one, marks the frames between events."""
+
+
+DEFAULTS: Mapping[str, Any] = vars(ReadingOptions())
+
+
+@dataclass(kw_only=True, eq=False)
+class Options(ReadingOptions):
+    """Checked reading options, and what the caller wants of the data. Change them by `replace`."""
+
     wants_labels: bool = True
     wants_groups: bool = True
     wants_stream: bool = False  # whole recordings with their events and times
@@ -75,6 +101,7 @@ class Options:
 
     @classmethod
     def among(cls, values: Mapping[str, Any]) -> "Options":
+        """Pick the options out of a mapping that may hold other settings too."""
         return cls(**{f.name: values[f.name] for f in fields(cls) if f.name in values})
 
     @property
@@ -83,27 +110,27 @@ class Options:
         return self.cut_events or self.events is not None or self.wants_stream
 
     def remembered(self) -> dict[str, Any]:
-        """What a model keeps. A table of events belongs to its recordings, and to no later ones."""
+        """Return the options that a model keeps. A table of events suits no later recordings."""
         kept = self.changed()
         if kept.pop("events", None) is not None and not self.wants_stream:
             kept["cut_events"] = True
         return kept
 
     def columns(self, role: str) -> list[str]:
+        """List the columns that are named for one of `ROLES`."""
         given = vars(self)[f"{role}_column"]
         several = role == "id" and isinstance(given, list | tuple)
         return list(given) if several else [given] * (given is not None)
 
     def insists_on(self, role: str) -> bool:
-        """Whether the user named this column, so that its absence is a mistake."""
+        """Tell whether the user named the role's column, so that its absence is a mistake."""
         return self.columns(role) not in ([], [role])
 
     def changed(self) -> dict[str, Any]:
-        """The options, besides the features, that are not defaults."""
-        names = [f.name for f in fields(self) if not f.name.startswith(("features", "wants"))]
-        values = {name: vars(self)[name] for name in names}
+        """Return the reading options that differ from their defaults, without `features`."""
+        values = {name: vars(self)[name] for name in DEFAULTS if name != "features"}
         plain = {k: v if isinstance(v, str | bool | None) else list(v) for k, v in values.items()}
-        return {name: value for name, value in plain.items() if value != vars(Options())[name]}
+        return {name: value for name, value in plain.items() if value != DEFAULTS[name]}
 
 
 def as_remembered(

@@ -3,7 +3,6 @@
 from typing import Any
 
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.data.readers.recordings import Recordings
 
 REMEDY = (
     "A long table then has parts of one sequence on both sides, and its score is far too high. "
@@ -12,9 +11,12 @@ REMEDY = (
 )
 
 
-def row_ids(table: Any, found: Recordings) -> Any:
-    """Give the id column of one long DataFrame whose index numbers its rows; else None."""
-    names = [name for name, role in found.columns.items() if role == "id"]
+def row_ids(table: Any, columns: dict[str, str]) -> Any:
+    """Return the id column of one long DataFrame whose index numbers its rows; else None.
+
+    `columns` holds the role of each column, as in `SequenceSet.columns`.
+    """
+    names = [name for name, role in columns.items() if role == "id"]
     if isinstance(table, list | tuple) or table.index.dtype.kind not in "iu":
         return None
     return table[names[0]].copy() if names and names[0] in table else None

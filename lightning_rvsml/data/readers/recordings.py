@@ -1,4 +1,4 @@
-"""What every reader of users' files takes and returns."""
+"""The readers' working types, and their helpers for names and missing values."""
 
 import re
 import unicodedata
@@ -13,6 +13,7 @@ import numpy as np
 
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.events import Span, Times
+from lightning_rvsml.core.sequence_set import SequenceSet, as_sequence_set
 
 NUL = "\u2400"  # stands for that byte, at which pandas would end a cell
 
@@ -74,7 +75,11 @@ class Table:
 
 @dataclass(frozen=True, kw_only=True)
 class Recordings:
-    """What was read. The labels of files stay text until all files have been seen."""
+    """Sequences while they are being read. They leave the readers through `as_set`.
+
+    They are separate arrays, so that files can be joined, and columns and events cut out, before
+    the frames are copied into one tensor.
+    """
 
     sequences: list[np.ndarray]
     ids: list[Any]
@@ -86,6 +91,17 @@ class Recordings:
     layout: Literal["wide"] | None = None
     events: list[list[Span]] | None = None  # of continuous recordings, in place of `labels`
     times: list[Times | None] | None = None  # of their frames
+
+    def as_set(self, name: str) -> SequenceSet:
+        """Join and check the frames. Messages call the set `name`."""
+        return replace(
+            as_sequence_set(self.sequences, self.labels, self.ids, self.groups, name=name),
+            events=self.events,
+            times=self.times if any(one is not None for one in self.times or ()) else None,
+            feature_names=self.feature_names,
+            columns=self.columns,
+            reading={"layout": self.layout} if self.layout else None,
+        )
 
 
 def together_or_apart(read: Callable[[list[Any]], Recordings], run: list[Any]) -> list[Recordings]:
