@@ -25,7 +25,11 @@ class LinearMap(Encoder):
             self.register_buffer("weight", torch.zeros(features, dimension))
 
     def forward(self, sequences: Sequences) -> Sequences:
-        device = self.weight.device
-        dtype = widest(torch.promote_types(sequences.frames.dtype, self.weight.dtype), device)
-        with torch.autocast(device.type, enabled=False):
-            return sequences.with_frames(sequences.frames.to(device, dtype) @ self.weight.to(dtype))
+        return project(sequences, self.weight)
+
+
+def project(sequences: Sequences, weight: Tensor) -> Sequences:
+    """Multiply by a (features, dimension) weight, on its device and in the wider precision."""
+    dtype = widest(torch.promote_types(sequences.frames.dtype, weight.dtype), weight.device)
+    with torch.autocast(weight.device.type, enabled=False):
+        return sequences.with_frames(sequences.frames.to(weight.device, dtype) @ weight.to(dtype))

@@ -71,7 +71,7 @@ def own_model(model: Any, *, name: str, example: str) -> SequenceModel:
 
 
 def save_chosen_model(trainer: Trainer, model: Model, path: Path) -> None:
-    """Write the best checkpoint with the model's gallery, or else the model. All ranks call this."""
+    """Write the best checkpoint with the model's gallery, or else the model. All ranks call it."""
     if not (best := best_checkpoint(trainer)):
         trainer.save_checkpoint(path, weights_only=True)
     elif trainer.is_global_zero:

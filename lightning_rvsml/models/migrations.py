@@ -228,6 +228,7 @@ def _facts_2_to_3(old: Entries, entries: Entries) -> Entries:
             "transfer": old.get("transfer_calibration"),
             "gate": old.get("gate"),
         },
+        "search": None,
         "own": {name: old[name] for name in ("selection", "member_weights") if old.get(name)},
     }
     if "descriptors" in entries:  # counts only for a model that is given no normalize_each

@@ -146,7 +146,7 @@ class Model(StoredModule, ABC):
         with torch.no_grad():
             targets = self.configure_targets(data)
         try:
-            self._build(schema, targets and targets.bank, normalizer)
+            self._build(schema, targets.bank if targets else None, normalizer)
             self.fit_state.objective = self.configure_objective(data, targets)
         except BaseException:
             self.schema = previous  # blank layers must not pass for a fit

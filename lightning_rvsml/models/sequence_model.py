@@ -320,13 +320,13 @@ class SequenceModel(Model):
         assert self.schema is not None
         kept = self._saves_gallery and self.keep_gallery
         gallery = self.gallery if kept else self.gallery.without_sequences()
-        return Fitted(self.schema, self.bank, gallery, self.calibration)
+        return Fitted(self.schema, self.bank, gallery, self.calibration, self.search)
 
     def _restore(self, fitted: Fitted, state_dict: dict[str, Any], prefix: str) -> None:
         same = self.gallery.trained_classes == fitted.schema.classes
         if fitted.gallery.sequences is not None or not same:
             self.gallery = fitted.gallery
-        self.calibration = fitted.calibration
+        self.calibration, self.search = fitted.calibration, self.search or fitted.search
         super()._restore(fitted, state_dict, prefix)
 
 

@@ -51,7 +51,7 @@ def run_figures(
 
 
 def _alignment(predictor: Predictor, split: SequenceSet, evaluation: Evaluation | None) -> "Figure":
-    """Draw a sequence with its nearest neighbour or, before any scoring, with another of its class."""
+    """Draw a sequence with its nearest neighbour or, unscored, with another of its class."""
     if evaluation:
         query = split.typical(evaluation.indices)
         other = int(evaluation.neighbors[evaluation.indices == query][0, 0])

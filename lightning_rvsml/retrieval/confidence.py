@@ -91,10 +91,7 @@ class Confidence:
                 "reject needs the training sequences, and this model was saved without them. Use "
                 "the final checkpoint of a fit with keep_gallery=True."
             )
-        if self._searches_itself:
-            scale = self._own_scale
-        else:
-            scale = self._stored or self._unlearned_scale
+        scale = self._own_scale if self._searches_itself else self._stored or self._unlearned_scale
         if scale is None:
             raise InputError(
                 "reject cannot tell how far apart the sequences of one class lie, since no class "

@@ -49,7 +49,7 @@ class Predictor:
         schema: Schema,
         views: Sequence[View],
         gallery: Gallery,
-        calibration: Calibration = Calibration(),
+        calibration: Calibration,
         bank: Bank | None = None,
         keeps_gallery: bool = True,
     ) -> None:

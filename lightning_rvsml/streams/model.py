@@ -15,6 +15,7 @@ from lightning_rvsml.core.labels import Label, label_array, sorted_classes, warn
 from lightning_rvsml.core.schema import Schema
 from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import holds_tensors
+from lightning_rvsml.data.queries import read_recording
 from lightning_rvsml.data.streams import WINDOWS_PER_EPOCH, StreamDataModule
 from lightning_rvsml.encoders.embedder import Embedder
 from lightning_rvsml.encoders.normalizer import Normalization
@@ -24,7 +25,7 @@ from lightning_rvsml.retrieval.bank import UnitBank
 from lightning_rvsml.streams.encoder import StreamEncoder
 from lightning_rvsml.streams.plot import segments
 from lightning_rvsml.streams.scoring import StreamEvaluation, StreamScoring, numbered
-from lightning_rvsml.streams.segmenter import OnlineSegmenter, Segmenter, one_recording
+from lightning_rvsml.streams.segmenter import OnlineSegmenter, Segmenter
 from lightning_rvsml.streams.windows import WindowLoss
 from lightning_rvsml.training import workarounds
 from lightning_rvsml.training.data import TrainingData
@@ -93,7 +94,7 @@ class StreamRVSML(HasEncoder, Model):
         import pandas as pd
 
         segmenter = self._segmenter()
-        frames, own = one_recording(segmenter.schema, stream, "stream")
+        frames, own = read_recording(segmenter.schema, stream, "stream")
         if times is not None and len(own := pd.Index(times)) != len(frames):
             raise InputError(f"times must have one value for each of {len(frames):,} frames.")
         if own is not None and (own.dtype.kind not in "iufmM" or not own.is_monotonic_increasing):
@@ -114,7 +115,7 @@ class StreamRVSML(HasEncoder, Model):
         """Do as `DTW.find`, in the learned space. Starts and stops count frames of the stream."""
         segmenter, step = self._segmenter(), self.encoder.step
         given = {"query": query, "stream": stream}
-        short, long = (one_recording(segmenter.schema, x, name)[0] for name, x in given.items())
+        short, long = (read_recording(segmenter.schema, x, name)[0] for name, x in given.items())
         points, along = (torch.from_numpy(segmenter.root_chances(x)) for x in (short, long))
         distances, starts, stops = DTW().find(points, along, k)
         found = distances, starts * step, (stops * step).clamp_max(len(long))

@@ -10,17 +10,12 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from lightning_rvsml.core.errors import InputError, check_count
-from lightning_rvsml.core.events import Times
 from lightning_rvsml.core.labels import Label
 from lightning_rvsml.core.schema import Schema
-from lightning_rvsml.core.sequences import Sequences, all_finite, as_sequence
-from lightning_rvsml.data.queries import read_queries
-from lightning_rvsml.data.readers.dataframes import has_names, read_frames
-from lightning_rvsml.data.readers.options import Options
-from lightning_rvsml.data.readers.recordings import name_key
+from lightning_rvsml.core.sequences import Sequences, all_finite
+from lightning_rvsml.data.queries import read_recording
 from lightning_rvsml.encoders.embedder import Embedder
 from lightning_rvsml.measures.kernels.chain import Chain, Segment
-from lightning_rvsml.retrieval.schema import Schema
 
 _SHARPNESS = 2.0  # of the softmax over squared distances
 _STEPS_AT_ONCE = 4096
@@ -160,23 +155,4 @@ class OnlineSegmenter:
             )  # the usual checks are slow
         if hasattr(chunk, "__len__") and not len(chunk):
             return np.empty((0, schema.features), np.float32)
-        return one_recording(schema, chunk, "chunk")[0].numpy(force=True).copy()
-
-
-def one_recording(schema: Schema, given: Any, name: str) -> tuple[Tensor, Times | None]:
-    """The frames of an array or a DataFrame, and the times that a DataFrame has."""
-    index = given.index if hasattr(given, "iloc") else None
-    timed = index is not None and (index.dtype.kind in "mM" or name_key(str(index.name)) == "time")
-    if not has_names([given], None if schema.feature_names else schema.features):
-        sequence = as_sequence(given, name=name)
-        if sequence.features == 1 and len(sequence.frames) == schema.features > 1:
-            raise InputError(f"{name} is (frames, features). For one frame, pass [frame].")
-        return read_queries(schema, sequence, name).frames.detach(), index if timed else None
-    options = Options(
-        features=schema.feature_names, wants_labels=False, wants_groups=False, wants_stream=True
-    )
-    found = read_frames(given, options, name, schema.reading)
-    if len(found.ids) > 1:
-        raise InputError(f"{name} holds {len(found.ids)} recordings. Pass one at a time.")
-    times = found.times[0] if found.times else index if timed else None
-    return read_queries(schema, found.sequences, name).frames, times
+        return read_recording(schema, chunk, "chunk")[0].numpy(force=True).copy()

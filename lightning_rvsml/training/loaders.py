@@ -102,7 +102,7 @@ def _collect(model: LightningModule, ranks: Ranks) -> BaseDataModule:
         check_frames_first(sequences, "A batch", _TRANSPOSED)
         sequences = trimmed(sequences, padded_end(sequences, labels))
     warn_of_lookalikes(list(dict.fromkeys(labels)))
-    train = replace(SequenceSet.of(sequences, labels), ids=ids)
+    train = replace(SequenceSet.of(sequences, labels), ids=[*ids])
     data = SetDataModule(train=train, val_fraction=0, batch_size=size)
     data.setup("fit")
     return data

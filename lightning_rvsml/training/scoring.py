@@ -149,7 +149,7 @@ class GalleryScoring:
 
 
 def gallery_for(stage: str, data: BaseDataModule, model: Gallery | None) -> SequenceSet:
-    """Give what a validation or a test searches. Its labels count in the DataModule's classes."""
+    """Give what a validation or a test searches, with labels in the DataModule's classes."""
     name = "val_gallery" if stage == "val" else "enroll" if "enroll" in data.splits else "gallery"
     if model is None or (not model.is_edited and name in data.splits):
         return data.split(name)

@@ -39,7 +39,7 @@ def raw_arguments(part: object) -> dict[str, Any]:
 
 
 def describe(value: Any) -> Any:
-    """Keep plain values, and turn anything else into the `class_path` and `init_args` of a config."""
+    """Keep plain values, and turn anything else into a config's `class_path` and `init_args`."""
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     if isinstance(value, PurePath):

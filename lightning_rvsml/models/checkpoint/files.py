@@ -86,7 +86,7 @@ def _check_growth(path: Path, held: int) -> None:
 
 
 def changed_arguments(source: Any, weights_only: bool | None) -> dict[str, Any]:
-    """Give the model's arguments that a migration changes, from a checkpoint's path, URL or file."""
+    """Give the model's arguments that a migration changes, from a path, URL or file."""
     is_path = isinstance(source, str | os.PathLike)
     with fsspec.open(os.fspath(source), "rb") if is_path else nullcontext(source) as file:
         start = file.tell()

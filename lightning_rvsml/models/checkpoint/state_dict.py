@@ -26,6 +26,7 @@ class Fitted:
     bank: Bank | None
     gallery: Gallery
     calibration: Calibration = field(default_factory=Calibration)
+    search: Any = None  # how it searches by default
     own: dict[str, Any] = field(default_factory=dict)  # plain values of one kind of model
 
 
@@ -33,8 +34,9 @@ def fitted_entries(fitted: Fitted, prefix: str = "") -> dict[str, Tensor]:
     """Write tensors only, so that whatever copies or averages state dicts can handle them."""
     schema, bank, gallery = fitted.schema, fitted.bank, fitted.gallery
     described = vars(schema) | {"dtype": str(schema.dtype).removeprefix("torch.")}
-    entries = {"usual_range": described.pop("usual_range")}
+    entries: dict[str, Any] = {"usual_range": described.pop("usual_range")}
     facts = {"schema": described, "calibration": asdict(fitted.calibration), "own": fitted.own}
+    facts["search"] = fitted.search
     if (kept := gallery.sequences) is not None:
         facts["gallery"] = {
             "ids": kept.ids,
@@ -74,6 +76,7 @@ def pop_fitted(state_dict: dict[str, Any], prefix: str = "") -> Fitted | None:
         _bank(facts.get("bank"), entries, schema),
         _gallery(facts.get("gallery"), entries, schema),
         Calibration(next(scales), next(scales), calibration["gate"]),
+        facts["search"],
         facts["own"],
     )
 

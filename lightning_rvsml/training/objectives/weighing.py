@@ -68,7 +68,7 @@ class HeldOut:
 def stacked_weights(distances: Tensor, labels: Tensor, priors: Sequence[float]) -> list[float]:
     """Find weights under which a softmax over the classes fits the labels, near the `priors`.
 
-    `distances` are the (members, queries, classes) logs from `class_distances`. The weights add up to 1.
+    `distances` are the (members, queries, classes) logarithms. The weights add up to 1.
     """
     with torch.inference_mode(False), torch.enable_grad():
         prior = distances.new_tensor(priors)
