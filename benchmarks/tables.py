@@ -1,21 +1,51 @@
-"""Rewrites each table of docs/results.md that stands between `<!-- table NAME -->` and its end."""
+"""Rewrites each table of docs/results.md that stands between `<!-- table NAME -->` and its end.
+
+Each function in `TABLES` takes the rows of one file of records, and returns the table's lines as
+lists of cells, with the header first.
+"""
 
 import json
 import re
 import statistics
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import yaml
-from after_training_tables import AFTER_TRAINING_TABLES
-from archive_tables import ARCHIVE_TABLES
 from matrix import ACTION, CLASSIFIERS, DAILY, HAS_FOLDS, MEASURES
-from records import AFTER_TRAINING, ARCHIVE, RESULTS, SKELETONS, STREAMS, TIMES, Rows, mean
-from skeleton_tables import nw_ucla
-from stream_tables import STREAM_TABLES
+from records import AFTER_TRAINING, ARCHIVE, RESULTS, SKELETONS, STREAMS, TIMES, Records, Rows, mean
+
+Lines = list[list[str]]
 
 HERE = Path(__file__).parent
 PAGE = HERE.parent / "docs" / "results.md"
+NOT_RUN = "not run"
+
+
+def average(values: list[float], digits: int = 1) -> str:
+    """Format the mean of the values."""
+    return f"{statistics.mean(values):.{digits}f}" if values else NOT_RUN
+
+
+def with_deviation(values: list[float], digits: int = 1) -> str:
+    """Format the mean of the values, and their standard deviation if there are several."""
+    deviation = f" ± {statistics.stdev(values):.{digits}f}" if len(values) > 1 else ""
+    return average(values, digits) + deviation
+
+
+def by_run(rows: Rows, row: str, score: str) -> list[float]:
+    """Return one score of every run of a row."""
+    return [run[score] for run in rows.get(row, {}).values()]
+
+
+def by_row(rows: Rows, names: Iterable[str], score: str) -> list[float]:
+    """Return each named row's mean score over its runs, or nothing unless all have been run."""
+    found = [rows.get(name, {}) for name in names]
+    return [mean(runs, score) for runs in found] if all(found) else []
+
+
+# The comparison with the paper
+
 PAPER = json.loads((HERE / "paper.json").read_text())  # MAP and accuracy by row
 PAPER_SECONDS = {  # Table 6
     ACTION: {"ldmlt": 1905.24, "swmd": 970.70, "linear_dtw": 115.72, "linear_opw": 124.48},
@@ -35,19 +65,13 @@ METHODS = [
 SCORES = ("map", "accuracy")
 
 
-def ours(runs: dict[str, dict[str, Any]] | None, names: tuple[str, ...] = SCORES) -> str:
-    """With the deviation over several runs, and the folds of HAS unless all were run."""
-    if not runs:
-        return "not run"
-
-    def summary(name: str) -> str:
-        values = [run[name] for run in runs.values()]
-        deviation = f" ± {statistics.stdev(values):.2f}" if len(values) > 1 else ""
-        return f"{statistics.mean(values):.2f}{deviation}"
-
-    folds = sorted({int(run.split("fold ")[1]) for run in runs if "fold" in run})
-    partial = f" (fold {', '.join(map(str, folds))})" if folds and folds != HAS_FOLDS else ""
-    return " / ".join(map(summary, names)) + partial
+def ours(results: Rows, row: str, scores: tuple[str, ...] = SCORES) -> str:
+    """Format a row's scores, and name its folds of HAS unless all were run."""
+    if row not in results:
+        return NOT_RUN
+    folds = sorted({int(run.split("fold ")[1]) for run in results[row] if "fold" in run})
+    note = f" (fold {', '.join(map(str, folds))})" if folds and folds != HAS_FOLDS else ""
+    return " / ".join(with_deviation(by_run(results, row, score), 2) for score in scores) + note
 
 
 def papers(row: str) -> str:
@@ -66,36 +90,34 @@ def cause(name: str, rows: list[str], results: Rows) -> str:
     return CAUSES.get(dataset, {}).get(method, UNEXPLAINED) if max(gaps, default=0) > GAP else ""
 
 
-def comparison(dataset: str, results: Rows) -> list[list[str]]:
+def comparison(dataset: str, results: Rows) -> Lines:
     lines = [["Method", "DTW, ours", "DTW, paper", "OPW, ours", "OPW, paper", "Likely cause"]]
     for method in METHODS:
         rows = [f"{dataset}/{method}_{measure}" for measure in MEASURES]
         if any(row in results or row in PAPER for row in rows):
-            cells = [cell for row in rows for cell in (ours(results.get(row)), papers(row))]
+            cells = [cell for row in rows for cell in (ours(results, row), papers(row))]
             lines.append([f"`{method}`", *cells, cause(f"{dataset}/{method}", rows, results)])
     return lines
 
 
-def classifiers(results: Rows) -> list[list[str]]:
+def classifiers(results: Rows) -> Lines:
     lines = [["Row", "Action3D, ours", "Paper", "Daily Activity, ours", "Paper", "Likely cause"]]
     for kind in CLASSIFIERS:
         for front in ("", "_dtw", "_opw", "_margin_opw", "_barycenter_opw"):
             rows = [f"{dataset}/{kind}{front}" for dataset in (ACTION, DAILY)]
             if any(row in results or row in PAPER for row in rows):
-                cells = [
-                    c for row in rows for c in (ours(results.get(row), SCORES[1:]), papers(row))
-                ]
+                cells = [c for row in rows for c in (ours(results, row, SCORES[1:]), papers(row))]
                 why = cause(f"classifiers/{kind}{front}", rows, results)
                 lines.append([f"`{kind}{front}`", *cells, why])
     return lines
 
 
-def temporal(results: Rows) -> list[list[str]]:
+def temporal(results: Rows) -> Lines:
     def timed(row: str) -> str:
         if row not in results:
-            return "not run"
+            return NOT_RUN
         runs = results[row]
-        scores = ours(runs) if "Rocket" not in row else f"{mean(runs, 'accuracy'):.2f}"
+        scores = ours(results, row) if "Rocket" not in row else f"{mean(runs, 'accuracy'):.2f}"
         return f"{scores} ({mean(runs, 'cpu_seconds'):.0f} s)"
 
     own, peers = ("ensemble", "temporal"), ("MiniRocket", "MultiRocket")
@@ -108,8 +130,8 @@ def temporal(results: Rows) -> list[list[str]]:
     return lines
 
 
-def times() -> list[list[str]]:
-    """Multiples of the time that RVSML takes with DTW."""
+def times(rows: Rows) -> Lines:
+    """Give each fit's time as a multiple of the time that RVSML takes with DTW."""
     titles = {
         "linear_opw": "RVSML with OPW",
         "ldmlt": "LDMLT",
@@ -122,32 +144,218 @@ def times() -> list[list[str]]:
     sides = [
         side
         for dataset, theirs in PAPER_SECONDS.items()
-        for side in ({fit: run["seconds"] for fit, run in TIMES.of(dataset).items()}, theirs)
+        for side in ({fit: run["seconds"] for fit, run in rows.get(dataset, {}).items()}, theirs)
     ]
     lines.append(["RVSML with DTW"])
-    lines[-1] += [f"1 ({side['linear_dtw']:.1f} s)" if side else "not run" for side in sides]
+    lines[-1] += [f"1 ({side['linear_dtw']:.1f} s)" if side else NOT_RUN for side in sides]
     for fit, title in titles.items():
         ratios = [f"{side[fit] / side['linear_dtw']:.1f}" if fit in side else "" for side in sides]
         lines.append([title, *ratios])
     return lines
 
 
+# The UEA and UCR archives
+
+PUBLISHED = yaml.safe_load((HERE / "published.yaml").read_text())
+ARCHIVE_METHODS = {
+    "ensemble": "`EnsembleRVSML` (`best`)",
+    "rocket": "`RocketRVSML` (`fast`)",
+    "temporal": "`TemporalRVSML`",
+    "DTW": "Plain DTW",
+    "MultiRocket-Hydra": "MultiRocket-Hydra, aeon's",
+}
+GROUPS = {role.capitalize(): sets for role, sets in PUBLISHED["sets"].items()}
+GROUPS["All"] = {name: scores for sets in GROUPS.values() for name, scores in sets.items()}
+
+
+def accuracy(rows: Rows, method: str, sets: list[str]) -> str:
+    """Format the mean over the sets, with its deviation over the seeds that all of them have."""
+    found = [rows.get(f"{name}/{method}", {}) for name in sets]
+    seeds = set.intersection(*map(set, found))
+    means = [statistics.mean(runs[seed]["accuracy"] for runs in found) for seed in seeds]
+    return with_deviation(means, 2)
+
+
+def archive(rows: Rows) -> Lines:
+    groups = [f"{title} ({len(sets)} sets)" for title, sets in GROUPS.items()]
+    lines = [["Method", *groups, "Seconds, median set", "Seconds, all sets"]]
+    for method, title in ARCHIVE_METHODS.items():
+        seconds = by_row(rows, (f"{name}/{method}" for name in GROUPS["All"]), "cpu_seconds")
+        costs = (
+            [f"{statistics.median(seconds):.1f}", f"{sum(seconds):.0f}"] if seconds else ["", ""]
+        )
+        lines.append([title, *(accuracy(rows, method, list(s)) for s in GROUPS.values()), *costs])
+    for column, title in enumerate(PUBLISHED["classifiers"]):
+        means = (average([one[column] for one in s.values()], 2) for s in GROUPS.values())
+        lines.append([f"{title}, published", *means, "", ""])
+    return lines
+
+
+def archive_sets(rows: Rows) -> Lines:
+    methods = ["ensemble", "rocket", "MultiRocket-Hydra"]
+    titles = (ARCHIVE_METHODS[method] for method in methods)
+    lines = [["Set", "Role", *titles, "The best published of three"]]
+    for role, sets in PUBLISHED["sets"].items():
+        for name, published in sets.items():
+            cells = (accuracy(rows, method, [name]) for method in methods)
+            lines.append([name, role, *cells, f"{max(published):.2f}"])
+    return lines
+
+
+# After training
+
+DEVELOPMENT, REPORT = list(GROUPS["Development"]), list(GROUPS["Report"])
+NEW_CLASSES = {
+    "HAS, fold 0": ["HAS"],
+    "FiftyWords": ["FiftyWords"],
+    "FiftyWords, as text": ["FiftyWords:text"],
+    "Handwriting": ["Handwriting"],
+    "Handwriting, as text": ["Handwriting:text"],
+    "Mean of the 10 development sets": DEVELOPMENT,
+}
+
+
+def by_set(rows: Rows, prefix: str, sets: list[str], score: str) -> list[float]:
+    return by_row(rows, (f"{prefix}/{one}" for one in sets), score)
+
+
+def new_classes(rows: Rows) -> Lines:
+    columns = {
+        "One example": "one_shot",
+        "Five examples, new classes": "five_new",
+        "Five examples, trained classes": "five_known",
+        "AUROC of `novelty`": "auroc",
+    }
+    lines = [["Data", *columns, "Trained classes before", "Turned away, new / trained"]]
+    for title, sets in NEW_CLASSES.items():
+
+        def of(name: str, sets: list[str] = sets) -> str:
+            digits = 3 if "auroc" in name else 1
+            return average(by_set(rows, "new_classes/ensemble", sets, name), digits)
+
+        pairs = (f"{of(name)} ({of(f'plain_{name}')})" for name in columns.values())
+        refused = f"{of('refused_new')} / {of('refused_known')}"
+        lines.append([title, *pairs, of("known_before"), refused])
+    return lines
+
+
+def confidence(rows: Rows) -> Lines:
+    lines = [["Sets", "Turned away, mean", "Lowest to highest", "ECE, 10 bins", "ECE, 15 bins"]]
+    for role, listed in (("Development", DEVELOPMENT), ("Report", REPORT)):
+        sets = [one for one in listed if f"confidence/ensemble/{one}" in rows]
+        title = f"{role}, {len(sets)} of {len(listed)} sets"
+        refused, *errors = (
+            by_set(rows, "confidence/ensemble", sets, n) for n in ("refused", "ece_10", "ece_15")
+        )
+        spread = f"{min(refused):.1f} to {max(refused):.1f}" if refused else ""
+        lines.append([title, average(refused), spread, *(average(one, 3) for one in errors)])
+    return lines
+
+
+def export(rows: Rows) -> Lines:
+    def of(name: str) -> list[float]:
+        return by_set(rows, "exported/ensemble", DEVELOPMENT, name)
+
+    def typical(values: list[float]) -> str:
+        return f"{statistics.median(values):.1f} ({max(values):.1f})" if values else ""
+
+    costs = ["MB, median (most)", "Milliseconds, median (most)"]
+    lines = [["Prediction", "Accuracy", "Largest loss on a set", *costs]]
+    lines.append(["`predict`", average(of("accuracy"), 2), "", "", ""])
+    for title, prefix in (
+        ("The exported file", "averages"),
+        ("With `prototypes=2`", "few"),
+        ("With `recordings=True`", "recordings"),
+    ):
+        accuracies = of(f"{prefix}_accuracy")
+        losses = [whole - own for whole, own in zip(of("accuracy"), accuracies, strict=True)]
+        costs = [typical(of(f"{prefix}_{name}")) for name in ("megabytes", "milliseconds")]
+        lines.append([title, average(accuracies, 2), f"{max(losses, default=0):.2f}", *costs])
+    return lines
+
+
+def wrong_labels(rows: Rows) -> Lines:
+    lines = [["Model", "Swapped", "Among as many top suspects", "Sets with more than half"]]
+    for model in ("ensemble", "temporal"):
+        swapped, found = (
+            by_set(rows, f"wrong_labels/{model}", DEVELOPMENT, name)
+            for name in ("swapped", "found")
+        )
+        most = sum(2 * hits > count for hits, count in zip(found, swapped, strict=True))
+        lines.append([f"`{model}`", f"{sum(swapped):.0f}", f"{sum(found):.0f}", f"{most} of 10"])
+    return lines
+
+
+# Continuous recordings and skeletons
+
+STREAM_SETS = ("tug", "precog")
+STREAM_METHODS = {  # Each title has its method and the prefix of its scores.
+    "`stream`": ("stream", ""),
+    "`stream`, online with a delay of one second": ("stream", "online_1_"),
+    "Sliding windows, smoothed": ("baseline", ""),
+}
+
+
+def streams(rows: Rows) -> Lines:
+    titles = {"frame_accuracy": "frame accuracy", "segment_f1": "segment F1"}
+    columns = [(one, score) for one in STREAM_SETS for score in titles]
+    lines = [["Method", *(f"`{one}`, {titles[score]}" for one, score in columns)]]
+    for title, (method, prefix) in STREAM_METHODS.items():
+        values = (by_run(rows, f"{one}/{method}", prefix + score) for one, score in columns)
+        lines.append([title, *map(with_deviation, values)])
+    return lines
+
+
+def online_speed(rows: Rows) -> Lines:
+    lines = [["Frames in a chunk", *(f"`{one}`, times real time" for one in STREAM_SETS)]]
+    for chunk in (1, 7, 1000):
+        speeds = (by_run(rows, f"{one}/stream", f"online_{chunk}_speed") for one in STREAM_SETS)
+        lines.append([str(chunk), *(average(values, 0) for values in speeds)])
+    return lines
+
+
+SKELETON_RECIPES = {
+    "skeleton": "`nw_ucla/skeleton`, four skeleton encoders",
+    "single": "`nw_ucla/single`, one skeleton encoder",
+    "temporal": "`nw_ucla/temporal`, which knows no joints",
+}
+
+
+def nw_ucla(rows: Rows) -> Lines:
+    lines = [["Recipe", "Validation", "View 3", "Without the copies", "Seconds"]]
+    for recipe, title in SKELETON_RECIPES.items():
+        validation = average(by_run(rows, f"{recipe}/validation", "accuracy"))
+        *scores, seconds = (
+            by_run(rows, f"{recipe}/test", n) for n in ("accuracy", "without_copies", "seconds")
+        )
+        cost = average(seconds, 0) if seconds else ""
+        lines.append([title, validation, *map(with_deviation, scores), cost])
+    return lines
+
+
+# The page
+
+TABLES: dict[str, tuple[Callable[[Rows], Lines], Records]] = {
+    **{dataset: (partial(comparison, dataset), RESULTS) for dataset in DATASETS},
+    "classifiers": (classifiers, RESULTS),
+    "temporal": (temporal, RESULTS),
+    "times": (times, TIMES),
+    "archive": (archive, ARCHIVE),
+    "archive_sets": (archive_sets, ARCHIVE),
+    "new_classes": (new_classes, AFTER_TRAINING),
+    "confidence": (confidence, AFTER_TRAINING),
+    "export": (export, AFTER_TRAINING),
+    "wrong_labels": (wrong_labels, AFTER_TRAINING),
+    "streams": (streams, STREAMS),
+    "online_speed": (online_speed, STREAMS),
+    "nw_ucla": (nw_ucla, SKELETONS),
+}
+
+
 def table(name: str) -> str:
-    results = RESULTS.read()
-    if name == "times":
-        header, *lines = times()
-    elif name in ARCHIVE_TABLES:
-        header, *lines = ARCHIVE_TABLES[name](ARCHIVE.read())
-    elif name in AFTER_TRAINING_TABLES:
-        header, *lines = AFTER_TRAINING_TABLES[name](AFTER_TRAINING.read())
-    elif name in STREAM_TABLES:
-        header, *lines = STREAM_TABLES[name](STREAMS.read())
-    elif name == "nw_ucla":
-        header, *lines = nw_ucla(SKELETONS.read())
-    elif name in DATASETS:
-        header, *lines = comparison(name, results)
-    else:
-        header, *lines = {"temporal": temporal, "classifiers": classifiers}[name](results)
+    """Return the named table in Markdown."""
+    make_lines, records = TABLES[name]
+    header, *lines = make_lines(records.read())
     rule = "|---" * len(header) + "|\n"
     first, *rest = (f"| {' | '.join(cells)} |\n" for cells in (header, *lines))
     return first + rule + "".join(rest)
