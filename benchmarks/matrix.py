@@ -3,10 +3,10 @@
 import math
 from dataclasses import dataclass, field
 from itertools import product
-from pathlib import Path
 from typing import Any
 
-CONFIGS = Path(__file__).parents[1] / "configs"
+from lightning_rvsml.cli.recipes import folder_recipes
+
 ACTION, DAILY = "msr_action3d", "msr_daily_activity3d"
 MEASURES = ("dtw", "opw")
 HAS_FOLDS = [0, 1, 2, 3, 4]
@@ -84,10 +84,9 @@ class Row:
 
 
 def _recipes() -> dict[str, Row]:
-    names = [f"{path.parent.name}/{path.stem}" for path in sorted(CONFIGS.glob("*/*.yaml"))]
     return {
         name: Row((f"--config={name}",))
-        for name in names
+        for name in folder_recipes()
         if not name.startswith("baselines/") and not name.endswith("zero_shot")
     }
 

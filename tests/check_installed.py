@@ -7,13 +7,14 @@ from pathlib import Path
 
 import lightning_rvsml
 from lightning_rvsml.cli import main
-from lightning_rvsml.cli.recipes import find_config
+from lightning_rvsml.cli.recipes import find_configs
 from lightning_rvsml.zero_shot.descriptions import SHIPPED
 
 if __name__ == "__main__":
     package = Path(lightning_rvsml.__file__).parent
     assert package.parent != Path(__file__).absolute().parents[1], "this is the checkout"
-    assert Path(find_config("sad/linear_dtw")).is_relative_to(package)
+    shared, recipe = map(Path, find_configs("sad/linear_dtw"))
+    assert shared.is_relative_to(package) and recipe.is_relative_to(package)
     assert (SHIPPED / "ntu.txt").is_file() and (SHIPPED / "sentences" / "ntu.txt").is_file()
     assert (package / "py.typed").is_file()
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):

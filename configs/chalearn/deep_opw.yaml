@@ -20,10 +20,7 @@ model:
     frame_fraction: 0.25
     refresh_every: 10
 data:
-  class_path: ChaLearn
   init_args:
-    features: [joints, velocity]
     batch_size: 32
-    val_fraction: 0
 trainer:
   max_epochs: 30

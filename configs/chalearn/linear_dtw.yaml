@@ -8,10 +8,5 @@ model:
     select: true
     select_lengths: [2, 4, 8]
     select_betas: [0.01, 0.1, 1.0, 10.0, 100.0]
-data:
-  class_path: ChaLearn
-  init_args:
-    features: [joints, velocity]
-    val_fraction: 0
 trainer:
   max_epochs: 10

@@ -5,6 +5,5 @@ model:
     measure:
       class_path: DTW
 data:
-  class_path: ChaLearn
   init_args:
-    features: [joints, velocity]
+    val_fraction: null

@@ -9,6 +9,5 @@ model:
         lambda2: 0.1
         sigma: 1
 data:
-  class_path: ChaLearn
   init_args:
-    features: [joints, velocity]
+    val_fraction: null

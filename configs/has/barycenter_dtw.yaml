@@ -10,9 +10,5 @@ model:
         length: 20
     beta: 1.0e-05
     normalize: standardize
-data:
-  class_path: HAS
-  init_args:
-    val_fraction: 0
 trainer:
   max_epochs: 20

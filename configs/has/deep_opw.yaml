@@ -22,9 +22,7 @@ model:
     frame_fraction: 0.0625
     refresh_every: 10
 data:
-  class_path: HAS
   init_args:
     batch_size: 96
-    val_fraction: 0
 trainer:
   max_epochs: 100

@@ -11,9 +11,5 @@ model:
     beta: 0.0001
     start: uniform
     normalize: none
-data:
-  class_path: HAS
-  init_args:
-    val_fraction: 0
 trainer:
   max_epochs: 20

@@ -9,4 +9,5 @@ model:
         lambda2: 0.1
         sigma: 12
 data:
-  class_path: HAS
+  init_args:
+    val_fraction: null

@@ -8,7 +8,3 @@ model:
         length: 1
     augmentation:
       offset: 0.3
-data:
-  class_path: HAS
-  init_args:
-    val_fraction: 0

@@ -20,10 +20,8 @@ model:
     frame_fraction: 0.25
     refresh_every: 10
 data:
-  class_path: MSRAction3D
   init_args:
     features: [pair_directions]
     batch_size: 32
-    val_fraction: 0
 trainer:
   max_epochs: 30

@@ -17,9 +17,7 @@ model:
         init_args:
           normalize: rescale
 data:
-  class_path: MSRAction3D
   init_args:
     features: [joints, velocity, bones]
     origin: first_hip
     smoothing: 1.5
-    val_fraction: 0

@@ -30,7 +30,6 @@ model:
         init_args:
           normalize: standardize
 data:
-  class_path: MSRAction3D
   init_args:
     unseen_classes: [0, 4, 8, 12, 16]
     descriptions: sentences
@@ -38,7 +37,6 @@ data:
     smoothing: 1.0
     unseen_from: test
     batch_size: 32
-    val_fraction: 0
 trainer:
   max_epochs: 20
   callbacks:

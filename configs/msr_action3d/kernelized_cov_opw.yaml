@@ -18,8 +18,5 @@ model:
     normalize_each: true
     penalty: 1.0e+7
 data:
-  class_path: MSRAction3D
   init_args:
-    features: [joints, velocity, acceleration]
     smoothing: 1.5
-    val_fraction: 0

@@ -9,9 +9,7 @@ model:
     select_lengths: [2, 4, 8]
     select_betas: [0.01, 0.1, 1.0, 10.0, 100.0]
 data:
-  class_path: MSRAction3D
   init_args:
     features: [pair_directions]
-    val_fraction: 0
 trainer:
   max_epochs: 10

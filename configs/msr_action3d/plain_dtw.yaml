@@ -5,6 +5,6 @@ model:
     measure:
       class_path: DTW
 data:
-  class_path: MSRAction3D
   init_args:
     features: [pair_directions]
+    val_fraction: null

@@ -9,6 +9,6 @@ model:
         lambda2: 0.1
         sigma: 1
 data:
-  class_path: MSRAction3D
   init_args:
     features: [pair_directions]
+    val_fraction: null

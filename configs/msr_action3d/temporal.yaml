@@ -6,8 +6,6 @@ model:
       rotation: 20
       offset: 0.5
 data:
-  class_path: MSRAction3D
   init_args:
     features: [joints]
     origin: first_hip
-    val_fraction: 0

@@ -18,12 +18,10 @@ model:
     start: uniform
     refresh_every: 5
 data:
-  class_path: MSRAction3D
   init_args:
     unseen_classes: [0, 4, 8, 12, 16]
     features: [joints, velocity]
     test_subjects: []
-    val_fraction: 0
 trainer:
   max_epochs: 25
   callbacks:

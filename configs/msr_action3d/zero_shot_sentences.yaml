@@ -22,7 +22,6 @@ model:
     push: 1
     lr: 0.002
 data:
-  class_path: MSRAction3D
   init_args:
     unseen_classes: [0, 4, 8, 12, 16]
     descriptions: sentences
@@ -30,6 +29,5 @@ data:
     smoothing: 1.0
     test_subjects: []
     batch_size: 32
-    val_fraction: 0
 trainer:
   max_epochs: 20

@@ -4,8 +4,3 @@ model:
   init_args:
     lr: 0.003
     normalize: standardize
-data:
-  class_path: MSRDailyActivity3D
-  init_args:
-    features: [joints, velocity, acceleration]
-    val_fraction: 0

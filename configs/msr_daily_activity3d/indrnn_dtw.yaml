@@ -11,8 +11,3 @@ model:
     rvsml_epochs: 5
     normalize: rescale
     lr: 0.01
-data:
-  class_path: MSRDailyActivity3D
-  init_args:
-    features: [joints, velocity, acceleration]
-    val_fraction: 0

@@ -14,8 +14,5 @@ model:
     normalize_each: true
     penalty: 1.0e+7
 data:
-  class_path: MSRDailyActivity3D
   init_args:
-    features: [joints, velocity, acceleration]
     smoothing: 2
-    val_fraction: 0

@@ -12,9 +12,7 @@ model:
     beta: 0.3
     refresh_every: 0
 data:
-  class_path: MSRDailyActivity3D
   init_args:
     features: [pair_directions]
-    val_fraction: 0
 trainer:
   max_epochs: 1

@@ -15,9 +15,7 @@ model:
         length: 4
     beta: 1
 data:
-  class_path: MSRDailyActivity3D
   init_args:
     features: [pair_directions]
-    val_fraction: 0
 trainer:
   max_epochs: 3

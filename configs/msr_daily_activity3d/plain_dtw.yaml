@@ -5,7 +5,7 @@ model:
     measure:
       class_path: DTW
 data:
-  class_path: MSRDailyActivity3D
   init_args:
     features: [relative_positions]
     l2_normalize: true
+    val_fraction: null

@@ -9,7 +9,7 @@ model:
         lambda2: 0.1
         sigma: 12
 data:
-  class_path: MSRDailyActivity3D
   init_args:
     features: [relative_positions]
     l2_normalize: true
+    val_fraction: null

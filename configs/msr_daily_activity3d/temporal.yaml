@@ -8,9 +8,7 @@ model:
       offset: 0.5
       mirror: [0, 1, 2, 3, 8, 9, 10, 11, 4, 5, 6, 7, 16, 17, 18, 19, 12, 13, 14, 15]
 data:
-  class_path: MSRDailyActivity3D
   init_args:
     features: [joints]
-    val_fraction: 0
 trainer:
   max_epochs: 200

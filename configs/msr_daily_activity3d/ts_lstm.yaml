@@ -4,8 +4,3 @@ model:
   init_args:
     lr: 0.01
     normalize: standardize
-data:
-  class_path: MSRDailyActivity3D
-  init_args:
-    features: [joints, velocity, acceleration]
-    val_fraction: 0

@@ -16,8 +16,3 @@ model:
     normalize: rescale
     l2_normalize: true
     lr: 0.01
-data:
-  class_path: MSRDailyActivity3D
-  init_args:
-    features: [joints, velocity, acceleration]
-    val_fraction: 0

@@ -9,13 +9,11 @@ model:
     dropout: 0.25
     lr: 0.0002
 data:
-  class_path: NTU
   init_args:
     protocol: cross_subject
     origin: camera
     rotate: false
     batch_size: 128
-    val_fraction: 0.05
 trainer:
   max_epochs: 100
 plain: false

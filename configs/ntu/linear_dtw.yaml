@@ -5,7 +5,6 @@ model:
     measure:
       class_path: DTW
 data:
-  class_path: NTU
   init_args:
     val_fraction: 0
 trainer:

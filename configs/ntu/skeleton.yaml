@@ -14,10 +14,8 @@ model:
       mirror: [0, 1, 2, 3, 8, 9, 10, 11, 4, 5, 6, 7, 16, 17, 18, 19, 12, 13, 14, 15, 20, 23, 24, 21, 22]
     push: 1
 data:
-  class_path: NTU
   init_args:
     batch_size: 64
-    val_fraction: 0.05
 trainer:
   max_epochs: 60
 plain: false

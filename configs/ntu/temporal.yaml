@@ -5,7 +5,5 @@ model:
     augmentation:
       rotation: 20
 data:
-  class_path: NTU
   init_args:
     origin: first_hip
-    val_fraction: 0.05

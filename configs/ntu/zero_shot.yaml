@@ -19,7 +19,6 @@ model:
     start: uniform
     refresh_every: 2
 data:
-  class_path: NTU
   init_args:
     unseen_classes: nearest
     batch_size: 64

@@ -25,12 +25,10 @@ model:
     start: uniform
     lr: 0.002
 data:
-  class_path: NTU
   init_args:
     unseen_classes: synse_55_5
     descriptions: sentences
     batch_size: 64
-    val_fraction: 0.05
 trainer:
   max_epochs: 20
   callbacks:

@@ -11,9 +11,7 @@ model:
       mirror: [0, 1, 2, 3, 8, 9, 10, 11, 4, 5, 6, 7, 16, 17, 18, 19, 12, 13, 14, 15]
     push: 1
 data:
-  class_path: NorthwesternUCLA
   init_args:
     batch_size: 16
-    val_fraction: 0
 trainer:
   max_epochs: 50

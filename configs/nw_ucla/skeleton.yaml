@@ -46,9 +46,7 @@ model:
           augmentation: *augmentation
           push: 1
 data:
-  class_path: NorthwesternUCLA
   init_args:
     batch_size: 16
-    val_fraction: 0
 trainer:
   max_epochs: 50

@@ -5,7 +5,3 @@ model:
     augmentation:
       rotation: 45
       mirror: [0, 1, 2, 3, 8, 9, 10, 11, 4, 5, 6, 7, 16, 17, 18, 19, 12, 13, 14, 15]
-data:
-  class_path: NorthwesternUCLA
-  init_args:
-    val_fraction: 0

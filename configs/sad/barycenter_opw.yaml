@@ -15,9 +15,5 @@ model:
         length: 20
     beta: 1.0e-05
     normalize: center
-data:
-  class_path: SpokenArabicDigit
-  init_args:
-    val_fraction: 0
 trainer:
   max_epochs: 20

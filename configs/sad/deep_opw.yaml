@@ -21,10 +21,8 @@ model:
     frame_fraction: 0.25
     refresh_every: 4
 data:
-  class_path: SpokenArabicDigit
   init_args:
     batch_size: 64
-    val_fraction: 0
 trainer:
   max_epochs: 8
 plain:

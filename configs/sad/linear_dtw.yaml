@@ -10,9 +10,5 @@ model:
         length: 4
     beta: 30
     normalize: center
-data:
-  class_path: SpokenArabicDigit
-  init_args:
-    val_fraction: 0
 trainer:
   max_epochs: 20

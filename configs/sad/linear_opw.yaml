@@ -14,9 +14,5 @@ model:
         length: 4
     beta: 0.001
     normalize: center
-data:
-  class_path: SpokenArabicDigit
-  init_args:
-    val_fraction: 0
 trainer:
   max_epochs: 20

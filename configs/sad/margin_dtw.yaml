@@ -8,9 +8,5 @@ model:
       class_path: LargeMargin
     beta: 1.0e-05
     normalize: center
-data:
-  class_path: SpokenArabicDigit
-  init_args:
-    val_fraction: 0
 trainer:
   max_epochs: 20

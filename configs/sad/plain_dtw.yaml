@@ -5,4 +5,5 @@ model:
     measure:
       class_path: DTW
 data:
-  class_path: SpokenArabicDigit
+  init_args:
+    val_fraction: null

@@ -10,4 +10,5 @@ model:
         sigma: 1
         cost_scale: 0.01
 data:
-  class_path: SpokenArabicDigit
+  init_args:
+    val_fraction: null

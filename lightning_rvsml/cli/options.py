@@ -13,7 +13,7 @@ from typing import Any
 from jsonargparse import ArgumentError
 from lightning.pytorch.cli import LightningArgumentParser
 
-from lightning_rvsml.cli.recipes import find_config
+from lightning_rvsml.cli.recipes import find_config, find_configs
 from lightning_rvsml.cli.stored import stored_data, stored_model
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.data.readers.archive import archive_files
@@ -87,7 +87,7 @@ def expand(command: str, options: list[str]) -> tuple[list[str], list[str], Path
         if flag == "--ckpt_path":
             ckpt_path = value
         elif flag in ("-c", "--config"):
-            expanded.append(f"--config={find_config(value)}")
+            expanded += [f"--config={config}" for config in find_configs(value)]
             after_configs = len(expanded)
         else:
             expanded.append(_parsable(option))

@@ -18,11 +18,11 @@ from training import searched_map
 import lightning_rvsml as rv
 from lightning_rvsml.cli import main
 from lightning_rvsml.cli.folder import create_folder
-from lightning_rvsml.cli.recipes import FOLDER
+from lightning_rvsml.cli.recipes import FOLDER, folder_recipes
 
 LINEAR = ["--model=LinearRVSML", "--data.train=train.csv"]
 # The zero-shot recipes need word vectors, and have tests of their own.
-NAMES = sorted(f"{path.parent.name}/{path.stem}" for path in FOLDER.glob("*/*.yaml"))
+NAMES = folder_recipes()
 BASELINES = [name for name in NAMES if name.startswith("baselines/")]
 RECIPES = [name for name in NAMES if name not in BASELINES and "zero" not in name]
 
@@ -343,7 +343,10 @@ def test_a_mistake_gives_one_message_and_a_failing_status(args, message, capsys)
 
 def test_help_lists_the_recipes_and_the_options(capsys):
     main(["--help"])
-    assert "sad/{" in capsys.readouterr().out
+    text = capsys.readouterr().out
+    starts = ("upgrade ", "best ", "fast ", "stream ", "wandb ", "baselines/{", "sad/{")
+    places = [text.index(f"\n  {start}") for start in starts]
+    assert places == sorted(places) and "_shared" not in text
     with pytest.raises(SystemExit) as stopped:
         main(["run", "--data.help", "FileDataModule"])
     assert not stopped.value.code and "tells sequences apart" in capsys.readouterr().out
