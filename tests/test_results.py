@@ -1,6 +1,7 @@
 """The command that runs the comparison, and the page that it writes."""
 
 import importlib
+import json
 import re
 from pathlib import Path
 
@@ -79,3 +80,19 @@ def test_an_unknown_row_is_refused_before_anything_runs(results, capsys):
         results.main(["--data=.", "sad/rvml_dtw", "sad/nothing"])
     assert "no row matches sad/nothing" in capsys.readouterr().err
     assert not results.TUNING.read()
+
+
+def test_the_rockets_get_the_data_of_a_temporal_recipe(benchmarks, monkeypatch, tmp_path):
+    archive, features = benchmarks("archive"), []
+
+    def always_right(train, test, seed):
+        features.append(train.sequences()[0].shape[1])
+        return test.labels.numpy
+
+    monkeypatch.setattr(archive, "RECIPE_METHODS", {"MiniRocket": always_right})
+    root = WRITERS["msr_action3d"](tmp_path)
+    for _ in range(2):
+        archive.main([f"--data={root}", "--recipes=msr_action3d", "--output=scores"])
+    assert features == [60]  # one run, on the joints without the shared velocity and acceleration
+    recorded = json.loads(Path("scores/results.json").read_text())
+    assert recorded["msr_action3d/MiniRocket"]["seed 0"]["accuracy"] == 100
