@@ -1,99 +1,21 @@
 """The README and the manual: their examples run, their links lead somewhere, their figures hold."""
 
-import pickle
 import re
-import shlex
-from itertools import product
-from pathlib import Path
 
-import fake_datasets as fake
-import numpy as np
-import pandas as pd
 import pytest
 import yaml
-from recordings import table
-from reference import labelled_sequences
+from manual import ROOT, run_steps, steps
 from releases.interface import exports
 
 import lightning_rvsml as rv
-from lightning_rvsml.cli import main
 
-ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r'(<!-- not run -->\n)?```(\w+)(?: title="(.+?)")?\n(.*?)```', re.DOTALL)
-CLASSES = ("wave", "clap", "push", "pull", "nod", "bow")
-
-
-def steps(page):
-    """Each file to save, piece of Python and command of rvsml, in the page's order."""
-    found = []
-    for skipped, language, title, text in BLOCK.findall(page.read_text(encoding="utf-8")):
-        if title:
-            found.append((title, text))
-        elif language == "python" and not skipped:
-            found.append(("python", text))
-        elif language == "sh" and not skipped:
-            lines = text.replace("\\\n", "").splitlines()
-            found += [("rvsml", line) for line in lines if line.startswith("rvsml ")]
-    return found
-
-
-def write_the_readers_files():
-    for seed, name in enumerate(("train", "test", "new", "examples")):
-        xs, labels = labelled_sequences(seed, 5, classes=CLASSES)
-        labels = [f"new {label}" if name == "examples" else label for label in labels]
-        parts = (pd.DataFrame(x, columns=list("xyz")) for x in xs)
-        rows = (part.assign(id=i, label=labels[i]) for i, part in enumerate(parts))
-        pd.concat(rows).to_csv(f"{name}.csv", index=False)
-    for seed, name in enumerate(("train/1", "train/2", "test/1", "day")):
-        Path(name).parent.mkdir(exist_ok=True)
-        table(seed).to_csv(f"{name}.csv", index=False)
-
-
-def dataset_for(command):
-    name = re.search(r"--config (?!baselines)(\w+)/", command)[1]
-    if name != "ntu":
-        return fake.WRITERS[name](name)
-    others = (f"S002C00{performer % 3 + 1}P{performer:03}" for performer in (1, 2, 3, 4))
-    takes = enumerate(["S001C003P008", "S018C003P008", *others])
-    annotations = [
-        {"frame_dir": f"{take}R001A{a:03}", "label": a - 1, "keypoint": fake.poses(a, i, 25)[None]}
-        for a, (i, take) in product([1, 2, 3, 4, 5, 11, 12, 14, 61, 62], takes)
-    ]
-    Path("ntu.pkl").write_bytes(pickle.dumps(annotations))
-    return "ntu.pkl"
-
-
-def run(command):
-    """As typed, but briefly, and with the latest model and a generated dataset."""
-    if "runs/FOLDER" in command:
-        latest = max(Path("runs").glob("*/model.ckpt"), key=lambda path: path.stat().st_mtime_ns)
-        command = command.replace("runs/FOLDER", latest.parent.as_posix())
-    if " DIR" in command:
-        command = command.replace(" DIR", f" {dataset_for(command)}")
-    if command.startswith("rvsml run"):
-        command += " --trainer.max_epochs 2 --figures false --diagnose false"
-        command += " --model.encoder.width 8" * ("ntu/" in command)
-    main(shlex.split(command)[1:])
 
 
 @pytest.mark.parametrize("page", list(filter(steps, PAGES)), ids=lambda page: page.name)
 @pytest.mark.slow
 def test_the_examples_run(page, monkeypatch):
-    def vector(model, word):
-        return np.random.default_rng(list(word.encode())).normal(size=8)
-
-    monkeypatch.setattr("lightning_rvsml.zero_shot.descriptions.text_vector", vector)
-    monkeypatch.setattr("lightning_rvsml.zero_shot.descriptions.pinned_model", lambda name, _: name)
-    write_the_readers_files()
-    namespace = {"__name__": "example"}
-    for kind, text in steps(page):
-        if kind == "python":
-            exec(compile(text, str(page), "exec"), namespace)
-        elif kind == "rvsml":
-            run(text)
-        else:
-            Path(kind).write_text(text)
+    run_steps(str(page), steps(page), monkeypatch)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

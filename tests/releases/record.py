@@ -14,6 +14,7 @@ from unittest import mock
 
 import lightning as L
 import pandas as pd
+from manual import ROOT, examples
 from recordings import table
 from reference import labelled_sequences
 from releases.interface import interface
@@ -143,6 +144,12 @@ def record_python_objects(release):
     (release / "host.json").write_text(json.dumps(host(queries)[:, 0].tolist()) + "\n")
 
 
+def record_manual(release, checkout=ROOT):
+    """Store the code of a checkout's manual, which `test_manuals.py` runs."""
+    text = json.dumps(examples(checkout), separators=(",", ":"))
+    (release / "manual.json").write_text(text + "\n")
+
+
 def record(release):
     write_table("train.csv", 0)
     write_table("test.csv", 1)
@@ -152,6 +159,7 @@ def record(release):
     for path in Path().glob("*.csv"):
         shutil.copy(path, release)
     (release / "interface.json").write_text(json.dumps(interface(), separators=(",", ":")) + "\n")
+    record_manual(release)
     record_runs(release)
     record_unfinished_fits(release)
     record_python_objects(release)
