@@ -65,7 +65,7 @@ def new_classes(kind: str, train: SequenceSet, test: SequenceSet, seed: int) -> 
     whole = deepcopy(model).enroll(others.sequences(), labels)
     near, order = whole.nearest(queries, len(train))
     learned = near.scatter(1, order, near).numpy()
-    gallery, everyone = whole.as_predictor().state.stored_gallery().sequences(), whole.train_labels
+    gallery, everyone = whole.gallery.stored().sequences(), whole.train_labels
     plain = rv.DTW().pairwise(queries, gallery) / (queries.lengths[:, None] + gallery.lengths)
     scores["plain_auroc"] = roc_auc_score(new, plain[:, : len(known)].amin(1))
 

@@ -23,12 +23,13 @@ K = 10
 
 def throughput(model: SequenceModel, queries: rv.Sequences, truth: torch.Tensor) -> None:
     predictor, encoded = model.as_predictor(), model.encode(queries)
-    index, labels = predictor.index(), predictor.state.stored_gallery().labels
-    gallery, virtual, classes = index.searched.gallery, index.virtual.gallery, index.virtual.labels
+    encodings, labels = predictor.encodings(), predictor.gallery.stored().labels
+    gallery, virtual = encodings.search.parts[0].index, encodings.virtual.index
+    classes = encodings.virtual.labels
     searches = {
         "Brute force": lambda: smallest(gallery.distances(encoded), K)[1],
-        "Exact, pruned": lambda: gallery.nearest(encoded, K)[1],
-        "Shortlist": lambda: gallery.nearest(encoded, K, shortlist=SHORTLIST)[1],
+        "Exact, pruned": lambda: gallery.search(encoded, K)[1],
+        "Shortlist": lambda: gallery.search(encoded, K, shortlist=SHORTLIST)[1],
     }
     timed = {name: best_of(2, search) for name, search in searches.items()}
     slowest, exact = timed["Brute force"]
@@ -41,7 +42,7 @@ def throughput(model: SequenceModel, queries: rv.Sequences, truth: torch.Tensor)
             f"| {name} | {1e6 * seconds / len(truth):.0f} | {slowest / seconds:.1f} | "
             f"{accuracy:.2%} | {recall:.1%} |"
         )
-    seconds, found = best_of(3, lambda: virtual.nearest(encoded, 1)[1])
+    seconds, found = best_of(3, lambda: virtual.search(encoded, 1)[1])
     accuracy = (classes[found[:, 0]] == truth).double().mean()
     print(
         f"| Virtual | {1e6 * seconds / len(truth):.1f} | "
@@ -81,6 +82,5 @@ if __name__ == "__main__":
     throughput(model, test.sequences(), test.labels)
     print("| Gallery | exact, ms | shortlist, ms | virtual, ms |")
     latency(model, test.sequences())
-    state = model.as_predictor().state
-    model.fitted_state = replace(state, gallery=tenfold(state.stored_gallery()))
+    model.gallery = replace(model.gallery, sequences=tenfold(model.gallery.stored()))
     latency(model, test.sequences())

@@ -26,7 +26,7 @@ from lightning_rvsml.core.holdout import hold_out
 from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.data import StreamDataModule
 from lightning_rvsml.estimators import RVSMLClassifier
-from lightning_rvsml.streams.scoring import StreamOutcome, numbered
+from lightning_rvsml.streams.scoring import StreamEvaluation, numbered
 from lightning_rvsml.training.workarounds import DefaultEpochs
 
 RATES = {"tug": 100, "precog": 30}  # frames a second
@@ -46,14 +46,14 @@ def divided(folder: Path, scratch: Path) -> StreamDataModule:
     return StreamDataModule(train=scratch / "train", test=scratch / "test")
 
 
-def percent(outcome: StreamOutcome, prefix: str = "") -> dict[str, float]:
+def percent(outcome: StreamEvaluation, prefix: str = "") -> dict[str, float]:
     return {prefix + name: 100 * value for name, value in outcome.scores().items()}
 
 
 def online(model: rv.StreamRVSML, rate: int, chunk: int) -> dict[str, float]:
     """At a delay of one second."""
-    assert model.last_segments is not None
-    recordings = [x.numpy() for x in model.last_segments.recordings.sequences()]
+    assert model.last_evaluation is not None
+    recordings = [x.numpy() for x in model.last_evaluation.queries.sequences()]
     found, start = [], time.process_time()
     for frames in recordings:
         stream = model.segment_online(delay=rate)
@@ -61,7 +61,7 @@ def online(model: rv.StreamRVSML, rate: int, chunk: int) -> dict[str, float]:
         events = [event for one in chunks for event in stream.push(one)] + stream.finish()
         found.append([event[:3] for event in events])
     speed = sum(map(len, recordings)) / rate / (time.process_time() - start)
-    scores = percent(replace(model.last_segments, found=found), f"online_{chunk}_")
+    scores = percent(replace(model.last_evaluation, found=found), f"online_{chunk}_")
     return scores | {f"online_{chunk}_speed": speed}
 
 
@@ -86,7 +86,7 @@ class SlidingWindows:
         self.model = RVSMLClassifier("rocket", random_state=seed, channels_first=False)
         self.model.fit(xs[chosen], labels[chosen])
 
-    def outcomes(self, data: StreamDataModule, split: SequenceSet) -> dict[int, StreamOutcome]:
+    def outcomes(self, data: StreamDataModule, split: SequenceSet) -> dict[int, StreamEvaluation]:
         """For each smoothing."""
         scores = [
             np.concatenate(self.model.transform(self._windows(x.numpy())))
@@ -94,7 +94,7 @@ class SlidingWindows:
         ]
         pairs = list(zip(scores, split.lengths.tolist(), strict=True))
         return {
-            width: StreamOutcome(
+            width: StreamEvaluation(
                 split, [], data.events_of(split), [self._events(*p, width) for p in pairs]
             )
             for width in SMOOTHINGS
@@ -132,8 +132,8 @@ def ours(data: StreamDataModule, rate: int, seed: int) -> dict[str, float]:
     trainer.fit(model, data)
     scores = {"cpu_seconds": time.process_time() - start}
     trainer.test(model, data, verbose=False)
-    assert model.last_segments is not None
-    scores |= percent(model.last_segments)
+    assert model.last_evaluation is not None
+    scores |= percent(model.last_evaluation)
     for chunk in CHUNKS:
         scores |= online(model.eval(), rate, chunk)
     return scores

@@ -14,7 +14,7 @@ def main() -> dict[str, float]:
     speakers = [vowels.classes[index] for index in train.labels]
 
     grid = {"measure": ["dtw", "opw"], "length": [2, 4]}
-    search = GridSearchCV(RVSMLClassifier(max_epochs=3), grid, cv=3).fit(xs, speakers)
+    search = GridSearchCV(RVSMLClassifier("linear", max_epochs=3), grid, cv=3).fit(xs, speakers)
     print(search.best_params_)
     return {"val/accuracy": float(search.best_score_)}
 

@@ -4,6 +4,7 @@ They are imported together, since a LightningCLI knows a class by its bare name,
 --model.virtual=Semantic, only once it is imported.
 """
 
+from lightning_rvsml.data import *  # noqa: F403 (the datasets)
 from lightning_rvsml.data.arrays import SequenceDataModule
 from lightning_rvsml.encoders.augmentation import Augmentation
 from lightning_rvsml.encoders.base import Encoder

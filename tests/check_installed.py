@@ -8,7 +8,7 @@ from pathlib import Path
 import lightning_rvsml
 from lightning_rvsml.cli import main
 from lightning_rvsml.cli.recipes import find_configs
-from lightning_rvsml.zero_shot.descriptions import SHIPPED
+from lightning_rvsml.data.descriptions import SHIPPED
 
 if __name__ == "__main__":
     package = Path(lightning_rvsml.__file__).parent

@@ -22,7 +22,7 @@ from training import (
 import lightning_rvsml as rv
 from lightning_rvsml.baselines import RVML, DeepBaseline, LinearBaseline
 from lightning_rvsml.classifiers import TSLSTM, IndRNN, KernelizedCOV
-from lightning_rvsml.models.checkpoint.state_dict import FORMAT_VERSION
+from lightning_rvsml.models.migrations import FORMAT_VERSION
 
 FOLDER = Path(__file__).parent / "checkpoints"
 MODELS = {

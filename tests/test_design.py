@@ -5,16 +5,19 @@ import typing
 
 import pytest
 import torch
-from lightning_rvsml.retrieval.state import FittedState
 from numpy.testing import assert_allclose
 from reference import labelled_sequences
 from releases.interface import exports
 from training import fit, toy_data
 
 import lightning_rvsml as rv
+from lightning_rvsml.core.schema import Schema
 from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.encoders.embedder import Embedder
+from lightning_rvsml.retrieval.calibration import Calibration
+from lightning_rvsml.retrieval.gallery import Gallery
 from lightning_rvsml.retrieval.predictor import Predictor
+from lightning_rvsml.retrieval.views import View
 
 CLASSES = [value for _, value in exports() if inspect.isclass(value)]
 
@@ -34,14 +37,15 @@ def test_the_types_that_constructors_name_are_exported():
 
 def test_a_predictor_works_without_a_lightning_module():
     (xs, labels), queries = labelled_sequences(0), labelled_sequences(1)[0]
-    gallery, network = SequenceSet.of(rv.Sequences(xs), labels), torch.nn.Linear(3, 2)
-    embedder = Embedder(network, lambda s: s, lambda s: s.with_frames(network(s.frames)))
-    state = FittedState(["other"], 3, None, torch.float32, 1, gallery)
-    predictor = Predictor(embedder, rv.DTW(), state)
-    distances = rv.DTW().pairwise(predictor.encode(queries), predictor.encode(xs))
+    sequences, encoder = SequenceSet.of(rv.Sequences(xs), labels), rv.MLPEncoder(width=4)
+    schema, embedder = Schema(["other"], 3, None, torch.float32, 1), Embedder(encoder)
+    embedder.build(schema, 2)
+    views, gallery = [View(embedder, rv.DTW())], Gallery(schema.classes, sequences)
+    predictor = Predictor(schema, views, gallery, Calibration())
+    distances = rv.DTW().pairwise(*(embedder.encode_all(rv.Sequences(s)) for s in (queries, xs)))
     found = predictor.decide(rv.Sequences(queries), 1, "exact")
-    assert_allclose(found["distances"][:, 0], distances.min(1), rtol=1e-5)
-    assert found["labels"].tolist() == [labels[i] for i in distances.argmin(1)]
+    assert_allclose(found.distances[:, 0], distances.amin(1), rtol=1e-5)
+    assert found.labels.tolist() == [labels[i] for i in distances.argmin(1)]
 
 
 @pytest.mark.filterwarnings("error:.*(Total length|val_dataloader)")

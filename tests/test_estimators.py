@@ -49,7 +49,7 @@ def process_state():
 
 @pytest.fixture(scope="module")
 def fitted():
-    return RVSMLClassifier().fit(XS, LABELS)
+    return RVSMLClassifier("linear").fit(XS, LABELS)
 
 
 def test_it_learns_from_all_the_data(fitted):
@@ -59,7 +59,7 @@ def test_it_learns_from_all_the_data(fitted):
     assert fitted.score(QUERIES, TRUTH) == 1
     assert purity(fitted.kneighbors(QUERIES, 8)[1]) > purity(rv.DTW().nearest(QUERIES, XS, 8)[1])
     assert isinstance(fitted.model_, rv.LinearRVSML) and is_classifier(fitted)
-    assert len(fitted.model_._fit.data.split) == len(XS)
+    assert len(fitted.model_.fit_state.data.split) == len(XS)
     assert (fitted.classes_.tolist(), fitted.n_features_in_) == (["a", "b", "c"], 3)
 
 
@@ -81,7 +81,7 @@ def test_neighbours_are_those_of_the_transformed_sequences(fitted):
 @pytest.mark.parametrize("k", [2, 4, 24])
 def test_probabilities_are_vote_shares_whose_argmax_is_the_prediction(k):
     shuffled = np.random.default_rng(0).permutation([7, -1, 30] * 8)
-    classifier = RVSMLClassifier(n_neighbors=k, max_epochs=1).fit(XS, shuffled)
+    classifier = RVSMLClassifier("linear", n_neighbors=k, max_epochs=1).fit(XS, shuffled)
     voters = shuffled[classifier.kneighbors(QUERIES)[1]].tolist()
     shares = np.array([[row.count(label) / k for label in (-1, 7, 30)] for row in voters])
     winners = [max(row, key=row.count) for row in voters]  # the first, so nearest, of a tie
@@ -103,7 +103,7 @@ def test_probabilities_are_vote_shares_whose_argmax_is_the_prediction(k):
     ids=["objects", "padded", "tensors"],
 )
 def test_every_form_of_x_gives_the_same_model(fitted, convert):
-    classifier = RVSMLClassifier().fit(convert(XS), np.array(LABELS, dtype=object))
+    classifier = RVSMLClassifier("linear").fit(convert(XS), np.array(LABELS, dtype=object))
     distances = classifier.kneighbors(convert(QUERIES))[0]
     assert isinstance(distances, np.ndarray)
     np.testing.assert_array_equal(distances, fitted.kneighbors(QUERIES)[0])
@@ -119,7 +119,9 @@ def test_every_form_of_x_gives_the_same_model(fitted, convert):
     ],
 )
 def test_options_reach_the_model(name, kind):
-    classifier = RVSMLClassifier(measure=name, length=2, beta=0, normalize="none", max_epochs=1)
+    classifier = RVSMLClassifier(
+        "linear", measure=name, length=2, beta=0, normalize="none", max_epochs=1
+    )
     model = classifier.fit(XS, LABELS).model_
     assert (model.measure, model.beta, model.normalize) == (kind(), 0, "none")
     assert classifier.transform(XS)[0].shape == (len(XS[0]), 6) and classifier.n_iter_ == 1
@@ -134,7 +136,9 @@ def test_named_networks_and_other_virtual_sequences():
 
 def test_pipeline_and_cross_validation():
     halve = FunctionTransformer(lambda xs: [x[::2] for x in xs])
-    pipeline = make_pipeline(halve, RVSMLClassifier(max_epochs=2), RVSMLClassifier(max_epochs=2))
+    pipeline = make_pipeline(
+        halve, RVSMLClassifier("linear", max_epochs=2), RVSMLClassifier("linear", max_epochs=2)
+    )
     assert cross_val_score(pipeline, XS, LABELS, cv=2, error_score="raise").min() > 0.8
 
 
@@ -158,7 +162,7 @@ def test_fits_in_threads_do_not_disturb_each_other():
     assert process_state() == before
 
 
-@pytest.mark.parametrize("classifier", [RVSMLClassifier(measure=rv.OPW()), network()])
+@pytest.mark.parametrize("classifier", [RVSMLClassifier("linear", measure=rv.OPW()), network()])
 def test_pickle_and_clone(classifier):
     expected = classifier.fit(XS, LABELS).kneighbors(QUERIES, 3)
     np.testing.assert_equal(pickle.loads(pickle.dumps(classifier)).kneighbors(QUERIES, 3), expected)
@@ -190,7 +194,7 @@ def test_fitting_leaves_the_process_and_the_parameters_alone(random_state, monke
     assert pickle.dumps(classifier.get_params()) == parameters
 
 
-@pytest.mark.parametrize("classifier", [RVSMLClassifier(), network()])
+@pytest.mark.parametrize("classifier", [RVSMLClassifier("linear"), network()])
 def test_a_fit_prints_nothing_and_writes_nothing(classifier, capfd, caplog, monkeypatch):
     for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
         monkeypatch.setattr(logging.getLogger(name), "propagate", True)
@@ -201,10 +205,10 @@ def test_a_fit_prints_nothing_and_writes_nothing(classifier, capfd, caplog, monk
 
 
 def test_verbose_shows_progress_and_our_own_warnings_always_show(capsys):
-    classifier = RVSMLClassifier(measure=rv.OPW(max_iter=1, tol=1e-9), max_epochs=1)
+    classifier = RVSMLClassifier("linear", measure=rv.OPW(max_iter=1, tol=1e-9), max_epochs=1)
     with pytest.warns(RuntimeWarning, match="did not reach tol"):
         classifier.fit(XS, LABELS)
-    RVSMLClassifier(max_epochs=1, verbose=True).fit(XS, LABELS)
+    RVSMLClassifier("linear", max_epochs=1, verbose=True).fit(XS, LABELS)
     assert "Epoch" in capsys.readouterr().out
 
 
@@ -241,8 +245,8 @@ def test_bad_options_are_named_by_fit(options, message):
 
 def test_bad_data_is_named(fitted):
     with pytest.raises(ValueError, match="24 sequences but 23 labels"):
-        RVSMLClassifier().fit(XS, LABELS[1:])
+        RVSMLClassifier("linear").fit(XS, LABELS[1:])
     with pytest.raises(ValueError, match=r"X\[:, :, None\]"):
-        RVSMLClassifier().fit(np.zeros((24, 9)), LABELS)
+        RVSMLClassifier("linear").fit(np.zeros((24, 9)), LABELS)
     with pytest.raises(ValueError, match="transpose"):
         fitted.predict([XS[0].T])

@@ -85,4 +85,4 @@ def searched_map(model, split):
 def scored_sequences(model, data):
     """The sequences that a test has read, as lists."""
     score(model, data)
-    return [x.tolist() for x in model.last_outcome.queries.sequences()]
+    return [x.tolist() for x in model.last_evaluation.queries.sequences()]

@@ -10,8 +10,8 @@ from lightning_rvsml.baselines.method import LinearMethod
 from lightning_rvsml.baselines.sampling import check_sample_size, mates_and_strangers
 from lightning_rvsml.core.errors import InputError, check_count, check_number
 from lightning_rvsml.core.sequences import Sequences
-from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.encoders.linear import project
+from lightning_rvsml.measures.dtw import DTW
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,6 +10,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
+import yaml
 from jsonargparse import ArgumentError
 from lightning.pytorch.cli import LightningArgumentParser
 
@@ -19,6 +20,7 @@ from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.data.readers.archive import archive_files
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.models.checkpoint.files import find_checkpoint
+from lightning_rvsml.models.migrations import migrate_config
 from lightning_rvsml.retrieval.predictor import Reject, Search
 from lightning_rvsml.training.settings import describe
 from lightning_rvsml.training.virtual.base import DEFAULT_MEASURE
@@ -87,7 +89,7 @@ def expand(command: str, options: list[str]) -> tuple[list[str], list[str], Path
         if flag == "--ckpt_path":
             ckpt_path = value
         elif flag in ("-c", "--config"):
-            expanded += [f"--config={config}" for config in find_configs(value)]
+            expanded += [f"--config={_migrated(config)}" for config in find_configs(value)]
             after_configs = len(expanded)
         else:
             expanded.append(_parsable(option))
@@ -151,6 +153,19 @@ def joined(options: list[str]) -> Iterator[str]:
         if takes_value and remaining and not remaining[-1].startswith(("--", "-h")):
             option = f"{option}={remaining.pop()}"
         yield option
+
+
+def _migrated(config: str) -> str:
+    """Give a config that an earlier release wrote as inline JSON of today's format."""
+    if not os.path.isfile(config):  # noqa: PTH113 (inline JSON may be too long for a Path)
+        return config
+    try:
+        text = Path(config).read_text(encoding="utf-8")
+        stored = yaml.safe_load(text)
+    except (yaml.YAMLError, UnicodeError):  # the parser explains
+        return config
+    migrated = migrate_config(text, stored) if isinstance(stored, dict) else stored
+    return config if migrated == stored else json.dumps(migrated, default=str)
 
 
 def _with_named_folder(command: str, options: list[str]) -> list[str]:

@@ -34,7 +34,7 @@ class Augmentation:
     scale: float = 0.1
     rotation: float = 0.0
     mirror: list[int] | None = None
-    fit_to_data: bool = False
+    fit_to_data: bool = True
 
     def __post_init__(self) -> None:
         for name in ("warp", "crop", "offset", "scale", "rotation"):

@@ -5,7 +5,6 @@ from copy import deepcopy
 from typing import Any
 
 from lightning_rvsml.core.errors import InputError, check_number
-from lightning_rvsml.encoders.augmentation import Augmentation
 from lightning_rvsml.encoders.pyramid import PyramidEncoder
 from lightning_rvsml.models.loading import own_model
 from lightning_rvsml.models.plain import PlainDistance
@@ -21,10 +20,9 @@ PLAIN_CONFIDENCE_WEIGHT = 2 / 3
 
 def default_members(**network: Any) -> list[SequenceModel]:
     """Make the members of `best`. `network` holds further arguments of the first."""
-    change = Augmentation(fit_to_data=True)
     push = float(type(network.get("virtual", TemporalStructure())) is TemporalStructure)
     return [
-        TemporalRVSML(encoder=PyramidEncoder(), augmentation=change, push=push, **network),
+        TemporalRVSML(encoder=PyramidEncoder(), push=push, **network),
         RocketRVSML(),
         PlainDistance(normalize="standardize", shorten_to=256),
     ]

@@ -32,7 +32,7 @@ from lightning_rvsml.baselines import DeepBaseline
 from lightning_rvsml.classifiers import IndRNN
 from lightning_rvsml.cli import main
 from lightning_rvsml.measures.starts import start_plans
-from lightning_rvsml.models.checkpoint.state_dict import FORMAT_VERSION
+from lightning_rvsml.models.migrations import FORMAT_VERSION
 from lightning_rvsml.training.objectives.plan_store import PlanStore
 
 pytestmark = pytest.mark.filterwarnings("ignore:(Be aware that when|Using ModelCheckpoint with)")
@@ -120,7 +120,7 @@ def test_a_newer_format_is_refused():
     checkpoint["rvsml"]["format_version"] += 1
     torch.save(checkpoint, "newer.ckpt")
     for load in (rv.load, rv.LinearRVSML.load_from_checkpoint):
-        with pytest.raises(ValueError, match=r"format version 3, which is newer.*Upgrade"):
+        with pytest.raises(ValueError, match=r"format version 4, which is newer.*Upgrade"):
             load("newer.ckpt")
 
 
@@ -305,7 +305,7 @@ def test_the_command_resumes_after_dying_in_a_checkpoint_write(monkeypatch):
         main(["fit", *options, "--trainer.default_root_dir=killed"])
     [last] = Path("killed").glob("*/*.ckpt")
     assert (
-        last.name == "last.ckpt" and "memory.gallery_frames" not in torch.load(last)["state_dict"]
+        last.name == "last.ckpt" and "fitted.gallery_frames" not in torch.load(last)["state_dict"]
     )
     main(["fit", f"--config={last.parent / 'config.yaml'}", f"--ckpt_path={last}"])
     assert_same_weights(

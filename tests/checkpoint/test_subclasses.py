@@ -1,5 +1,7 @@
 """A user's subclass comes back from a checkpoint as the same model, or says what it lacks."""
 
+from functools import partial
+
 import pandas as pd
 import pytest
 import torch
@@ -10,18 +12,20 @@ from releases.record import command, write_table
 from training import fit, small_deep, small_rocket
 
 import lightning_rvsml as rv
+from lightning_rvsml.encoders.fixed import Function
 
 QUERIES = labelled_sequences(1, noise=1.0)[0]
+
+
+def scaled(xs, by):
+    return xs.with_frames(xs.frames**by)
 
 
 class Passing(rv.LinearRVSML):
     def __init__(self, w=1, **kw):
         super().__init__(**kw)
         self.gain = 2 * w
-
-    def _embed_for_search(self):
-        embed = super()._embed_for_search()
-        return lambda xs: embed(xs.with_frames(xs.frames * self.gain))
+        self.embedder.front.append(Function(partial(scaled, by=self.gain)))
 
 
 class Saving(Passing):

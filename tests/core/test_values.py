@@ -34,7 +34,7 @@ def test_one_wild_frame_is_named_and_does_not_ruin_the_model(value, make, featur
     train[0][17][4, features] = value
     with pytest.warns(UserWarning, match="train, sequence 17, frame 4, feature 3 is"):
         model = fit(make(), toy_data(train=train, test=None))
-    assert_allclose(model.normalizer.scale, clean.normalizer.scale, rtol=0.01)
+    assert_allclose(model.embedder.normalizer.scale, clean.embedder.normalizer.scale, rtol=0.01)
     model.trainer.save_checkpoint("model.ckpt")
     found, expected = (
         np.mean(m.predict(test[0]) == test[1]) for m in (rv.load("model.ckpt"), clean)
@@ -121,7 +121,7 @@ def test_labels_that_look_alike_are_pointed_out(classes):
 def test_huge_labels_stay_apart():
     classes = np.array([2**63 + 1, 2**63 + 2, 5], np.uint64)
     xs, labels = labelled_sequences(0, classes=classes)
-    classifier = RVSMLClassifier().fit(xs, np.array(labels))
+    classifier = RVSMLClassifier("linear").fit(xs, np.array(labels))
     assert classifier.predict(xs).tolist() == classes.tolist() * 8
 
 
@@ -129,33 +129,40 @@ def test_huge_labels_stay_apart():
     "shape", [lambda y: np.array(y)[:, None], pd.DataFrame, lambda y: [[v] for v in y]]
 )
 def test_labels_may_be_a_column(shape):
-    assert RVSMLClassifier().fit(XS, shape(LABELS)).predict(XS).tolist() == LABELS
+    assert RVSMLClassifier("linear").fit(XS, shape(LABELS)).predict(XS).tolist() == LABELS
 
 
 def test_other_shapes_get_a_remedy_that_works():
     one_hot, joints = pd.get_dummies(LABELS), np.random.default_rng(0).normal(size=(24, 9, 3, 2))
     with pytest.raises(rv.InputError, match=r"one-hot.*argmax"):
-        RVSMLClassifier().fit(XS, one_hot)
-    assert RVSMLClassifier().fit(XS, np.argmax(one_hot, axis=1)).classes_.tolist() == [0, 1, 2]
+        RVSMLClassifier("linear").fit(XS, one_hot)
+    assert RVSMLClassifier("linear").fit(XS, np.argmax(one_hot, axis=1)).classes_.tolist() == [
+        0,
+        1,
+        2,
+    ]
     measured = np.linspace(0.1, 2.9, 24)
     with pytest.raises(rv.InputError, match=r"measurements.*digitize"):
-        RVSMLClassifier().fit(XS, measured)
-    assert len(RVSMLClassifier().fit(XS, np.digitize(measured, [1, 2])).classes_) == 3
+        RVSMLClassifier("linear").fit(XS, measured)
+    assert len(RVSMLClassifier("linear").fit(XS, np.digitize(measured, [1, 2])).classes_) == 3
     for given, remedy in ((joints, r"\(24, 9, -1\)"), (list(joints), r"\(9, -1\)")):
         with pytest.raises(rv.InputError, match=f"reshape{remedy}"):
-            RVSMLClassifier().fit(given, LABELS)
-    assert RVSMLClassifier().fit(joints.reshape(24, 9, -1), LABELS).n_features_in_ == 6
+            RVSMLClassifier("linear").fit(given, LABELS)
+    assert RVSMLClassifier("linear").fit(joints.reshape(24, 9, -1), LABELS).n_features_in_ == 6
 
 
 def test_aeons_arrays_are_refused_and_can_be_taken():
     datasets = pytest.importorskip("aeon.datasets")
     train, test = (datasets.load_basic_motions(split=split) for split in ("train", "test"))
-    for make in (lambda: RVSMLClassifier().fit(*train), toy_data(train=train, test=None).setup):
+    for make in (
+        lambda: RVSMLClassifier("linear").fit(*train),
+        toy_data(train=train, test=None).setup,
+    ):
         with pytest.raises(rv.InputError, match=r"100 features.*channels_first=True"):
             make()
     toy_data(train=train, test=None, channels_first=False).setup()
-    expected = RVSMLClassifier().fit(train[0].swapaxes(1, 2), train[1])
-    classifier = RVSMLClassifier(channels_first=True).fit(*train)
+    expected = RVSMLClassifier("linear").fit(train[0].swapaxes(1, 2), train[1])
+    classifier = RVSMLClassifier("linear", channels_first=True).fit(*train)
     assert_array_equal(
         classifier.kneighbors(list(test[0])), expected.kneighbors(test[0].swapaxes(1, 2))
     )
@@ -166,7 +173,7 @@ def test_aeons_arrays_are_refused_and_can_be_taken():
 def test_smooth_sequences_of_many_features_raise_no_doubt():
     rng = np.random.default_rng(0)
     poses = rng.normal(size=(6, 1, 150)) + rng.normal(size=(6, 20, 150)).cumsum(1) / 10
-    assert RVSMLClassifier().fit(poses, [0, 1] * 3).n_features_in_ == 150
+    assert RVSMLClassifier("linear").fit(poses, [0, 1] * 3).n_features_in_ == 150
 
 
 @pytest.mark.parametrize("make", [rv.LinearRVSML, LinearBaseline])
@@ -191,8 +198,8 @@ def test_far_values_that_many_sequences_have_are_events():
     rng, labels = np.random.default_rng(0), np.arange(60) % 2
     xs = rng.normal(size=(60, 100, 3)) * 0.02
     xs[labels == 1, rng.integers(100, size=30), 0] = rng.uniform(2, 4, 30)
-    classifier = RVSMLClassifier().fit(xs[:40], labels[:40])
-    assert_allclose(classifier.model_.normalizer.scale, xs[:40].std((0, 1)))
+    classifier = RVSMLClassifier("linear").fit(xs[:40], labels[:40])
+    assert_allclose(classifier.model_.embedder.normalizer.scale, xs[:40].std((0, 1)))
     assert classifier.score(xs[40:], labels[40:]) > 0.9
 
 
@@ -201,4 +208,4 @@ def test_a_fill_value_among_few_levels_is_found(levels, value):
     xs = [np.c_[x, np.arange(len(x)) % levels] for x in XS]
     xs[3][2, 3] = value
     with pytest.warns(UserWarning, match="sequence 3, frame 2, feature 3"):
-        assert RVSMLClassifier().fit(xs, LABELS).model_.normalizer.scale[3] < 2
+        assert RVSMLClassifier("linear").fit(xs, LABELS).model_.embedder.normalizer.scale[3] < 2

@@ -112,7 +112,7 @@ def test_it_learns_from_raw_frames_and_is_saved():
     classifier.save("model.ckpt")
     model, (xs, labels) = rv.load("model.ckpt"), waves(1)
     assert type(model) is rv.TemporalRVSML and model.predict(xs).tolist() == labels
-    assert model.normalize == "none" and not model.normalizer.center.any()
+    assert model.normalize == "none" and not model.embedder.normalizer.center.any()
 
 
 def test_a_change_of_pace_does_not_blend_a_body_with_its_absence():
@@ -135,6 +135,7 @@ def test_jitter_in_standard_deviations_is_left_out():
 def test_the_exported_file_encodes_alike(typical_length):
     onnxruntime = pytest.importorskip("onnxruntime")
     from lightning_rvsml.retrieval.onnx.encoders import encoded
+
     from lightning_rvsml.retrieval.onnx.graph import Graph, Value
 
     encoder = built(typical_length, bodies=2, inputs=joints.INPUTS, across=[[0, 2], [3, 4]]).float()

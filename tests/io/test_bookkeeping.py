@@ -188,8 +188,8 @@ def test_columns_of_dataframes_have_the_roles_of_files(hold):
     table = noise(0, time=lambda i, step: step)
     frames, labels = [f[::-1] for _, f in table.groupby("id")], [0] * 20 + [1] * 20
     reordered = [frame[frame.columns[::-1]] for frame in frames]
-    expected = RVSMLClassifier().fit(values(table), labels)
-    classifier = RVSMLClassifier().fit(hold(frames), labels)
+    expected = RVSMLClassifier("linear").fit(values(table), labels)
+    classifier = RVSMLClassifier("linear").fit(hold(frames), labels)
     assert classifier.model_.feature_names == ["x", "y"]
     assert_array_equal(
         classifier.kneighbors(hold(reordered), 3), expected.kneighbors(values(table), 3)
@@ -218,7 +218,7 @@ def test_a_long_dataframe_takes_its_labels_in_any_clear_form():
         assert model.train_labels.tolist() == [0, 0, 1, 1]
     assert model.train_ids.tolist() == [*"dbca"]
     with pytest.raises(rv.InputError, match="Series indexed by id"):
-        RVSMLClassifier().fit(bare, by_id.tolist())
+        RVSMLClassifier("linear").fit(bare, by_id.tolist())
 
 
 def test_dates_in_dataframes():
@@ -236,7 +236,7 @@ def test_dataframes_may_tell_features_apart_by_case():
     frames = [
         frame.set_axis(["v", "V"], axis=1) for frame in map(pd.DataFrame, values(noise(0, 4)))
     ]
-    model = RVSMLClassifier().fit(frames, [0, 0, 1, 1]).model_
+    model = RVSMLClassifier("linear").fit(frames, [0, 0, 1, 1]).model_
     assert model.nearest([frame[["V", "v"]] for frame in frames])[0].max() == 0
 
 
@@ -256,7 +256,7 @@ def test_a_timestamp_that_wraps_round_does_not_reorder_the_rows():
 def test_labels_by_id_are_matched_by_id_everywhere():
     table = noise(0, 6).assign(id=lambda t: 9 - t["id"])
     bare, by_id = table.drop(columns="label"), table.groupby("id")["label"].first()
-    classifier = RVSMLClassifier().fit(bare.groupby("id"), by_id[::-1])
+    classifier = RVSMLClassifier("linear").fit(bare.groupby("id"), by_id[::-1])
     assert classifier.score(bare, by_id) == classifier.score(bare, table["label"]) == 1
     assert read(table.groupby("id"))[1].tolist() == by_id.tolist()
 
@@ -265,7 +265,7 @@ def test_dataframes_with_numbered_columns_row_ids_or_sparse_values():
     table = noise(0, 4, timestamp=epoch).rename(columns={"x": 0}).astype({"y": "Sparse[float]"})
     frames = [frame.assign(id=range(12)) for _, frame in table.groupby("id")]
     with pytest.warns(UserWarning, match="left out"):
-        assert RVSMLClassifier().fit(frames, None).model_.feature_names == ["0", "y"]
+        assert RVSMLClassifier("linear").fit(frames, None).model_.feature_names == ["0", "y"]
 
 
 def test_a_dataframe_whose_time_is_a_duration_is_refused():

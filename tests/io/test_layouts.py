@@ -34,7 +34,7 @@ def test_a_model_remembers_how_its_files_were_read(layout):
     read = scored_sequences(loaded := rv.load("model.ckpt"), FileDataModule(test=path))
     for found, (*_, x) in zip(read, items, strict=True):
         assert_allclose(found, x, rtol=1e-14)
-    assert loaded.last_outcome.queries.labels.tolist() == [0] * 4 + [1] * 4
+    assert loaded.last_evaluation.queries.labels.tolist() == [0] * 4 + [1] * 4
     folder = command("predict", "--ckpt_path=model.ckpt", f"--data.predict={path}")
     table = pd.read_csv(folder / "predictions.csv")
     assert table["label"].tolist() == [one[0] for one in items] and table["distance"].max() == 0

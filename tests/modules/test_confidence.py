@@ -128,11 +128,11 @@ def test_a_checkpoint_has_the_calibration_of_its_own_weights():
     for one in (model, best := rv.load("best.ckpt")):
         held, rest = (one.encode(list(data.split(name).sequences())) for name in ("val", "train"))
         expected = sorted(min(per_frame(x.numpy(), y.numpy()) for y in rest) for x in held)
-        assert_allclose(one.fitted_state.calibration.novelties, expected, rtol=1e-2)
-    assert best.fitted_state.calibration != (last := model.fitted_state.calibration)
+        assert_allclose(one.calibration.trained.novelties, expected, rtol=1e-2)
+    assert best.calibration.trained != (last := model.calibration.trained)
     trainer().validate(model, toy_data(val=labelled_sequences(3)), verbose=False)
     trainer().test(model, data, verbose=False)
-    assert model.fitted_state.calibration == last
+    assert model.calibration.trained == last
 
 
 @pytest.mark.parametrize("val_fraction", [0, 0.3])
@@ -146,7 +146,7 @@ def test_validating_on_the_training_set_calibrates_nothing():
     pairs, model = list(zip(*labelled_sequences(0), strict=True)), small_deep()
     loader = DataLoader(pairs, 8, collate_fn=lambda some: list(map(list, zip(*some, strict=True))))
     trainer(2).fit(model, loader, loader)
-    assert model.fitted_state.calibration is None
+    assert model.calibration.trained is None
     assert np.mean(model.predict(QUERIES, reject=0.1) == "?") < 0.3
 
 
@@ -210,4 +210,4 @@ def test_the_estimator_keeps_its_votes_unless_asked():
         assert_array_equal(estimator.novelty(NOISE), estimator.model_.novelty(NOISE))
         assert "?" in estimator.predict(NOISE, reject=0.1)
     with pytest.raises(rv.InputError, match="probabilities must be"):
-        RVSMLClassifier(probabilities="soft").fit(*train)
+        RVSMLClassifier("linear", probabilities="soft").fit(*train)

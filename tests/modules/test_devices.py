@@ -30,7 +30,7 @@ from lightning_rvsml.baselines import RVML, DeepBaseline, LinearBaseline
 from lightning_rvsml.callbacks import KNNEvaluation, WordAlignment, ZeroShotEvaluation
 from lightning_rvsml.classifiers import TSLSTM, IndRNN, KernelizedCOV
 from lightning_rvsml.estimators import RVSMLClassifier
-from lightning_rvsml.measures.index import Scanner
+from lightning_rvsml.measures.index import Index
 from lightning_rvsml.metrics import KNNAccuracy, MeanAveragePrecision
 
 CAN_PRETEND = hasattr(backend_registration, "_setup_privateuseone_for_python_backend")
@@ -152,7 +152,7 @@ def test_the_readmes_command_and_the_classifier_run_there(device):
     folder = command("run", "--data.train=train.csv", *options)
     assert "val/map" in json.loads((folder / "metrics.json").read_text())
     assert len(list(folder.glob("*.png"))) == 4
-    assert RVSMLClassifier(accelerator="auto").fit(*offset(0)).score(*offset(1)) == 1
+    assert RVSMLClassifier("linear", accelerator="auto").fit(*offset(0)).score(*offset(1)) == 1
 
 
 @pytest.mark.parametrize(
@@ -236,23 +236,20 @@ def test_a_sequences_mean_is_summed_in_float32(monkeypatch):
 
 
 def test_a_measure_can_search_where_the_model_is(device):
-    class MeansScanner(Scanner):
-        def __init__(self, gallery):
-            self.means = torch.stack([x.mean(0) for x in gallery])
+    def means(sequences):
+        return torch.stack([x.mean(0) for x in sequences])
 
-        def all(self, queries, gallery_as_rows, bounds=None):
+    class MeansIndex(Index):
+        def scan(self, queries, bounds=None):
             devices.add(queries.frames.device.type)
-            return (MeansScanner(queries).means[:, None] - self.means).square().sum(2), 0.0
+            return (means(queries)[:, None] - means(self.sequences)).square().sum(2), 0.0
 
-        def among(self, queries, candidates, gallery_as_rows):
-            return self.all(queries, gallery_as_rows)[0].cpu().gather(1, candidates), 0.0
+        def scan_among(self, queries, candidates):
+            return self.scan(queries)[0].cpu().gather(1, candidates), 0.0
 
     class Means(rv.DTW):
-        def search_device(self, device):
-            return device
-
-        def scanner(self, gallery, labels=None):
-            return MeansScanner(gallery)
+        def index(self, sequences, *, as_rows=False, labels=None, device=None):
+            return MeansIndex(self, sequences.to(device), as_rows)
 
     devices, (xs, labels) = set(), labelled_sequences(1)
     model = fit(small_deep(measure=Means()), **AUTO)

@@ -51,7 +51,7 @@ def zigzags(seed, count=3):
 
 
 def searches(model):
-    return [None, "exact", "shortlist"] + ["virtual"] * (model.fitted_state.bank is not None)
+    return [None, "exact", "shortlist"] + ["virtual"] * (model.bank is not None)
 
 
 def everything(model):
@@ -161,20 +161,20 @@ def test_tests_callbacks_and_pictures_see_the_change(kind):
             assert score(model, given)["test/accuracy"] == pytest.approx(
                 np.mean(expected == test[1])
             )
-    assert "new" in model.last_outcome.gallery.present_classes()
+    assert "new" in model.last_evaluation.gallery.present_classes()
     assert {"class_distances", "confusion_matrix"} <= set(run_figures(model, data.split("test")))
 
     callback = KNNEvaluation()
     with pytest.warns(UserWarning, match="has none of"):
         trainer(callbacks=[callback]).test(model, data, verbose=False)
     assert [callback.classes[i] for i in callback.report.predicted[-3:]] == ["new"] * 3
-    assert model.forget(labels="new").last_outcome is None
+    assert model.forget(labels="new").last_evaluation is None
 
 
 def test_a_validation_searches_the_enrolled_sequences_but_not_its_own():
     model = fit(rv.LinearRVSML(), data := toy_data(val_fraction=0.25)).enroll(zigzags(0), "new")
     trainer().validate(model, data, verbose=False)
-    assert model.last_outcome.gallery.ids == [*data.split("train").ids, 24, 25, 26]
+    assert model.last_evaluation.gallery.ids == [*data.split("train").ids, 24, 25, 26]
 
 
 def test_a_picture_of_virtual_sequences_says_that_an_enrolled_class_has_none():
@@ -241,7 +241,7 @@ def test_labels_keep_their_spelling_and_the_callers_arrays_are_not_kept():
 def test_the_labels_of_a_long_table_are_taken_as_in_a_fit():
     new = pd.DataFrame(np.concatenate([zigzags(0)[0], -zigzags(0)[0]]), columns=list("xyz"))
     new = new.assign(id=[101] * 12 + [100] * 12, label=["p"] * 12 + ["q"] * 12)
-    fitted = RVSMLClassifier().fit(TRAIN, LABELS)
+    fitted = RVSMLClassifier("linear").fit(TRAIN, LABELS)
     for labels in (None, new["label"], new.groupby("id").label.first()):
         estimator = copy.deepcopy(fitted).enroll(new, labels)
         assert estimator.predict(new).tolist() == ["p", "q"]
@@ -265,7 +265,7 @@ def test_a_class_that_cannot_win_a_vote_is_pointed_out():
 
 def test_forgetting_nothing_changes_nothing():
     model = fit(small_rocket())
-    assert model.forget(ids=[]).fitted_state.enrolled is None
+    assert model.forget(ids=[]).gallery.enrolled is None
 
 
 def test_models_without_a_gallery_say_so():
@@ -296,12 +296,12 @@ def test_saving_a_run_of_format_1_keeps_how_its_files_were_read():
     checkpoint["FileDataModule"]["label_column"] = "kind"
     torch.save(checkpoint, "old.ckpt")
     rv.load("old.ckpt").save("model.ckpt")
-    assert rv.load("model.ckpt").fitted_state.reading["label_column"] == "kind"
+    assert rv.load("model.ckpt").schema.reading["label_column"] == "kind"
 
 
 @pytest.mark.parametrize("options", [{}, {"search": "virtual"}, {"encoder": "rocket"}])
 def test_the_estimator_enrolls_forgets_and_saves(options):
-    estimator = RVSMLClassifier(random_state=0, **options).fit(TRAIN, LABELS)
+    estimator = RVSMLClassifier("linear", random_state=0, **options).fit(TRAIN, LABELS)
     assert estimator.enroll(zigzags(0), ["aa"] * 3).forget(labels=["b"]) is estimator
     assert estimator.classes_.tolist() == ["a", "aa", "c"]
     assert estimator.score(zigzags(1), ["aa"] * 3) == 1

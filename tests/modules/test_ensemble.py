@@ -27,9 +27,11 @@ import lightning_rvsml as rv
 from lightning_rvsml import plots
 from lightning_rvsml.baselines import RVML, DeepBaseline, LinearBaseline
 from lightning_rvsml.classifiers import IndRNN, KernelizedCOV
+from lightning_rvsml.core.sequence_set import Batch
 from lightning_rvsml.estimators import RVSMLClassifier
-from lightning_rvsml.retrieval.fusion import MemberGallery
+from lightning_rvsml.retrieval.comparison import LogDistances
 from lightning_rvsml.retrieval.known_distances import KnownDistances
+from lightning_rvsml.retrieval.search import EncodedGallery
 from lightning_rvsml.training.objectives.push import PushLoss
 from lightning_rvsml.training.objectives.weighing import HeldOut
 
@@ -217,17 +219,17 @@ def test_monitoring_a_score_changes_neither_a_fit_nor_its_resumption():
 
 
 def test_validation_asks_a_solved_member_once_for_the_same_sequences_and_weights(monkeypatch):
-    asked, compute = [], MemberGallery.log_distances
+    asked, compare = [], EncodedGallery.compare
     monkeypatch.setattr(
-        MemberGallery,
-        "log_distances",
-        lambda self, *a: asked.append(self.aligns) or compute(self, *a),
+        EncodedGallery,
+        "compare",
+        lambda self, *a: asked.append(self.view.aligns) or compare(self, *a),
     )
     members, data = [small_pyramid(), small_rocket()], toy_data(val_fraction=0.25)
     model = fit(rv.EnsembleRVSML(members=members, weights=[1, 3]), data, 4)
     assert (asked.count(True), asked.count(False)) == (4, 1)
     before = score(model, data)
-    model.members[1].weight.neg_()
+    model.members[1].embedder.encoder.weight.neg_()
     assert score(model, data) == score(copy.deepcopy(model), data) != before
 
 
@@ -235,7 +237,9 @@ def test_known_distances_are_told_apart_by_values_lengths_and_gallery():
     known, gallery, fresh = KnownDistances(), object(), itertools.count()
 
     def get(xs, gallery=gallery):
-        return int(known.get(gallery, rv.Sequences(xs), lambda: torch.tensor(next(fresh))))
+        queries, table = Batch(rv.Sequences(xs), None, None), torch.tensor(0)
+        found = known.get("view", gallery, queries, lambda: LogDistances(table, table, next(fresh)))
+        return found.floor
 
     asked = [[[1, 2], [3]], [[1], [2, 3]], [[1, 2], [4]], [[1, 2], [3]]]
     assert [get(xs) for xs in asked] == [0, 1, 2, 0] and get(asked[0], object()) == 3

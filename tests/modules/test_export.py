@@ -7,9 +7,9 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import torch
 from numpy.testing import assert_allclose
 from reference import dtw, labelled_sequences, random_sequences
-from torch import nn
 from training import (
     fit,
     small_deep,
@@ -22,7 +22,6 @@ from training import (
 
 import lightning_rvsml as rv
 from lightning_rvsml.baselines import RVML, LinearBaseline
-from lightning_rvsml.classifiers import IndRNN
 
 MODELS = {
     "plain": lambda: rv.PlainDistance(shorten_to=20),
@@ -108,7 +107,7 @@ def test_a_model_without_a_gallery_scores_against_its_virtual_sequences(make):
     model = rv.load("model.ckpt")
     averaged = isinstance(model.virtual, rv.Barycenter)  # perhaps from one recording
     assert model.export("model.onnx", recordings=averaged)["agreement"] > 0.95
-    virtual = list(model.fitted_state.bank.sequences().padded().numpy())
+    virtual = list(model.bank.sequences().padded().numpy())
     assert_allclose(-run(QUERIES), model.measure.pairwise(model.encode(QUERIES), virtual), 5e-3)
 
 
@@ -150,7 +149,7 @@ def test_the_gap_and_a_constant_feature_are_treated_as_in_the_model(gap):
     for x in xs:
         x[:, 2] = 1
     model = fit(rv.LinearRVSML(), toy_data(train=(xs, labels)), 1)
-    model.normalizer.gap = gap
+    model.embedder.normalizer.gap = gap
     queries = [x.copy() for x in xs[:5]]
     changes = [(2, -9999), (2, 3e38), (2, 5), (0, 300), (0, 1e7)]
     for query, (feature, value) in zip(queries, changes, strict=True):
@@ -215,24 +214,23 @@ def test_one_class_can_be_checked_on_its_own_sequences():
     assert model.export("model.onnx", xs=labelled_sequences(0)[0][2::3])["agreement"] == 1
 
 
-class Doubled(rv.LinearRVSML):
-    def _normalized(self, sequences):
-        return super()._normalized(sequences.with_frames(2 * sequences.frames))
+class Untraceable(rv.MLPEncoder):
+    def forward(self, sequences):
+        return super().forward(sequences.with_frames(torch.tensor(np.sort(sequences.frames))))
 
 
-class Wider(rv.LinearRVSML):
-    def _embed_for_search(self):
-        return self._embed
+class Deceptive(rv.MLPEncoder):
+    def forward(self, sequences):
+        sign = -1 if torch.compiler.is_exporting() else 1
+        return super().forward(sequences.with_frames(sign * sequences.frames))
 
 
 @pytest.mark.parametrize(
     ("make", "options", "message"),
     [
-        (lambda: IndRNN(width=4, depth=1, length=4), {}, "IndRNN cannot be exported"),
-        (lambda: small_deep(encoder=rv.PaddedEncoder(nn.Linear(3, 2))), {}, "PaddedEncoder cannot"),
+        (lambda: small_deep(encoder=Untraceable(width=4)), {}, "cannot be exported"),
         (lambda: rv.PlainDistance(measure=rv.DTW(strict=True)), {}, "strict=True.* cannot be"),
-        (Doubled, {}, "differ from the model's"),
-        (Wider, {}, "differ from the model's"),
+        (lambda: small_deep(encoder=Deceptive(width=4)), {}, "differ from the model's"),
         (rv.PlainDistance, {"prototypes": 0}, "prototypes must be"),
         (rv.PlainDistance, {"xs": [np.zeros((4, 2))]}, "2 features"),
         (rv.PlainDistance, {"path": "model.ckpt"}, "to a .onnx file"),

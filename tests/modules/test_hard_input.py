@@ -128,15 +128,15 @@ def padded(xs, front=False, length=30):
 
 
 def lengths_of(model):
-    return model.fitted_state.gallery.lengths.tolist()
+    return model.gallery.sequences.lengths.tolist()
 
 
 @pytest.mark.parametrize("front", [False, True])
 @pytest.mark.parametrize("form", [np.asarray, list, torch.as_tensor])
 def test_zero_padding_is_trimmed_from_training_and_from_queries(form, front):
-    clean = RVSMLClassifier(random_state=0).fit(XS, LABELS)
+    clean = RVSMLClassifier("linear", random_state=0).fit(XS, LABELS)
     expected = clean.kneighbors(QUERIES)[0]
-    trimmed = RVSMLClassifier(random_state=0).fit(form(padded(XS, front)), LABELS)
+    trimmed = RVSMLClassifier("linear", random_state=0).fit(form(padded(XS, front)), LABELS)
     for classifier in (clean, trimmed):
         for queries in (QUERIES, form(padded(QUERIES, front, 40)), padded(QUERIES[:1], front)):
             assert_allclose(classifier.kneighbors(queries)[0], expected[: len(queries)], 1e-5)
@@ -157,7 +157,7 @@ def test_zero_padding_is_trimmed_in_files_datamodules_and_transposed_arrays():
         assert data.splits["test"].lengths.tolist() == list(map(len, QUERIES))
     model.save("model.ckpt")
     assert score(rv.load("model.ckpt"), FileDataModule(test="test.npz")) == expected
-    classifier = RVSMLClassifier(channels_first=True).fit(*turned[0])
+    classifier = RVSMLClassifier("linear", channels_first=True).fit(*turned[0])
     assert_allclose(classifier.kneighbors(turned[0][0])[0], 0, atol=1e-5)
 
 
@@ -212,7 +212,7 @@ def test_aeons_arrays_are_refused_until_their_layout_is_stated(shape):
         with pytest.raises(ValueError, match=r"looks like \(sequences, channels, frames\)"):
             fit(rv.PlainDistance(), data)
     with pytest.raises(ValueError, match="channels_first=True"):
-        RVSMLClassifier().fit(xs, LABELS)
+        RVSMLClassifier("linear").fit(xs, LABELS)
     for first in (False, True):
         fitted = RVSMLClassifier("rocket", channels_first=first).fit(xs, LABELS)
         assert fitted.n_features_in_ == shape[not first]
@@ -229,7 +229,7 @@ def long_table(seed=0):
 
 @pytest.mark.parametrize("cv", [3, KFold(3, shuffle=True, random_state=0)])
 def test_folds_of_a_long_table_are_refused_with_a_form_that_works(cv):
-    table, classifier = long_table(), RVSMLClassifier(max_epochs=1)
+    table, classifier = long_table(), RVSMLClassifier("linear", max_epochs=1)
     with pytest.raises(ValueError, match="split X by rows") as refusal:
         cross_val_score(classifier, table.drop(columns="label"), table["label"], cv=cv)
     with pytest.raises(ValueError, match="split X by rows"):
@@ -243,7 +243,7 @@ def test_folds_of_a_long_table_are_refused_with_a_form_that_works(cv):
 def test_a_score_on_other_rows_of_the_training_sequences_is_refused(shuffle):
     table = long_table()
     train, test = train_test_split(table, test_size=0.31, shuffle=shuffle, random_state=0)
-    classifier = RVSMLClassifier(max_epochs=1).fit(train, train["label"])
+    classifier = RVSMLClassifier("linear", max_epochs=1).fit(train, train["label"])
     for labels in (test["label"], None):
         with pytest.raises(ValueError, match="rows of the same sequences"):
             classifier.score(test, labels)
@@ -268,10 +268,10 @@ def test_zeros_that_only_some_classes_have_are_refused_until_their_meaning_is_st
     with pytest.raises(ValueError, match=r"only sequences of \['cut'\].*zero_padding"):
         fit(rv.PlainDistance(), FileDataModule(train="train.npz"))
     with pytest.raises(ValueError, match="zero_padding"):
-        RVSMLClassifier().fit(xs, labels)
+        RVSMLClassifier("linear").fit(xs, labels)
     for stated in (False, True):
         data = FileDataModule(train="train.npz", zero_padding=stated)
-        classifier = RVSMLClassifier(zero_padding=stated).fit(xs, labels)
+        classifier = RVSMLClassifier("linear", zero_padding=stated).fit(xs, labels)
         for model in (fit(rv.PlainDistance(), data), classifier.model_):
             assert (min(lengths_of(model)) < 20) == stated
             assert_allclose(model.nearest(xs)[0], 0, atol=1e-5)
@@ -287,7 +287,7 @@ def test_stated_lengths_and_enrolled_zeros_keep_a_querys_zeros():
     for data in (rv.SequenceDataModule(test=(stated, ["on"] * 10)), loader):
         assert_allclose(trainer().predict(model, data)[0]["distances"][:, :1], expected, 1e-5)
         score(model, data)
-        assert_allclose(model.last_outcome.report.distances[:, :1], expected, 1e-5)
+        assert_allclose(model.last_evaluation.distances[:, :1], expected, 1e-5)
     assert model.enroll(stated, "cut").predict(xs[1::3]).tolist() == ["cut"] * 10
     assert_allclose(model.nearest(xs[1::3])[0], 0, atol=1e-5)
 

@@ -205,7 +205,7 @@ def test_a_foreign_datamodule_is_scored_as_scikit_learn_would():
     distances = rv.DTW().pairwise(model.encode(queries), model.encode(xs))
     precisions = map(average_precision_score, np.equal.outer(truth, labels), -distances)
     assert score(model, Theirs())["test/map"] == pytest.approx(np.mean(list(precisions)))
-    assert model.last_outcome.queries.sequences().frames.shape == np.concatenate(queries).shape
+    assert model.last_evaluation.queries.sequences().frames.shape == np.concatenate(queries).shape
 
 
 @pytest.mark.parametrize(
@@ -305,7 +305,7 @@ def test_prediction_tells_lengths_from_labels():
 def test_a_solved_model_trims_padding_and_points_out_doubtful_lengths():
     frames, labels, lengths = as_tensors(0)
     model = fit_on(rv.LinearRVSML(), DataLoader(TensorDataset(frames, labels), 4))
-    assert model.fitted_state.gallery.lengths.tolist() == lengths.tolist()
+    assert model.gallery.sequences.lengths.tolist() == lengths.tolist()
     with pytest.warns(UserWarning, match="third item"):
         fit_on(rv.LinearRVSML(), DataLoader(TensorDataset(frames, labels, labels - 96), 4))
 
@@ -328,7 +328,7 @@ def test_augmentation_in_a_batch_hook_stays_out_of_the_gallery():
         def on_after_batch_transfer(self, batch, dataloader_idx):
             return batch[0] + 100 * self.trainer.training, *batch[1:]
 
-    assert fit_on(small_deep(), Shifting()).normalizer.center.abs().max() < 1
+    assert fit_on(small_deep(), Shifting()).embedder.normalizer.center.abs().max() < 1
 
 
 @pytest.mark.filterwarnings("ignore:Total length")

@@ -134,7 +134,7 @@ def test_small_files_that_would_fill_the_memory_are_read_or_refused_without_doin
     )
     fit(rv.LinearRVSML()).trainer.save_checkpoint("model.ckpt")
     checkpoint = torch.load("model.ckpt")
-    checkpoint["state_dict"]["memory.gallery_frames"] = torch.zeros(1, 3).expand(10**9, 3)
+    checkpoint["state_dict"]["fitted.gallery_frames"] = torch.zeros(1, 3).expand(10**9, 3)
     torch.save(checkpoint, "spread.ckpt")
     with (
         zipfile.ZipFile("model.ckpt") as whole,

@@ -94,7 +94,7 @@ def test_equation_12_never_rises(measure, virtual):
     fit(model, data, 6, callbacks=[history], precision="64-true")
     objectives = history["train/objective"]
     assert (np.diff(objectives) <= 1e-6).all() and objectives[-1] < objectives[0]
-    bank = model.fitted_state.bank.sequences()
+    bank = model.bank.sequences()
     each = [
         measure.align(h, bank[n % 3].double()).objective for n, h in enumerate(model.encode(xs))
     ]
@@ -138,7 +138,7 @@ def test_a_longer_interval_only_delays_the_linear_fit():
 def test_refreshing_leaves_batch_norm_statistics_alone():
     model = fit(small_deep()).train()
     before = {name: value.clone() for name, value in model.state_dict().items()}
-    model._fit.alternation.refresh(model.trainer, model.as_predictor())
+    model.fit_state.alternation.refresh(model.trainer, model.embedder)
     assert model.encoder.training
     assert all(torch.equal(value, before[name]) for name, value in model.state_dict().items())
 
@@ -186,9 +186,9 @@ def test_encode_nearest_predict_and_the_trainer_agree(make):
 
 def test_the_gallery_is_prepared_once_until_the_weights_change():
     model, queries = fit(rv.LinearRVSML()), labelled_sequences(1)[0]
-    before, gallery = model.nearest(queries)[0], model.as_predictor().index().searched
+    before, gallery = model.nearest(queries)[0], model.as_predictor().encodings().search
     model.predict(queries[:1])
-    assert model.as_predictor().index().searched is gallery
+    assert model.as_predictor().encodings().search is gallery
     with torch.no_grad():
         model.weight *= 2
     assert_allclose(model.nearest(queries)[0], 4 * before, rtol=1e-5)
@@ -213,7 +213,7 @@ def test_data_frames_are_matched_by_name():
     ]
     model = fit(rv.LinearRVSML(), toy_data(train=(frames, labels), test=(shuffled, labels)))
     assert_array_equal(model.nearest(shuffled)[0], model.nearest(xs)[0])
-    assert RVSMLClassifier().fit(frames, labels).score(shuffled, labels) == 1
+    assert RVSMLClassifier("linear").fit(frames, labels).score(shuffled, labels) == 1
     with pytest.raises(ValueError, match=r"xs\[0\] has no column for the feature 'y'"):
         model.predict([frames[0][["x", "noise"]]])
     with pytest.raises(ValueError, match="groupby"):

@@ -75,7 +75,7 @@ def points(monkeypatch):
 
     def of(model, xs):
         normalized = model.as_predictor().embedder.normalize(rv.Sequences(xs))
-        return 0.05 * model.convolutions(normalized).flatten(1).double().numpy()
+        return 0.05 * model.embedder.encoder.convolutions(normalized).flatten(1).double().numpy()
 
     return of
 
@@ -101,7 +101,7 @@ def test_a_large_set_is_streamed_and_regressed_within_the_span_of_its_landmarks(
     model = fitted(beta=0.3)
     assert max(sizes) == 4 and sum(sizes) == 1 + len(XS)
 
-    train, center = points(model, XS), 0.05 * model.center.numpy()
+    train, center = points(model, XS), 0.05 * model.embedder.encoder.center.numpy()
     shares = np.linalg.lstsq(train.T, center, rcond=None)[0]  # the center is the landmarks' mean
     landmarks = train[shares > 0.05] - center
     assert len(landmarks) == 10

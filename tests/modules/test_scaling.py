@@ -173,7 +173,7 @@ def test_training_streams_from_a_read_only_map(make, workers):
     frames = np.load("frames.npy", mmap_mode="r")
     mapped = rv.Sequences.from_frames(frames, [len(x) for x in xs])
     model = fit(make(), toy_data(train=(mapped, labels), batch_size=7, **workers))
-    assert model.fitted_state.gallery.source.frames.data_ptr() == frames.ctypes.data
+    assert model.gallery.sequences.source.frames.data_ptr() == frames.ctypes.data
     assert_array_equal(model.encode(xs)[0], fit(make(), toy_data(batch_size=7)).encode(xs)[0])
 
 

@@ -11,7 +11,7 @@ from training import fit, score, small_temporal, toy_data, trainer
 import lightning_rvsml as rv
 from lightning_rvsml.core.ranks import ALONE
 from lightning_rvsml.estimators import RVSMLClassifier
-from lightning_rvsml.training.source import TrainingSource
+from lightning_rvsml.training.data import TrainingData
 from lightning_rvsml.training.workarounds import DefaultEpochs
 
 OFF = {"warp": 0, "crop": 0, "offset": 0, "scale": 0}
@@ -128,8 +128,8 @@ def test_the_default_training_grows_more_slowly_than_the_data():
         data = toy_data(train=(torch.zeros(count, length, 1), np.arange(count) % 2), test=None)
         data.setup("fit")
         model = rv.TemporalRVSML()
-        epochs = model._default_epochs(TrainingSource(data, True, ALONE))
-        return epochs * count / model._planned_batch_size(data.split("train"))
+        epochs = model.default_epochs(TrainingData.of(data, True, ALONE))
+        return epochs * count / model.preferred_batches(data.split("train"), True)[0]
 
     assert 300 < steps(30, 40) < steps(3000, 40) < steps(50_000, 40) < 20_000
     assert steps(3000, 1000) < steps(3000, 40) / 3
@@ -162,5 +162,5 @@ def test_it_trains_wholly_in_bfloat16():
 @pytest.mark.parametrize("search", ["shortlist", "virtual"])
 def test_the_classifier_searches_as_asked(search):
     xs = labelled_sequences(1, noise=3)[0]
-    classifier = RVSMLClassifier(search=search).fit(*labelled_sequences(0, 40, noise=3))
+    classifier = RVSMLClassifier("linear", search=search).fit(*labelled_sequences(0, 40, noise=3))
     assert_array_equal(classifier.predict(xs), classifier.model_.predict(xs, search=search))

@@ -131,7 +131,7 @@ def test_alignment_takes_any_length_and_measure(render, measure, x, y):
 def test_virtual_alignment_shows_the_plan_to_the_nearest_virtual_sequence(render, model):
     xs, _ = data = dataset(["b", "$\\nosuch{$ 数"], 6)
     fit(model, data)
-    bank, [encoded] = model.fitted_state.bank, model.encode(xs[1:2])
+    bank, [encoded] = model.bank, model.encode(xs[1:2])
     own = [v.numpy() for v, c in zip(bank.sequences(), bank.classes, strict=True) if c == 0]
     expected = min((model.measure.align(encoded, v) for v in own), key=lambda found: found.cost)
     figure = render(plots.virtual_alignment(model, xs[1], "$\\nosuch{$ 数"))
@@ -216,10 +216,14 @@ def test_run_figures_follow_the_latest_scoring_and_encode_a_sample(monkeypatch):
     model = fit(rv.LinearRVSML(), data)
     for xs, labels in (val, test):
         expected = confusion_matrix(labels, model.predict(xs))
-        prepare, seen = model._incoming, []
+        prepare, seen = model.embedder.front.forward, []
         with monkeypatch.context() as patch:
-            patch.setattr(model, "_incoming", lambda s, p=prepare, n=seen: n.append(len(s)) or p(s))
-            figures = run_figures(model, data.splits["test"])
+            patch.setattr(
+                model.embedder.front,
+                "forward",
+                lambda s, p=prepare, n=seen: n.append(len(s)) or p(s),
+            )
+            figures = model.figures(data.splits["test"])
         assert 0 < sum(seen) < 100
         np.testing.assert_array_equal(counts(figures["confusion_matrix"]), expected)
         nearest = model.nearest(xs)[0]
@@ -233,7 +237,7 @@ def test_run_figures_for_a_loaded_model_and_test_data_alone(render):
     xs, labels = dataset(["new", "c"], 4, seed=1)
     model, data = rv.load("model.ckpt"), rv.SequenceDataModule(test=(xs, labels))
     L.Trainer(**QUIET).test(model, data, verbose=False)
-    figures = run_figures(model, data.splits["test"])
+    figures = model.figures(data.splits["test"])
     order = ticks(figures["confusion_matrix"].axes[0])
     expected = confusion_matrix(labels, model.predict(xs), labels=order)
     np.testing.assert_array_equal(counts(figures["confusion_matrix"]), expected)
@@ -251,7 +255,7 @@ def test_run_figures_skip_what_does_not_apply():
     data = rv.SequenceDataModule(train=([[1], [2], [3] * 9], list("aab")), val_fraction=0)
     model = fit(rv.PlainDistance(measure=rv.DTW(max_run=2)), data)
     with pytest.warns(UserWarning, match="class_distances is left out.*max_run"):
-        assert set(run_figures(model, data.splits["train"])) == {"alignment"}
+        assert set(model.figures(data.splits["train"])) == {"alignment"}
 
 
 class Board(TensorBoardLogger):

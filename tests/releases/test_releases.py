@@ -47,7 +47,6 @@ def stored(release, part):
 
 def assert_same_model(first, second):
     first, second = rv.load(first), rv.load(second)
-    second.as_predictor()  # gives an older model its range for outliers
     weights = [{**dict(m.named_parameters()), **dict(m.named_buffers())} for m in (first, second)]
     torch.testing.assert_close(*weights, rtol=1e-4, atol=1e-5)
     assert first.continuous or first.train_ids.tolist() == second.train_ids.tolist()

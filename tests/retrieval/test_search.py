@@ -8,7 +8,6 @@ from reference import labelled_sequences, random_sequences
 from training import fit, small_deep, toy_data, trainer
 
 import lightning_rvsml as rv
-from lightning_rvsml.measures.index import Gallery
 from lightning_rvsml.measures.kernels import gallery, variants
 
 
@@ -26,8 +25,8 @@ def test_pruned_search_equals_brute_force(name, measure, monkeypatch):
     xs = clustered(1, 30) + ys[-3:]
     matrix = measure.pairwise(xs, ys)
     labels = torch.arange(len(ys)) % 5
-    searched = Gallery(measure, rv.Sequences(ys), labels=labels)
-    distances, indices = searched.nearest(rv.Sequences(xs), 3)
+    searched = measure.index(rv.Sequences(ys), labels=labels)
+    distances, indices = searched.search(rv.Sequences(xs), 3)
     assert_array_equal(indices, matrix.argsort(1, kind="stable")[:, :3])
     assert_array_equal(distances, np.sort(matrix, 1)[:, :3])
     given_up = searched._pruned(rv.Sequences(xs), 3).numpy() != matrix
@@ -51,8 +50,8 @@ def test_pruned_leave_one_out_equals_brute_force():
 def test_a_shortlist_returns_true_distances_in_order(name, dtype, measure, monkeypatch):
     monkeypatch.setattr(variants, "widest", lambda: name)
     xs, ys = clustered(3, 4, dtype), clustered(4, 50, dtype)
-    searched = Gallery(measure, rv.Sequences(ys), gallery_as_rows=True)
-    distances, indices = searched.nearest(rv.Sequences(xs), 5, shortlist=13)
+    searched = measure.index(rv.Sequences(ys), as_rows=True)
+    distances, indices = searched.search(rv.Sequences(xs), 5, shortlist=13)
     expected = np.take_along_axis(measure.pairwise(ys, xs).T, indices.numpy(), 1)
     assert_allclose(distances, expected, rtol=1e-4)
     assert (distances.diff() >= 0).all() and all(len(set(row)) == 5 for row in indices.tolist())

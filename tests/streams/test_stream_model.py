@@ -18,7 +18,6 @@ from training import fit, score, toy_data, trainer
 import lightning_rvsml as rv
 from lightning_rvsml.cli import main
 from lightning_rvsml.data import StreamDataModule
-from lightning_rvsml.plots.run import run_figures
 from lightning_rvsml.streams import segmenter
 
 FRAMES, SPANS = recording(20, 12)
@@ -151,7 +150,7 @@ def test_it_survives_saving_and_copying_with_a_new_price(model):
         one.save("model.ckpt")
         for other in (rv.load("model.ckpt"), pickle.loads(pickle.dumps(one))):
             pd.testing.assert_frame_equal(other.segment(FRAMES), one.segment(FRAMES))
-    assert rv.load("model.ckpt").fitted_state.gallery is None
+    assert rv.load("model.ckpt").gallery.sequences is None
 
 
 @pytest.mark.filterwarnings("ignore:(Be aware that when|Checkpoint directory)")
@@ -191,7 +190,7 @@ def test_the_picture_shows_true_and_found_events_as_text(model):
     classes = ("$a_$", "up", "wave")
     with pytest.warns(UserWarning, match="none of"):
         score(model, stream_data(train=None, test=pair([7], classes=classes)))
-    [(name, figure)] = run_figures(model, model.last_segments.recordings).items()
+    [(name, figure)] = model.figures(model.last_evaluation.queries).items()
     figure.savefig("segments.png")
     bars = [(bar.get_x(), bar.get_x() + bar.get_width()) for bar in figure.axes[1].patches]
     found = model.segment(recording(7)[0])

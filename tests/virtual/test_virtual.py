@@ -8,16 +8,20 @@ from numpy.testing import assert_allclose, assert_array_equal
 from reference import labelled_sequences, random_sequences, table
 
 import lightning_rvsml as rv
+from lightning_rvsml.core.ranks import ALONE
+from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.measures.starts import start_plans
 from lightning_rvsml.retrieval.bank import Bank, UnitBank
 from lightning_rvsml.training.data import TrainingData
 from lightning_rvsml.training.virtual import large_margin
-from lightning_rvsml.training.virtual.base import TrainingData
 
 
 def generate(virtual, xs, labels, measure=rv.DTW()):
-    classes, indices = np.unique(labels, return_inverse=True)
-    training = TrainingData(classes.tolist(), torch.tensor(indices), rv.Sequences(xs).__getitem__)
+    indices, split = (
+        np.unique(labels, return_inverse=True)[1],
+        SequenceSet.of(rv.Sequences(xs), labels),
+    )
+    training = TrainingData(None, split, split, True, ALONE)
     targets = virtual.generate(training, measure)
     assert_array_equal(targets.bank.classes[targets.index], indices)
     return [targets.bank.sequences()[i].numpy() for i in targets.index.tolist()]

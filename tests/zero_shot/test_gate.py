@@ -38,7 +38,7 @@ def test_the_scores_are_those_of_predict_with_the_stored_gate(val_fraction):
     assert found["test/generalized_unseen_accuracy"] == pytest.approx(right[unseen].mean())
     assert found["test/generalized_harmonic_mean"] > 0.8
 
-    plain = model.predict(xs, reject=model.fitted_state.gate)
+    plain = model.predict(xs, reject=model.calibration.gate)
     described = model.predict(xs, phrases=UNSEEN, word_vectors=VECTORS)
     assert predicted.tolist() == np.where(plain == "?", described, plain).tolist()
 
@@ -66,7 +66,7 @@ def test_a_gate_belongs_to_one_fit_and_to_classes_that_stay_unseen():
         trainer(ZeroShotEvaluation()).test(model, data())
     with pytest.warns(UserWarning, match="undoes enroll"):
         trainer().fit(model, data())
-    assert model.fitted_state.gate is None
+    assert model.calibration.gate is None
     with pytest.raises(InputError, match="Set max_epochs"):
         trainer(NoveltyGate(), max_epochs=-1).fit(model, data())
 

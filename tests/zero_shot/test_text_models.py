@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -110,11 +109,11 @@ def test_a_model_keeps_to_the_revision_of_its_fit(option, publish):
     model = rv.load("model.ckpt")
     assert model.predict(XS, phrases=UNSEEN).tolist() == predicted.tolist()
     assert runner.test(model, data(word_vectors=module.word_vectors), verbose=False) == scores
-    assert model.fitted_state.word_vectors == f"my/words@{OLD}"
+    assert model.bank.word_vectors == f"my/words@{OLD}"
 
     # Earlier releases stored no revision.
     stored = {"word_vectors": "my/words", "sentence_vectors": word_vectors.GOOGLE_NEWS}.get(option)
-    model.fitted_state = replace(model.fitted_state, word_vectors=stored)
+    model.bank.word_vectors = stored
     assert model.predict(XS, phrases=UNSEEN).tolist() != predicted.tolist()
 
     shutil.rmtree(snapshot)
@@ -127,12 +126,12 @@ def test_a_model_keeps_to_the_revision_of_its_fit(option, publish):
 def test_a_revision_can_be_named(option, publish):
     write = write_word_vectors if option == "word_vectors" else write_text_model
     folders = [str(publish(commit, write)) for commit in (OLD, NEW)]
-    expected, newest = (fitted(option, f)[0].fitted_state.bank.sequences().frames for f in folders)
+    expected, newest = (fitted(option, f)[0].bank.sequences().frames for f in folders)
     assert not torch.allclose(expected, newest)
     for revision in (OLD, "tag-a"):
-        state = fitted(option, f"my/words@{revision}")[0].fitted_state
+        state = fitted(option, f"my/words@{revision}")[0].bank
         assert state.word_vectors == f"my/words@{OLD}"
-        torch.testing.assert_close(state.bank.sequences().frames, expected)
+        torch.testing.assert_close(state.sequences().frames, expected)
 
 
 def test_a_folder_whose_weights_have_changed_is_refused():
@@ -191,7 +190,7 @@ def test_a_release_that_trusts_a_models_files_is_not_used(monkeypatch):
 def test_the_source_in_a_checkpoint_runs_no_code():
     model, _ = fitted("word_vectors", VECTORS)
     torch.save(MakesAFolder(), "vectors.bin", _use_new_zipfile_serialization=False)
-    model.fitted_state = replace(model.fitted_state, word_vectors="vectors.bin")
+    model.bank.word_vectors = "vectors.bin"
     model.save("model.ckpt")
     with pytest.raises(InputError, match="not a KeyedVectors"):
         rv.load("model.ckpt").predict(XS, phrases=UNSEEN)

@@ -107,7 +107,7 @@ def test_nothing_unseen_reaches_training_or_the_checkpoint(make):
         states.append(torch.load(best.best_model_path, weights_only=True)["state_dict"])
     torch.testing.assert_close(states[0], states[1], rtol=0, atol=0)
     for state in states:
-        del state["memory.facts"]  # it has the positions of the sequences as ids
+        del state["fitted.facts"]  # it has the positions of the sequences as ids
     torch.testing.assert_close(states[0], states[2], rtol=0, atol=0)
 
 
@@ -363,7 +363,7 @@ def test_a_loaded_model_chooses_among_new_phrases(make, tmp_path):
     assert np.array(UNSEEN)[numbers].tolist() == predicted.tolist()
     seen = [c for c in CLASSES if c not in UNSEEN]
     embedded = model.virtual.embed(seen, word_vectors=VECTORS, seen=seen)
-    torch.testing.assert_close(embedded.frames, loaded.fitted_state.bank.sequences().frames)
+    torch.testing.assert_close(embedded.frames, loaded.bank.sequences().frames)
     with pytest.raises(InputError, match=r"5 numbers.* have 2"):
         loaded.predict(xs, phrases=["up"], word_vectors={"up": [1, 0]})
     with pytest.raises(InputError, match="'fly' is left with no word"):

@@ -114,10 +114,10 @@ def test_the_recipes_with_sentences_run(recipe, options, gated, monkeypatch):
     )
     model = load(folder)
     unseen = [label for label in CLASSES[recipe.split("/")[0]] if label not in model.classes]
-    assert len(unseen) == (4 if "daily" in recipe else 5) and model.fitted_state.bank.width > 15
+    assert len(unseen) == (4 if "daily" in recipe else 5) and model.bank.width > 15
     assert_scores_are_right(folder, metrics, partial(vector, None), unseen, everybody=not gated)
     assert ("test/generalized_harmonic_mean" in metrics) == gated
-    assert (model.fitted_state.gate is not None) == gated
+    assert (model.calibration.gate is not None) == gated
 
 
 def test_from_files_to_predictions_among_phrases(capsys):
