@@ -20,11 +20,12 @@ from lightning_rvsml.cli.options import joined
 from lightning_rvsml.cli.run import Run
 from lightning_rvsml.cli.saved_model import enroll, export
 from lightning_rvsml.cli.segment import segment
+from lightning_rvsml.cli.upgrade import upgrade
 from lightning_rvsml.core.errors import InputError, MissingExtraError
 from lightning_rvsml.training import workarounds
 
 _PLAIN_COMMANDS = {
-    command.__name__: command for command in (demo, inspect, enroll, export, segment)
+    command.__name__: command for command in (demo, inspect, enroll, export, segment, upgrade)
 }
 
 

@@ -7,6 +7,7 @@ optimizers need none.
 
 import json
 from collections.abc import Callable, Mapping
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -25,12 +26,10 @@ Entries = dict[str, Any]
 
 # Before format 3 a model held its layers itself. The first key tells which they were.
 _OLD_LAYERS = {
-    "encoder.": ("encoder",),
     "convolutions.": ("convolutions", "center", "weight", "bias"),
     "descriptors": ("descriptors", "coefficients", "intercepts", "rate"),
     "layers.0.recurrence": ("layers", "output"),
     "parts.0.0.lstms.": ("parts", "output"),
-    "weight": ("weight",),
 }
 _MOVED_IN_3 = {"lightning_rvsml.checkpoint.layers.rebuild": "lightning_rvsml.core.layers.rebuild"}
 _READING_OF_1 = {
@@ -109,11 +108,17 @@ def migrate_config(text: str, config: Entries) -> Entries:
         text: The file's content.
         config: The same, parsed.
     """
+    version = config_format(text, config)
+    return config if version is None else migrate_settings(config, version)
+
+
+def config_format(text: str, config: Entries) -> int | None:
+    """Tell the format of a config.yaml that a command wrote, or None for any other config."""
     if text.startswith(_CONFIG_HEADER):
-        return migrate_settings(config, int(text.removeprefix(_CONFIG_HEADER).split()[0]))
+        return int(text.removeprefix(_CONFIG_HEADER).split()[0])
     if not {"seed_everything", "ckpt_path", "plain", "folds", "figures"} <= config.keys():
-        return config
-    return migrate_settings(config, 2 if "diagnose" in config else 1)
+        return None
+    return 2 if "diagnose" in config else 1
 
 
 def migrate_settings(settings: Any, version: int) -> Any:
@@ -169,8 +174,11 @@ def migrate_model(state: Entries, prefix: str) -> Entries:
     }
     if "memory.facts" in own and facts_of(own["memory.facts"])["format_version"] == 1:
         own = _model_1_to_2(own)
-    others = {key: value for key, value in state.items() if not key.startswith(prefix)}
-    return others | {prefix + key: value for key, value in _model_2_to_3(own).items()}
+    migrated = copy(state)  # with the versions that torch notes on a state dict
+    for key in own:
+        del migrated[prefix + key]
+    migrated.update({prefix + key: value for key, value in _model_2_to_3(own).items()})
+    return migrated
 
 
 def _is_old_facts(key: str) -> bool:
@@ -191,14 +199,13 @@ def _model_1_to_2(entries: Entries) -> Entries:
 
 def _model_2_to_3(entries: Entries) -> Entries:
     """Move the layers into the embedder, and sort the facts by their owners."""
-    found = (names for first, names in _OLD_LAYERS.items() if _has_key(entries, first))
-    layers, is_ensemble = next(found, ()), _has_key(entries, "member0.")
-    migrated = {}
+    is_ensemble = _has_key(entries, "member0.")
+    layers, migrated = () if is_ensemble else _old_layers(entries), {}
     for key, value in entries.items():
         name, _, rest = key.partition(".")
         if name == "memory":
             migrated[f"fitted.{rest}"] = value
-        elif name == "encoder" or (name == "normalizer" and not is_ensemble):
+        elif (name == "encoder" and name in layers) or (name == "normalizer" and not is_ensemble):
             migrated[f"embedder.{key}"] = value
         elif name in layers:
             migrated[f"embedder.encoder.{key}"] = value
@@ -209,6 +216,16 @@ def _model_2_to_3(entries: Entries) -> Entries:
         check_format(facts["format_version"])
         migrated["fitted.facts"] = as_facts(_facts_2_to_3(facts, entries))
     return migrated
+
+
+def _old_layers(entries: Entries) -> tuple[str, ...]:
+    """Name the layers of our own model. Those that a user's subclass adds stay where they are."""
+    for first, names in _OLD_LAYERS.items():
+        if _has_key(entries, first):
+            return names
+    weight, center = entries.get("weight"), entries.get("normalizer.center")
+    is_linear = weight is not None and center is not None and weight.shape[:-1] == center.shape
+    return ("weight",) if is_linear else ("encoder",)
 
 
 def _facts_2_to_3(old: Entries, entries: Entries) -> Entries:

@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import nn
 
+from lightning_rvsml.core.class_paths import class_path
 from lightning_rvsml.core.construction import is_ours
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.encoders.base import Encoder
 from lightning_rvsml.models.loading import from_checkpoint
 from lightning_rvsml.models.migrations import FORMAT_VERSION, migrate_checkpoint, migrate_settings
-from lightning_rvsml.training.settings import describe, restore_any
+from lightning_rvsml.training.settings import describe, raw_arguments, restore_any
 
 _PARTS = ("encoder", "measure", "virtual")
 
@@ -19,12 +19,15 @@ _PARTS = ("encoder", "measure", "virtual")
 def plain_state(attributes: dict[str, Any]) -> dict[str, Any]:
     """Replace the model and this package's parts. A user's own objects are left to pickle."""
     others = dict(attributes)
-    parts = {name: describe(others.pop(name)) for name in _PARTS if _is_plain(others.get(name))}
+    parts = {name: _described(others.pop(name)) for name in _PARTS if name in others}
     state = {"format_version": FORMAT_VERSION, "attributes": others, "parts": parts}
     if "model_" in others:
-        content = io.BytesIO()
-        torch.save(others.pop("model_").as_checkpoint(), content)
+        model, content = others.pop("model_"), io.BytesIO()
+        torch.save(model.as_checkpoint(), content)
         state["checkpoint"] = content.getvalue()
+        # A checkpoint may lack the structure of a user's own network.
+        if hasattr(model, "encoder") and _has_own_layers(model.encoder):
+            state["network"] = _described(model.encoder)
     return state
 
 
@@ -35,26 +38,32 @@ def from_plain_state(state: dict[str, Any]) -> dict[str, Any]:
             "This estimator was pickled by an earlier release. Convert the file once: rvsml "
             "upgrade OLD --output NEW."
         )
-    parts = migrate_settings(state["parts"], state["format_version"])
+    parts, network = migrate_settings(
+        [state["parts"], state.get("network")], state["format_version"]
+    )
     attributes = state["attributes"] | {name: restore_any(part) for name, part in parts.items()}
     if "checkpoint" in state:
         stored = torch.load(io.BytesIO(state["checkpoint"]), "cpu", weights_only=True)
-        # A checkpoint may lack the structure of a user's own network.
-        own = state["attributes"].get("encoder")
-        encoder = own if isinstance(own, Encoder) and _lacks_structure(stored) else None
-        attributes["model_"] = from_checkpoint(migrate_checkpoint(stored), encoder)
+        model = from_checkpoint(migrate_checkpoint(stored), restore_any(network))
+        if isinstance(network, nn.Module):  # with whatever it holds outside its state dict
+            model.encoder = network
+        attributes["model_"] = model
     return attributes
 
 
-def _is_plain(part: Any) -> bool:
-    """Tell whether it is one of our parts, and holds no weights beside its settings."""
-    has_layers = isinstance(part, nn.Module) and any(True for _ in part.children())
-    return is_ours(type(part)) and not has_layers
+def _described(part: Any) -> Any:
+    """Give one of our parts as its public name and its arguments, and anything else as it is."""
+    if not is_ours(type(part)):
+        return part
+    arguments = {
+        name: value if isinstance(value, nn.Module) else describe(value)
+        for name, value in raw_arguments(part).items()
+    }
+    return {"class_path": class_path(type(part)), "init_args": arguments}
 
 
-def _lacks_structure(checkpoint: dict[str, Any]) -> bool:
-    try:
-        restore_any(checkpoint["hyper_parameters"].get("encoder"))
-    except InputError:
-        return True
-    return False
+def _has_own_layers(encoder: nn.Module) -> bool:
+    """Tell whether an encoder is a user's, or was given a network."""
+    return not is_ours(type(encoder)) or any(
+        isinstance(value, nn.Module) for value in raw_arguments(encoder).values()
+    )
