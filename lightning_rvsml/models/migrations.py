@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.core.outliers import usual_range_of
+from lightning_rvsml.core.outliers import outliers, usual_range_of
 from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import Sequences
 
@@ -71,6 +71,8 @@ def migrate_checkpoint(checkpoint: Entries) -> Entries:
             migrated[name] = migrate_state_dict(checkpoint[name])
     if "rvsml" not in checkpoint:
         return migrated
+    if not migrated.get("state_dict") and "current_model_state" in migrated:
+        migrated["state_dict"] = migrated["current_model_state"]  # 0.1.0 averaged no weights
     migrated["hyper_parameters"] = migrate_hyperparameters(checkpoint)
     migrated["rvsml"] = checkpoint["rvsml"] | {"format_version": FORMAT_VERSION}
     if checkpoint["rvsml"]["format_version"] == 1 and "FileDataModule" in checkpoint:
@@ -116,9 +118,11 @@ def config_format(text: str, config: Entries) -> int | None:
     """Tell the format of a config.yaml that a command wrote, or None for any other config."""
     if text.startswith(_CONFIG_HEADER):
         return int(text.removeprefix(_CONFIG_HEADER).split()[0])
-    if not {"seed_everything", "ckpt_path", "plain", "folds", "figures"} <= config.keys():
+    trainer = config.get("trainer")
+    lists_defaults = isinstance(trainer, dict) and {"fast_dev_run", "barebones"} <= trainer.keys()
+    if not lists_defaults or not {"seed_everything", "ckpt_path"} <= config.keys():
         return None
-    return 2 if "diagnose" in config else 1
+    return 2 if "lr_scheduler" in config else 1
 
 
 def migrate_settings(settings: Any, version: int) -> Any:
@@ -141,6 +145,8 @@ def _settings_1_to_2(path: str, arguments: Entries) -> tuple[str, Entries]:
 def _settings_2_to_3(path: str, arguments: Entries) -> tuple[str, Entries]:
     if path == "lightning_rvsml.callbacks.WandbReport" and "log_ids" not in arguments:
         arguments = arguments | {"log_model": False}  # it uploaded the recordings unasked
+    if path == "lightning_rvsml.data.FileDataModule":
+        arguments = {"zero_padding": False} | arguments
     return _MOVED_IN_3.get(path, path), arguments
 
 
@@ -172,11 +178,11 @@ def migrate_model(state: Entries, prefix: str) -> Entries:
     own = {
         key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)
     }
-    if "memory.facts" in own and facts_of(own["memory.facts"])["format_version"] == 1:
-        own = _model_1_to_2(own)
     migrated = copy(state)  # with the versions that torch notes on a state dict
     for key in own:
         del migrated[prefix + key]
+    if "memory.facts" in own and facts_of(own["memory.facts"])["format_version"] == 1:
+        own = _model_1_to_2(own)
     migrated.update({prefix + key: value for key, value in _model_2_to_3(own).items()})
     return migrated
 
@@ -186,14 +192,18 @@ def _is_old_facts(key: str) -> bool:
 
 
 def _model_1_to_2(entries: Entries) -> Entries:
-    """Find the usual range of the features, which format 1 lacks."""
+    """Find the usual range of the features, which format 1 lacks.
+
+    Its fits learned from outliers as they were, so the range includes those.
+    """
     added = {"memory.facts": as_facts(facts_of(entries["memory.facts"]) | {"format_version": 2})}
     if "memory.gallery_frames" in entries:
         frames, lengths = (
             entries[f"memory.gallery_{name}"].cpu() for name in ("frames", "lengths")
         )
         gallery = SequenceSet.of(Sequences.from_frames(frames, lengths), [0] * len(lengths))
-        added["memory.usual_range"] = usual_range_of(gallery)
+        usual, whole = usual_range_of(gallery), torch.stack(frames.aminmax(dim=0))
+        added["memory.usual_range"] = torch.where(outliers(whole, usual), whole.to(usual), usual)
     return entries | added
 
 
