@@ -38,8 +38,8 @@ plugins:
             filters:
               - "!^_"
               - "!^(on_.*|.*_step|.*_dataloader|configure_.*|setup|teardown|prepare_data)$"
-              - "!^(as_predictor|display_name|start_as_member|saving_gallery|scanner|plan_batch)$"
-              - "!^(search_device|warn_if_unconverged|expect_range)$"
+              - "!^(as_predictor|display_name|start_as_member|start_fit|figures|index|plan_batch)$"
+              - "!^(warn_if_unconverged|preferred_batches|default_epochs|fitted_schema|distances_to)$"
               - "!^(generate|learn|halvings|lags|paths|events_of|times_of|match_model|move|jitter)$"
 
 nav:

@@ -18,7 +18,7 @@ import lightning_rvsml as rv
 from lightning_rvsml.data import MSRAction3D, MSRDailyActivity3D
 
 EPOCHS = 40
-BASE = rv.Augmentation()
+BASE = rv.Augmentation(fit_to_data=False)
 
 
 class WithoutContext(rv.TemporalEncoder):
@@ -47,7 +47,7 @@ class Averaged(rv.TemporalRVSML):
 
 
 CHANGES: dict[str, dict[str, Any]] = {
-    "The defaults": {},
+    "The defaults, with `fit_to_data=False`": {},
     "Virtual sequences of length 1": {"virtual": rv.TemporalStructure(length=1)},
     "No augmentation": {"augmentation": rv.Augmentation(warp=0, crop=0, offset=0, scale=0)},
     "No warp or crop": {"augmentation": replace(BASE, warp=0, crop=0)},
@@ -65,7 +65,7 @@ def score(data: Any, kind: type = rv.TemporalRVSML, **options: Any) -> str:
     for fold in (0, 1):
         data.use_fold(fold, 2)
         L.seed_everything(fold, verbose=False)
-        model, trainer = kind(**options), quiet_trainer(max_epochs=EPOCHS)
+        model, trainer = kind(**{"augmentation": BASE} | options), quiet_trainer(max_epochs=EPOCHS)
         trainer.fit(model, data)
         [scores] = quiet_trainer().test(model, data, verbose=False)
         found.append([scores["test/map"], scores["test/accuracy"]])

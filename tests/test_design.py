@@ -59,3 +59,14 @@ def test_data_without_validation_leaves_the_trainer_as_it_is():
     model.trainer.limit_val_batches = 1.0
     assert limits == {0.5}
     assert "val/map" in model.trainer.validate(model, toy_data(val_fraction=0.2), verbose=False)[0]
+
+
+def test_no_model_inherits_a_method_only_to_refuse_it():
+    assert not {"predict", "nearest", "enroll", "export"} & set(dir(rv.StreamRVSML))
+
+
+def test_a_new_encoder_replaces_the_one_that_is_trained():
+    model, encoder = rv.DeepRVSML(), rv.MLPEncoder(width=4)
+    model.encoder = encoder
+    assert fit(model).embedder.encoder is encoder
+    assert {name.partition(".")[0] for name, _ in model.named_parameters()} == {"embedder"}

@@ -44,7 +44,8 @@ EXPECTED_FAILURES = {
 
 
 @parametrize_with_checks(
-    [RowsAsSequences(channels_first=False)], expected_failed_checks=lambda _: EXPECTED_FAILURES
+    [RowsAsSequences("linear", channels_first=False)],
+    expected_failed_checks=lambda _: EXPECTED_FAILURES,
 )
 def test_scikit_learns_check(estimator, check):
     check(estimator)

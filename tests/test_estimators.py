@@ -81,7 +81,9 @@ def test_neighbours_are_those_of_the_transformed_sequences(fitted):
 @pytest.mark.parametrize("k", [2, 4, 24])
 def test_probabilities_are_vote_shares_whose_argmax_is_the_prediction(k):
     shuffled = np.random.default_rng(0).permutation([7, -1, 30] * 8)
-    classifier = RVSMLClassifier("linear", n_neighbors=k, max_epochs=1).fit(XS, shuffled)
+    classifier = RVSMLClassifier("linear", n_neighbors=k, max_epochs=1, probabilities="votes").fit(
+        XS, shuffled
+    )
     voters = shuffled[classifier.kneighbors(QUERIES)[1]].tolist()
     shares = np.array([[row.count(label) / k for label in (-1, 7, 30)] for row in voters])
     winners = [max(row, key=row.count) for row in voters]  # the first, so nearest, of a tie

@@ -37,8 +37,11 @@ def test_help_needs_no_torch(flag):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("order", [1, -1])
-def test_importing_the_package_makes_its_classes_known_to_a_cli(order):
-    imports = ["import lightning_rvsml", "from lightning.pytorch.cli import LightningCLI"]
+def test_importing_one_model_makes_all_classes_known_to_a_cli(order):
+    imports = [
+        "from lightning_rvsml import Model",
+        "from lightning.pytorch.cli import LightningCLI",
+    ]
     options = ["--model=DeepRVSML", "--model.measure=OPW", "--model.virtual=Barycenter"]
     found = printed(
         *imports[::order],
@@ -60,11 +63,12 @@ def test_a_checkpoint_opens_after_importing_only_its_reader():
     assert found == ["WindowedEncoder", "HAS"]
 
 
-def test_modules_are_reached_as_attributes():
+def test_no_import_hook_is_added():
     found = printed(
-        "import lightning_rvsml as rv", "print(rv.measures.opw.OPW, rv.errors.InputError)"
+        "import sys, lightning_rvsml.estimators, lightning_rvsml.cli.dispatch",
+        "print([one for one in sys.meta_path if 'rvsml' in repr(type(one))])",
     )
-    assert found == [f"{rv.OPW} {rv.InputError}"]
+    assert found == ["[]"]
 
 
 def test_every_export_is_listed_and_found():

@@ -7,4 +7,5 @@ model:
       init_args:
         length: 1
     augmentation:
+      fit_to_data: false
       offset: 0.3

@@ -9,6 +9,7 @@ model:
             class_path: PyramidEncoder
           push: 1
           augmentation:
+            fit_to_data: false
             rotation: 20
             offset: 1.0
             scale: 0.2

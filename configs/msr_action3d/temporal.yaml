@@ -3,6 +3,7 @@ model:
   class_path: TemporalRVSML
   init_args:
     augmentation:
+      fit_to_data: false
       rotation: 20
       offset: 0.5
 data:

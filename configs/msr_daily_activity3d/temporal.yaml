@@ -5,6 +5,7 @@ model:
     measure:
       class_path: OPW
     augmentation:
+      fit_to_data: false
       offset: 0.5
       mirror: [0, 1, 2, 3, 8, 9, 10, 11, 4, 5, 6, 7, 16, 17, 18, 19, 12, 13, 14, 15]
 data:

@@ -17,6 +17,7 @@ model:
         text_model: sentence-transformers/all-MiniLM-L6-v2
         center: true
     augmentation:
+      fit_to_data: false
       offset: 0
     start: uniform
     push: 1

@@ -10,6 +10,7 @@ model:
         width: 256
         depth: 4
     augmentation:
+      fit_to_data: false
       rotation: 20
       mirror: [0, 1, 2, 3, 8, 9, 10, 11, 4, 5, 6, 7, 16, 17, 18, 19, 12, 13, 14, 15, 20, 23, 24, 21, 22]
     push: 1

@@ -183,6 +183,6 @@ def _say_if_another_gallery(searched: SequenceSet, model: Gallery) -> None:
         warn(
             f"This searches the DataModule's training set as the gallery: {len(searched):,} "
             f"sequences of {len(classes)} classes. The model was fitted on other data, of "
-            f"{len(model.trained_classes)} classes, and predict searches that. To score what predict "
-            "does, give a DataModule without train."
+            f"{len(model.trained_classes)} classes, and predict searches that. To score what "
+            "predict does, give a DataModule without train."
         )
