@@ -24,10 +24,11 @@ def score(recipe: str, root: str, seed: int, train: list[int], test: list[int]) 
     seconds = time.process_time() - start
     data = NorthwesternUCLA(root=root, train_views=train, test_views=test, skip_copies=True)
     others = data.load()["test"]
+    correct = model.predict(others.source) == others.member_labels()
     return {
         "accuracy": 100 * metrics["test/accuracy"],
         "map": 100 * metrics["test/map"],
-        "without_copies": 100 * float(np.mean(model.predict(others.source) == others.member_labels())),
+        "without_copies": 100 * float(np.mean(correct)),
         "seconds": seconds,
     }
 

@@ -14,7 +14,11 @@ _REMEDY = "If it is, set channels_first=True; False confirms this reading."
 
 
 def in_our_layout(xs: Any, channels_first: bool | None, name: str) -> Sequences:
-    """Without a word from the user, take them as they are, unless they look transposed."""
+    """Check a collection of sequences, and return each as (frames, features).
+
+    `channels_first` says that they are (features, frames). If it is None, they are taken as they
+    are, and refused if they look transposed. Messages call them `name`.
+    """
     if channels_first and isinstance(xs, tuple) and len(xs) == 2 and np.ndim(xs[0]) == 3:
         xs = _transposed(xs[0]), xs[1]
     elif channels_first and not isinstance(xs, Sequences):

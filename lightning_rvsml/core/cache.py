@@ -10,6 +10,7 @@ from lightning_rvsml.core.errors import InputError
 
 
 def cache_folder() -> Path:
+    """Return the folder that RVSML_CACHE names, or else the system's cache folder."""
     if chosen := os.environ.get("RVSML_CACHE"):
         return Path(chosen).expanduser()
     import pooch
@@ -18,7 +19,7 @@ def cache_folder() -> Path:
 
 
 def cached(name: str, build: Callable[[Path], None]) -> Path:
-    """The cache's folder `name`. If it is absent, `build` fills another, which is then renamed."""
+    """Return the cache's folder `name`. If it is absent, `build` fills a draft that becomes it."""
     entry = cache_folder() / name
     if entry.is_dir():
         return entry

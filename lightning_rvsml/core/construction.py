@@ -20,22 +20,23 @@ class RemembersArguments:
 
 
 def given_arguments(part: object) -> dict[str, Any]:
-    """The arguments that made an object of a user's subclass, by name; else none."""
+    """Return the arguments that made an object of a user's subclass, by name; else none."""
     return getattr(part, _GIVEN, {})
 
 
 def is_ours(kind: type) -> bool:
+    """Tell whether this package defines the class."""
     return kind.__module__.startswith("lightning_rvsml.")
 
 
 def own_parameters(kind: type) -> dict[str, inspect.Parameter]:
-    """The parameters that a class's constructor names."""
+    """Return the parameters that a class's constructor names, without *args and **kwargs."""
     found = inspect.signature(kind).parameters
     return {name: one for name, one in found.items() if one.kind not in _VARIADIC}
 
 
 def constructors(kind: type) -> Iterator[type]:
-    """The class, and each base that a keyword can reach through `**kwargs`."""
+    """Yield the class, and each base that a keyword can reach through `**kwargs`."""
     for base in kind.__mro__[:-1]:
         if "__init__" in vars(base):
             yield base
@@ -44,5 +45,5 @@ def constructors(kind: type) -> Iterator[type]:
 
 
 def our_parameters(kind: type) -> set[str]:
-    """The names that the constructors of a class's bases in this package take."""
+    """Collect the parameter names of a class's bases that this package defines."""
     return {name for base in filter(is_ours, kind.__mro__) for name in own_parameters(base)}

@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 def widest(dtype: torch.dtype, device: torch.device | str) -> torch.dtype:
-    """`dtype`, or float32 in place of a float64 that the device lacks."""
+    """Return `dtype`, or float32 in place of a float64 that the device lacks."""
     if dtype == torch.float64:
         try:
             torch.empty(0, dtype=dtype, device=device)
@@ -17,6 +17,7 @@ def widest(dtype: torch.dtype, device: torch.device | str) -> torch.dtype:
 
 
 def or_in_float32(move: Callable[[Tensor], Tensor], tensor: Tensor) -> Tensor:
+    """Apply `move` to the tensor, or to its float32 copy if the device refuses its type."""
     try:
         return move(tensor)
     except TypeError:

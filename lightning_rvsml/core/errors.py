@@ -17,7 +17,7 @@ class MissingExtraError(ImportError):
 
 
 def warn(message: str) -> None:
-    """Of doubtful data or options. No line of the user's code is to blame, so none is named."""
+    """Warn of doubtful data or options, without blaming a line of the user's code."""
     warnings.warn(message, stacklevel=2)
 
 
@@ -33,11 +33,13 @@ def require(module: str, *, extra: str) -> Any:
 
 
 def check_count(name: str, value: object, *, minimum: int = 1) -> None:
+    """Refuse an argument that is not a whole number of at least `minimum`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise InputError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
 
 
 def check_number(name: str, value: object, *, allow_zero: bool = False) -> None:
+    """Refuse an argument that is not a finite number above 0, or from 0 with `allow_zero`."""
     number = float(value) if isinstance(value, Real) else math.nan
     if not math.isfinite(number) or number < 0 or (number == 0 and not allow_zero):
         bound = "0 or more" if allow_zero else "above 0"
@@ -45,5 +47,6 @@ def check_number(name: str, value: object, *, allow_zero: bool = False) -> None:
 
 
 def check_choice(name: str, value: object, choices: Collection[object]) -> None:
+    """Refuse an argument that is not one of `choices`."""
     if value not in choices:
         raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")

@@ -10,14 +10,14 @@ Times = Any  # a pandas Index of numbers, dates or durations, with one for each 
 
 
 def runs(codes: np.ndarray) -> list[Span]:
-    """Each stretch of equal values, with that value."""
+    """List the start, exclusive stop and value of each run of equal `codes`, (frames,)."""
     starts = np.flatnonzero(np.r_[len(codes) > 0, codes[1:] != codes[:-1]][: len(codes)])
     stops = [*starts[1:].tolist(), len(codes)][: len(starts)]
     return list(zip(starts.tolist(), stops, codes[starts].tolist(), strict=True))
 
 
 def frame_classes(spans: Sequence[Span], frames: int) -> np.ndarray:
-    """The class index of each frame, or -1 for the background."""
+    """Turn spans with class indices into a (frames,) array, with -1 for the background."""
     classes = np.full(frames, -1)
     for start, stop, label in spans:
         classes[start:stop] = label
@@ -25,7 +25,7 @@ def frame_classes(spans: Sequence[Span], frames: int) -> np.ndarray:
 
 
 def typical_step(times: Times) -> Any:
-    """The median time from one frame to the next, where stamps do not repeat."""
+    """Return the median time between the last 1,000 frames, leaving out repeated stamps."""
     steps = (times[-1000:][1:] - times[-1000:][:-1]).sort_values()
     none = times[0] - times[0]
     steps = steps[steps > none]
@@ -33,6 +33,6 @@ def typical_step(times: Times) -> Any:
 
 
 def border_times(times: Times, frames: np.ndarray) -> Times:
-    """The times of frames, of which one may be that after the last: a typical step later."""
+    """Look up the times of frame numbers. The frame after the last is a typical step later."""
     own = times[np.minimum(frames, len(times) - 1)]
     return own.where(frames < len(times), times[-1] + typical_step(times))

@@ -8,9 +8,16 @@ from lightning_rvsml.core.errors import InputError
 def hold_out(
     labels: np.ndarray, fraction: float, seed: int, groups: np.ndarray | None = None
 ) -> np.ndarray:
-    """A mask over about `fraction` of each class. Every class keeps at least one member.
+    """Choose about `fraction` of each class, and leave every class at least one member.
 
-    With `groups`, whole groups are held out, as evenly over the classes as they allow.
+    Args:
+        labels: (members,) class indices.
+        fraction: The share to hold out, from 0 to below 1.
+        seed: Seeds the choice.
+        groups: (members,). Whole groups are held out, as evenly over the classes as they allow.
+
+    Returns:
+        A (members,) mask of the held-out members.
     """
     held = np.zeros(len(labels), dtype=bool)
     if fraction == 0:
@@ -33,14 +40,17 @@ def hold_out(
 
 
 def thin_out(labels: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """A mask over about so many, but some of every class."""
+    """Return a (members,) mask that keeps about `count` of the `labels`, and every class."""
     return ~hold_out(labels, max(0.0, 1 - count / max(len(labels), 1)), seed)
 
 
 def assign_folds(
     labels: np.ndarray, folds: int, seed: int, groups: np.ndarray | None = None
 ) -> np.ndarray:
-    """A fold from 0 to `folds - 1` for each sample, balanced by class and keeping groups whole."""
+    """Return each member's fold from 0, (members,), balanced by class and with whole groups.
+
+    `labels` and `groups` are (members,), as in `hold_out`.
+    """
     units = len(labels) if groups is None else len(np.unique(groups))
     if not 2 <= folds <= units:
         kind = "sequences" if groups is None else "groups"

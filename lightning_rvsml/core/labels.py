@@ -16,7 +16,7 @@ Label = str | int | float | bool
 
 
 def as_labels(labels: Any, count: int, *, name: str = "labels") -> list[Label]:
-    """One plain Python value per sequence, which a weights-only checkpoint can hold."""
+    """Check `count` labels, and return plain values that a weights-only checkpoint can hold."""
     if hasattr(labels, "columns") or (
         hasattr(labels, "__array__") and not isinstance(labels, Iterable)
     ):
@@ -43,19 +43,21 @@ def as_labels(labels: Any, count: int, *, name: str = "labels") -> list[Label]:
 
 
 def sorted_classes(labels: Iterable[Label]) -> list[Label]:
+    """List the different labels in order, with numbers before text."""
     return sorted(set(labels), key=lambda label: (isinstance(label, str), label))
 
 
 def class_indices(labels: Iterable[Label], classes: Sequence[Label]) -> Tensor:
-    """Each label's position in `classes`, or -1 for one that is not there."""
+    """Return each label's position in `classes`, (labels,), or -1 for one that is not there."""
     position = {label: i for i, label in enumerate(classes)}
     return torch.tensor([position.get(label, -1) for label in labels], dtype=torch.int64)
 
 
 def match_classes(labels: Iterable[Label], classes: Sequence[Label]) -> tuple[Tensor, list[Label]]:
-    """Each label's position in `classes`, and `classes` with those that it lacked at its end.
+    """Find labels among `classes`, also in another spelling, as 1 is found in "1.0".
 
-    A label that is not there as it stands may be there in another spelling, as 1 is in "1.0".
+    Returns:
+        Each label's position, (labels,), and `classes` extended by the labels that it lacked.
     """
     known, indices = list(classes), []
     spelled = {_spelling(label): i for i, label in reversed(list(enumerate(known)))}
@@ -69,13 +71,13 @@ def match_classes(labels: Iterable[Label], classes: Sequence[Label]) -> tuple[Te
 
 
 def label_array(classes: Sequence[Label]) -> np.ndarray:
-    """Classes as an array that class indices can index. No value changes on the way."""
+    """Turn classes into an array that class indices can index, without changing any value."""
     array = np.array(classes)
     return array if array.tolist() == list(classes) else np.array(classes, dtype=object)
 
 
 def warn_of_lookalikes(classes: Iterable[Label]) -> None:
-    """Of classes that differ only in case, spacing or the way a number is written."""
+    """Warn of classes that differ only in case, spacing or the way a number is written."""
     seen: dict[object, Label] = {}
     for label in classes:
         text = re.sub(r"[\s_-]+(?=\D)", " ", _spelling(label).casefold())
@@ -89,6 +91,7 @@ def warn_of_lookalikes(classes: Iterable[Label]) -> None:
 
 
 def check_discrete(classes: Sequence[Label], sequences: int) -> None:
+    """Refuse the `classes` of so many `sequences` if they look like continuous measurements."""
     fractions = sum(bool(re.fullmatch(r"-?\d+\.\d+(e-?\d+)?", _spelling(one))) for one in classes)
     if fractions >= 6 and fractions > 0.75 * sequences:
         raise InputError(
@@ -98,6 +101,6 @@ def check_discrete(classes: Sequence[Label], sequences: int) -> None:
 
 
 def _spelling(label: Label) -> str:
-    """The same for 1, 1.0 and "1.0". Zeros in front, as in "007", may matter and so stay."""
+    """Spell 1, 1.0 and "1.0" alike. Zeros in front, as in "007", may matter and so stay."""
     text = unicodedata.normalize("NFC", str(label).strip())
     return re.sub(r"^(-?\d+)\.0+$", r"\1", text)

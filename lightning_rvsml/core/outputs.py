@@ -68,6 +68,7 @@ def replacing(
 
 
 def write_bytes(destination: PathLike, content: bytes) -> None:
+    """Write a file in one step, by way of `replacing`."""
     with replacing(destination) as unfinished:
         unfinished.write_bytes(content)
 

@@ -21,7 +21,7 @@ _SAMPLED, _SAMPLED_FRAMES = 512, 2**16
 
 
 def has_lengths(xs: Any) -> bool:
-    """Whether a user's collection states its lengths, so that every frame in it is real."""
+    """Tell whether a user's collection states its lengths, so that every frame in it is real."""
     is_pair = isinstance(xs, tuple) and len(xs) == 2 and getattr(xs[0], "ndim", 0) == 3
     return is_pair or isinstance(xs, Sequences | PackedSequence)
 
@@ -68,9 +68,13 @@ def ends_without_zeros(source: Sequences, rows: Tensor) -> list[End]:
 def without_padding(
     parts: dict[str, Sequences], doubtful: list[str], labels: Sequence[Label], *, sure: bool
 ) -> dict[str, Sequences]:
-    """Trim the `doubtful` parts of a dataset that have few lengths, as its part "train" suggests.
+    """Trim zero padding from the parts of a dataset, at the ends that "train" suggests.
 
-    `labels` and `sure` are as in `padded_end`, for that part.
+    Args:
+        parts: The sequences of each part, by name. Without "train", nothing is trimmed.
+        doubtful: The parts that may be padded. Those with many different lengths are left alone.
+        labels: The label of each training sequence.
+        sure: Whether the user has said that the doubtful parts are padded.
     """
     padded = [name for name in doubtful if sure or _has_few_lengths(parts[name])]
     if (train := parts.get("train")) is None or not padded:
@@ -95,7 +99,7 @@ def trimmed(sequences: Sequences, ends: list[End]) -> Sequences:
 
 
 def _zero_ends(sequences: Sequences) -> dict[End, Tensor]:
-    """Whether each sequence's first and last frame is all zeros."""
+    """Mark the sequences whose first frame, and those whose last frame, is all zeros."""
     rows = torch.stack([sequences.offsets[:-1], sequences.offsets[1:] - 1])
     first, last = ~sequences.frames.detach()[rows.to(sequences.frames.device)].any(2)
     return {"start": first, "end": last}

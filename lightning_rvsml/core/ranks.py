@@ -18,11 +18,11 @@ class Ranks:
     own: int = 0
 
     def owns(self, indices: Tensor) -> Tensor:
-        """Which samples this rank counts. Each belongs to one, however a sampler pads the ranks."""
+        """Mark the `indices` that this rank counts. Each has one owner, even if a sampler pads."""
         return indices % self.count == self.own
 
     def sum(self, tensor: Tensor) -> Tensor:
-        """The sum over all ranks; may reuse the argument's memory."""
+        """Add up a tensor over all ranks. The result may reuse the argument's memory."""
         if self.count == 1:
             return tensor
         shared = tensor.to(torch.device("cuda") if dist.get_backend() == "nccl" else tensor.device)
@@ -30,7 +30,7 @@ class Ranks:
         return shared.to(tensor.device)
 
     def gather(self, items: list[Value]) -> list[Value]:
-        """Every rank's items, in the order of the ranks."""
+        """Join every rank's items, in the order of the ranks."""
         if self.count == 1:
             return items
         shares: list[Any] = [None] * self.count

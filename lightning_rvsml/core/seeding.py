@@ -10,7 +10,10 @@ import torch
 
 @contextmanager
 def seeded(seed: int, *, gpu: bool) -> Iterator[None]:
-    """Unlike Lightning's `isolate_rng`, this puts the states back after an error too."""
+    """Seed Python, NumPy and torch for a block, and restore their states afterwards.
+
+    Unlike Lightning's `isolate_rng`, this restores them after an error too.
+    """
     devices = range(torch.cuda.device_count() if gpu else 0)
     with ExitStack() as undo, torch.random.fork_rng(devices, device_type="cuda"):
         undo.callback(random.setstate, random.getstate())

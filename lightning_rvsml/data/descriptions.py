@@ -47,9 +47,10 @@ def as_phrases(phrases: Any) -> dict[Label, str]:
 
 
 def find_class(name: Label, classes: Sequence[Label]) -> Label | None:
-    """The class that is spelled like `name`, exactly or but for letter case and spacing."""
+    """Find the class that is spelled like `name`, exactly or but for letter case and spacing."""
     for key in (str, class_key):
-        if len(matches := [label for label in classes if key(label) == key(name)]) == 1:
+        matches = [label for label in classes if key(label) == key(name)]
+        if len(matches) == 1:
             return matches[0]
     return None
 

@@ -57,7 +57,7 @@ def check_destination(destination: str | Path) -> None:
 
 
 def _plain(values: Any) -> Any:
-    """Arrays, tensors and their scalars as Python values."""
+    """Convert arrays, tensors and their scalars to Python values."""
     if hasattr(values, "tolist"):
         return values.tolist()
     if isinstance(values, Iterable) and not isinstance(values, str):

@@ -110,12 +110,13 @@ def _with_its_end_held_out(recording: SequenceSet, fraction: float) -> Sets:
         return {}
     starts = (start for start, *_ in events[1:])
     cut = min(starts, key=lambda start: abs(start - (1 - fraction) * len(frames)))
+    [times] = recording.times or [None]
 
     def part(first: int, stop: int) -> SequenceSet:
         source = Sequences.from_frames(frames[first:stop], [stop - first])
         own = [(a - first, b - first, label) for a, b, label in events if first <= a < stop]
-        times = recording.times and [recording.times[0][first:stop]]
-        return replace(recording, source=source, events=[own], times=times)
+        stamps = None if times is None else [times[first:stop]]
+        return replace(recording, source=source, events=[own], times=stamps)
 
     return {"train": part(0, cut), "val": part(cut, len(frames))}
 

@@ -19,7 +19,7 @@ from lightning_rvsml.data.readers.recordings import listed
 def unseen_indices(
     chosen: Any, classes: Sequence[Label], named: Mapping[str, Sequence[int]]
 ) -> list[int]:
-    """The class indices that the option `unseen_classes` stands for, ascending."""
+    """List the class indices that the option `unseen_classes` stands for, ascending."""
     if isinstance(chosen, str) and chosen.lower() in named:
         return list(named[chosen.lower()])
     if isinstance(chosen, str) and chosen.isdecimal():  # one index, typed without brackets

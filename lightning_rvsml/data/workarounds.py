@@ -11,7 +11,10 @@ from torch.utils.data import Dataset, DistributedSampler
 
 
 def hide_validation(data: LightningDataModule, hidden: bool) -> None:
-    """Lightning warns of an empty list of loaders, unless the hook looks as if it were its own."""
+    """Hide or restore a DataModule's `val_dataloader`.
+
+    Lightning warns of an empty list of loaders, unless the hook looks as if it were its own.
+    """
     vars(data).pop("val_dataloader", None)
     if hidden:
         hook: Any = partial(list)
@@ -39,6 +42,6 @@ class ResumingSampler(DistributedSampler[int]):
 
 
 def fail_if_terminated(exception: BaseException) -> None:
-    """Lightning answers SIGTERM by leaving with the status 0, as if the fit had finished."""
+    """Give SIGTERM a failing exit status. Lightning's is 0, as if the fit had finished."""
     if isinstance(exception, SIGTERMException):
         exception.code = 128 + signal.SIGTERM

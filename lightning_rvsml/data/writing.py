@@ -42,11 +42,12 @@ def write_table(
 
 
 def rounded(value: float) -> float:
+    """Round to seven significant digits."""
     return float(f"{value:.7g}")
 
 
 def _holds_no_data(header: str, path: Path) -> bool:
-    """Whether a file is an earlier table with this header, or one line without a number."""
+    """Tell whether a file is an earlier table with this header, or one line without a number."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         first, _, rest = file.read(4096).strip().partition("\n")
     is_earlier = re.fullmatch(header, re.sub("[;\t]", ",", first.replace('"', "")))

@@ -188,3 +188,19 @@ def test_a_test_file_needs_no_groups_though_the_training_file_names_them():
     folder = run("--data.test=test.csv", "--data.group_column=person")
     assert {"suspects.csv", "features.csv"} <= (names := {path.name for path in folder.iterdir()})
     assert "groups.csv" not in names
+
+
+def test_a_remembered_column_yields_to_a_file_without_it_and_to_a_flag(model, capsys):
+    pd.read_csv("train.csv").rename(columns={"kind": "label"}).to_csv("plain.csv", index=False)
+    assert (
+        "label_column: kind"
+        in (command("test", model, "--data.test=plain.csv") / "config.yaml").read_text()
+    )
+    with pytest.raises(SystemExit):
+        command("test", model, "--data.test=plain.csv", "--data.label_column=kind")
+    assert "no label column 'kind'" in capsys.readouterr().err
+
+    pd.read_csv("train.csv").assign(label=9).to_csv("both.csv", index=False)
+    for flags, accuracy in (([], 1), (["--data.label_column=label"], 0)):
+        folder = command("test", model, "--data.test=both.csv", *flags)
+        assert json.loads((folder / "metrics.json").read_text())["test/accuracy"] == accuracy

@@ -61,10 +61,10 @@ def test_protocols_share_one_cache(folder):
         NTU(root=folder.parents[1], protocol=protocol).load()
         for protocol in ("cross_subject", "cross_view")
     )
-    assert subject.test.ids == [name for name in NAMES if "P003" in name]
-    assert view.test.ids == [name for name in NAMES if "C001" in name]
-    assert view.test.groups == [1, 1, 1, 3, 3, 3]
-    assert view.test.labels[:3] == ["drink water", "eat meal/snack", "brushing teeth"]
+    assert subject["test"].ids == [name for name in NAMES if "P003" in name]
+    assert view["test"].ids == [name for name in NAMES if "C001" in name]
+    assert view["test"].groups.tolist() == [1, 1, 1, 3, 3, 3]
+    assert view["test"].member_labels()[:3] == ["drink water", "eat meal/snack", "brushing teeth"]
     assert len(entries()) == 1
 
 

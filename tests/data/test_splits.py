@@ -1,11 +1,14 @@
 """Validation splits and folds."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from reference import random_sequences
 
 import lightning_rvsml as rv
 from lightning_rvsml.core.holdout import assign_folds, hold_out
+from lightning_rvsml.core.sequence_set import SequenceSet
 
 LABELS = np.repeat([0, 1, 2, 3], [50, 20, 2, 1])
 
@@ -58,3 +61,12 @@ def test_folds_are_even_overall_and_in_each_class():
 def test_a_fraction_that_cannot_be_met_is_an_error():
     with pytest.raises(ValueError, match="at least two groups"):
         splits(val_fraction=0.2, groups=["ann"] * len(LABELS))
+
+
+def test_events_and_times_stay_with_their_recordings():
+    whole = SequenceSet.of(rv.Sequences(random_sequences(0, 6)), [0, 1] * 3)
+    events, times = [[(0, 1, i)] for i in whole.ids], [[i] for i in whole.ids]
+    whole = replace(whole, events=events, times=times, feature_names=list("xyz"))
+    for part in (*whole.split(0.4, 0), *next(whole.folds(3, 0)), whole.thinned(2, 0)):
+        assert part.events == [events[i] for i in part.ids] and part.feature_names == list("xyz")
+        assert part.times == [times[i] for i in part.ids] and len(part) < 6

@@ -288,3 +288,9 @@ def test_bad_paths_and_options(load):
     for options in ({"features": "x"}, {"decimal": ";"}, {"id_column": ""}, {"time_format": "%Q"}):
         with pytest.raises(InputError, match=next(iter(options))):
             load(CLEAN, **options)
+
+
+def test_a_misspelt_or_internal_option_is_an_error(load):
+    for name in ("id_colum", "wants_labels"):
+        with pytest.raises(TypeError, match=f"unexpected keyword argument '{name}'"):
+            load("id,x\na,1\n", **{name: "id"})

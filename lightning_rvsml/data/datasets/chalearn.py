@@ -67,7 +67,7 @@ class ChaLearn(SkeletonDataModule):
         return sets
 
     def _recordings(self, folder: Path) -> dict[Path, str]:
-        """The files to read, each with the set that it belongs to."""
+        """Map the files to read to the set that each belongs to."""
         found: dict[str, Path] = {}
         for path in sorted(path for pattern in _SOURCE.patterns for path in folder.glob(pattern)):
             if found.setdefault(path.name, path) != path:

@@ -20,7 +20,7 @@ Labelled = list[tuple[int, np.ndarray]]  # (class index, frames)
 
 
 def read_recording(path: Path) -> Labelled:
-    """The gestures of one recording, each (frames, 20, 3)."""
+    """Read the gestures of one recording, each (frames, 20, 3)."""
     with _variable(path, "Video", "a struct with Frames and Labels") as value:
         video = dict(zip(value.dtype.names, value.item(0), strict=True))
         if "Labels" not in video or not video["Labels"].size:
@@ -40,7 +40,7 @@ def read_recording(path: Path) -> Labelled:
 
 
 def read_features(folder: Path) -> tuple[Labelled, Labelled]:
-    """The training and test sequences, less the training mean."""
+    """Read the training and test sequences, and subtract the training mean."""
     with _variable(folder / "traindatamean.mat", "traindatamean", "a vector") as value:
         mean = value.astype(np.float64).ravel()
 
@@ -66,7 +66,7 @@ def read_features(folder: Path) -> tuple[Labelled, Labelled]:
 
 @contextmanager
 def _variable(path: Path, name: str, expected: str) -> Iterator[Any]:
-    """The variable `name`, or the only one. Failing to take it apart blames the file."""
+    """Load the variable `name`, or the only one. An error in using it blames the file."""
     io = require("scipy.io", extra="mat")
     if not path.is_file():
         raise FileNotFoundError(f"{path} is missing. Put it beside the dataset's other files.")

@@ -32,7 +32,7 @@ class Source:
     layout: str
 
     def locate(self, root: str | Path | None) -> Path:
-        """The dataset's own folder: `root`, or one that `root` holds."""
+        """Find the dataset's own folder: `root`, or one that `root` holds."""
         if root is None:
             raise InputError(f"The dataset {self.name} is not downloaded for you. {self._remedy()}")
         folder = Path(root).expanduser()

@@ -39,14 +39,14 @@ class MappedFrames:
 def build_frames(
     name: str, source: Path, paths: list[Path], parse: Callable[[Path], Parsed], options: object
 ) -> Path:
-    """The cache entry for these files and options. Sequences without frames are left out."""
+    """Find or build the cache entry for these files and options, without empty sequences."""
     return stream_frames(name, source, paths, _parse_all(paths, parse), options)
 
 
 def stream_frames(
     name: str, source: Path, paths: list[Path], parsed: Iterator[Parsed], options: object
 ) -> Path:
-    """The same from a generator that reads the files, which only runs if the entry is missing."""
+    """Find a cache entry, or build it from a generator that only then reads the files."""
     stats = [(path.name, (s := path.stat()).st_size, s.st_mtime_ns) for path in paths]
     prefix = f"{name}-{_digest((str(source.resolve()), options))}"
 

@@ -30,7 +30,7 @@ class Sign(NamedTuple):
 
 
 def read_has(folder: Path) -> list[Sign]:
-    """Every recording, by sign and then rank."""
+    """Read every recording, ordered by sign and then by rank."""
     paths: dict[tuple[str, tuple[str, int]], Path] = {}
     for path in sorted(folder.glob(PATTERN)):
         match = re.fullmatch(r"(.+)-(\d+)", path.stem)
@@ -59,7 +59,7 @@ def read_tsd(path: Path) -> np.ndarray:
 
 
 def content_digest(folder: Path) -> str:
-    """SHA-256 of the parsed recordings, whatever archive or line ends they came in."""
+    """Compute the SHA-256 of the parsed recordings, which archives and line ends do not change."""
     digest = hashlib.sha256()
     for sign in read_has(folder):
         digest.update(f"{sign.name} {sign.rank} {len(sign.frames)}\n".encode())

@@ -17,13 +17,13 @@ _JOINTS = 20
 
 
 def read_action3d(path: Path) -> np.ndarray:
-    """Lines of `x y z confidence`, in world or in screen coordinates."""
+    """Read lines of `x y z confidence`, in world or in screen coordinates."""
     lines = read_lines(path)
     return _by_frame(path, parse_rows(path, lines, filled(lines), 4, finite=False))[..., :3]
 
 
 def read_daily_activity(path: Path) -> np.ndarray:
-    """The original format. Frames without a skeleton are left out; of two, the first is read."""
+    """Read the first skeleton of each frame that has one, from the original format."""
     cursor = Cursor(path)
     frames = int(cursor.match(rf"(\d{{1,9}})\s+{_JOINTS}", "the frame count and 20")[1])
     rows = []
@@ -34,7 +34,7 @@ def read_daily_activity(path: Path) -> np.ndarray:
 
 
 def read_daily_activity_table(path: Path) -> np.ndarray:
-    """Lines of `frame joint x y z`."""
+    """Read lines of `frame joint x y z`."""
     lines = read_lines(path, needs_line_end=True)
     rows = filled(lines)
     table = parse_rows(path, lines, rows, 5, finite=False)

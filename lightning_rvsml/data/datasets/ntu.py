@@ -154,7 +154,8 @@ class NTU(SkeletonDataModule):
         return read_names(path)
 
     def _check_complete(self, names: list[str], labels: list[int], protocol: str) -> None:
-        if len(self._actions) == 120 and len(halves := {label // 60 for label in labels}) < 2:
+        halves = {label // 60 for label in labels}
+        if len(self._actions) == 120 and len(halves) < 2:
             raise InputError(
                 f"{self.root} has only the actions {'1 to 60' if 0 in halves else '61 to 120'}. "
                 "NTU120 needs both halves: give the folder that holds the two."

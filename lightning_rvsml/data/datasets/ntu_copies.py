@@ -34,7 +34,7 @@ _FROM_COCO = (
 
 
 def read_annotations(path: Path) -> Samples:
-    """A pickle of pyskl or MMAction2."""
+    """Read the samples in a pickle of pyskl or MMAction2."""
     content = read_plain_pickle(path)
     annotations = content.get("annotations") if isinstance(content, dict) else content
     keys = {"frame_dir", "label", "keypoint"}
@@ -58,7 +58,7 @@ def read_annotations(path: Path) -> Samples:
 
 
 def read_archive(path: Path) -> Samples:
-    """An .npz of CTR-GCN or InfoGCN. It has no names, so a sample's is like `test_00012`."""
+    """Read an .npz of CTR-GCN or InfoGCN. It has no names, so they are made up: `test_00012`."""
     with explained(path, _REMEDY), zipfile.ZipFile(path) as archive:
         _check_members(path, archive)
         for part in ("train", "test"):
@@ -85,7 +85,7 @@ def archive_sizes(path: Path) -> tuple[int, ...]:
 
 
 def read_array(path: Path, label_path: Path) -> Samples:
-    """An .npy of ST-GCN or 2s-AGCN, with the pickle of its names and labels."""
+    """Read an .npy of ST-GCN or 2s-AGCN, with the pickle of its names and labels."""
     content = read_plain_pickle(label_path)
     with explained(label_path, _REMEDY):
         names, labels = (one if isinstance(one, list) else np.asarray(one) for one in content)
@@ -124,7 +124,7 @@ def _named(path: Path, text: Any, label: Any) -> tuple[str, int]:
 
 
 def _rows(place: str, file: IO[bytes], expected: Sequence[int | None]) -> Iterator[np.ndarray]:
-    """The entries along the first axis of an array, which is never in memory as a whole."""
+    """Yield the entries along the first axis of an array, without loading all of it."""
     shape, fortran, dtype = read_header(file)
     fits = len(shape) == len(expected) and all(
         wanted in (None, size) for size, wanted in zip(shape, expected, strict=True)
@@ -136,7 +136,8 @@ def _rows(place: str, file: IO[bytes], expected: Sequence[int | None]) -> Iterat
         raise InputError(f"{place} is in Fortran's order. Save it with np.ascontiguousarray.")
     size = math.prod(shape[1:]) * dtype.itemsize
     for row in range(shape[0]):
-        if len(data := file.read(size)) < size:
+        data = file.read(size)
+        if len(data) < size:
             raise InputError(f"{place} ends after {row} of {shape[0]} samples. {_REMEDY}")
         yield np.frombuffer(data, dtype).reshape(shape[1:]).astype(np.float32)
 
@@ -149,13 +150,13 @@ def _ordered(bodies: np.ndarray) -> np.ndarray:
 
 
 def _lifted(bodies: np.ndarray) -> np.ndarray:
-    """Pixels of COCO's joints as a flat Kinect skeleton, with y up."""
+    """Turn the pixels of COCO's joints into a flat Kinect skeleton, with y up."""
     flat = np.stack([bodies[:, :, list(joints)].mean(2) for joints in _FROM_COCO], 2)
     return np.stack([flat[..., 0], -flat[..., 1], np.zeros_like(flat[..., 0])], 3)
 
 
 def _without_repeats(bodies: np.ndarray) -> np.ndarray:
-    """2s-AGCN fills the array by repeating each body. Zeros take the place of the repeats."""
+    """Put zeros in place of the repeats with which 2s-AGCN fills up each body."""
     lengths = [_period(poses) if poses.any() else 0 for poses in bodies]
     for poses, length in zip(bodies, lengths, strict=True):
         poses[max(lengths) if length == 1 else length :] = 0  # a frozen body stays to the end
@@ -163,7 +164,7 @@ def _without_repeats(bodies: np.ndarray) -> np.ndarray:
 
 
 def _period(poses: np.ndarray) -> int:
-    """Without one, the frames up to the last that is tracked."""
+    """Find after how many frames a body repeats, or else count up to its last tracked one."""
     tracked = 1 + int(np.flatnonzero(poses.any((1, 2)))[-1])
     shapes = poses - poses[:, :1]  # the second body moves with the first one's centre
     returns = np.flatnonzero(np.abs(shapes[:tracked] - shapes[0]).max((1, 2)) < _ROUNDING)[1:]

@@ -64,7 +64,7 @@ class Copy:
         return extends and self.protocol() is not None and self.protocol() == other.protocol()
 
     def is_half(self) -> bool:
-        """Whether its names speak of training files without test files, or the reverse."""
+        """Tell whether the copy names training files without test files, or the reverse."""
         parts = {part.lower() for path in self.paths for part in _PART.findall(path.stem)}
         return self.kind in (".pkl", ".npy") and len({part == "train" for part in parts}) == 1
 
@@ -76,12 +76,12 @@ class Copy:
                 yield from (read_archive if self.kind == ".npz" else read_annotations)(path)
 
     def files(self) -> list[Path]:
-        """All that its samples depend on."""
+        """List every file that the copy's samples depend on."""
         return self.paths + [_labels_of(path) for path in self.paths if self.kind == ".npy"]
 
 
 def find_copy(root: str | Path | None, classes: int, protocol: str) -> Copy:
-    """The dataset's own files come first. Among other copies, names decide."""
+    """Choose a copy under `root`: the dataset's own files if it has them, else by name."""
     if root is None:
         raise InputError(f"The dataset ntu is not downloaded for you. {_REMEDY}")
     place = Path(root).expanduser()
@@ -134,7 +134,7 @@ def _skeletons(folder: Path) -> list[Path]:
 
 
 def _joined(folder: Path, halves: dict[Path, list[Path]]) -> Copy:
-    """NTU-120 comes in two folders."""
+    """Join the two folders in which NTU-120 comes."""
     paths = sorted((path for some in halves.values() for path in some), key=lambda path: path.name)
     [(name, count)] = Counter(path.name for path in paths).most_common(1)
     if count > 1:
@@ -144,7 +144,7 @@ def _joined(folder: Path, halves: dict[Path, list[Path]]) -> Copy:
 
 
 def _copies_in(folder: Path) -> list[Copy]:
-    """Files whose names differ only in train, val or test belong together."""
+    """List a folder's copies. Files whose names differ only in train, val or test are one."""
     groups: dict[tuple[str, str], list[Path]] = {}
     for path in sorted(folder.glob("[!.]*")):
         kind = path.suffix.lower()

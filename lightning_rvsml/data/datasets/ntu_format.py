@@ -36,7 +36,7 @@ def is_name(text: str) -> bool:
 
 
 def read_names(path: Path) -> set[str]:
-    """The sample names in a list, whatever text surrounds them."""
+    """Read the sample names in a list, whatever text surrounds them."""
     text = path.read_text(encoding="utf-8", errors="replace")
     names = {match[0].upper() for match in _NAME.finditer(text)}
     if not names:
@@ -45,7 +45,7 @@ def read_names(path: Path) -> set[str]:
 
 
 def read_skeleton(path: Path) -> np.ndarray:
-    """(frames, 2, 25, 3), with zeros where a body is absent."""
+    """Read one file as (frames, 2, 25, 3), with zeros where a body is absent."""
     frames, tracks, joints = _read_tracks(path)
     return main_bodies(
         frames, [(np.array(list(rows)), joints[list(rows.values())]) for rows in tracks.values()]
@@ -53,7 +53,7 @@ def read_skeleton(path: Path) -> np.ndarray:
 
 
 def main_bodies(frames: int, tracks: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
-    """The two bodies tracked longest, and first the one that moves more.
+    """Pick the two bodies that are tracked longest, and put first the one that moves more.
 
     A track is the numbers of a body's frames, and its poses in them.
     """
@@ -71,7 +71,7 @@ def main_bodies(frames: int, tracks: Iterable[tuple[np.ndarray, np.ndarray]]) ->
 
 
 def _read_tracks(path: Path) -> tuple[int, dict[str, dict[int, int]], np.ndarray]:
-    """The frame count, {body id: {frame: row}} and the (rows, 25, 3) joints."""
+    """Read the frame count, {body id: {frame: row}} and the (rows, 25, 3) joints."""
     cursor = Cursor(path)
     frames = int(cursor.match(r"\d{1,9}", "the frame count")[0])
     tracks: dict[str, dict[int, int]] = {}

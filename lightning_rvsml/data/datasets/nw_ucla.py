@@ -69,7 +69,7 @@ class NorthwesternUCLA(SkeletonDataModule):
         }
 
     def _read(self, paths: list[Path], views: list[int]) -> list[tuple[np.ndarray, str, str, int]]:
-        """The frames, label, id and subject of each sequence."""
+        """Read the frames, label, id and subject of each sequence in the given views."""
         featurize, found = self._featurizer(KINECT_V1), []
         for path in paths:
             action, subject, _, view = (int(field[1:]) for field in path.stem.split("_"))
@@ -80,7 +80,8 @@ class NorthwesternUCLA(SkeletonDataModule):
                 )
             if view not in views:
                 continue
-            if len(frames := featurize(read_poses(path)[:, None])):
+            frames = featurize(read_poses(path)[:, None])
+            if len(frames):
                 found.append((frames, _ACTIONS[action], path.stem, subject))
             else:
                 warn(f"Skipped {path}, which has no tracked frame.")

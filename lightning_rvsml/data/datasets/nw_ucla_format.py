@@ -10,7 +10,7 @@ from lightning_rvsml.data.readers.opening import check_size, explained
 
 
 def read_poses(path: Path) -> np.ndarray:
-    """(frames, 20, 3)."""
+    """Read one file's joints as (frames, 20, 3)."""
     check_size(path, path.stat().st_size)
     with explained(path, "Fetch it again."):
         content = json.loads(path.read_bytes())

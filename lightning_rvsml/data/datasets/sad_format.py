@@ -20,7 +20,7 @@ _COEFFICIENTS = 13
 
 
 def read_sad(folder: Path) -> list[tuple[np.ndarray, np.ndarray]]:
-    """The (frames, lengths) of the training and the test file, each ordered by digit."""
+    """Read the (frames, lengths) of the training and the test file, each ordered by digit."""
     paths = [folder / name for name in FILES]
     for path in paths:
         if not path.is_file():
@@ -42,7 +42,7 @@ def read_sad(folder: Path) -> list[tuple[np.ndarray, np.ndarray]]:
 
 
 def read_blocks(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    """The frames of one file, and the lengths of the blocks that blank lines separate."""
+    """Read the frames of one file, and the lengths of the blocks that blank lines separate."""
     lines = read_lines(path, needs_line_end=True)
     rows = filled(lines)
     starts = np.flatnonzero(np.diff(rows, prepend=-2) > 1)

@@ -125,7 +125,7 @@ class SkeletonDataModule(BaseDataModule):
 
 
 def _smoothed(joints: np.ndarray, present: np.ndarray, deviation: float) -> np.ndarray:
-    """Each frame becomes a weighted mean of those around it in which the same body is tracked."""
+    """Replace each frame with a weighted mean of its neighbours that track the same body."""
     count, sums, weights = len(joints), np.zeros_like(joints), np.zeros(present.shape)
     reach = min(count - 1, int(3 * deviation + 0.5))
     for lag in range(-reach, reach + 1):
@@ -141,7 +141,7 @@ def _unit(vectors: np.ndarray) -> np.ndarray:
 
 
 def _body_axes(pose: np.ndarray) -> np.ndarray:
-    """Rows x, y and z of the body's own frame; the camera's if the pose does not define one."""
+    """Return the body's axes x, y and z as rows; the camera's if the pose defines none."""
     up = _unit(pose[_SHOULDER_CENTRE] - pose[_HIP])
     normal = np.cross(pose[_RIGHT_SHOULDER] - pose[_LEFT_SHOULDER], up)
     if np.linalg.norm(normal) < _TINY:

@@ -17,7 +17,7 @@ _TRAINING_FILE = re.compile(r"(.+)_train(\..+)")
 
 
 def archive_files(folder: object) -> tuple[Path, Path] | None:
-    """NAME_TRAIN and NAME_TEST, if the folder holds those two and no other recordings."""
+    """Find NAME_TRAIN and NAME_TEST, if the folder holds these two and no other recordings."""
     if not isinstance(folder, str | Path) or folder == "":
         return None
     if not (folder := Path(folder).expanduser()).is_dir():

@@ -33,7 +33,7 @@ class NumberParser:
         self._examples: dict[str, str] = {}
 
     def parse(self, cells: Sequence[str], where: Callable[[int], str], remedy: str) -> np.ndarray:
-        """Floats, with NaN for missing values. `where(i)` names the place of a cell."""
+        """Parse cells as floats, with NaN for missing values. `where(i)` names a cell's place."""
         joined = "".join(cells)
         marks = [mark for mark in ".," if mark in joined]
         values = None

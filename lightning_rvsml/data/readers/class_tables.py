@@ -22,12 +22,12 @@ _NAME_COLUMNS = {"class", "label", "name"}
 
 
 def class_key(name: object) -> str:
-    """Names are the same class whatever their letter case and spacing."""
+    """Return what the names of one class share, whatever their letter case and spacing."""
     return " ".join(name_key(str(name)).split())
 
 
 def read_descriptions(path: Path, classes: Collection[object] = ()) -> list[tuple[str, str]]:
-    """(name, phrase) pairs. A list of phrases alone gives pairs with an empty name.
+    """Read (name, phrase) pairs. A list of phrases alone gives pairs with an empty name.
 
     `classes`, if they are known, tell the rows from a title and a header above them.
     """
@@ -57,7 +57,7 @@ def read_descriptions(path: Path, classes: Collection[object] = ()) -> list[tupl
 
 
 def read_sentence_vectors(path: Path) -> dict[str, np.ndarray]:
-    """The vectors of a table of names and numbers, by `class_key`."""
+    """Read a table of names and numbers as a vector for each `class_key`."""
     text = _text(path)
     separator = find_separator(text.splitlines(), (), "\t;|,") or " "
     rows = _rows(path, text, separator)
@@ -89,7 +89,7 @@ def _trailing_numbers(cells: list[str]) -> int:
 
 
 def _columns(row: list[str]) -> tuple[int, int] | None:
-    """Where a header has the name and the phrase; None for any other row."""
+    """Find the name's and the phrase's column in a header. Return None for any other row."""
     keys = [class_key(cell) for cell in row]
     phrase = next((i for i, key in enumerate(keys) if key in _PHRASE_COLUMNS), None)
     if phrase is None or len(row) < 2:
@@ -107,7 +107,7 @@ def _text(path: Path) -> str:
 
 
 def _rows(path: Path, text: str, separator: str) -> list[list[str]]:
-    """The rows that hold anything, without comments and without empty cells at their end."""
+    """Read the rows that hold anything, without comments and without trailing empty cells."""
     try:
         rows = list(csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True))
     except csv.Error as error:

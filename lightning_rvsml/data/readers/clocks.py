@@ -34,12 +34,12 @@ _SAMPLED = 2000  # sequences
 
 
 def names_the_time(name: str) -> bool:
-    """Whether a name can mean nothing but the time of a frame, such as "Timestamp (ms)"."""
+    """Tell whether a name can only mean the time of a frame, such as "Timestamp (ms)"."""
     return _made_of(name, _TIME) and not re.search(r"\d\W*$", re.sub(r"[(\[].*", "", name))
 
 
 def names_a_clock(name: str) -> bool:
-    """Whether it may be a clock or a counter. A pedometer's "step counter" is a signal."""
+    """Tell whether a name may be a clock's or a counter's. A "step counter" is a signal."""
     words = _words(name)
     if words in (["step"], ["time", "step"]) or name.strip() == "#":
         return True
@@ -149,6 +149,6 @@ def _made_of(name: str, core: str) -> bool:
 
 
 def _words(name: str) -> list[str]:
-    """In lower case, without a unit in brackets."""
+    """Split a name into words in lower case, without a unit in brackets."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", re.sub(r"[(\[].*?[)\]]", " ", name[:100]))
     return re.findall(r"[^\W\d_]+", spaced.lower())

@@ -37,7 +37,7 @@ class Groups(list[Any]):
 
 
 def unpacked(xs: Any) -> Any:
-    """A generator, Series, object array or groupby as a list, in which DataFrames can be seen."""
+    """Turn a generator, Series, object array or groupby into a list, and leave all else."""
     if (kind := type(xs).__name__) == "DataFrameGroupBy":
         return Groups(xs)
     objects = kind in ("Series", "ndarray") and xs.dtype == object and xs.ndim == 1
@@ -45,9 +45,10 @@ def unpacked(xs: Any) -> Any:
 
 
 def has_names(xs: Any, unless_wide: int | None = None) -> bool:
-    """Whether unpacked sequences are one DataFrame, or a list with one whose columns are named.
+    """Tell whether `unpacked` sequences are a DataFrame, or include one with named columns.
 
-    A model that knows no names takes DataFrames by position, if they are `unless_wide` columns.
+    DataFrames in a list do not count if they have exactly `unless_wide` columns: a model that knows
+    no feature names takes these by position.
     """
     frames = filter(_is_frame, xs if isinstance(xs, list | tuple) else ())
     named = (
@@ -215,5 +216,5 @@ def _table(frame: Any, name: str, options: Options) -> Table:
 
 
 def _is_frame(value: Any) -> bool:
-    """Without importing pandas, which is slow, for those who never use it."""
+    """Tell whether a value is a DataFrame, without the slow import of pandas."""
     return "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].DataFrame)

@@ -82,7 +82,7 @@ def scan(path: Path, options: Options) -> Text:
 
 
 def parse(texts: Sequence[Text], options: Options) -> Table:
-    """One table of files of one kind. Columns that are not plain numbers stay text."""
+    """Parse files of one kind as one table. Columns that are not plain numbers stay text."""
     import pandas as pd
 
     first, body = texts[0], b"".join(text.body for text in texts)
@@ -119,7 +119,7 @@ def find_separator(
     least: int = 1,
     decimal: str | None = None,
 ) -> str | None:
-    """The one that sets `least` of the known `names` apart in most lines, else the usual one."""
+    """Choose the separator that most often parts `least` known `names`, else the usual one."""
     if declared := re.fullmatch(r'"?sep=([^\w"])"?\W*', "".join(lines[:1]), re.IGNORECASE):
         return declared[1]
     keys = name_key("\n".join(line[:10_000] for line in lines)).split("\n")
@@ -129,7 +129,8 @@ def find_separator(
         rows = ([cell.strip('" ') for cell in key.split(separator)] for key in keys)
         return sum(len(row) > 1 and len({*row}.intersection(names)) >= least for row in rows)
 
-    if naming(best := max(separators.strip(" "), key=naming)):
+    best = max(separators.strip(" "), key=naming)
+    if naming(best):
         return best
     # Titles may hold anything, so the last lines decide.
     last = [re.sub('"[^"]*"', "_", line).strip(" \n") for line in [*filter(str.strip, lines)][-9:]]
@@ -139,7 +140,7 @@ def find_separator(
 
 
 def _split_lines(lines: Iterable[str], separator: str) -> Rows:
-    """The cells of each line that has any, by its number, without the empty ones at its end."""
+    """Split the lines that have cells, by line number, and drop trailing empty cells."""
     rows = {}
     for number, line in enumerate(lines, 1):
         try:
@@ -156,7 +157,7 @@ def _split_lines(lines: Iterable[str], separator: str) -> Rows:
 
 
 def _blocks(path: Path, file: IO[str]) -> Iterator[list[str]]:
-    """Lines without their ends, so many at a time that a large file's never fill the memory."""
+    """Yield lines without their ends, in blocks, so that a large file never fills the memory."""
     lines = list(islice(file, _SEARCHED_LINES))
     while lines := lines + file.readlines(_BLOCK):
         text, lines = "".join(lines), []
@@ -183,7 +184,7 @@ def _reader(lines: Iterable[str], separator: str, *, strict: bool) -> Any:
 def _checked_rows(
     path: Path, lines: list[str], first: int, separator: str, width: int, headers: list[list[str]]
 ) -> tuple[Sequence[int], str]:
-    """pandas would fill up a short row without a word, and it numbers rows in its own way.
+    """Check the rows' widths and keep their numbers. pandas would silently fill a short row.
 
     Empty rows go, and so do headers, as in files joined end to end. A `width` of 0 allows any.
     """
@@ -216,7 +217,7 @@ def _checked_rows(
 
 
 def _unquoted(text: str, separator: str) -> str:
-    """Without its quotes, if they only enclose whole cells that need none."""
+    """Remove quotes, if they only enclose whole cells that need none."""
     pieces, cells = text.split('"'), text.replace(_ROW, separator).join([separator] * 2)
     inside, pairs = "".join(pieces[1::2]), len(pieces) / 2 - 0.5
     whole = cells.count(f'{separator}"') == pairs == cells.count(f'"{separator}')

@@ -36,13 +36,13 @@ _UNITS = (
 
 
 def events_path(recordings: str | Path, events: str) -> Path:
-    """A bare name is looked for where the recordings are."""
+    """Locate a table of events. A bare name is looked for where the recordings are."""
     path, place = Path(events).expanduser(), Path(recordings).expanduser()
     return (place if place.is_dir() else place.parent) / path if path.name == events else path
 
 
 def with_events(found: Recordings, table: Table, options: Options) -> Recordings:
-    """With the events that the table lists in place of any others."""
+    """Replace the recordings' events with the ones that the table lists."""
     numbers, rows = NumberParser(options.decimal, table.separator), np.arange(len(table.cells))
     borders = [_column(table, role, f"({names}){_QUALIFIERS}") for role, names in _BORDERS.items()]
     starts, stops = (
@@ -59,7 +59,8 @@ def with_events(found: Recordings, table: Table, options: Options) -> Recordings
         first, last = _frames(axis, starts[own], stops[own], table, own)
         order = first.argsort(kind="stable")
         first, last, own = first[order], last[order], own[order]
-        if len(clashes := np.flatnonzero(first[1:] < last[:-1])):
+        clashes = np.flatnonzero(first[1:] < last[:-1])
+        if len(clashes):
             one, other = table.cells.index[own[clashes[0] :][:2]]
             raise InputError(
                 f"{table.name}: the events in rows {one} and {other} overlap, but a frame has one "
@@ -71,7 +72,7 @@ def with_events(found: Recordings, table: Table, options: Options) -> Recordings
 
 
 def as_wanted(found: Recordings, options: Options, source: str) -> Recordings:
-    """Continuous recordings, whole or cut."""
+    """Drop the background of continuous recordings, and cut out their events if asked to."""
     if not options.wants_labels:
         return found
     if found.events is None:
@@ -113,7 +114,7 @@ def _check_labels_of_paths(found: Recordings) -> None:
 
 
 def _cut_out(found: Recordings, source: str) -> Recordings:
-    """Each event as a sequence, whose id is that of its recording and its first frame."""
+    """Make each event a sequence, whose id joins its recording's and its first frame."""
     spans = [(i, *span) for i, own in enumerate(found.events or ()) for span in own]
     if not spans:
         raise UnsuitedOption(f"{source} has no labelled frame to cut out.", "cut_events")
@@ -141,7 +142,7 @@ def _column(table: Table, role: str, pattern: str) -> int:
 
 
 def _owners(found: Recordings, table: Table, options: Options) -> np.ndarray:
-    """The recording of each row, or -1. A file may be named without its folder or its suffix."""
+    """Find each row's recording, or -1. A file may be named without its folder or its suffix."""
     names = list(map(name_key, table.names))
     choices = [list(map(name_key, options.columns("id")))] * options.insists_on("id")
     choices += [[name] for name in RECORDING_COLUMNS]
@@ -187,7 +188,7 @@ def _spellings(name: str) -> set[str]:
 
 
 def _axis(found: Recordings, owner: int, table: Table, position: int, starts: Times) -> Times:
-    """What the starts count: the recording's times, or its frames."""
+    """Return what the events' starts count in: the recording's times, or its frames."""
     import pandas as pd
 
     name, times = name_key(table.names[position]), found.times[owner] if found.times else None
@@ -206,7 +207,7 @@ def _axis(found: Recordings, owner: int, table: Table, position: int, starts: Ti
 def _frames(
     times: Times, starts: Times, stops: Times, table: Table, rows: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Those from each start up to, but not including, its stop."""
+    """Convert each event's start and stop to its first frame and the frame after its last."""
 
     def kind(one: Times) -> tuple[str, bool]:
         return one.dtype.kind if one.dtype.kind in "mM" else "", getattr(one, "tz", None) is None

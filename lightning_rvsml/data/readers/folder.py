@@ -30,6 +30,7 @@ Fields = dict[str, str]
 def read_folder(
     root: Path, options: Options, read_files: Callable[[list[Path]], list[Recordings]]
 ) -> Recordings:
+    """Read a folder's files with `read_files`, and take labels and groups from their paths."""
     events = [] if options.events is None else [events_path(root, options.events)]
     files = recording_files(root, options, besides=events)
     paths = {str(file): clean(file.relative_to(root).as_posix()) for file in files}
@@ -60,7 +61,7 @@ def read_folder(
 
 
 def pattern_advice(root: Path) -> str:
-    """A pattern that takes the labels from the names of a flat folder's files."""
+    """Suggest a pattern that takes the labels from the names of a flat folder's files."""
     names = (re.fullmatch(r"\D*[^\W\d_]([\W_]*)\d+\.\D+", file.name) for file in root.glob("*.*"))
     between = next((match[1] for match in names if match), "_")
     return f"If the files' names hold them, set path_pattern='{{label}}{between}#'."
@@ -151,7 +152,7 @@ def _match(file: str, path: str, options: Options) -> Fields:
 
 
 def _stacked(found: Recordings, owners: list[str], numbers: list[str]) -> Recordings:
-    """Each file is one frame, and those whose paths differ in the number alone are a sequence."""
+    """Stack files of one frame each into sequences, where paths differ only in the number."""
     members: dict[str, list[int]] = {owner: [] for owner in owners}
     for i in sorted(range(len(owners)), key=lambda i: int(numbers[i])):
         members[owners[i]].append(i)

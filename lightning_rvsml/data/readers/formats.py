@@ -144,7 +144,7 @@ def _opened(path: Path, options: Options) -> Path | delimited.Text:
 
 
 def _read(run: Sequence[Path | delimited.Text], options: Options, *, in_folder: bool) -> Recordings:
-    """One file, or text files of one kind."""
+    """Read one file, or several text files of one kind."""
     path, texts = run[0], [one for one in run if isinstance(one, delimited.Text)]
     if not isinstance(path, Path):
         table, parts = delimited.parse(texts, options), {t.name: len(t.row_numbers) for t in texts}

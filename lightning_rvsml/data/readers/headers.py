@@ -28,7 +28,7 @@ def expected_names(options: Options) -> set[str]:
 def find_header(
     path: Path, rows: Rows, separator: str, options: Options
 ) -> tuple[list[str], int, list[list[str]]]:
-    """The names, if there are any; the number of the first row of data; and the header's rows."""
+    """Find the column names if there are any, the first data row's number, and the header."""
     width = max(map(len, [*rows.values()][-5:]), default=0)
     full = next((number for number, row in rows.items() if len(row) >= width), 0)
     if full and not _has_number(rows[full]):  # then numbers above it are notes
@@ -51,14 +51,14 @@ def find_header(
     below = list(takewhile(continues, (number for number in rows if number > header)))
     levels = [rows[header], *(rows[number] for number in below if not _is_units(rows[number]))]
     top = header
-    while len(higher := rows.get(top - 1, [])) > 1 and _incomplete(_joined(levels, keys), higher):
-        levels, top = [higher, *levels], top - 1
+    while len(rows.get(top - 1, [])) > 1 and _incomplete(_joined(levels, keys), rows[top - 1]):
+        levels, top = [rows[top - 1], *levels], top - 1
     spanned = [row for number, row in rows.items() if top <= number <= max([header, *below])]
     return _joined(levels, keys), max([header, *below]) + 1, spanned
 
 
 def _joined(levels: list[list[str]], keys: set[str]) -> list[str]:
-    """One name for each column. In upper rows, a name also stands for the blanks after it."""
+    """Join header rows into one name a column. An upper name also covers the blanks after it."""
     if len(levels) == 1:
         return levels[0]
     levels = [row for row in levels if "scorer" not in map(name_key, row)]  # DeepLabCut's network
@@ -74,14 +74,14 @@ def _joined(levels: list[list[str]], keys: set[str]) -> list[str]:
 
 
 def _incomplete(names: list[str], higher: list[str]) -> bool:
-    """Whether names repeat, or the row above has those that are missing."""
+    """Tell whether names repeat, or the row above has the missing ones."""
     given, blank = list(filter(None, names)), [i for i, name in enumerate(names) if not name]
     filled = blank[-1:] > [0] and all(higher[i:] and higher[i] for i in blank)
     return filled or len(set(map(name_key, given))) < len(given)
 
 
 def _header_by_name(rows: Rows, keys: set[str]) -> int | None:
-    """The row with the most of the names that we expect."""
+    """Find the row with the most of the expected names."""
     best, best_score = None, (0, 0)
     for number, row in rows.items():
         if _is_data(row) and (best or all(map(_NUMBER_OR_TIME.fullmatch, row))):
@@ -105,7 +105,7 @@ def _header_by_name(rows: Rows, keys: set[str]) -> int | None:
 
 
 def _header_above_data(path: Path, rows: Rows, separator: str, options: Options) -> int | None:
-    """The first header row of a table with no name that we expect, if it has one."""
+    """Find the first header row, if any, of a table that has none of the expected names."""
     first = next((number for number, row in rows.items() if _is_data(row)), None)
     if first is None:
         if len(rows) > 1 and options.header is not False:
@@ -134,8 +134,8 @@ def _header_above_data(path: Path, rows: Rows, separator: str, options: Options)
         return None
     header = above[-1]
     while (
-        len(higher := rows.get(header - 1, [])) == len(cells)
-        and not _has_number(higher)
+        len(rows.get(header - 1, [])) == len(cells)
+        and not _has_number(rows[header - 1])
         and (len(cells) > 1 or _is_units(rows[header]))
     ):
         header -= 1
@@ -150,7 +150,7 @@ def _header_above_data(path: Path, rows: Rows, separator: str, options: Options)
 
 
 def _may_be_one_column(rows: Rows, first: int) -> bool:
-    """Whether pairs of integers have one name above them, or a spelling such as "1,05"."""
+    """Tell whether pairs of integers have one name above them, or a spelling such as "1,05"."""
     pairs = [",".join(row) for number, row in rows.items() if number >= first]
     if not any("," in pair for pair in pairs):
         return False

@@ -104,7 +104,7 @@ class Keys:
             raise InputError(f"{place}: the {role} is empty. Fill it in on every row.{advice}")
 
     def runs_in(self, rows: np.ndarray) -> list[Span]:
-        """The stretches of these rows that share a key, unless it is empty."""
+        """List the runs of `rows` that share a key, leaving out the runs of empty keys."""
         spans = [(a, b, code) for a, b, code in runs(self.codes[rows]) if self.texts[code]]
         keys = [self.texts[code] for *_, code in spans]
         if self.table.in_memory:  # these have types of their own

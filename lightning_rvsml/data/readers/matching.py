@@ -39,6 +39,7 @@ def matched_collections(**collections: Any) -> list[Any]:
 
 def matched_sequences(**sequences: Any) -> list[Any]:
     """Replace the DataFrames among single sequences with their features, matched by name."""
-    if not has_names(given := list(sequences.values())):  # spares arrays some microseconds
+    given = list(sequences.values())
+    if not has_names(given):  # spares arrays some microseconds
         return given
     return [x for [x] in matched_collections(**{name: [x] for name, x in sequences.items()})]

@@ -14,7 +14,7 @@ def damaged(path: Path, problem: str) -> InputError:
 
 
 def read_lines(path: Path, *, needs_line_end: bool = False) -> list[str]:
-    """All lines. `needs_line_end` is for formats where nothing else shows a cut in the last one."""
+    """Read all lines. Set `needs_line_end` if nothing else would show a cut in the last one."""
     text = path.read_text(encoding="utf-8-sig", errors="replace")
     if not text.strip():
         raise damaged(path, "is empty")
@@ -25,14 +25,14 @@ def read_lines(path: Path, *, needs_line_end: bool = False) -> list[str]:
 
 
 def filled(lines: list[str]) -> list[int]:
-    """The positions of the lines that are not blank."""
+    """Return the positions of the lines that are not blank."""
     return [i for i, line in enumerate(lines) if line.strip()]
 
 
 def parse_rows(
     path: Path, lines: list[str], rows: Sequence[int], width: int, *, finite: bool = True
 ) -> np.ndarray:
-    """The lines at `rows` as a float32 (rows, width) array. An error names the first bad line."""
+    """Parse the lines at `rows` as float32 (rows, width). An error names the first bad line."""
     table = _parse([lines[row] for row in rows], width, finite)
     if table is not None:
         return table
@@ -63,14 +63,14 @@ class Cursor:
         self._rows, self._next = filled(self._lines), 0
 
     def take(self, count: int) -> list[int]:
-        """The positions of the next `count` lines."""
+        """Consume the next `count` lines, and return their positions."""
         if self._next + count > len(self._rows):
             raise damaged(self._path, "is truncated: it ends before the frames that it announces")
         self._next += count
         return self._rows[self._next - count : self._next]
 
     def match(self, pattern: str, expected: str) -> re.Match[str]:
-        """The next line, which must match `pattern`."""
+        """Consume the next line, which must match `pattern`."""
         (row,) = self.take(1)
         if match := re.fullmatch(pattern, self._lines[row].strip(), re.ASCII):
             return match

@@ -41,7 +41,7 @@ _LAYOUTS = (
 
 
 def read_npy(path: Path, options: Options) -> Recordings:
-    """One sequence or, from a 3-D array, several."""
+    """Read one sequence or, from a 3-D array, several."""
     with open_file(path, "rb") as file, explained(path, _SAVE_AGAIN):
         check_size(path, _held(file))
         file.seek(0)
@@ -81,7 +81,8 @@ def read_npz(path: Path, options: Options) -> Recordings:
         joint = list(arrays)
     sequences: dict[Any, np.ndarray]
     if len(joint) == 1:
-        array = _floats(path, given := arrays.pop(joint[0]), options)
+        given = arrays.pop(joint[0])
+        array = _floats(path, given, options)
         if more := [name for name, other in arrays.items() if _is_like(other, given)]:
             raise InputError(
                 f"{path} has more sequences in {listed(more)}, which would not be read. Save "
@@ -99,14 +100,14 @@ def read_npz(path: Path, options: Options) -> Recordings:
 
 
 def read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
-    """The shape of an array, whether it is in Fortran's order, and its type."""
+    """Read an array's shape, whether it is in Fortran's order, and its type."""
     old = np.lib.format.read_magic(file) == (1, 0)
     read = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
     return read(file)
 
 
 def _held(file: IO[bytes]) -> int:
-    """The bytes of an array once it is read as floats."""
+    """Count the bytes that an array takes once it is read as floats."""
     shape, _, dtype = read_header(file)
     return math.prod(shape) * (
         8 if dtype.kind in "iu" and dtype.itemsize > 2 else max(dtype.itemsize, 4)
@@ -114,7 +115,7 @@ def _held(file: IO[bytes]) -> int:
 
 
 def _is_like(other: np.ndarray, array: np.ndarray) -> bool:
-    """Whether it has the same axes and features, and more than a row, as a mean would."""
+    """Tell whether an array has another's axes and features, and more rows than a mean has."""
     return other.ndim == array.ndim > 1 and other.shape[-1] == array.shape[-1] and len(other) > 1
 
 

@@ -79,7 +79,7 @@ def explained(path: Path, remedy: str) -> Iterator[None]:
 
 
 def unpacked_size(path: Path) -> int:
-    """Counted no further than just past the limit."""
+    """Count a file's unpacked bytes, but stop just past the size limit."""
     if path.suffix.lower() != ".gz":
         return path.stat().st_size
     with open_file(path, "rb") as file:

@@ -141,6 +141,7 @@ def as_remembered(
     try:
         return read(replace(options, **usable))
     except UnsuitedOption as error:
-        if usable.pop(error.option, usable) is usable:
+        if error.option not in usable:
             raise
+        del usable[error.option]
     return as_remembered(read, options, usable)

@@ -16,7 +16,7 @@ from lightning_rvsml.data.readers.opening import explained
 
 
 def read_plain_pickle(path: Path) -> Any:
-    """Its arrays come as stand-ins, which `np.asarray` takes."""
+    """Read a pickle of plain data. Its arrays come as stand-ins, which `np.asarray` takes."""
     with path.open("rb") as file, explained(path, "Fetch it again."):
         try:
             return _Unpickler(file, encoding="latin-1").load()
@@ -60,7 +60,7 @@ def _from_buffer(data: Any, kind: _Type, shape: Any, order: Any, axes: Any = Non
 
 
 def _as_bytes(data: Any = b"", *_: Any) -> Any:
-    """Old protocols store bytes as text."""
+    """Restore bytes, which old protocols store as text."""
     return data.encode("latin-1") if isinstance(data, str) else data
 
 

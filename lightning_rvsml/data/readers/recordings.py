@@ -42,7 +42,7 @@ class Table:
         return replace(self, parts=tuple(sizes), part_sizes=tuple(sizes.values()))
 
     def owners(self) -> np.ndarray:
-        """The part of each row."""
+        """Return the position in `parts` of each row's origin, (rows,)."""
         return np.repeat(np.arange(len(self.parts) or 1), self.part_sizes or len(self.cells))
 
     def column(self, position: int) -> Any:
@@ -60,9 +60,10 @@ class Table:
         return [as_text(v).replace(".", mark) if type(v) is float else as_text(v) for v in values]
 
     def short_texts(self, position: int) -> list[str]:
-        """Of a column that should hold numbers or times."""
+        """Return the cells of a column of numbers or times, and refuse an overlong one."""
         texts = self.texts(position)
-        if len(longest := max(texts, key=len)) > _LONGEST_NUMBER:
+        longest = max(texts, key=len)
+        if len(longest) > _LONGEST_NUMBER:
             place = self.place(position, texts.index(longest))
             raise InputError(
                 f"{place}: {shown(longest)} is not a number. List the column in ignore_columns."
@@ -105,7 +106,7 @@ class Recordings:
 
 
 def together_or_apart(read: Callable[[list[Any]], Recordings], run: list[Any]) -> list[Recordings]:
-    """Many small tables are read far faster as one. A mistake is then sought in each alone."""
+    """Read many small tables as one, which is far faster. On a mistake, read them in halves."""
     try:
         return [read(run)]
     except InputError:
@@ -116,7 +117,7 @@ def together_or_apart(read: Callable[[list[Any]], Recordings], run: list[Any]) -
 
 
 def joined(parts: list[Recordings]) -> Recordings:
-    """The sequences of several files or DataFrames, with their features matched by name."""
+    """Join the sequences of several files or DataFrames, and match their features by name."""
     model = next((part for part in parts if part.feature_names), parts[0])
     first, names = (model.origins or [])[0], model.feature_names or []
     key_of = name_key if len(set(map(name_key, names))) == len(names) else str
@@ -150,7 +151,7 @@ def joined(parts: list[Recordings]) -> Recordings:
 
 
 def clean(text: str) -> str:
-    """Text without the differences that cannot be seen: outer spaces, the form of accents."""
+    """Remove differences that cannot be seen in a text: outer spaces, the form of accents."""
     return unicodedata.normalize("NFC", text.strip().strip("\0" + NUL))
 
 
@@ -175,7 +176,7 @@ def spelled_alike(first: str, second: str) -> bool:
 
 
 def as_text(value: Any) -> str:
-    """A stored value as a text export would spell it; a missing one is empty."""
+    """Spell a stored value as a text export would. A missing value is empty."""
     if isinstance(value, bytes):
         return value.decode("utf-8", "backslashreplace")
     if isinstance(value, float) and value.is_integer():
@@ -184,13 +185,13 @@ def as_text(value: Any) -> str:
 
 
 def as_integer(text: str) -> int | None:
-    """The value of "7" or "7.0". Not of "007" or "+7", whose spelling may matter."""
+    """Parse "7" or "7.0". Return None for other text, also for "007", whose spelling may matter."""
     match = _INTEGER.fullmatch(text)
     return int(match[1]) if match else None
 
 
 def integers_or_texts(texts: list[str]) -> list[Any]:
-    """Integers if every text is one and no two spellings would merge, else the texts."""
+    """Convert texts to integers if all are integers and no two spellings would merge."""
     integers = {text: as_integer(text) for text in set(texts)}
     values = set(integers.values())
     if None in values or len(values) < len(integers):
@@ -209,7 +210,7 @@ def shown(text: str) -> str:
 def find_features(
     path: Path | str, names: Sequence[str], wanted: Sequence[str], *, minds_case: bool = False
 ) -> list[int]:
-    """The position among `names` of each wanted feature. `minds_case` tells "v" from "V"."""
+    """Find each wanted feature's position among `names`. `minds_case` tells "v" from "V"."""
     positions: dict[str, list[int]] = {}
     for position, name in enumerate(names):
         positions.setdefault(name_key(name), []).append(position)
@@ -223,7 +224,8 @@ def find_features(
         )
     if repeated := [name for name, matches in found.items() if len(matches) > 1]:
         raise InputError(f"{path} has more than one column {listed(repeated)}. Rename one.")
-    if len(set(chosen := [matches[0] for matches in found.values()])) < len(chosen):
+    chosen = [matches[0] for matches in found.values()]
+    if len(set(chosen)) < len(chosen):
         raise InputError(f"features names a column of {path} twice. List each once.")
     return chosen
 

@@ -42,7 +42,7 @@ class Roles:
 
 
 def named_roles(table: Table, options: Options) -> Roles:
-    """The id, label, time and group that the options name, where the caller has a use for them."""
+    """Find the id, label, time and group columns that the options name and the caller wants."""
     keys = [name_key(name) for name in table.names]
     wanted = {
         "id": True,
@@ -56,7 +56,7 @@ def named_roles(table: Table, options: Options) -> Roles:
         warn(f"ignore_columns lists {listed(absent)}, which is no column.")
     used, described = dict[str, list[int]](), dict.fromkeys(ignored, "ignored")
     features = {name_key(str(name)) for name in options.features or ()}
-    single = {role: names[0] for role in ROLES if len(names := options.columns(role)) == 1}
+    single = {role: options.columns(role)[0] for role in ROLES if len(options.columns(role)) == 1}
     for role in ROLES:
         taken = {name_key(name) for other, name in single.items() if other != role}
         insists = options.insists_on(role)
@@ -80,7 +80,7 @@ def named_roles(table: Table, options: Options) -> Roles:
 
 
 def long_roles(table: Table, roles: Roles, options: Options) -> Roles:
-    """With a frame in each row: clocks get their roles, and `others` are the features."""
+    """Give clocks their roles in a table with a frame in each row. `others` are the features."""
     names, used, described = table.names, dict(roles.used), dict(roles.described)
     chosen = None
     spelled = {names[i] for i in roles.others}  # without a header, as "1", "2" and so on
@@ -120,7 +120,7 @@ def no_column(table: Table, role: str, name: str, advice: str = "") -> InputErro
 def _check_one_sequence(
     table: Table, used: dict[str, list[int]], spare: list[int], options: Options
 ) -> None:
-    """Sequences run together would give a plausible, wrong result."""
+    """Refuse a table without an id column that seems to hold several sequences."""
     keys = [name_key(name) for name in table.names]
     ids = [i for i in spare if _LIKE_AN_ID.fullmatch(keys[i])]
     label = [i for i, key in enumerate(keys) if key == name_key(options.label_column)]
@@ -177,7 +177,7 @@ def _check_no_duration(table: Table, position: int, ids: list[int]) -> None:
 
 
 def _wanders(table: Table, position: int, ids: list[int]) -> bool:
-    """Whether numbers go up and down within sequences, as durations do. Stamps are always times."""
+    """Tell whether numbers go up and down within sequences, as durations do. Stamps never do."""
     column = table.column(position)
     if column.dtype.kind not in "iuf" or "stamp" in name_key(table.names[position]):
         return False

@@ -32,6 +32,7 @@ _NOT_A_FEATURE = (
 
 
 def cut(table: Table, options: Options) -> Recordings:
+    """Cut a table with a frame or a whole sequence in each row into its sequences."""
     roles, numbers = named_roles(table, options), NumberParser(options.decimal, table.separator)
     if not len(table.cells):
         raise InputError(f"{table.name} has a header but no rows. Check that it is complete.")
@@ -78,7 +79,7 @@ def cut(table: Table, options: Options) -> Recordings:
 def _along_the_frames(
     table: Table, roles: Roles, rows: list[np.ndarray], times: np.ndarray | None, options: Options
 ) -> dict[str, Any]:
-    """The events and the times of the recordings that have these rows."""
+    """Return the events and the times of recordings, given the rows of each."""
     found: dict[str, Any] = {}
     if "label" in roles.used and options.events is None:
         found["events"] = list(map(Keys.of(table, roles.used["label"]).runs_in, rows))

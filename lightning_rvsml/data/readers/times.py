@@ -28,7 +28,7 @@ Where = Callable[[int], str]
 def column_times(
     table: Table, position: int, owners: np.ndarray, numbers: NumberParser, options: Options
 ) -> np.ndarray:
-    """One number per row. `owners` tells the sequences apart."""
+    """Read a column of times as one number per row. `owners` tells the sequences apart."""
     column, where = table.column(position), partial(table.place, position)
     if column.dtype.kind not in "iufmM" or (options.time_format and column.dtype.kind in "iuf"):
         times = parse_times(table.short_texts(position), owners, where, numbers, options)
@@ -39,7 +39,9 @@ def column_times(
             else column.dropna().astype(np.int64).to_numpy()
         )
         numbers.note_parsed(times, table.decimal, where)
-    if (bad := column.isna().to_numpy()).any() or (bad := ~np.isfinite(times)).any():
+    missing = column.isna().to_numpy()
+    bad = missing if missing.any() else ~np.isfinite(times)
+    if bad.any():
         raise InputError(
             f"{where(int(bad.argmax()))}: the time is missing or infinite. Fill it in."
         )
@@ -47,7 +49,7 @@ def column_times(
 
 
 def typed(times: np.ndarray, column: Any, options: Options) -> Times:
-    """What `column_times` gave, with text as dates or durations again. Zones become UTC."""
+    """Turn the numbers of `column_times` back into dates or durations. Zones become UTC."""
     import pandas as pd
 
     text = str(column.iloc[0]).strip()
@@ -66,7 +68,7 @@ def typed(times: np.ndarray, column: Any, options: Options) -> Times:
 def parse_times(
     cells: Sequence[str], owners: np.ndarray, where: Where, numbers: NumberParser, options: Options
 ) -> np.ndarray:
-    """One number per cell. `owners` tells the sequences apart, and `where(i)` names a cell."""
+    """Parse each cell as a number. `owners` tells sequences apart; `where(i)` names a cell."""
     texts = [cell.strip() for cell in cells]
     if options.time_format is None:
         with suppress(ValueError, OverflowError):  # Floats would round nanoseconds since 1970.
@@ -85,7 +87,7 @@ def parse_times(
 def frame_order(
     times: np.ndarray | None, owners: np.ndarray, ids: list[str], where: Where, rows: Any
 ) -> np.ndarray:
-    """The rows by sequence and time. Neighbours with the same time keep their order."""
+    """Order the rows by sequence and time. Neighbours with the same time keep their order."""
     order = np.argsort(owners, kind="stable")
     if times is None:
         return order
@@ -158,7 +160,8 @@ def _timestamps(texts: list[str], owners: np.ndarray, where: Where, options: Opt
             "time_format",
         )
     zoned = np.fromiter(map(bool, map(_ZONE.search, texts)), bool, len(texts))
-    if not zoned.all() and len(mixed := np.intersect1d(owners[zoned], owners[~zoned])):
+    mixed = owners[:0] if zoned.all() else np.intersect1d(owners[zoned], owners[~zoned])
+    if len(mixed):
         i = int((~zoned & (owners == mixed[0])).argmax())
         raise InputError(
             f"{where(i)}: {shown(texts[i])} has no time zone, but other times of its sequence "

@@ -18,7 +18,7 @@ _ARCHIVE_NAME = re.compile(r"_(TRAIN|TEST)\.\w+(\.gz)?$")
 def wide_columns(
     table: Table, roles: Roles, options: Options
 ) -> tuple[Roles, list[str] | None] | None:
-    """The values' columns, frame by frame, and the features' names; None for a frame per row."""
+    """Find the value columns, frame by frame, and the feature names. None if a row is a frame."""
     keys = set(map(name_key, table.names))
     by_name = options.features and all(name_key(str(name)) in keys for name in options.features)
     if (
@@ -78,7 +78,7 @@ def wide_columns(
 
 
 def _series(table: Table, positions: list[int]) -> dict[str, dict[float, int]]:
-    """If most columns are such as x0, x1, y0, y1: each feature's position at each step."""
+    """Find each feature's column at each step, if most are named like x0, x1, y0, y1."""
     series: dict[str, dict[float, int]] = {}
     matches = {i: m for i in positions if (m := _NUMBERED.fullmatch(table.names[i].strip()[:100]))}
     for position, match in matches.items():
@@ -90,7 +90,7 @@ def _series(table: Table, positions: list[int]) -> dict[str, dict[float, int]]:
 
 
 def _starts_with_labels(table: Table, options: Options) -> bool:
-    """Among whole numbers, only their repeats tell labels from values."""
+    """Tell whether the first column holds labels. Among whole numbers, only repeats show it."""
     if not _is_discrete(table):
         return False
     whole = all(table.column(i).dtype.kind in "iu" for i in range(min(len(table.names), 4)))
@@ -139,7 +139,7 @@ def _looks_wide(
 
 
 def _is_discrete(table: Table) -> bool:
-    """Whether the first column can hold labels: whole numbers, or text."""
+    """Tell whether the first column can hold labels: whole numbers, or text."""
     first = table.column(0).to_numpy()
     if first.dtype.kind in "iuf":
         return bool(np.isfinite(first).all() and (first % 1 == 0).all())
