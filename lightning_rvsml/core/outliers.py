@@ -13,7 +13,7 @@ from lightning_rvsml.core.sequences import Sequences, sum_frames, tracing
 
 GAP = 10  # times the range of the other values
 SURE_GAP = 1000  # beyond which values are outliers in however many sequences
-FILL_GAP = 2  # is as sure for these:
+FILL_GAP = 2  # beyond which the fill values are outliers
 FILL_VALUES = (999.0, 9999.0, 99999.0, 999999.0, 32767.0, 32768.0, 65535.0)
 HUGE_GAP = 1e9  # from the one value of a feature that never varied, unless it is a fill value
 _TAIL = 0.05  # of the distinct values, at each end; a repeated fill value counts once
@@ -23,7 +23,7 @@ _MOST_FRAMES, _MOST_VALUES = 2**14, 2**20  # that a range is judged by
 
 
 def _sample_frames(split: SequenceSet) -> Sequences:
-    """Evenly spaced frames, as one sequence, by which to judge the usual range."""
+    """Take evenly spaced frames, as one sequence, by which to judge the usual range."""
     stops = split.lengths.cumsum(0)
     count = min(int(stops[-1]), _MOST_FRAMES, max(_MOST_VALUES // split.source.features, 64))
     chosen = torch.arange(count) * stops[-1] // count
@@ -33,7 +33,7 @@ def _sample_frames(split: SequenceSet) -> Sequences:
 
 
 def usual_range_of(split: SequenceSet) -> Tensor:
-    """That of a sample, widened for far values that many sequences have, such as taps."""
+    """Estimate the usual range, (2, features), with far values that many sequences have."""
     usual = usual_range(_sample_frames(split).frames)
     wider, having = usual.clone(), torch.zeros(split.source.features)
     for batch in split.batches():
@@ -53,13 +53,13 @@ def widened(usual: Tensor, examples: SequenceSet) -> Tensor:
 
 
 def usual_range(frames: Tensor) -> Tensor:
-    """(2, features): each one's lowest and highest value, short of any wide gap in its tails."""
+    """Find each feature's extremes short of any wide gap in its tails, as (2, features)."""
     ascending = frames.T.contiguous().sort().values
     return torch.stack([-_highest(-ascending.flip(1)), _highest(ascending)])
 
 
 def may_hold_outliers(frames: Tensor, usual: Tensor) -> bool:
-    """A quick look at the extremes."""
+    """Tell quickly, from the extremes of (frames, features), whether any may be an outlier."""
     low, high = usual.to(frames)
     beyond = torch.maximum(low - frames.amin(0), frames.amax(0) - high)
     return bool((beyond > FILL_GAP * (high - low)).any())

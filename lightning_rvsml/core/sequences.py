@@ -143,7 +143,7 @@ def _cut(frames: Tensor, offsets: Tensor, total: int) -> Sequences:
 def _single(frames: Any, count: int) -> Sequences:
     """Wrap the frames of the one sequence that is being traced."""
     if count != 1:
-        raise InputError(f"It makes {count} sequences of one.")
+        raise InputError(f"It makes {count} sequences of one. Give one for each that comes in.")
     return _cut(frames, torch.tensor([0, 1]) * frames.shape[0], frames.shape[0])
 
 
@@ -190,12 +190,12 @@ def sum_frames(sequences: Sequences, values: Tensor) -> Tensor:
 
 
 def moved(sequences: Sequences, device: torch.device | str, **options: Any) -> Sequences:
-    """On a device, as float32 if it lacks float64."""
+    """Move sequences to a device, as float32 if it lacks float64."""
     return sequences.to(device, widest(sequences.frames.dtype, device), **options)
 
 
 def frames_per_block(features: int) -> int:
-    """Fewer where each frame is encoded to very many values."""
+    """Choose how many frames to encode at once: fewer where each has very many `features`."""
     return max(1, min(FRAMES_PER_BLOCK, _VALUES_PER_BLOCK // features))
 
 
@@ -218,7 +218,7 @@ def concatenate(parts: Iterable[Sequences]) -> Sequences:
 
 
 def blocks(lengths: Tensor, max_frames: int) -> Iterator[slice]:
-    """Consecutive slices of about `max_frames` frames, and at least one sequence, each."""
+    """Cut sequences into slices of at most `max_frames` frames, or else of one sequence."""
     offsets, start = np.append(0, lengths.cumsum(0).numpy()), 0
     while start < len(lengths):
         fitting = int(np.searchsorted(offsets, offsets[start] + max_frames, side="right")) - 1
@@ -228,7 +228,7 @@ def blocks(lengths: Tensor, max_frames: int) -> Iterator[slice]:
 
 
 def all_finite(values: Tensor) -> bool:
-    """By NumPy where that is quick, as torch's threads would go on spinning beside the kernels."""
+    """Rule out NaN and inf, by NumPy if quick: torch's threads would spin beside the kernels."""
     plain = type(values) is Tensor and values.dtype in (torch.float32, torch.float64)
     if plain and values.is_cpu and values.numel() < _CHECKED_AT_ONCE // 4:
         return bool(np.isfinite(values.numpy(force=True)).all())
@@ -236,7 +236,7 @@ def all_finite(values: Tensor) -> bool:
 
 
 def holds_tensors(data: Any) -> bool:
-    """Whether results for this sequence or collection should be tensors rather than NumPy."""
+    """Tell whether results for this sequence or collection should be tensors, not NumPy."""
     if isinstance(data, Tensor | PackedSequence | Sequences):
         return True
     return isinstance(data, list | tuple) and any(isinstance(item, Tensor) for item in data)

@@ -1,7 +1,7 @@
 """Random changes to training sequences that should leave their class alone."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -42,15 +42,8 @@ class Augmentation:
         if self.crop >= 0.5:
             raise InputError(f"crop must be below 0.5, not {self.crop!r}.")
 
-    def __repr__(self) -> str:
-        """Names `fit_to_data` only when it is on, so that released settings print as they did."""
-        shown = asdict(self)
-        if not self.fit_to_data:
-            del shown["fit_to_data"]
-        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in shown.items())})"
-
     def move(self, sequences: Sequences, *, zeros_are_absent: bool = False) -> Sequences:
-        """The changes that need the original units: time and rotation."""
+        """Warp, crop, mirror and rotate sequences that are still in their original units."""
         if self.warp or self.crop:
             sequences = self._retimed(sequences, zeros_are_absent)
         if self.mirror is not None:
@@ -58,11 +51,11 @@ class Augmentation:
         return self._rotated(sequences) if self.rotation else sequences
 
     def jitter(self, normalized: Sequences) -> Sequences:
-        """The changes that are relative to each feature's spread."""
+        """Shift and scale each feature of normalised sequences at random."""
         return jittered(normalized, self.offset, self.scale)
 
     def _retimed(self, sequences: Sequences, zeros_are_absent: bool) -> Sequences:
-        """In NumPy, which is several times quicker than torch on a small batch."""
+        """Warp and crop. NumPy finds the rows several times quicker than torch on a small batch."""
         offsets, frames = sequences.offsets.numpy(), sequences.frames
         old = offsets[1:] - offsets[:-1]
         dtype = torch.promote_types(torch.get_default_dtype(), torch.float32)
@@ -125,5 +118,5 @@ def jittered(normalized: Sequences, offset: Tensor | float, scale: Tensor | floa
 
 
 def _rotation_matrices(axes: Tensor) -> Tensor:
-    """Each row is an axis, as long as its angle."""
+    """Turn (count, 3) axes, each as long as its angle, into (count, 3, 3) matrices."""
     return torch.linalg.matrix_exp(torch.linalg.cross(axes[:, None], torch.eye(3)[None]))

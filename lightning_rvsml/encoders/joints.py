@@ -23,7 +23,7 @@ _PARENTS = {
 
 
 def parents_of(skeleton: Any) -> list[int]:
-    """Each joint's parent. A root is its own."""
+    """List each joint's parent, for a skeleton's name or list. A root is its own parent."""
     given = _PARENTS.get(skeleton.lower(), ()) if isinstance(skeleton, str) else skeleton
     listed = list(given) if hasattr(given, "__len__") else []
     parents = [joint if parent == -1 else parent for joint, parent in enumerate(listed)]
@@ -44,18 +44,18 @@ def roots_of(parents: Sequence[int]) -> list[int]:
 
 
 def neighbourhoods(parents: Sequence[int]) -> Tensor:
-    """(2, joints, joints) weights that pick each joint's parent, and the mean of its children."""
+    """Make (2, joints, joints) weights that pick each joint's parent, and its children's mean."""
     up = torch.eye(len(parents))[list(parents)].fill_diagonal_(0)
     return torch.stack([up, up.T / up.sum(0)[:, None].clamp_min(1)])
 
 
 def presence(poses: Tensor) -> Tensor:
-    """1 where a body of (frames, bodies, joints, axes) is there, and 0 where it is all zeros."""
+    """Map (frames, bodies, joints, axes) to (frames, bodies, 1, 1): 0 for all zeros, else 1."""
     return poses.abs().amax((2, 3), keepdim=True).sign()
 
 
 def halved(poses: Tensor, timeline: Timeline) -> Tensor:
-    """The mean of two frames, or the one of them in which a body is there."""
+    """Average each pair of frames, or take the one of them in which a body is present."""
     pairs = timeline.pairs(poses.flatten(1)).unflatten(2, poses.shape[1:])
     return pairs.sum(0) / (presence(pairs[0]) + presence(pairs[1])).clamp_min(1)
 
@@ -63,7 +63,10 @@ def halved(poses: Tensor, timeline: Timeline) -> Tensor:
 def joint_vectors(
     poses: Tensor, timeline: Timeline, parents: list[int], inputs: Sequence[str]
 ) -> Tensor:
-    """(frames, bodies, joints, inputs, axes). Positions count from the middle of the roots."""
+    """Compute each of `inputs` from (frames, bodies, joints, axes).
+
+    Gives (frames, bodies, joints, inputs, axes). Positions count from the mean of the roots.
+    """
     present = presence(poses)
     roots = poses[:, :, roots_of(parents)[:1]]
     origin = roots.sum(1, keepdim=True) / present.sum(1, keepdim=True).clamp_min(1)
@@ -79,7 +82,7 @@ def joint_vectors(
 
 
 def turned(vectors: Tensor, poses: Tensor, across: Sequence[Sequence[int]]) -> Tensor:
-    """About the y axis, until the lines between these joints of each body point along x."""
+    """Turn each body's vectors about y, until the lines between `across` point along x."""
     left, right = map(list, zip(*across, strict=True))
     line = normalize((poses[:, :, right] - poses[:, :, left]).sum(2)[..., ::2], dim=2)
     cosine, sine = line[:, :, None, None].unbind(4)

@@ -70,6 +70,7 @@ class Normalizer(nn.Module):
                 self.usual = usual.to(self.center, copy=True)
 
     def forward(self, sequences: Sequences) -> Sequences:
+        """Tame outliers, centre and scale, in the wider of the frames' dtype and its own."""
         frames = sequences.frames
         if self.usual is not None:
             frames = tamed(frames, self.usual, self.gap)
@@ -93,7 +94,3 @@ class Normalizer(nn.Module):
         elif self.usual is not None:  # before version 0.3.0 it was stored only with outliers
             state_dict[prefix + "usual"] = self.usual
         super()._load_from_state_dict(state_dict, prefix, *args)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        state["_buffers"].setdefault("usual", None)  # pickles of version 0.1.0 lack it
-        super().__setstate__(state)

@@ -77,7 +77,7 @@ class PaddedEncoder(Encoder):
         return output.mT if self.channels_first else output
 
     def _probe(self, length: int, seeds: tuple[int, ...] = (0,)) -> Tensor:
-        """The output for one sequence of noise from each seed."""
+        """Run the network in eval mode on one sequence of noise for each seed."""
         generators = [torch.Generator().manual_seed(seed) for seed in seeds]
         noise = torch.stack([torch.randn(length, self._features, generator=g) for g in generators])
         noise = noise.to(next(self.network.parameters(), noise))

@@ -57,11 +57,11 @@ class PyramidEncoder(Encoder):
 
     @property
     def lags(self) -> tuple[int, ...]:
-        """Those of the differences that the first layer reads."""
+        """The lags of the differences that the first layer reads."""
         return self._lags
 
     def forward(self, sequences: Sequences, *, with_inner: bool = False) -> Sequences:
-        """`with_inner` puts the `width` values that leave the first block before each frame."""
+        """Encode. `with_inner` puts the first block's `width` outputs before each frame's own."""
         timeline = timeline_of(sequences)
         frames = _leveled(sequences.frames, timeline)
         frames = self.stem(with_differences(frames, timeline, self._lags))
@@ -89,6 +89,6 @@ class PyramidEncoder(Encoder):
 
 
 def _leveled(frames: Tensor, timeline: Timeline) -> Tensor:
-    """Brings sequences far louder or quieter than is ordinary nearer to it, in the same order."""
+    """Scale very loud or quiet sequences towards an ordinary size, keeping their order."""
     sizes = (timeline.means(frames.square().mean(1, True)) + 1e-6).sqrt()
     return frames / timeline.spread((sizes / sizes.clamp(*ORDINARY_SIZES)) ** 0.75)

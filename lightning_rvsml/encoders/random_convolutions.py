@@ -50,10 +50,11 @@ class RandomConvolutions(nn.Module):
 
     @staticmethod
     def size(kernels: int, stages: int) -> int:
+        """Count the numbers that describe a sequence."""
         return (1 + stages) * _GROUPS * _POOLINGS * _group_width(kernels)
 
     def draw(self, sample: Sequences, random: torch.Generator) -> None:
-        """New kernels, with scales and thresholds that suit these sequences."""
+        """Draw new kernels, with scales and thresholds that suit the sequences of `sample`."""
         _, features, channels = self.mixes.shape
         width, frames = self.weights.shape[2], sample.frames.cpu().float()
         timeline = timeline_of(sample.with_frames(frames))
@@ -71,7 +72,7 @@ class RandomConvolutions(nn.Module):
             self.thresholds[group] = responses.gather(0, rows)[0] / unit
 
     def forward(self, sequences: Sequences) -> Tensor:
-        """(sequences, 1 + stages, groups x poolings, kernels), the whole sequence first."""
+        """Give (sequences, 1 + stages, groups x poolings, kernels), the whole sequence first."""
         sequences = sequences.to(
             self.weights.device, torch.promote_types(self.weights.dtype, torch.float32)
         )
@@ -95,7 +96,9 @@ class RandomConvolutions(nn.Module):
             pooled.unflatten(0, (len(sequences), -1)) for pooled in pool(signals, stages)
         )
         whole = [shares.mean(1, True), wins.mean(1, True), peaks.amax(1, True)]
-        shares, wins, peaks = map(_after, whole, (shares, wins, peaks))
+        shares, wins, peaks = (
+            torch.cat(parts, 1) for parts in zip(whole, (shares, wins, peaks), strict=True)
+        )
         # Relative wins and compressed peaks keep loud sequences from drowning quiet ones.
         wins = wins / (wins.mean(3, keepdim=True) + SILENCE)
         return torch.cat([shares, (wins + 1e-3).sqrt(), (3 * peaks).asinh()], 2)
@@ -175,29 +178,24 @@ def _group_width(kernels: int) -> int:
     return RIVALS * math.ceil(kernels / _GROUPS / RIVALS)
 
 
-def _after(whole: Tensor, stages: Tensor) -> Tensor:
-    return torch.cat([whole, stages], 1)
-
-
 def _winners(responses: Tensor) -> Tensor:
-    """The size of each response that is the highest among its rivals, and else 0."""
+    """Keep the size of each response that is the highest among its rivals, and zero the rest."""
     rivals = responses.unflatten(-1, (RIVALS, -1))
     highest = rivals.amax(-2, keepdim=True)
     if tracing.active:  # the exporter would drop the conversion that `out` makes
-        wins = (rivals >= highest).to(rivals.dtype)
-    else:
-        wins = torch.ge(rivals, highest, out=torch.empty_like(rivals))
+        return ((rivals >= highest).to(rivals.dtype) * highest.abs()).flatten(-2)
+    wins = torch.ge(rivals, highest, out=torch.empty_like(rivals))
     return wins.mul_(highest.abs()).flatten(-2)
 
 
 def _spread(values: Tensor, axis: int | None) -> Tensor:
-    """The deviation, or 1 where there is next to none."""
+    """Compute the standard deviation, or 1 where there is next to none."""
     deviation = values.std(axis, correction=0)
     return deviation.where(deviation > 1e-5 * values.abs().max(), 1.0)
 
 
 def _random_mixes(features: int, channels: int, random: torch.Generator) -> Tensor:
-    """Wide frames are dealt out to the groups' channels, so that every feature is seen."""
+    """Deal the features out to the channels, (groups, features, channels), so all are seen."""
     if features == channels:
         return torch.eye(features).expand(_GROUPS, -1, -1)
     slots = _GROUPS * channels
@@ -210,11 +208,11 @@ def _random_mixes(features: int, channels: int, random: torch.Generator) -> Tens
 
 
 def _random_kernels(family: str, channels: int, count: int, random: torch.Generator) -> Tensor:
-    """(taps x channels, count), each of length 1 and on a few channels."""
+    """Draw (taps x channels, count) kernels, each of length 1 and on a few channels."""
     weights = torch.randn(count, len(TAPS), channels, generator=random)
     if family == "smooth":
         weights = weights.cumsum(1)
-    if family != "uncentered":  # only those see the level of a signal
+    if family != "uncentered":  # only uncentered kernels see the level of a signal
         weights -= weights.mean(1, keepdim=True)
     used = ((min(channels, 9) + 1) ** torch.rand(count, 1, generator=random)).long()
     chosen = torch.rand(count, channels, generator=random).argsort(1) < used

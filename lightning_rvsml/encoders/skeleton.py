@@ -89,7 +89,7 @@ class SkeletonEncoder(Encoder):
         )
 
     def halvings(self) -> tuple[int, int]:
-        """Of time, before the graph and after it. Quick motion should reach the graph."""
+        """Count the halvings of time before the graph and after it, so quick motion reaches it."""
         count = halvings(self.typical_length)
         return (count - 1, 1) if count > 1 else (count, 0)
 
@@ -128,7 +128,7 @@ class SkeletonEncoder(Encoder):
 
 
 class GraphBlock(nn.Module):
-    """Each joint hears from two learned mixes of joints, at first its parent and its children."""
+    """A residual layer over each joint and two learned mixes, at first its parent and children."""
 
     def __init__(self, parents: list[int], channels: int) -> None:
         super().__init__()
@@ -137,8 +137,8 @@ class GraphBlock(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         active = _activated(self.norm, values)
-        heard = [links.expand(active.shape[0], -1, -1).bmm(active) for links in self.links]
-        return values + self.convolution(torch.cat([active, *heard], 2))
+        mixes = [links.expand(active.shape[0], -1, -1).bmm(active) for links in self.links]
+        return values + self.convolution(torch.cat([active, *mixes], 2))
 
 
 def _activated(norm: FrameNorm, values: Tensor) -> Tensor:

@@ -46,7 +46,7 @@ class TemporalEncoder(Encoder):
 
     @property
     def lags(self) -> tuple[int, ...]:
-        """Those of the differences that the first layer reads."""
+        """The lags of the differences that the first layer reads."""
         return self._lags
 
     def forward(self, sequences: Sequences) -> Sequences:
@@ -64,14 +64,17 @@ class TemporalEncoder(Encoder):
 
 
 def halvings(typical_length: int) -> int:
+    """Count how often the encoders halve time, for sequences of `typical_length` frames."""
     return halvings_to(_ENCODED_LENGTH, typical_length)
 
 
 def stem_lags(features: int) -> tuple[int, ...]:
+    """Choose the lags of the differences that the first layer reads; wide frames take fewer."""
     return _LAGS[: max(1, _STEM_INPUTS // features)]
 
 
 def with_differences(frames: Tensor, timeline: Timeline, lags: tuple[int, ...]) -> Tensor:
+    """Append the differences to the neighbours, giving (total frames, (1 + lags) x features)."""
     return torch.cat([frames, timeline.around(frames, lags) - frames.repeat(1, len(lags))], 1)
 
 

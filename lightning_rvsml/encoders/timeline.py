@@ -14,6 +14,10 @@ class Timeline:
     """Where each stacked frame's own sequence starts and ends.
 
     Rows are worked out in NumPy, which is several times quicker than torch on a small batch.
+
+    Args:
+        lengths: The length of each sequence, (sequences,).
+        device: Where the frames are. The methods take them as (total frames, features).
     """
 
     def __init__(self, lengths: np.ndarray, device: torch.device) -> None:
@@ -26,32 +30,32 @@ class Timeline:
         self._counts = self._tensor(lengths[:, None])
 
     def around(self, frames: Tensor, lags: Sequence[int]) -> Tensor:
-        """Each frame's neighbours at these lags, side by side. Edge frames are repeated."""
+        """Gather each frame's neighbours, (total frames, lags x features). Edge frames repeat."""
         rows = np.maximum(np.minimum(self._rows + lags, self._last), self._first)
         return frames.index_select(0, self._tensor(rows.ravel())).view(len(rows), -1)
 
     def means(self, frames: Tensor) -> Tensor:
-        """One row per sequence."""
+        """Average the frames of each sequence, giving (sequences, features)."""
         if frames.element_size() < 4:  # bf16 sums stall
             return self.means(frames.float()).to(frames.dtype)
         sums = frames.new_zeros(len(self.lengths), frames.shape[1])
         return sums.index_add(0, self._owners, frames) / self._counts
 
     def spread(self, rows: Tensor) -> Tensor:
-        """Each sequence's row, for each of its frames."""
+        """Repeat each sequence's row for each of its frames, giving (total frames, features)."""
         return rows.index_select(0, self._owners)
 
     def progress(self, like: Tensor) -> Tensor:
-        """A column that says how far into its sequence each frame lies, between 0 and 1."""
+        """Tell how far into its sequence each frame lies, from 0 to 1, as (total frames, 1)."""
         shares = (self._rows - self._first + 0.5) / (self._last - self._first + 1)
         return torch.from_numpy(shares).to(like.dtype).to(self._device)
 
     def pairs(self, frames: Tensor) -> Tensor:
-        """(2, pairs, features) of adjacent frames. An odd last frame is paired with itself."""
+        """Pair adjacent frames, as (2, pairs, features). An odd last frame pairs with itself."""
         return frames.index_select(0, self._pair_rows).view(2, -1, frames.shape[1])
 
     def halved(self) -> "Timeline":
-        """With one frame for each of the `pairs`."""
+        """Make the timeline that has one frame for each of the `pairs`."""
         return Timeline((self.lengths + 1) // 2, self._device)
 
     @cached_property
@@ -105,12 +109,12 @@ def timeline_of(sequences: Sequences) -> Timeline:
 
 
 def halvings_to(most: int, length: int) -> int:
-    """How often a length must be halved to be no more than `most`."""
+    """Count how often `length` must be halved to be no more than `most`."""
     return (-(-length // most) - 1).bit_length()
 
 
 def shortened(sequences: Sequences, typical_length: int, most: int) -> Sequences:
-    """With pairs of adjacent frames averaged, until a typical sequence has at most so many."""
+    """Average pairs of adjacent frames, until `typical_length` frames are at most `most`."""
     for _ in range(halvings_to(most, typical_length)):
         timeline = timeline_of(sequences)
         frames = timeline.pairs(sequences.frames).mean(0)

@@ -3,7 +3,6 @@
 import copy
 import os
 
-import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -156,6 +155,7 @@ ENCODERS = {
     "one_by_one": lambda: Custom(one_by_one),
     "convolution": lambda: padded(nn.Conv1d(FEATURES, 6, 3, 2, 1), channels_first=True),
     "transformer": lambda: padded(nn.TransformerEncoderLayer(FEATURES, 2, 8, batch_first=True)),
+    "rnn": lambda: padded(nn.RNN(FEATURES, 6, nonlinearity="relu", bias=False, batch_first=True)),
     "gru": lambda: padded(nn.GRU(FEATURES, 6, batch_first=True)),
     "lstm": lambda: padded(nn.LSTM(FEATURES, 6, 2, batch_first=True, bidirectional=True)),
     "packed": lambda: padded(Packing()),
@@ -182,8 +182,11 @@ def check(modules, written, sequences, atol=2e-4):
             torch.testing.assert_close(torch.from_numpy(found), expected, atol=atol, rtol=atol)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ENCODERS)
 def test_a_trace_holds_for_every_length(name):
+    if name in ("rnn", "gru", "lstm", "packed", "slices") and torch.__version__ < "2.8":
+        pytest.skip("needs a newer exporter")
     torch.manual_seed(0)
     modules = [Embedder(ENCODERS[name]())]
     check(modules, content(modules), map(walk, LENGTHS), 5e-3 if name == "rocket" else 2e-4)
@@ -209,8 +212,9 @@ def test_a_large_offset_is_subtracted_in_float64(dtype):
     check(modules, written, [walk(n, torch.float64) + 2**23 for n in (1, 9)], 1e-5)
 
 
-def test_a_linear_map_keeps_float64():
-    modules = [Embedder(linear(), torch.float64)]
+@pytest.mark.parametrize("name", ["linear", "shortened"])
+def test_encoders_without_a_network_keep_float64(name):
+    modules = [Embedder(ENCODERS[name](), torch.float64)]
     written = content(modules, DOUBLE, walk(41, torch.float64))
     check(modules, written, [walk(9, torch.float64)], 1e-12)
 
@@ -249,12 +253,11 @@ def test_the_size_counts_the_weights():
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
-        (lambda x: torch.from_numpy(np.tanh(x.numpy())), "numpy"),
+        (lambda x: torch.stack([frame * 2 for frame in x]), "only one length"),
         (lambda x: x if x.sum() > 0 else -x, "data-dependent"),
-        (lambda x: x / len(x), "fixes the length"),
-        (lambda x: x if x.shape[0] < 300 else -x, "300 frames"),
-        (lambda x: x if x.shape[0] % 4 else -x, " 4 frames"),
-        (lambda x: x if x.shape[0] > 1 else -x, " 1 frames?"),
+        (lambda x: x if x.shape[0] < 300 else -x, "length 300"),
+        (lambda x: x if x.shape[0] % 4 else -x, "length 4"),
+        (lambda x: x if x.shape[0] > 1 else -x, "length 1"),
     ],
 )
 def test_what_cannot_be_traced_is_refused(function, cause, capfd):

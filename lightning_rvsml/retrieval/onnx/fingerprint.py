@@ -25,7 +25,7 @@ def fingerprint(module: nn.Module, frames: Tensor, weights: Mapping[str, Tensor]
 
 
 class _Recorder(TorchFunctionMode):
-    """Lists torch's calls, naming each tensor after the input that it is or the call that made it."""
+    """Lists torch's calls, naming each tensor as an input or after the call that made it."""
 
     def __init__(self, inputs: Mapping[str, Tensor]) -> None:
         super().__init__()

@@ -53,7 +53,7 @@ class Graph:
     def loop(
         self, times: Any, start: Sequence[Any], step: Callable[..., Sequence["Value"]]
     ) -> list["Value"]:
-        """The real values `start`, after `step(index, *values)` has replaced them so often."""
+        """Replace the real values `start` by `step(index, *values)`, `times` times over."""
         helper, kinds = self._onnx.helper, self._onnx.TensorProto
         outer, self._nodes = self._nodes, []
         index, going, *carried = (Value(self, next(self._names)) for _ in range(2 + len(start)))
@@ -84,7 +84,7 @@ class Graph:
         outputs: dict[str, tuple["Value", list[Any]]],
         metadata: dict[str, str],
     ) -> bytes:
-        """The file's content. The lists are shapes, and an input is `Value(graph, its name)`."""
+        """Make the file's content. The lists are shapes; an input is `Value(graph, its name)`."""
         helper = self._onnx.helper
         named = [helper.make_node("Identity", [v.name], [name]) for name, (v, _) in outputs.items()]
         graph = helper.make_graph(
@@ -114,7 +114,7 @@ class Graph:
         return [Value(self, name) for name in names]
 
     def _copy_nodes(self, other: Any, names: dict[str, str]) -> list[Any]:
-        """Take over the constants of `other`, copy its nodes, and add their new names to `names`."""
+        """Take over the constants of `other` and copy its nodes. `names` gains the new names."""
         helper, to_array = self._onnx.helper, self._onnx.numpy_helper.to_array
         nodes, needed = _needed(other)
         for tensor in other.initializer:
@@ -186,25 +186,25 @@ class Value:
         return self.graph.apply(operator, self, *others, **attributes)
 
     def length(self) -> "Value":
-        """That of the first axis."""
+        """Take the size of the first axis."""
         return self.apply("Shape").take(0)
 
     def range(self) -> "Value":
-        """The integers from 0 to below this one."""
+        """List the integers from 0 to below this one."""
         return self.graph.apply("Range", 0, self, 1)
 
     def take(self, indices: Any, axis: int = 0) -> "Value":
         return self.apply("Gather", indices, axis=axis)
 
     def reshape(self, *shape: int) -> "Value":
-        """A size of 0 keeps that of the same axis."""
+        """Reshape. A size of 0 keeps the size of the same axis."""
         return self.apply("Reshape", shape)
 
     def unsqueeze(self, *axes: int) -> "Value":
         return self.apply("Unsqueeze", axes)
 
     def reduce(self, kind: str, *axes: int, keep: bool = True) -> "Value":
-        """`kind` is Sum, Mean, Min, Max, L2, SumSquare or LogSumExp."""
+        """Reduce over `axes` by Sum, Mean, Min, Max, L2, SumSquare or LogSumExp."""
         return self.apply(f"Reduce{kind}", axes, keepdims=int(keep))
 
     def cast(self, kind: int | None = None) -> "Value":

@@ -18,7 +18,10 @@ _FAR = 1e30  # stands for infinity, which would give NaN in a product with 0
 def distances(
     measure: Measure, query: Value, gallery: Sequences, *, gallery_as_rows: bool = True
 ) -> Value:
-    """One for each of `gallery`. As in `Gallery`, the rows matter for unconverged plans."""
+    """Compute the distances, (len(gallery),), from `query`, (frames, dimension), to `gallery`.
+
+    `gallery_as_rows` tells which side a plan's rows stand for, which matters until it converges.
+    """
     kind = type(measure)  # a subclass may align otherwise
     free = isinstance(measure, DTW) and measure.max_run is None and not measure.strict
     if not ((kind is DTW and free) or kind in (SoftDTW, OPW, Sinkhorn)):
@@ -41,7 +44,7 @@ def distances(
 
 
 def _warped(measure: DTW | SoftDTW, query: Value, others: Tensor, lengths: Tensor) -> Value:
-    """Sweeps the tables of all pairs at once, by anti-diagonals, whose cells are independent."""
+    """Sweep the tables of all pairs at once, by anti-diagonals, whose cells are independent."""
     graph, frames, (count, longest, width) = query.graph, query.length(), others.shape
     beyond = torch.zeros(1, width).index_fill(1, torch.tensor(width - 1), _FAR)
     padded, columns = joined([query, beyond], 0), graph.constant(torch.arange(longest))
@@ -68,7 +71,7 @@ def _warped(measure: DTW | SoftDTW, query: Value, others: Tensor, lengths: Tenso
         return [collected(diagonal, cells, ends), cells, left]
 
     def soft(diagonal: Value, ends: Value, up: Value, corner: Value, *means: Value) -> list[Value]:
-        """Also carries the expected cost of the paths into each cell."""
+        """Also carry the expected cost of the paths into each cell."""
         assert isinstance(measure, SoftDTW)
         cost, left, left_mean = costs(diagonal), _shifted(up), _shifted(means[0])
         least, gamma = up.apply("Min", left, corner), float(measure.gamma)
@@ -91,7 +94,7 @@ def _shifted(cells: Value) -> Value:
 def _transported(
     measure: OPW | Sinkhorn, query: Value, others: Tensor, lengths: Tensor, gallery_as_rows: bool
 ) -> Value:
-    """Sinkhorn's scaling on logarithms. It always takes `max_iter` iterations."""
+    """Run Sinkhorn's scaling on logarithms, always for `max_iter` iterations."""
     graph, columns = query.graph, query.length().cast()
     costs = (graph.constant(others) @ query.apply("Transpose")).apply("Relu")
     rows, steps = lengths[:, None, None].float(), torch.arange(1, others.shape[1] + 1)[:, None]
@@ -113,7 +116,8 @@ def _transported(
 
     def iteration(_: Value, row_logs: Value, __: Value) -> list[Value]:
         first, second = (of_query, of_gallery) if gallery_as_rows else (of_gallery, of_query)
-        return [second(column_logs := first(row_logs)), column_logs]
+        column_logs = first(row_logs)
+        return [second(column_logs), column_logs]
 
     start = masses if gallery_as_rows else masses * 0.0
     row_logs, column_logs = graph.loop(measure.max_iter, [start, start], iteration)

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from lightning_rvsml.core.errors import InputError
+
 # For each of torch's functions: ONNX's operator, and its gates by their positions in torch.
 _OPERATORS = {
     "gru": ("GRU", [1, 0, 2]),
@@ -66,7 +68,9 @@ def _run(
     states = [start] if isinstance(start, Tensor) else list(start)
     width, kinds = states[0].shape[2], 4 if biased else 2
     if len(weights) != layers * directions * kinds:
-        raise NotImplementedError("ONNX's LSTM has no proj_size; put an nn.Linear after it")
+        raise InputError("ONNX's LSTM has no proj_size. Put an nn.Linear after the layer instead.")
+    if not hasattr(torch.onnx, "ops"):
+        raise InputError(f"Its {operator} takes a newer exporter. Install torch 2.8 or later.")
     options: dict[str, Any] = {"hidden_size": width}
     options["direction"] = "bidirectional" if two_way else "forward"
     if operator == "GRU":

@@ -30,8 +30,8 @@ _KEPT_TRACES = 64
 _LONGEST_CHECK = 10_000  # frames
 _TOLERANCE = 1e-3  # of the encoding's norm
 _REMEDY = (
-    "Write forward with torch operations alone: no NumPy, no branch on values or on the length, "
-    "no loop over frames, and frames.shape[0] in place of len(frames)."
+    "Write forward with torch operations alone: no NumPy or Python numbers taken from tensors, no "
+    "branch on values or on the length, no loop over frames, and x.shape[0] in place of len(x)."
 )
 _exporting = threading.Lock()  # torch's exporter keeps its state in globals
 _traces: dict[str, "_Trace"] = {}  # by fingerprint
@@ -40,7 +40,7 @@ _traces: dict[str, "_Trace"] = {}  # by fingerprint
 def traced(module: nn.Module, frames: Value, example: Tensor) -> Value:
     """Add what a module computes for one sequence of any length to the graph of `frames`.
 
-    Networks compute in float32. A `Normalizer`, and an encoder with `keeps_precision`, keep float64.
+    Networks compute in float32. A `Normalizer` and an encoder with `keeps_precision` keep float64.
 
     Args:
         module: Maps `Sequences` to `Sequences`, on the CPU. It is left unchanged.
@@ -61,7 +61,9 @@ def traced(module: nn.Module, frames: Value, example: Tensor) -> Value:
             dtype = twin.input_dtype(example.dtype, graph.precision)
             model = _checked_model(twin, example.detach().cpu().to(dtype, copy=True))
         except Exception as error:  # the exporter's and onnxruntime's have no common base
-            raise InputError(f"{_name(module)} cannot be exported. {_reason(error)}") from error
+            raise InputError(
+                f"A model with {_encoder_name(module)} cannot be exported. {_reason(error)}"
+            ) from error
     return graph.splice(
         model.graph, frames.cast(DOUBLE if dtype == torch.float64 else FLOAT)
     ).cast()
@@ -75,12 +77,14 @@ class _OnFrames(nn.Module):
         self.module = copy.deepcopy(module).requires_grad_(False)
         self.eval()
         for part in self.modules():
-            if type(part) is FrameNorm:  # the same in eval mode, but for its branch on the length
-                part.__class__ = nn.BatchNorm1d  # type: ignore[assignment]
+            if type(part) is FrameNorm and part.affine and part.track_running_stats:
+                part.__class__ = _FixedNorm
         for weight in self._network_weights():  # onnxruntime lacks many operators in float64
             weight.data = weight.data.float()
 
     def forward(self, frames: Tensor) -> Tensor:
+        if torch.jit.is_tracing():  # old exporters fall back on it
+            raise RuntimeError("TorchScript's tracer would fix every branch on a value")
         with RecurrentLayers() if tracing.active else nullcontext():
             return self.module(Sequences.from_frames(frames, [frames.shape[0]])).frames
 
@@ -94,6 +98,15 @@ class _OnFrames(nn.Module):
         parts = [part for part in self.modules() if not _keeps_precision(part)]
         tensors = (chain(part.parameters(False), part.buffers(False)) for part in parts)
         return [tensor for tensor in chain(*tensors) if tensor.is_floating_point()]
+
+
+class _FixedNorm(FrameNorm):
+    """`FrameNorm` in eval mode as plain arithmetic, since torch 2.6 fails to export batch_norm."""
+
+    def forward(self, frames: Tensor) -> Tensor:
+        assert self.running_mean is not None and self.running_var is not None
+        gain = self.weight / (self.running_var + self.eps).sqrt()
+        return (frames - self.running_mean) * gain + self.bias
 
 
 def _keeps_precision(module: nn.Module) -> bool:
@@ -185,11 +198,13 @@ def _check(model: Any, twin: _OnFrames, example: Tensor, edges: list[int]) -> No
             expected = twin(frames.clone())
         except (RuntimeError, ValueError, IndexError):  # the module itself refuses this length
             continue
-        [found] = session.run(None, {model.graph.input[0].name: frames.numpy()})
-        if not _agrees(torch.from_numpy(found), expected, twin, frames):
+        found = None  # where the trace fixed the length, or fails on it
+        with suppress(Exception):
+            found = session.run(None, {model.graph.input[0].name: frames.numpy()})[0]
+        if found is None or not _agrees(torch.from_numpy(found), expected, twin, frames):
             raise InputError(
-                f"Traced on {len(example)} frames, it encodes a sequence of {length} frames "
-                "otherwise than in Python."
+                f"Traced on {len(example)} frames, it does not give Python's encoding at length "
+                f"{length}. {_REMEDY}"
             )
 
 
@@ -231,8 +246,9 @@ def _silenced() -> Iterator[None]:
         logging.disable(disabled)
 
 
-def _name(module: nn.Module) -> str:
-    return f"A model with {type(getattr(module, 'encoder', module)).__name__}"
+def _encoder_name(module: nn.Module) -> str:
+    encoders = (part.encoder for part in module.modules() if hasattr(part, "encoder"))
+    return type(next(encoders, module)).__name__
 
 
 def _reason(error: BaseException) -> str:
@@ -240,6 +256,8 @@ def _reason(error: BaseException) -> str:
     while error.__cause__ is not None:
         error = error.__cause__
     line = str(error).strip().partition("\n")[0]
-    if not isinstance(error, InputError):
-        line = f"{type(error).__name__}: {line[:300].rstrip('.')}."
-    return f"{line} {_REMEDY}"
+    if isinstance(error, InputError):
+        return line
+    if line.startswith("Constraints violated"):
+        return f"Its trace holds for only one length. {_REMEDY}"
+    return f"{type(error).__name__}: {line[:300].rstrip('.')}. {_REMEDY}"
