@@ -229,7 +229,7 @@ def test_ctrl_c_raises_keyboard_interrupt(method, monkeypatch):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"encoder": "gru"}, "encoder must be 'linear', 'mlp'"),
+        ({"encoder": "gru"}, "encoder must be 'rocket', 'linear', 'mlp'"),
         ({"encoder": torch.nn.Identity()}, "an instance of Encoder"),
         ({"measure": rv.DTW}, "measure must be 'dtw', 'opw'"),
         ({"n_neighbors": 25}, "only 24 training sequences"),
@@ -240,13 +240,13 @@ def test_ctrl_c_raises_keyboard_interrupt(method, monkeypatch):
     ],
 )
 def test_bad_options_are_named_by_fit(options, message):
-    classifier = RVSMLClassifier(**options)
+    classifier = RVSMLClassifier(**{"encoder": "linear"} | options)
     with pytest.raises(ValueError, match=message):
         classifier.fit(XS, LABELS)
 
 
 def test_bad_data_is_named(fitted):
-    with pytest.raises(ValueError, match="24 sequences but 23 labels"):
+    with pytest.raises(ValueError, match="24 sequences but 23 train labels"):
         RVSMLClassifier("linear").fit(XS, LABELS[1:])
     with pytest.raises(ValueError, match=r"X\[:, :, None\]"):
         RVSMLClassifier("linear").fit(np.zeros((24, 9)), LABELS)

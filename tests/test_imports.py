@@ -74,5 +74,5 @@ def test_no_import_hook_is_added():
 def test_every_export_is_listed_and_found():
     assert set(rv.__all__) <= set(dir(rv))
     assert [getattr(rv, name).__name__ for name in rv.__all__] == rv.__all__
-    with pytest.raises(AttributeError, match="no attribute 'DWT'"):
+    with pytest.raises(AttributeError, match="attribute DWT"):
         rv.DWT  # noqa: B018

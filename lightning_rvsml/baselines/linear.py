@@ -70,6 +70,10 @@ class LinearBaseline(SequenceModel):
     def weight(self) -> Tensor:
         return self.embedder.encoder.get_buffer("weight")
 
+    @weight.setter
+    def weight(self, weight: Tensor) -> None:
+        self.embedder.encoder.weight = weight
+
     def configure_objective(self, data: TrainingData, targets: Targets | None) -> None:
         weight = self._learned_weight(data.split, data.normalizer)
         self.weight.copy_(pad(weight, (0, self.weight.shape[1] - weight.shape[1])).to(self.weight))

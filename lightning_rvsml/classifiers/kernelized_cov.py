@@ -20,6 +20,7 @@ from lightning_rvsml.training.virtual.base import Targets
 
 _RIDGE = 1e-6
 _LARGEST_EXPONENT = 100.0  # keeps the covariance finite
+_FEWEST_FEATURES = 4  # for `normalize_each` by default; with fewer, the mean is much of a frame
 _MOST_VALUES = 2**29  # in the descriptors, and in the kernel matrix
 
 
@@ -36,7 +37,7 @@ class KernelizedCOV(Classifier):
         normalize: Then "none", "center", "rescale" or "standardize".
         normalize_each: Then subtract each frame's mean over its features, and scale each feature to
             length 1 over its sequence, as the method's authors do. By default it does so
-            unless there is only one feature.
+            for four or more features.
         bandwidth: s, as a multiple of the mean of sqrt|x| in the sequence.
         gamma: The Gaussian kernel's rate, over the mean squared distance between descriptors.
         penalty: The SVM's C: the weight of training errors.
@@ -81,7 +82,7 @@ class KernelizedCOV(Classifier):
                 "feature. Turn it off."
             )
         encoder.normalize_each = (
-            features > 1 if self.normalize_each is None else self.normalize_each
+            features >= _FEWEST_FEATURES if self.normalize_each is None else self.normalize_each
         )
         train = data.split
         if len(train) * max(len(train), features * (features + 1) // 2) > _MOST_VALUES:

@@ -130,7 +130,7 @@ class JointFit:
         view, ranks = member_view(member), self._data.ranks
         trained = held.class_distances(view, ranks)
         alike = type(view) is FusedView
-        return trained, trained if alike else held.class_distances(view, ranks, new_classes=True)
+        return trained, trained if alike else held.class_distances(view, ranks, True)
 
     def _with_plans(self) -> list[tuple[SequenceModel, Alternation]]:
         pairs = zip(self._members, self._fits, strict=True)

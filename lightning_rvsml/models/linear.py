@@ -107,6 +107,10 @@ class LinearRVSML(SequenceModel):
     def weight(self) -> Tensor:
         return self.embedder.encoder.get_parameter("weight")
 
+    @weight.setter
+    def weight(self, weight: Tensor) -> None:
+        self.embedder.encoder.weight = weight
+
     def configure_targets(self, data: TrainingData) -> Targets:
         if data.split.source.features == 1:
             warn(

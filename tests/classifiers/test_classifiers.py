@@ -73,7 +73,7 @@ def test_kernelized_cov_is_an_svm_on_matrix_logarithms(normalize_each):
 
 
 def test_an_indrnn_layer_follows_its_recurrence():
-    layer = fit(KINDS["indrnn"](), epochs=2).eval().layers[0]
+    layer = fit(KINDS["indrnn"](), epochs=2).eval().embedder.encoder.layers[0]
     frames, state = torch.randn(5, 2, 3), torch.zeros(2, 16)
     with torch.no_grad():
         for frame, ours in zip(frames, layer(frames), strict=True):
@@ -86,7 +86,7 @@ def test_an_indrnn_layer_follows_its_recurrence():
 
 def test_ts_lstm_takes_the_geometric_mean_of_its_parts():
     model, parts = fit(KINDS["lstm"](), epochs=2), []
-    for output in model.output:
+    for output in model.embedder.encoder.output:
         output.register_forward_hook(lambda _, __, logits: parts.append(logits.softmax(1).numpy()))
     ours = np.concatenate(model.encode(QUERIES))
     mean = np.prod(parts, 0) ** (1 / 4)

@@ -130,7 +130,11 @@ def test_the_command_takes_a_foreign_datamodule():
         ("--model LinearRVSML --optimizer SGD --data.train train.csv", "", "Leave out --optimizer"),
         ("--model.encoder SkeletonEncoder", "", "required: skeleton"),
         ("--model.lr abc --model.k 2", "", "--model.lr: "),
-        ("--model.k 2 --model.measure dtw", "", "--model.measure takes no class dtw, but DTW, OPW"),
+        (
+            "--model.k 2 --model.measure dtw",
+            "",
+            "--model.measure takes no class dtw, but DTW, ExactOT, OPW",
+        ),
         ("--config bad.yaml", "trainer: {devices: 1, max_epochs: many}", "--trainer.max_epochs: "),
         ("--config bad.yaml", "model: {init_args: {k: 2, encoder: Mlp}}", "no class Mlp, but MLP"),
         ("--config bad.yaml", "trainer: [", "line"),

@@ -17,6 +17,7 @@ from training import fit, small_deep
 import lightning_rvsml as rv
 from lightning_rvsml.cli import main
 from lightning_rvsml.cli.commands import Command
+from lightning_rvsml.models.checkpoint.files import read_checkpoint
 
 STORED = Path(__file__).parents[1] / "checkpoints"
 FIT = ["fit", "--data.train=train.csv", "--model=DeepRVSML", "--model.encoder.width=4"]
@@ -76,7 +77,7 @@ def test_the_command_refuses_the_class_that_load_refuses(capsys):
 @pytest.mark.parametrize("kind", ["linear", "padded", "ensemble", "kernelized_cov", "skeleton"])
 @pytest.mark.filterwarnings("ignore:LightningCLI's args")
 def test_no_setting_in_any_form_makes_the_command_import(kind, monkeypatch):
-    checkpoint = torch.load(STORED / f"{kind}-v2.ckpt")
+    checkpoint = read_checkpoint(STORED / f"{kind}-v2.ckpt")
     monkeypatch.setattr("lightning_rvsml.cli.commands.read_checkpoint", lambda _: checkpoint)
     from lightning_rvsml.cli.stored import stored_model  # the parser is too slow for every case
 
@@ -149,7 +150,7 @@ def test_the_stored_choice_is_only_an_optimizer_and_a_scheduler(entry, capsys):
 )
 def test_the_stored_way_of_reading_sets_no_other_option(entry, capsys):
     model = rv.load(STORED / "deep-v2.ckpt")
-    model.fitted_state = replace(model.fitted_state, reading=entry)
+    model.schema = replace(model.schema, reading=entry)
     model.save("changed.ckpt")
     checkpoint = torch.load("changed.ckpt")
     assert "The checkpoint" in refusal(capsys, checkpoint, *PREDICT)

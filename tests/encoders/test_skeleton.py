@@ -134,14 +134,13 @@ def test_jitter_in_standard_deviations_is_left_out():
 @pytest.mark.parametrize("typical_length", [10, 30, 120])
 def test_the_exported_file_encodes_alike(typical_length):
     onnxruntime = pytest.importorskip("onnxruntime")
-    from lightning_rvsml.retrieval.onnx.encoders import encoded
-
     from lightning_rvsml.retrieval.onnx.graph import Graph, Value
+    from lightning_rvsml.retrieval.onnx.tracing import traced
 
     encoder = built(typical_length, bodies=2, inputs=joints.INPUTS, across=[[0, 2], [3, 4]]).float()
     encode(encoder.train(), np.float32(poses(50)))  # gives the norms statistics
     graph = Graph()
-    output = encoded(encoder.eval(), Value(graph, "frames"))
+    output = traced(encoder.eval(), Value(graph, "frames"), torch.ones(9, 30))
     file = graph.serialized({"frames": ["n", 30]}, {"encoded": (output, ["m", 6])}, {})
     session = onnxruntime.InferenceSession(file)
     for length in (1, 2, 7, 64):

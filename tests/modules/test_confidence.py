@@ -21,7 +21,7 @@ import lightning_rvsml as rv
 from lightning_rvsml.classifiers import KernelizedCOV
 from lightning_rvsml.estimators import RVSMLClassifier
 from lightning_rvsml.models.loading import save_chosen_model
-from lightning_rvsml.retrieval.calibration import Calibration, Evidence, calibrate
+from lightning_rvsml.retrieval.calibration import ConfidenceScale, Evidence, fit_scale
 
 KINDS = {
     "plain": rv.PlainDistance,
@@ -98,7 +98,7 @@ def test_novelty_and_its_threshold_agree_with_the_reference():
 
 def test_a_threshold_keeps_its_promise_on_average():
     rng = np.random.default_rng(0)
-    thresholds = [Calibration(1, sorted(rng.random(19))).threshold(0.1) for _ in range(2000)]
+    thresholds = [ConfidenceScale(1, sorted(rng.random(19))).threshold(0.1) for _ in range(2000)]
     assert 1 - np.mean(thresholds) == pytest.approx(0.1, abs=0.005)
 
 
@@ -108,7 +108,7 @@ def test_enough_sequences_reveal_the_sharpness(sharpness):
     margins = 2 * torch.rand(5000, 4).double()
     labels = torch.multinomial((-sharpness * margins).softmax(1), 1)[:, 0]
     evidence = Evidence(margins, torch.rand(5000).double(), torch.zeros(5000, dtype=torch.bool))
-    assert calibrate([evidence.sample(labels)]).sharpness == pytest.approx(sharpness, rel=0.12)
+    assert fit_scale([evidence.sample(labels)]).sharpness == pytest.approx(sharpness, rel=0.12)
 
 
 @pytest.mark.parametrize("noise", [0.5, 2.5])

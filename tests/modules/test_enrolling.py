@@ -26,7 +26,6 @@ from lightning_rvsml.baselines import RVML, LinearBaseline
 from lightning_rvsml.callbacks import KNNEvaluation
 from lightning_rvsml.classifiers import IndRNN
 from lightning_rvsml.estimators import RVSMLClassifier
-from lightning_rvsml.plots.run import run_figures
 
 TESTS = Path(__file__).parents[1]
 KINDS = {
@@ -162,7 +161,7 @@ def test_tests_callbacks_and_pictures_see_the_change(kind):
                 np.mean(expected == test[1])
             )
     assert "new" in model.last_evaluation.gallery.present_classes()
-    assert {"class_distances", "confusion_matrix"} <= set(run_figures(model, data.split("test")))
+    assert {"class_distances", "confusion_matrix"} <= set(model.figures(data.split("test")))
 
     callback = KNNEvaluation()
     with pytest.warns(UserWarning, match="has none of"):
@@ -301,7 +300,9 @@ def test_saving_a_run_of_format_1_keeps_how_its_files_were_read():
 
 @pytest.mark.parametrize("options", [{}, {"search": "virtual"}, {"encoder": "rocket"}])
 def test_the_estimator_enrolls_forgets_and_saves(options):
-    estimator = RVSMLClassifier("linear", random_state=0, **options).fit(TRAIN, LABELS)
+    estimator = RVSMLClassifier(random_state=0, **{"encoder": "linear"} | options).fit(
+        TRAIN, LABELS
+    )
     assert estimator.enroll(zigzags(0), ["aa"] * 3).forget(labels=["b"]) is estimator
     assert estimator.classes_.tolist() == ["a", "aa", "c"]
     assert estimator.score(zigzags(1), ["aa"] * 3) == 1

@@ -76,7 +76,7 @@ def test_unit_vectors_give_the_same_whether_or_not_they_are_written_out(measure,
     def results():
         model = fit(rv.LinearRVSML(measure=measure), toy_data(train=many(0), test=None))
         found = model.as_predictor().decide(rv.Sequences(many(1)[0]), 1, "virtual")
-        return model.weight.detach(), found["distances"], found["labels"]
+        return model.weight.detach(), found.distances, found.labels
 
     expected = results()
     monkeypatch.setattr(bank, "_MOST_WRITTEN_OUT", 10)

@@ -16,7 +16,7 @@ from lightning_rvsml.training.objectives.base import Progress
 from lightning_rvsml.training.objectives.push import PushLoss
 
 OFF = rv.Augmentation(warp=0, crop=0, offset=0, scale=0)
-UNCHANGED = Embedder(torch.nn.Identity(), lambda xs: xs, lambda xs: xs)
+UNCHANGED = Embedder.of(lambda xs: xs)
 
 
 @pytest.mark.parametrize("typical_length", [1, 10, 40, 1000])

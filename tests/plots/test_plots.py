@@ -15,7 +15,6 @@ from sklearn.metrics import confusion_matrix
 
 import lightning_rvsml as rv
 from lightning_rvsml import plots
-from lightning_rvsml.plots.run import run_figures
 from lightning_rvsml.training.figures import log_figure
 
 AWKWARD = ["$\\nosuch{$", "_a_b_", "$1 or $2", "да", "数字", "नमस्ते", "a\tb\nc", "\0", "", 7, 2.5]
@@ -248,7 +247,7 @@ def test_run_figures_for_a_loaded_model_and_test_data_alone(render):
 
 def test_run_figures_skip_what_does_not_apply():
     data = rv.SequenceDataModule(train=dataset("ab", 3), val_fraction=0)
-    assert set(run_figures(fit(rv.PlainDistance(), data), data.splits["train"])) == {
+    assert set(fit(rv.PlainDistance(), data).figures(data.splits["train"])) == {
         "alignment",
         "class_distances",
     }

@@ -150,7 +150,7 @@ def test_it_survives_saving_and_copying_with_a_new_price(model):
         one.save("model.ckpt")
         for other in (rv.load("model.ckpt"), pickle.loads(pickle.dumps(one))):
             pd.testing.assert_frame_equal(other.segment(FRAMES), one.segment(FRAMES))
-    assert rv.load("model.ckpt").gallery.sequences is None
+    assert not [key for key in torch.load("model.ckpt")["state_dict"] if "gallery" in key]
 
 
 @pytest.mark.filterwarnings("ignore:(Be aware that when|Checkpoint directory)")
@@ -200,15 +200,17 @@ def test_the_picture_shows_true_and_found_events_as_text(model):
     assert name == "segments" and set(classes) < {t.get_text() for t in figure.legends[0].texts}
 
 
-def test_models_and_data_that_do_not_go_together_are_named(model):
+def test_models_and_data_that_do_not_go_together_are_named(model, capsys):
     for wrong, data in ((small_stream(), toy_data()), (rv.LinearRVSML(), stream_data())):
         with pytest.raises(rv.InputError, match="go together"):
             fit(wrong, data)
     with pytest.raises(rv.InputError, match="no labelled frame"):
         fit(small_stream(), stream_data(train=([FRAMES], [[None] * len(FRAMES)])))
-    for call in (model.enroll, model.predict, model.novelty):
-        with pytest.raises(rv.InputError, match="Use its segment"):
-            call([FRAMES])
+    model.save("model.ckpt")
+    for args in (["export"], ["enroll", "--forget_labels=a"]):
+        with pytest.raises(SystemExit):
+            main([*args, "--ckpt_path=model.ckpt"])
+        assert "rvsml segment" in capsys.readouterr().err
     with pytest.raises(rv.InputError, match="one value for each"):
         model.segment(FRAMES, times=[1, 2])
 

@@ -16,8 +16,8 @@ from lightning_rvsml.core.errors import InputError, MissingExtraError
 from lightning_rvsml.data import NTU120, MSRAction3D, MSRDailyActivity3D, NorthwesternUCLA
 from lightning_rvsml.data.datasets import msr, ntu
 from lightning_rvsml.data.datasets.nw_ucla import _ACTIONS
+from lightning_rvsml.data.descriptions import describe_classes
 from lightning_rvsml.zero_shot import text_model, word_vectors
-from lightning_rvsml.zero_shot.descriptions import describe_classes
 
 pytestmark = pytest.mark.slow  # importing sentence-transformers takes seconds
 

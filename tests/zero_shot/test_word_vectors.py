@@ -16,10 +16,10 @@ from lightning_rvsml import Semantic
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.data import MSRAction3D, MSRDailyActivity3D
 from lightning_rvsml.data.datasets import msr, ntu
-from lightning_rvsml.data.readers import word2vec
+from lightning_rvsml.data.descriptions import describe_classes
 from lightning_rvsml.data.readers.class_tables import read_sentence_vectors
-from lightning_rvsml.zero_shot import word_vectors
-from lightning_rvsml.zero_shot.descriptions import describe_classes
+from lightning_rvsml.zero_shot import word2vec, word_vectors
+from lightning_rvsml.zero_shot.descriptions import with_vectors
 from lightning_rvsml.zero_shot.word2vec import read_word_vectors
 from lightning_rvsml.zero_shot.word_vectors import open_word_vectors, tokenize
 
@@ -282,12 +282,12 @@ def test_descriptions_as_people_write_them(name, tmp_path):
 def test_bad_descriptions_are_named(text, message, tmp_path):
     (tmp_path / "d.csv").write_text(text)
     with pytest.raises(InputError, match=message):
-        describe_classes(CLASSES, tmp_path / "d.csv", None, None).texts()
+        with_vectors(describe_classes(CLASSES, tmp_path / "d.csv", None, None)).texts()
 
 
 def test_a_class_without_a_word_says_how_to_describe_it():
     with pytest.raises(InputError, match=r"'sit down' is left with no word.*--data\.descriptions"):
-        describe_classes(CLASSES, None, None, keyed()).words()
+        with_vectors(describe_classes(CLASSES, None, None, keyed())).words()
 
 
 def test_damaged_tables_give_a_clear_error_or_a_result(tmp_path):
@@ -300,7 +300,12 @@ def test_damaged_tables_give_a_clear_error_or_a_result(tmp_path):
             if name == "v.csv":
                 assert read_sentence_vectors(tmp_path / name)
             else:
-                assert len(describe_classes(CLASSES, tmp_path / name, None, None).texts()) == 3
+                assert (
+                    len(
+                        with_vectors(describe_classes(CLASSES, tmp_path / name, None, None)).texts()
+                    )
+                    == 3
+                )
             outcomes[name].add("read")
         except InputError as error:
             assert name in str(error) or "description" in str(error)
