@@ -123,6 +123,10 @@ def one_by_one(self, xs):
     return Sequences([one[::2] - one.mean(0) + xs[0][-1] for one in xs])
 
 
+def branching(self, frames):
+    return torch.cond(frames.sum() > 0, lambda x: x * 2, lambda x: x.sin() + 1, (frames,))
+
+
 class Packing(nn.Module):
     def __init__(self):
         super().__init__()
@@ -152,6 +156,7 @@ ENCODERS = {
     "padded": lambda: Custom(through_padded, convolution=nn.Conv1d(FEATURES, 4, 3, padding=2)),
     "mask": lambda: Custom(through_mask, convolution=nn.Conv1d(FEATURES, 4, 3, padding=1)),
     "slices": lambda: Custom(through_slices, convolution=nn.Conv1d(FEATURES, 4, 3, padding=2)),
+    "cond": lambda: framewise(branching),
     "one_by_one": lambda: Custom(one_by_one),
     "convolution": lambda: padded(nn.Conv1d(FEATURES, 6, 3, 2, 1), channels_first=True),
     "transformer": lambda: padded(nn.TransformerEncoderLayer(FEATURES, 2, 8, batch_first=True)),
@@ -185,7 +190,7 @@ def check(modules, written, sequences, atol=2e-4):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ENCODERS)
 def test_a_trace_holds_for_every_length(name):
-    if name in ("rnn", "gru", "lstm", "packed", "slices") and torch.__version__ < "2.8":
+    if name in ("rnn", "gru", "lstm", "packed", "slices", "cond") and torch.__version__ < "2.8":
         pytest.skip("needs a newer exporter")
     torch.manual_seed(0)
     modules = [Embedder(ENCODERS[name]())]

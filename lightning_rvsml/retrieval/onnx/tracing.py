@@ -53,7 +53,9 @@ def traced(module: nn.Module, frames: Value, example: Tensor) -> Value:
     Raises:
         InputError: If the module cannot be traced, or its trace does not hold for all lengths.
     """
-    require("onnxscript", extra="onnx")
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or the check would report its use
+    for package in ("onnxscript", "onnxruntime"):
+        require(package, extra="onnx")
     graph = frames.graph
     with _exporting, _silenced(), torch.inference_mode(False), torch.no_grad():
         try:
@@ -186,7 +188,6 @@ def _name_cast_types(model: Any) -> None:
 
 def _check(model: Any, twin: _OnFrames, example: Tensor, edges: list[int]) -> None:
     """Refuse a trace that differs from the module, as one does that took a branch on the length."""
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or the check would report its use
     runtime = require("onnxruntime", extra="onnx")
     options = runtime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
