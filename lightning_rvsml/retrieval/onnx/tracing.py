@@ -259,6 +259,6 @@ def _reason(error: BaseException) -> str:
     line = str(error).strip().partition("\n")[0]
     if isinstance(error, InputError):
         return line
-    if line.startswith("Constraints violated"):
+    if "Constraints violated" in line or "user-specified ranges" in line:
         return f"Its trace holds for only one length. {_REMEDY}"
     return f"{type(error).__name__}: {line[:300].rstrip('.')}. {_REMEDY}"
