@@ -55,11 +55,6 @@ class PyramidEncoder(Encoder):
             FrameNorm(self.width), nn.ReLU(), nn.Linear(self.width, dimension)
         )
 
-    @property
-    def lags(self) -> tuple[int, ...]:
-        """The lags of the differences that the first layer reads."""
-        return self._lags
-
     def forward(self, sequences: Sequences, *, with_inner: bool = False) -> Sequences:
         """Encode. `with_inner` puts the first block's `width` outputs before each frame's own."""
         timeline = timeline_of(sequences)

@@ -44,11 +44,6 @@ class TemporalEncoder(Encoder):
             FrameNorm(self.width), nn.ReLU(), nn.Linear(self.width, dimension)
         )
 
-    @property
-    def lags(self) -> tuple[int, ...]:
-        """The lags of the differences that the first layer reads."""
-        return self._lags
-
     def forward(self, sequences: Sequences) -> Sequences:
         timeline = timeline_of(sequences)
         frames = self.stem(with_differences(sequences.frames, timeline, self._lags))

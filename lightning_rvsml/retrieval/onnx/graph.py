@@ -211,13 +211,6 @@ class Value:
         """Convert to the type `kind`, by default the graph's precision."""
         return self.apply("Cast", to=kind or self.graph.precision)
 
-    def in_float32(self, function: Callable[["Value"], "Value"]) -> "Value":
-        """Apply `function` in float32, as the networks compute, whatever the graph's precision."""
-        outer, self.graph.precision = self.graph.precision, FLOAT
-        result = function(self.cast())
-        self.graph.precision = outer
-        return result.cast()
-
     def where(self, chosen: Any, otherwise: Any) -> "Value":
         return self.apply("Where", chosen, otherwise)
 
