@@ -17,7 +17,7 @@ _SETTLED = 1e-4  # the change in the plans, relative to their mass, at which to 
 
 
 def barycenter(xs: Any, *, length: int, measure: Measure = DTW(), max_iter: int = 20) -> Any:
-    """A (length, features) sequence at a locally least mean distance from `xs`.
+    """Average `xs` into a (length, features) sequence at a locally least mean distance.
 
     It starts from the means of equal segments, then alternates aligning and averaging.
 

@@ -61,20 +61,20 @@ class Measure(RemembersArguments, ABC):
 
     @abstractmethod
     def plan(self, costs: Tensor) -> Tensor:
-        """The plan T for a (rows, columns) matrix of squared distances D, in the same shape."""
+        """Find the plan T for a (rows, columns) matrix of squared distances D, in its shape."""
 
     def regularizer(self, plan: Tensor) -> Tensor | float:
-        """R(T), if `plan` minimises <T, D> + R(T). Only objectives use it."""
+        """Compute R(T), if `plan` minimises <T, D> + R(T). Only objectives use it."""
         return 0.0
 
     def distance(self, x: Any, y: Any) -> Any:
-        """<T, D> for two sequences."""
+        """Compute <T, D> for two (frames, features) sequences."""
         if found := self._direct_pair(x, y, with_plan=False):
             return found[0]
         return _like(self._pairwise(*_pair(x, y))[0, 0], x, y)
 
     def align(self, x: Any, y: Any) -> Alignment:
-        """The plan between two sequences, with its cost and objective."""
+        """Find the plan between two sequences, with its cost and objective."""
         first, second = _pair(x, y)
         cost, plans = _against(self, first, second.frames)
         self.warn_if_unconverged(plans.error)
@@ -82,11 +82,11 @@ class Measure(RemembersArguments, ABC):
         return Alignment(*(_like(value, x, y) for value in values))
 
     def pairwise(self, xs: Any, ys: Any = None) -> Any:
-        """`distance(xs[i], ys[j])` as a (len(xs), len(ys)) matrix; without `ys`, xs against xs."""
+        """Compute the (len(xs), len(ys)) matrix of distances; without `ys`, of xs against xs."""
         return _like(self._pairwise(*_collections(xs, ys)), xs, ys)
 
     def nearest(self, xs: Any, ys: Any = None, k: int = 1) -> tuple[Any, Any]:
-        """The distances and indices, each (len(xs), k), of the `ys` nearest to each of `xs`.
+        """Find the distances and indices, each (len(xs), k), of the `ys` nearest to each of `xs`.
 
         Equal distances come in the order of `ys`. Without `ys`, each of `xs` searches the others.
         The whole distance matrix is never held.
@@ -139,9 +139,9 @@ class Measure(RemembersArguments, ABC):
         return False
 
     def _direct_pair(self, x: Any, y: Any, *, with_plan: bool) -> tuple[Any, Any] | None:
-        """The distance and the plan, where there is a shorter way than the general one.
+        """Compute the distance and the plan by a fast path, or return None if there is none.
 
-        None for bad input too: the general way has the checks and the messages.
+        Bad input gives None too, because the general path has the checks and the messages.
         """
         return None
 
@@ -171,7 +171,10 @@ def _against(measure: Measure, xs: Sequences, y: Tensor) -> tuple[Tensor, Plans]
 
 
 def align_batch(measure: Measure, costs: Sequences, columns: Tensor) -> Plans:
-    """Plans for stacked cost matrices, on their device. Only the costs travel to the CPU."""
+    """Align stacked (frames, width) costs, of which sequence n uses `columns[n]` columns.
+
+    The plans are solved on the CPU and returned on the device of the costs.
+    """
     frames = costs.frames.detach()
     local = frames.to("cpu", torch.promote_types(frames.dtype, torch.float32)).contiguous()
     check_no_overflow(local)
@@ -187,7 +190,7 @@ def check_no_overflow(values: Tensor) -> None:
 
 
 class _PlanIndex(Index):
-    """For a measure that only has `plan`."""
+    """The index of a measure that only implements `plan`."""
 
     def scan(self, queries: Sequences, bounds: Tensor | None = None) -> tuple[Tensor, float]:
         return self._scan(queries, self.sequences)

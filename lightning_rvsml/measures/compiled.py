@@ -24,13 +24,15 @@ from lightning_rvsml.measures.plain_input import float_arrays
 
 
 class CompiledMeasure(Measure):
+    """A measure that the compiled kernels solve. A subclass supplies their settings."""
+
     @abstractmethod
     def _solver(self) -> Solver: ...
 
     def _regularizers(
         self, plans: Sequences, costs: Sequences, columns: Tensor, values: Tensor
     ) -> Tensor:
-        """R(T) of each plan, given the values that the kernel returned for them."""
+        """Compute R(T) of each plan, given the values that the kernel returned."""
         return torch.zeros_like(values)
 
     def _check_feasible(self, rows: np.ndarray, columns: np.ndarray) -> None:

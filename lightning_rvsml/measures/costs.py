@@ -34,7 +34,7 @@ class _SquaredDistances(torch.autograd.Function):
 
 
 def squared_distances(x: Tensor, y: Tensor) -> Tensor:
-    """(frames of x, frames of y) costs."""
+    """Compute the (frames of x, frames of y) costs between two (frames, features) tensors."""
     # The costs, the plan and the solver's table are all this large.
     check_memory(3 * len(x) * len(y) * x.element_size(), len(x), len(y))
     with torch.autocast(x.device.type, enabled=False):

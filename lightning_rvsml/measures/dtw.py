@@ -44,7 +44,7 @@ class DTW(CompiledMeasure):
             check_count("max_run", self.max_run)
 
     def align(self, x: Any, y: Any) -> Alignment:
-        # A subclass may make its plans otherwise.
+        # A subclass may override how plans are made.
         found = self._direct_pair(x, y, with_plan=True) if type(self) is DTW else None
         if found is None:
             return super().align(x, y)
@@ -52,7 +52,7 @@ class DTW(CompiledMeasure):
         return Alignment(plan, cost, cost.clone() if isinstance(cost, Tensor) else cost)
 
     def find(self, query: Any, stream: Any, k: int = 1) -> tuple[Any, Any, Any]:
-        """The distances, starts and exclusive stops of the k stretches that match `query` best.
+        """Find the k best matches of `query` in `stream`: distances, starts and exclusive stops.
 
         Each is the best that overlaps no earlier one. There are fewer if the stream is used up.
         Starts and stops count frames, which a DataFrame's time puts in order.

@@ -29,6 +29,7 @@ class Neighbors(NamedTuple):
 
     @classmethod
     def joined(cls, blocks: Iterable["Neighbors"]) -> "Neighbors":
+        """Concatenate the results for consecutive blocks of queries."""
         return cls(*map(torch.cat, zip(*blocks, strict=True)))
 
 
@@ -41,8 +42,8 @@ class Index(ABC):
     Args:
         measure: What compares the sequences.
         sequences: What is searched. Queries are brought to its device and precision.
-        as_rows: Make these the measure's first argument, as in the paper's evaluation. That
-            matters for plans that have not converged.
+        as_rows: Make `sequences` the measure's first argument, as in the paper's evaluation. The
+            order matters for plans that have not converged.
     """
 
     prunes = False
@@ -69,7 +70,7 @@ class Index(ABC):
     def search(
         self, queries: Sequences, k: int, *, skip_self: bool = False, shortlist: int | None = None
     ) -> Neighbors:
-        """Find the `k` nearest of each query; with `shortlist`, among so many candidates."""
+        """Find the `k` nearest of each query, among all or among `shortlist` candidates."""
         check_search(k, shortlist, len(self) - skip_self)
         queries, step, found = self._local(queries), max(1, _DISTANCES_AT_ONCE // len(self)), []
         for start in range(0, len(queries), step):

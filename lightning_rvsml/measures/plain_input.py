@@ -13,7 +13,7 @@ _FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 
 
 def float_arrays(x: Any, y: Any) -> tuple[np.ndarray, np.ndarray] | None:
-    """Two (frames, features) arrays of one precision, or None. Their values are not checked."""
+    """Give two (frames, features) arrays of one precision, or None. Values are not checked."""
     x, y = _float_array(x), _float_array(y)
     if x is None or y is None or not 0 < x.shape[1] == y.shape[1] <= MAX_FEATURES:
         return None

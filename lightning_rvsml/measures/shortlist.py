@@ -21,7 +21,7 @@ class Shortlister:
         self._by_time = _Summaries(_segment_means, gallery)
 
     def candidates(self, queries: Sequences, count: int) -> Tensor:
-        """(queries, count) distinct positions in the gallery, ascending."""
+        """Find (queries, count) distinct positions in the gallery, ascending."""
         chosen = _least(self._by_path.distances(queries), count - count // 3)
         others = self._by_time.distances(queries)
         np.put_along_axis(others, chosen, np.inf, 1)
@@ -36,7 +36,7 @@ class _Summaries:
         self._norms = rows.square().sum(1)
 
     def distances(self, queries: Sequences) -> np.ndarray:
-        """Squared distances, less a constant in each row. Always finite."""
+        """Compute finite squared distances, less a constant in each row."""
         with torch.autocast("cpu", enabled=False):
             rows = self._summarize(queries) - self._center
             return torch.addmm(self._norms, rows, self._rows.T, alpha=-2).nan_to_num_().numpy()
@@ -47,7 +47,7 @@ def _least(values: np.ndarray, count: int) -> np.ndarray:
 
 
 def _landmarks(sequences: Sequences) -> Tensor:
-    """Frames at equal steps along each sequence's path, which do not depend on its pace."""
+    """Pick frames at equal steps along each sequence's path, so that its pace does not matter."""
     frames, first, last = sequences.frames, sequences.offsets[:-1], sequences.offsets[1:] - 1
     steps = frames.diff(dim=0, prepend=frames[:1]).norm(dim=1).double().nan_to_num(posinf=0)
     travelled = steps.index_fill_(0, first, 0).cumsum(0)
@@ -59,7 +59,7 @@ def _landmarks(sequences: Sequences) -> Tensor:
 
 
 def _segment_means(sequences: Sequences) -> Tensor:
-    """The means of equal stretches of time. A very short sequence repeats its frames."""
+    """Average equal stretches of time. A very short sequence repeats its frames."""
     lengths, count = sequences.lengths, len(sequences) * _SEGMENTS
     segments = positions(lengths) * _SEGMENTS // per_frame(lengths, lengths)
     segments += per_frame(torch.arange(0, count, _SEGMENTS), lengths)

@@ -11,7 +11,7 @@ Start = Literal["diagonal", "uniform"]
 
 
 def start_plans(start: Start, lengths: Tensor, columns: Tensor, width: int) -> Sequences:
-    """Stacked float64 plans of mass 1 with `lengths` rows and `columns` columns.
+    """Make stacked float64 plans of mass 1, each `lengths` by `columns`, padded to `width`.
 
     "uniform" spreads each frame over all columns. "diagonal" cuts the longer side into equal
     segments, one for each frame of the shorter.

@@ -12,7 +12,7 @@ Ragged = tuple[np.ndarray, np.ndarray]  # frames and offsets
 def distances_among(
     solver: Solver, queries: Ragged, gallery: Ragged, candidates: np.ndarray
 ) -> tuple[np.ndarray, float]:
-    """Distances in the shape of `candidates`, and the largest error of a plan's marginals."""
+    """Compute distances in the shape of `candidates`, and the largest error of the marginals."""
     (frames, query_offsets), (gallery_frames, offsets) = queries, gallery
     variant, settings = variants.load(variants.widest(), frames.dtype), vars(solver)
     count, each = candidates.shape

@@ -13,7 +13,7 @@ class Chain:
     A segment of a class goes through all its stages in order, and costs `price`. The stream may
     begin and end at any stage.
 
-    With a `lag`, each border is fixed once so many further steps are known, and memory is bounded.
+    With a `lag`, a border is final `lag` steps after it, which bounds the memory.
     Without one, the chain is the cheapest of all, and `steps` says how many will come at most.
     """
 
@@ -26,7 +26,7 @@ class Chain:
         self.steps = self._fixed = 0
 
     def push(self, costs: np.ndarray, scores: np.ndarray) -> list[Segment]:
-        """The segments that become final, for finite (steps, states) and (steps, classes + 1)."""
+        """Add finite (steps, states) costs and (steps, classes + 1) scores; give final segments."""
         assert costs.shape[1] == len(self._paths) and len(costs) == len(scores)
         assert self._lag >= 0 or self.steps + len(costs) <= len(self._ended)
         costs, scores = (np.ascontiguousarray(values, np.float64) for values in (costs, scores))
@@ -39,7 +39,7 @@ class Chain:
         return found
 
     def finish(self) -> list[Segment]:
-        """The segments that `push` has not given."""
+        """End the stream, and give the segments that `push` has not returned."""
         best = int(self._paths[:, 0].argmin())
         found = (
             [_segment(best // self._stages, *self._paths[best, 1:], self.steps)]

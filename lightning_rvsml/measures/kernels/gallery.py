@@ -30,10 +30,12 @@ class _Blocks:
     packed: np.ndarray
 
 
-_Chunk = tuple[_Blocks, slice, np.ndarray]  # which of these blocks meet which queries
+_Chunk = tuple[_Blocks, slice, np.ndarray]  # the blocks, which of them to scan, and the queries
 
 
 class PackedGallery:
+    """A gallery's stacked frames, sorted by length and interleaved for the SIMD kernels."""
+
     def __init__(
         self,
         frames: np.ndarray,
@@ -74,7 +76,7 @@ class PackedGallery:
         bounds: np.ndarray | None = None,
         mirror: bool = False,
     ) -> tuple[np.ndarray, float]:
-        """(queries, gallery) distances, and the largest error of a plan's marginals.
+        """Compute (queries, gallery) distances, and the largest error of a plan's marginals.
 
         DTW gives up on blocks that are past their query's entry in `bounds`.
         `mirror` says that the queries are the gallery and the solver is symmetric, which
@@ -134,7 +136,7 @@ class PackedGallery:
 
 
 def _center_of(frames: np.ndarray) -> np.ndarray:
-    """Medians, which no outlier moves. They are values of the data, so integers stay exact."""
+    """Take medians: outliers do not move them, and integer data stays exact."""
     sample = frames[np.linspace(0, len(frames) - 1, _CENTER_FRAMES).astype(np.int64)]
     return np.partition(sample, _CENTER_FRAMES // 2, axis=0)[_CENTER_FRAMES // 2].copy()
 

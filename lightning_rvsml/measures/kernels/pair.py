@@ -11,13 +11,13 @@ _NEVER_CANCELLED = np.zeros(1, np.intc)
 def solve_pair(
     solver: Solver, x: np.ndarray, y: np.ndarray, with_plan: bool
 ) -> tuple[np.floating, np.ndarray | None, float] | None:
-    """The distance, the plan if it is wanted, and the error of the plan's marginals.
+    """Compute the distance, the plan if it is wanted, and the error of the plan's marginals.
 
-    None if the pair is too large for this route. Every plan covers every frame, so a value that
-    is not finite leaves no finite distance.
+    Returns None if the pair is too large for this path. Non-finite input gives a non-finite
+    distance, because every plan covers every frame.
     """
     work = len(x) * len(y) * (x.shape[1] + solver.cell_work)
-    small = work <= threads.LARGEST_CHUNK  # so soon over that Ctrl-C can wait
+    small = work <= threads.LARGEST_CHUNK  # short enough that Ctrl-C can wait
     if solver.is_plain_warp and not with_plan:
         if small:
             return _last_row(x, y, _NEVER_CANCELLED)[-1], None, 0.0
@@ -37,7 +37,7 @@ def _last_row(x: np.ndarray, y: np.ndarray, cancelled: np.ndarray) -> np.ndarray
 
 
 def _from_both_ends(x: np.ndarray, y: np.ndarray, work: int) -> np.floating:
-    """DTW as two halves that meet in the middle of x, so that two threads can share it."""
+    """Compute DTW as two halves that meet in the middle of x, so that two threads can share it."""
     middle, rows = len(x) // 2, {}
     halves = {1: (x[:middle], y), -1: (x[middle:][::-1].copy(), y[::-1].copy())}
 

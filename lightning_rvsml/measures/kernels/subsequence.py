@@ -10,9 +10,10 @@ Match = tuple[float, int, int]  # the distance, the start and the exclusive stop
 
 
 def best_matches(query: np.ndarray, stream: np.ndarray, count: int) -> list[Match]:
-    """Each is the best that overlaps no earlier one. Fewer than `count` if none is left."""
+    """Find up to `count` matches, the best first. None overlaps an earlier one."""
     ends, matches = _ends(query, stream), list[Match]()
-    # What is left of the stream, by its best end. Up to `exact`, no end counts a path from before.
+    # A heap of the unmatched stretches, by their best end. Before `exact`, no path in `ends` starts
+    # outside its stretch.
     pieces: list[tuple[float, int, int, int, int]] = []
 
     def add(first: int, stop: int, exact: int) -> None:
@@ -22,9 +23,9 @@ def best_matches(query: np.ndarray, stream: np.ndarray, count: int) -> list[Matc
 
     add(0, len(stream), len(stream))
     while pieces and len(matches) < count:
-        promised, last, first, stop, exact = heapq.heappop(pieces)
-        distance, length, kept = _back_from_end(query, stream[first : last + 1], promised)
-        if kept or last < exact:
+        estimate, last, first, stop, exact = heapq.heappop(pieces)
+        distance, length, met = _back_from_end(query, stream[first : last + 1], estimate)
+        if met or last < exact:
             matches.append((distance, last + 1 - length, last + 1))
             add(first, last + 1 - length, exact)
             add(last + 1, stop, last + 1)
@@ -36,21 +37,21 @@ def best_matches(query: np.ndarray, stream: np.ndarray, count: int) -> list[Matc
 
 
 def _ends(query: np.ndarray, stream: np.ndarray) -> np.ndarray:
-    """The distance of the best match that ends at each frame."""
+    """Compute the distance of the best match that ends at each frame."""
     ends = np.full(len(stream), np.inf, stream.dtype)
     _run("subsequence_ends", query, stream, ends)
     return ends
 
 
 def _back_from_end(query: np.ndarray, stream: np.ndarray, goal: float) -> tuple[float, int, bool]:
-    """The distance and length of the best match with the stream's end, and if it meets the goal."""
+    """Match back from the stream's end: the distance, the length, and whether `goal` is met."""
     reach, tolerance = 2 * len(query), 1 + 100 * float(np.finfo(stream.dtype).eps)
     while True:
         row = np.empty(min(reach, len(stream)), stream.dtype)
         _run("last_row", query[::-1].copy(), stream[::-1][:reach].copy(), row)
         best = int(row.argmin())
-        if (kept := row[best] <= goal * tolerance) or reach >= len(stream):
-            return float(row[best]), best + 1, bool(kept)
+        if (met := row[best] <= goal * tolerance) or reach >= len(stream):
+            return float(row[best]), best + 1, bool(met)
         reach *= 4
 
 

@@ -17,12 +17,12 @@ LARGEST_CHUNK = 60_000_000
 
 
 def chunk_work(total: float) -> float:
-    """How much work a chunk gets. Independent of the thread count, and so are the results."""
+    """Choose the work per chunk. It ignores the thread count, so that the results do too."""
     return min(max(total / 8, SMALLEST_CHUNK), LARGEST_CHUNK)
 
 
 def cut(work: np.ndarray, budget: float) -> list[slice]:
-    """Consecutive, non-empty slices that each hold about `budget` of the work."""
+    """Cut `work` into consecutive, non-empty slices of about `budget` each."""
     if work.sum() <= budget:
         return [slice(0, len(work))]
     before = np.cumsum(work, dtype=np.float64) - work
@@ -33,7 +33,7 @@ def cut(work: np.ndarray, budget: float) -> list[slice]:
 def run(
     compute: Callable[[Chunk, np.ndarray], float], chunks: Iterable[Chunk], total: float
 ) -> float:
-    """The largest `compute(chunk, cancelled)`. The kernels stop once `cancelled[0]` is set."""
+    """Run `compute` on each chunk, and give the largest result. `cancelled[0]` stops a kernel."""
     cancelled = np.zeros(1, dtype=np.intc)
     threads = torch.get_num_threads()
     if total <= (2 * SMALLEST_CHUNK if threads > 1 else LARGEST_CHUNK):

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 @cache
 def supported() -> tuple[str, ...]:
-    """The compiled instruction sets that this CPU runs, the widest last."""
+    """List the compiled instruction sets that this CPU runs, the widest last."""
     capability = torch.backends.cpu.get_cpu_capability()
     wide = {"AVX2": ["avx2"], "AVX512": ["avx2", "avx512"]}.get(capability, [])
     built = [name for name in wide if importlib.util.find_spec(f"{__package__}.{name}_float32")]
