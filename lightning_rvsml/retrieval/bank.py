@@ -10,19 +10,19 @@ from torch.nn.functional import pad
 from lightning_rvsml.core.sequences import Sequences, per_frame
 from lightning_rvsml.measures.base import Measure, Plans, align_batch
 
-_MOST_WRITTEN_OUT = 2048  # unit vectors
+_MOST_WRITTEN_OUT = 2048  # unit vectors; more are never made into a dense matrix
 _COLUMNS_AT_ONCE = 48  # of a triangular factor, so that most of its zeros are skipped
 
 
 class Bank:
-    """Any virtual sequences. `classes` holds the class index of each.
+    """A set of virtual sequences. `classes` holds the class index of each.
 
     The methods take stacked frames and `which`, the virtual sequence of each frame. Costs and
     plans have `width` columns, of which a shorter virtual sequence uses the first.
     """
 
-    word_center: Tensor | None = None  # what was subtracted from the vectors of words
-    word_vectors: str | None = None  # where those came from
+    word_center: Tensor | None = None  # the mean that was subtracted from the word vectors
+    word_vectors: str | None = None  # the source of the word vectors
 
     def __init__(self, sequences: Sequences, classes: Tensor) -> None:
         self._sequences, self.classes = sequences, classes
@@ -33,10 +33,11 @@ class Bank:
         return int(self.lengths.max())
 
     def sequences(self) -> Sequences:
+        """Give the virtual sequences, each (length, dimension)."""
         return self._sequences
 
     def costs(self, frames: Tensor, which: Tensor) -> Tensor:
-        """Squared distances from each frame to the elements of its virtual sequence."""
+        """Compute (frames, width) squared distances from each frame to its virtual sequence."""
         order, parts = which.argsort(stable=True).to(frames.device), []
         for virtual, members in self._groups(which, frames[order]):
             center = virtual.mean(0)  # keeps the expanded square from cancelling
@@ -46,7 +47,7 @@ class Bank:
         return torch.cat(parts)[order.argsort()]
 
     def correlate(self, frames: Tensor, plans: Tensor, which: Tensor) -> Tensor:
-        """The sum of t_ij x_i v_j^T (Eq. 14), as (features, dimension)."""
+        """Sum t_ij x_i v_j^T (Eq. 14) into a (features, dimension) matrix."""
         total = frames.new_zeros(frames.shape[1], self.dimension)
         joined = torch.cat([frames, plans], 1)[which.argsort(stable=True)]
         for virtual, members in self._groups(which, joined):
@@ -81,9 +82,9 @@ class UnitBank(Bank):
     def projected_costs(
         self, frames: Tensor, weight: Tensor, factor: Tensor, which: Tensor
     ) -> Tensor:
-        """The `costs` of `frames @ weight` on the CPU, without forming it.
+        """Compute the `costs` of `frames @ weight` on the CPU, without forming the product.
 
-        `factor` is lower triangular, and gives the same norms.
+        `factor` is lower triangular, and `frames @ factor` has the same norms as the product.
         """
         axes, width = self._axes(which), self.width
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # "in beta state"

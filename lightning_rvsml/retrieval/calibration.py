@@ -1,4 +1,4 @@
-"""From distances to probabilities and novelty, and what held-out sequences say about both."""
+"""Turning distances into probabilities and novelty, calibrated on held-out sequences."""
 
 import math
 from collections.abc import Sequence
@@ -13,11 +13,11 @@ from lightning_rvsml.retrieval.comparison import LogDistances
 # These four were chosen on the development sets.
 USUAL_SHARPNESS = 1.75
 _CLASS_POWER = 0.4  # among more classes, the same margin over the runner-up means more
-_LARGE_MARGIN = 1.5  # beyond which a margin counts less and less
-_PRIOR_STRENGTH = 20.0  # the log-likelihood that it takes to change the sharpness e times
+_LARGE_MARGIN = 1.5  # margins above this are compressed logarithmically
+_PRIOR_STRENGTH = 20.0  # the gain in log-likelihood needed to change the sharpness by a factor e
 
-_STEPS = torch.arange(-20, 21, dtype=torch.float64) / 10  # logarithms of the factors that are tried
-_MOST_KEPT = 1000  # novelties
+_STEPS = torch.arange(-20, 21, dtype=torch.float64) / 10  # log factors of the sharpness to try
+_MOST_KEPT = 1000  # novelties stored in a scale
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Evidence:
         )
 
     def probabilities(self, sharpness: float, winners: Tensor) -> Tensor:
-        """Give (queries, classes) probabilities. A winner that lacks the best margin just leads."""
+        """Give (queries, classes) probabilities, in which each of `winners` ranks first."""
         ahead = self.margins.amin(1, keepdim=True) - 1e-9
         return (-sharpness * self.margins.scatter(1, winners[:, None], ahead)).softmax(1)
 
@@ -63,13 +63,13 @@ class Evidence:
 
 @dataclass(frozen=True)
 class ConfidenceScale:
-    """What sequences of known classes look like to a model that has not learned from them."""
+    """The softmax's sharpness, and the novelties of held-out sequences of known classes."""
 
     sharpness: float
     novelties: list[float]  # ascending
 
     def threshold(self, reject: float) -> float:
-        """Give the novelty that at most this share of such sequences exceeds."""
+        """Give the novelty that at most the share `reject` of known sequences exceeds."""
         count = len(self.novelties)
         place = math.ceil((count + 1) * (1 - reject) - 1e-9)  # a new one ranks anywhere among them
         if place > count:
@@ -82,11 +82,11 @@ class ConfidenceScale:
 
 @dataclass(frozen=True)
 class Calibration:
-    """What the sequences that a fit held out have shown."""
+    """The confidence scales and the gate, estimated on the sequences that a fit held out."""
 
     trained: ConfidenceScale | None = None
     transfer: ConfidenceScale | None = None  # for a gallery with new classes
-    gate: float | None = None  # the `reject` that best parts seen classes from unseen ones
+    gate: float | None = None  # the `reject` that best separates seen from unseen classes
 
 
 def fit_scale(samples: Sequence[Tensor]) -> ConfidenceScale | None:

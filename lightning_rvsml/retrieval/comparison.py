@@ -21,9 +21,9 @@ _FLOOR = 1e-6  # of the frames' variance; below it, rounding would decide a loga
 class LogDistances:
     """The logarithms of one view's distances, each (queries, compared sequences or classes)."""
 
-    ranking: Tensor  # by which the view ranks
+    ranking: Tensor  # the logarithms by which the view ranks
     per_frame: Tensor  # the same, made independent of the lengths
-    floor: float  # that was added to each distance per frame
+    floor: float  # added to each distance per frame before the logarithm
     weight: float = 1.0  # in probabilities and novelty, beside other views
 
     def by_class(self, labels: Tensor, classes: int) -> "LogDistances":
@@ -35,7 +35,7 @@ class LogDistances:
         return replace(self, ranking=ranking, per_frame=per_frame)
 
     def without(self, hidden: Tensor) -> "LogDistances":
-        """Make the distances in a mask of their shape infinite."""
+        """Set the distances that the mask `hidden` marks to infinity."""
         ranking = self.ranking.masked_fill(hidden, torch.inf)
         per_frame = self.per_frame.masked_fill(hidden, torch.inf)
         return replace(self, ranking=ranking, per_frame=per_frame)
@@ -48,15 +48,16 @@ class Comparison:
     distances: Tensor  # (queries, compared sequences)
     log_distances: Sequence[LogDistances]  # one for each view
     candidates: Tensor | None = None
-    encoded: Sequences | None = None  # the queries, if a view stands alone
+    encoded: Sequences | None = None  # the encoded queries, if there is only one view
 
     def nearest(self, k: int) -> Neighbors:
+        """Find the (queries, k) nearest of the compared sequences, as positions in the gallery."""
         distances, chosen = smallest(self.distances, k)
         indices = chosen if self.candidates is None else self.candidates.gather(1, chosen)
         return Neighbors(distances, indices)
 
     def without(self, hidden: Tensor) -> "Comparison":
-        """Make the distances in a mask of their shape infinite."""
+        """Set the distances that the mask `hidden` marks to infinity."""
         distances = self.distances.masked_fill(hidden, torch.inf)
         logs = [one.without(hidden) for one in self.log_distances]
         return replace(self, distances=distances, log_distances=logs)
@@ -88,13 +89,13 @@ def sums_frames(measure: Measure) -> bool:
 
 
 def floor_for(encoded: Sequences) -> float:
-    """Give what is added to distances from these sequences before a logarithm is taken."""
+    """Give the small constant that is added to distances before their logarithm is taken."""
     sample = encoded.frames[:: 1 + len(encoded.frames) // 4096].double()
     return _FLOOR * (float(sample.var(0, correction=0).sum()) or 1.0)
 
 
 def query_blocks(queries: Sequences, compared: int) -> Iterator[Batch]:
-    """Divide queries, so that neither their encodings nor `compared` distances each are large."""
+    """Split queries into batches that fit in memory with `compared` distances for each query."""
     for part in blocks(queries.lengths, FRAMES_PER_BLOCK):
         for rows in torch.arange(part.start, part.stop).split(1 + _DISTANCES_AT_ONCE // compared):
             yield Batch(queries[int(rows[0]) : int(rows[-1]) + 1], rows, rows)

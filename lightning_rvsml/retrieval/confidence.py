@@ -34,9 +34,9 @@ _MOST_UNLEARNED = 2000  # sequences that the unlearned distance searches
 class Confidence:
     """Gives probabilities and novelty, calibrated on sequences that were not learned from.
 
-    - A model that cannot learn its gallery by heart lets each sequence of it search the others.
-    - Another has a calibration from the sequences that its fit held out.
-    - If there were none, novelty is measured by a distance that has learned nothing.
+    - If the model cannot memorise its gallery, the gallery calibrates by leave-one-out.
+    - Otherwise the calibration comes from the sequences that the fit held out.
+    - If none were held out, novelty is measured by plain DTW.
     """
 
     def __init__(self, encodings: Encodings, calibration: Calibration) -> None:
@@ -85,7 +85,7 @@ class Confidence:
         return torch.cat([_evidence(one, search.gallery, hidden).novelty for one in found])
 
     def threshold(self, reject: float) -> float:
-        """Give the novelty above which a sequence is turned away."""
+        """Give the novelty above which a sequence is rejected."""
         if self._gallery.sequences is None:
             raise InputError(
                 "reject needs the training sequences, and this model was saved without them. Use "
@@ -117,7 +117,7 @@ class Confidence:
 
     @cached_property
     def _hidden(self) -> Tensor | None:
-        """Mark the validation sequences, which lie scattered and make strangers look familiar."""
+        """Mark the validation sequences: they lie scattered, and make novel ones look familiar."""
         held, labels = self._gallery.held_out, self._gallery.searched().labels
         if held is None or self._searches_itself:
             return None
@@ -145,7 +145,7 @@ def _evidence(found: Comparison, split: SequenceSet, hidden: Tensor | None = Non
 
 
 def _leave_each_out(search: GallerySearch) -> ConfidenceScale | None:
-    """Let sequences search those of other groups or, where that meets no class, all others."""
+    """Fit a scale by leave-one-group-out, or by leave-one-out if no class spans two groups."""
     split = search.gallery
     chosen = torch.randperm(len(split), generator=torch.Generator().manual_seed(0))
     chosen, alone = chosen[:_MOST_LEFT_OUT], torch.arange(len(split))

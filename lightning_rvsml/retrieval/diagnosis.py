@@ -23,14 +23,14 @@ from lightning_rvsml.retrieval.unlearned import unlearned_search
 Table = dict[str, list[Any]]
 
 _CANDIDATES = 64  # likely neighbours, among which a label is judged
-_WITNESSES = 3  # the nearest sequences of a class, whose distances are averaged
-_MOST_ACQUITTAL = -0.1  # a logarithm
+_AVERAGED = 3  # the nearest sequences of a class, whose distances are averaged
+_LEAST_LOG_RATIO = -0.1  # how far the model may lower the logarithm of a suspicion
 _MOST_BLOCKS = 32  # of adjacent features
 _PREDICTIONS, _FEWEST_QUERIES, _MOST_QUERIES = 640, 32, 128  # for all features together
 
 
 def group_scores(evaluations: Mapping[str, Evaluation]) -> Table:
-    """Score each group, the worst first. The keys say what was scored."""
+    """Score each group, the worst first. The keys of `evaluations` fill the column "scored"."""
     rows = []
     for scored, evaluation in evaluations.items():
         if (groups := evaluation.queries.groups) is None:
@@ -45,7 +45,7 @@ def group_scores(evaluations: Mapping[str, Evaluation]) -> Table:
 
 def suspects(predictor: Predictor) -> Table:
     """List training sequences that lie nearer to another class than their own, clearest first."""
-    split, views = predictor.gallery.searched(), _witnesses(predictor)
+    split, views = predictor.gallery.searched(), _views_for_suspects(predictor)
     rows, count = [], min(_CANDIDATES, len(split))
     for members in split.shares(FRAMES_PER_BLOCK):
         for batch in query_blocks(split.view(members), len(split)):
@@ -86,7 +86,7 @@ def feature_importance(predictor: Predictor, queries: SequenceSet, k: int, searc
     return _columns(sorted(rows, key=lambda row: -row["importance"]))
 
 
-def _witnesses(predictor: Predictor) -> list[EncodedGallery]:
+def _views_for_suspects(predictor: Predictor) -> list[EncodedGallery]:
     """Give the first view that aligns, as it is for new classes, and then plain DTW."""
     gallery, parts = predictor.gallery.searched(), predictor.encodings().search.parts
     aligning = [part for part in parts if (part.encoded.lengths > 1).any()][:1]
@@ -97,20 +97,20 @@ def _witnesses(predictor: Predictor) -> list[EncodedGallery]:
 def _doubtful(
     split: SequenceSet, members: Tensor, near: Tensor, logs: Tensor
 ) -> list[dict[str, Any]]:
-    """`logs` are each view's, of the distances from `members` to their rows of `near`."""
+    """List the suspects among `members`, from (views, members, near) log distances."""
     labels, own = split.labels[near], split.labels[members, None]
     nearest = logs.mean(0).masked_fill(labels == own, torch.inf).argmin(1, keepdim=True)
     rival = labels.gather(1, nearest)
     furthest = logs.where(logs.isfinite(), -torch.inf).amax(2)  # for a class that is not near
 
     def distance(label: Tensor) -> Tensor:
-        least = logs.where(labels == label, torch.inf).sort(2).values[..., :_WITNESSES]
+        least = logs.where(labels == label, torch.inf).sort(2).values[..., :_AVERAGED]
         mean = least.where(least.isfinite(), torch.nan).nanmean(2)
         return furthest.where(mean.isnan(), mean)
 
-    # The model counts twice, but can hardly acquit: it may have learned a wrong label by heart.
+    # The model counts twice, but hardly in a label's favour: it may have memorised a wrong one.
     *learned, plain = distance(own) - distance(rival)
-    terms = [plain, *2 * [one.clamp_min(_MOST_ACQUITTAL) for one in learned]]
+    terms = [plain, *2 * [one.clamp_min(_LEAST_LOG_RATIO) for one in learned]]
     ratios = torch.stack(terms).mean(0).exp().where(rival[:, 0] != own[:, 0], 0)
     has_peers = split.labels.bincount()[own[:, 0]] > 1
     return [

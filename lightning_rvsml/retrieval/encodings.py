@@ -26,6 +26,7 @@ class Encodings:
         self._formats = _formats(self._weights)
 
     def is_current(self) -> bool:
+        """Tell whether the weights, their device and their precision are unchanged."""
         tensors = self._tensors()
         return self._formats == _formats(tensors) and all(map(torch.equal, self._weights, tensors))
 
@@ -45,11 +46,11 @@ class Encodings:
         return self._virtual
 
     def edited(self, gallery: Gallery, kept: Tensor) -> "Encodings":
-        """Follow an edit to a gallery of the sequences at `kept` and then new ones."""
+        """Follow an edit of the gallery: the old sequences at `kept`, then new ones."""
         sequences, search = gallery.stored(), None
         if self._search is not None and len(sequences):
             search = self._search.edited(sequences, kept, gallery.has_new_classes())
-        elif added := len(sequences) - len(kept):  # so that one which cannot be encoded fails now
+        elif added := len(sequences) - len(kept):  # encode now, so that a bad sequence fails early
             encode_set(self.views[0].embedder.for_search().evaluated, sequences.tail(added))
         edited = copy(self)
         vars(edited).update(gallery=gallery, _search=search, _virtual=None)

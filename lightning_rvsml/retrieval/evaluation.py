@@ -23,7 +23,7 @@ _COLUMNS = ("indices", "labels", "predicted", "average_precisions", "neighbors",
 
 @dataclass(frozen=True)
 class Evaluation:
-    """The outcome for each query that was scored. Labels are positions in `gallery.classes`."""
+    """The result for each query that was scored. Labels are positions in `gallery.classes`."""
 
     indices: Tensor  # positions among the queries, ascending
     labels: Tensor
@@ -33,7 +33,7 @@ class Evaluation:
     distances: Tensor  # to those neighbours
     queries: SequenceSet
     gallery: SequenceSet
-    own: OwnSequences | None = None  # kept the queries from finding themselves
+    own: OwnSequences | None = None  # keeps a query from finding itself
 
     def select(self, mask: Tensor) -> "Evaluation":
         """Keep the rows that a mask marks."""
@@ -55,7 +55,7 @@ class Evaluator:
     k: int = 1  # neighbours that vote
     ranks: Ranks = ALONE
     own: OwnSequences | None = None  # recognises the queries that must not find themselves
-    scored: Tensor | None = None  # the label of each class score, if the highest decides instead
+    scored: Tensor | None = None  # set if class scores decide: the label of each score
     calibrates: bool = False
     known: KnownDistances | None = None
 
@@ -70,7 +70,7 @@ class Evaluator:
             return
         labels, gallery = batch.labels.cpu(), self.search.gallery
         found = self.search.compare(batch, known=self.known)
-        if self.calibrates:  # before any is hidden, so that it can skip what was learned from
+        if self.calibrates:  # before hiding anything, so that `sample` can recognise copies
             by_class = found.by_class(gallery.labels, len(gallery.classes))
             self._samples.append(Evidence.of(by_class, len(gallery.labels.unique())).sample(labels))
         hidden = None if self.own is None else self.own.hidden(batch.sequences)
@@ -89,7 +89,7 @@ class Evaluator:
         return fit_scale(self.ranks.gather(self._samples)) if self.calibrates else None
 
     def evaluation(self, queries: SequenceSet) -> Evaluation:
-        """Collect the outcome for `queries`, from which the batches came. Every rank must call."""
+        """Gather the results of all batches of `queries`. Every rank must call this."""
         columns = [torch.cat(one) for one in zip(*self.ranks.gather(self._blocks), strict=True)]
         order = columns[0].argsort()
         ordered = {name: column[order] for name, column in zip(_COLUMNS, columns, strict=True)}

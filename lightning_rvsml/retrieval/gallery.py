@@ -27,7 +27,7 @@ class Gallery:
 
     @property
     def classes(self) -> list[Label]:
-        """Those that a prediction chooses among."""
+        """The classes that a prediction chooses among."""
         return self.trained_classes if self.sequences is None else self.sequences.classes
 
     @property
@@ -40,10 +40,11 @@ class Gallery:
         return len(match_classes(classes, self.trained_classes)[1]) > len(self.trained_classes)
 
     def without_sequences(self) -> "Gallery":
+        """Keep only the trained classes, as for a model that is saved without its gallery."""
         return Gallery(self.trained_classes)
 
     def stored(self) -> SequenceSet:
-        """Give the sequences, or explain that they were not kept."""
+        """Give the sequences, or raise an InputError if they were not kept."""
         if self.sequences is None:
             raise InputError(
                 "This model was saved without its training sequences. Predict with "
@@ -52,7 +53,7 @@ class Gallery:
         return self.sequences
 
     def searched(self) -> SequenceSet:
-        """Give the sequences, of which a search needs at least one."""
+        """Give the sequences to search, or raise an InputError if there are none."""
         if not len(self.stored()):
             raise InputError("This model has forgotten all its sequences. Enroll some first.")
         return self.stored()

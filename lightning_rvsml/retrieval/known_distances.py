@@ -1,4 +1,4 @@
-"""Distances that are kept, because every validation of a fit asks a solved view for the same."""
+"""A cache of distances, since a solved view gives the same ones at every validation of a fit."""
 
 from collections.abc import Callable, Hashable
 from hashlib import blake2b
@@ -25,7 +25,7 @@ class KnownDistances:
         queries: Batch,
         compute: Callable[[], LogDistances],
     ) -> LogDistances:
-        """Give the table that is known, or else call `compute` and keep it while there is room."""
+        """Give the cached table, or else call `compute` and cache its result if there is room."""
         if gallery is not self._gallery:
             self._gallery, self._tables = gallery, {}
         values = queries.sequences.frames.cpu().flatten().contiguous().view(torch.uint8).numpy()

@@ -14,7 +14,7 @@ class OwnSequences:
 
     Args:
         gallery: The sequences that are searched.
-        held_out: A mask of those that a fit kept for validation.
+        held_out: Marks the sequences that a fit kept for validation.
     """
 
     def __init__(self, gallery: SequenceSet, held_out: Tensor | None = None) -> None:
@@ -27,8 +27,8 @@ class OwnSequences:
     def hidden(self, queries: Sequences) -> Tensor:
         """Mark, as (queries, gallery), what each query must not find.
 
-        That is itself, but no further copy. A held-out sequence finds no held-out one at all, as
-        in the validation of its fit.
+        A query must not find itself, though it may find a duplicate. A held-out query finds no
+        held-out sequence at all, as in the validation of its fit.
         """
         hidden = torch.zeros(len(queries), len(self._gallery), dtype=torch.bool)
         source, rows = self._gallery.source, self._gallery.rows
@@ -41,7 +41,7 @@ class OwnSequences:
 
 
 def _keys(sequences: Sequences, rows: Tensor) -> list[tuple[int, bytes]]:
-    """The length and the middle frame of each."""
+    """Key each sequence by its length and its middle frame."""
     lengths = sequences.lengths[rows]
     middles = (sequences.offsets[rows] + lengths // 2).to(sequences.frames.device)
     frames = _rounded(sequences.frames[middles]).numpy()
@@ -55,5 +55,5 @@ def _same(first: Tensor, second: Tensor) -> bool:
 
 
 def _rounded(frames: Tensor) -> Tensor:
-    """A loader may give float32 where a file gave float64."""
+    """Round to float32, because a loader may give float32 where a file gave float64."""
     return frames.detach().cpu().float()

@@ -1,4 +1,4 @@
-"""What a predictor says of some sequences."""
+"""The result of a prediction."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from lightning_rvsml.core.labels import Label, label_array
 
 @dataclass(frozen=True)
 class Prediction:
-    """One row for each sequence."""
+    """Labels, neighbours and confidence, with one row for each sequence."""
 
     classes: list[Label]
     winners: Tensor  # positions in `classes`
@@ -24,6 +24,7 @@ class Prediction:
 
     @classmethod
     def joined(cls, blocks: Iterable["Prediction"]) -> "Prediction":
+        """Concatenate the predictions for consecutive blocks of sequences."""
         classes, *columns = zip(*(vars(block).values() for block in blocks), strict=True)
         tensors: list[Any] = [None if one[0] is None else torch.cat(one) for one in columns]
         return cls(classes[0], *tensors)

@@ -36,10 +36,10 @@ class Predictor:
     `search`. A search of None is the one that suits the model.
 
     Args:
-        schema: That of the training data.
+        schema: What new data must match, from the training data.
         views: The embedders and measures. The first also encodes, and has the virtual sequences.
         gallery: The training sequences and the enrolled ones.
-        calibration: What held-out sequences have shown.
+        calibration: The confidence scales, from held-out sequences.
         bank: The virtual sequences, if there are any.
         keeps_gallery: False if the model is meant to do without the gallery's sequences.
     """
@@ -62,7 +62,7 @@ class Predictor:
         self.set_ranges()
 
     def set_ranges(self) -> None:
-        """Tell the embedders which values are usual. Another predictor may share them."""
+        """Give the embedders this predictor's usual range. Another predictor may share them."""
         for view in self.views:
             view.embedder.expect_range(self.schema.usual_range)
 
@@ -74,7 +74,7 @@ class Predictor:
             return self._encodings
 
     def edited(self, gallery: Gallery, kept: Tensor) -> "Predictor":
-        """Make another, for a gallery of the sequences at `kept` and then new ones."""
+        """Make the predictor of an edited gallery: the old sequences at `kept`, then new ones."""
         schema, views, _, calibration, bank, keeps_gallery = self.parts
         try:
             edited = Predictor(schema, views, gallery, calibration, bank, keeps_gallery)
@@ -107,7 +107,7 @@ class Predictor:
     def nearest(
         self, sequences: Sequences, k: int, search: Search, shortlist: int | None = None
     ) -> Neighbors:
-        """Find the `k` nearest of the gallery. A `shortlist` sets the number of candidates."""
+        """Find the (sequences, k) nearest neighbours. `shortlist` is the number of candidates."""
         check_choice("search", search, ("exact", "shortlist"))
         check_count("k", k)
         shortlist = _shortlist(search, k) if shortlist is None else shortlist
@@ -144,7 +144,7 @@ class Predictor:
         return found
 
     def novelty(self, sequences: Sequences, search: Search = "exact") -> Tensor:
-        """Give each sequence's distance from the nearest class."""
+        """Compute each sequence's distance from the nearest class, as (sequences,)."""
         return self._current_confidence().novelty(sequences, _shortlist(search, 1))
 
     def labels_unless_novel(
@@ -155,7 +155,7 @@ class Predictor:
         reject: Reject,
         others: Sequence[Any],
     ) -> tuple[np.ndarray, Tensor]:
-        """Give the labels, with `others` for the sequences that are turned away, and the novelty.
+        """Give the labels, with `others` in place of the rejected ones, and the novelty.
 
         `others` has one label for each sequence, or one for all.
         """
@@ -164,7 +164,7 @@ class Predictor:
         return unless_novel(found.labels, found.novelty > threshold, others), found.novelty
 
     def threshold(self, reject: Reject) -> float:
-        """Give the novelty that this share of known sequences exceeds."""
+        """Give the novelty that the share `reject` of known sequences exceeds."""
         if reject == "gate":
             if self.calibration.gate is None:
                 raise InputError(

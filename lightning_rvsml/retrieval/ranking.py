@@ -8,12 +8,13 @@ from lightning_rvsml.measures.index import smallest
 
 
 def vote(neighbor_labels: Tensor) -> Tensor:
-    """The commonest label in each row, nearest first. A tie goes to the nearest neighbour's."""
+    """Give the commonest of each row of (queries, k) labels. A tie goes to the leftmost."""
     votes = torch.stack([(row[:, None] == row).sum(1) for row in neighbor_labels])
     return neighbor_labels.gather(1, votes.argmax(1, keepdim=True))[:, 0]
 
 
 def knn_labels(distances: Tensor, gallery_labels: Tensor, k: int) -> Tensor:
+    """Label (queries,) by a vote of the `k` nearest, from (queries, gallery) distances."""
     check_count("k", k)
     if k > len(gallery_labels):
         raise InputError(f"k is {k}, but the gallery has {len(gallery_labels)} sequences. Lower k.")
@@ -23,10 +24,10 @@ def knn_labels(distances: Tensor, gallery_labels: Tensor, k: int) -> Tensor:
 def average_precisions(
     distances: Tensor, labels: Tensor, gallery_labels: Tensor, hidden: Tensor | None = None
 ) -> Tensor:
-    """Each query's precision, averaged over the ranks of its class; NaN if the class is absent.
+    """Compute (queries,) average precisions from (queries, gallery) distances.
 
-    The whole gallery is ranked, equal distances in the gallery's order. Those that are `hidden`
-    from a query must be infinite, and do not count.
+    Equal distances rank in the gallery's order. Distances that are `hidden` must be infinite, and
+    do not count. A query whose class is absent gives NaN.
     """
     order = distances.argsort(dim=1, stable=True)
     relevant = gallery_labels[order] == labels[:, None]

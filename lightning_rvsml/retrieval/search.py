@@ -27,7 +27,7 @@ class EncodedGallery:
         view: What encodes and compares.
         gallery: The raw sequences.
         new_classes: Whether they have a class that the view was not trained on.
-        known: The encodings of the first of them, from an earlier gallery.
+        known: The encodings of the gallery's first sequences, from before an edit.
     """
 
     def __init__(
@@ -49,10 +49,11 @@ class EncodedGallery:
         self.floor = floor_for(self.encoded)
 
     def edited(self, gallery: SequenceSet, kept: Tensor, new_classes: bool) -> "EncodedGallery":
-        """Follow an edit to a gallery of the sequences at `kept` and then new ones."""
+        """Encode an edited gallery: the old sequences at `kept`, then new ones."""
         return EncodedGallery(self.view, gallery, new_classes, self._whole[kept])
 
     def encode(self, queries: Batch) -> Sequences:
+        """Encode raw queries into what this view compares."""
         return self.view.compared(encode_batch(self.embedder.evaluated, queries), self.new_classes)
 
     def candidates(self, queries: Batch, count: int) -> Tensor:
@@ -60,7 +61,7 @@ class EncodedGallery:
         return self.index.candidates(self.encode(queries), count)
 
     def compare(self, queries: Batch, shortlist: int | Tensor | None = None) -> Comparison:
-        """Compare with all, with so many likely neighbours, or with a row of positions each."""
+        """Compare queries with the gallery, or a `shortlist`: a count, or rows of positions."""
         encoded, candidates = self.encode(queries), shortlist
         if isinstance(candidates, int):
             few = candidates < len(self.index)
@@ -111,7 +112,7 @@ class GallerySearch:
         shortlist: int | Tensor | None = None,
         known: KnownDistances | None = None,
     ) -> Comparison:
-        """Compare as `EncodedGallery.compare` does. `known` remembers the views that are solved."""
+        """Compare as `EncodedGallery.compare` does. `known` caches the solved views' distances."""
         if not self.per_frame:
             return self.parts[0].compare(queries, shortlist)
         candidates = self._candidates(queries, shortlist)
@@ -121,7 +122,7 @@ class GallerySearch:
         return Comparison(distances, logs, candidates)
 
     def nearest(self, queries: Sequences, k: int, shortlist: int | None) -> Neighbors:
-        """Find the `k` nearest of each raw query; with `shortlist`, among so many candidates."""
+        """Find the `k` nearest of each raw query, among all or among `shortlist` candidates."""
         check_search(k, shortlist, len(self))
         if self.per_frame:
             found = [
@@ -135,7 +136,7 @@ class GallerySearch:
         return Neighbors.joined(found)
 
     def _candidates(self, queries: Batch, shortlist: int | Tensor | None) -> Tensor | None:
-        """Let the weightiest view that aligns draw up a shortlist."""
+        """Take the shortlist from the view of highest weight that aligns."""
         if not isinstance(shortlist, int):
             return shortlist
         chooser = max(self.parts, key=lambda part: (part.view.aligns, part.view.weight))

@@ -17,7 +17,7 @@ from lightning_rvsml.measures.base import Measure
 
 @dataclass(frozen=True)
 class View:
-    """Ranks by the measure's own distance between embedded sequences, and so stands alone."""
+    """An embedder and a measure. It ranks by the measure's own distance, and cannot be fused."""
 
     per_frame: ClassVar[bool] = False  # whether distances are made independent of the lengths
     aligns: ClassVar[bool] = True  # whether its summaries can draw up a shortlist
@@ -39,7 +39,7 @@ class View:
         return self.embedder.for_search()
 
     def encode_gallery(self, encode: Encode, gallery: SequenceSet) -> Sequences:
-        """Give what stands for each of a gallery's sequences. `encode` is the search embedder."""
+        """Encode a gallery's raw sequences. `encode` is the search embedder."""
         return encode_set(encode, gallery)
 
     def compared(self, encoded: Sequences, new_classes: bool) -> Sequences:
@@ -56,7 +56,7 @@ class FusedView(View):
 
 @dataclass(frozen=True)
 class PyramidView(FusedView):
-    """With new classes it compares a pyramid's inner frames, which are less shaped to the old."""
+    """With new classes, compares a pyramid's inner frames, which are less fitted to old ones."""
 
     def search_embedder(self) -> Embedder:
         # One pass gives both, so that a first new class needs no new pass over the gallery.
@@ -72,7 +72,7 @@ class PyramidView(FusedView):
 class ScoreView(FusedView):
     """Compares a query's class scores with 1 for a gallery sequence's class and 0 for the others.
 
-    A new class has no score. Its sequences stand for themselves, and only directions are compared.
+    A new class has no score, so its sequences keep their own scores, and only directions count.
     """
 
     aligns: ClassVar[bool] = False

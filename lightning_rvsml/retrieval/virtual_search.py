@@ -23,11 +23,11 @@ from lightning_rvsml.retrieval.gallery import Gallery
 from lightning_rvsml.retrieval.views import View
 
 _FLOOR = 1e-6  # virtual elements are about 1 apart
-_RIVALS = torch.arange(8)  # so many of each class, evenly spaced
+_RIVALS = torch.arange(8)  # sequences of each class, evenly spaced
 
 
 class VirtualSearch:
-    """Forgotten classes are left out. Enrolled sequences have no virtual ones, and stand in.
+    """Searches the virtual sequences, less forgotten classes, and the enrolled sequences.
 
     Real sequences may all be much nearer to each other than to any virtual one. So the enrolled
     ones compete with a few real ones of the class that the virtual sequences choose.

@@ -34,14 +34,16 @@ def with_averages(predictor: Predictor, per_class: int | None) -> GallerySearch:
     gallery = predictor.gallery.searched()
     wanted = max(per_class or 0, default_per_class(gallery.labels.bincount()))
     clusters = clusters_of(gallery, max(_CLUSTERED * wanted, _FEWEST_CLUSTERED))
-    averages = [_average(_tamed(predictor, gallery.take(one).sequences)) for one in clusters]
+    averages = [
+        _average(_without_outliers(predictor, gallery.take(one).sequences)) for one in clusters
+    ]
     labels, rows = gallery.labels[[int(one[0]) for one in clusters]], torch.arange(len(clusters))
     split = SequenceSet(Sequences(averages), rows, labels, rows.tolist(), gallery.classes)
     return GallerySearch(predictor.views, split, predictor.gallery.has_new_classes())
 
 
-def _tamed(predictor: Predictor, sequences: Sequences) -> Sequences:
-    """Move outliers as the model does: it might not take a third of a fill value for one."""
+def _without_outliers(predictor: Predictor, sequences: Sequences) -> Sequences:
+    """Clamp outliers as the model does. Averaged in, a fill value might no longer look like one."""
     for view in predictor.views:
         normalizer = view.embedder.normalizer
         if normalizer and normalizer.usual is not None and not len(view.embedder.front):

@@ -14,7 +14,7 @@ from lightning_rvsml.retrieval.unlearned import unlearned_search
 _FEWEST_MEMBERS = 3  # of a cluster, if its class has as many
 _COPY = 0.01  # of the usual squared distance within a class; nearer sequences are copies
 _COPY_LIMITS = 1e-5, 1e-3  # on that threshold, as shares of the variance within a sequence
-_ALIKE_ON_THEIR_OWN = 8  # so many are taken for recordings of a class that hardly varies
+_ALIKE_ON_THEIR_OWN = 8  # this many unequal near copies count as recordings of a uniform class
 _RESCALED = 1 - 1e-6  # a correlation, from which a sequence is a scaled or shifted copy
 _RUN = 16  # values in a row, which two recordings hardly share by chance
 _MOST_NAMED = 10  # classes in a message
@@ -27,7 +27,7 @@ def clusters_of(gallery: SequenceSet, most: int) -> list[Tensor]:
 
     Args:
         gallery: The raw sequences.
-        most: How many sequences of a class are used. Of more, so many are drawn at random.
+        most: How many sequences of a class are used. A larger class is sampled at random.
 
     Returns:
         The positions in `gallery` of each cluster's members.
@@ -92,7 +92,7 @@ def _rescaled(sequences: Sequences) -> Tensor:
 
 
 def _median_between(distances: Tensor) -> Tensor:
-    """Leave out the diagonal. One sequence gives 0."""
+    """Take the median off the diagonal, or 0 for a single sequence."""
     return distances.clone().fill_diagonal_(torch.nan).nanmedian().nan_to_num()
 
 

@@ -28,7 +28,7 @@ from lightning_rvsml.retrieval.predictor import Predictor, Search
 _MOST_BYTES = 2 * 10**9  # that ONNX's format holds
 _PROBES = 64  # sequences, unless the user gives some
 _TOLERANCE = 0.02  # of a score; rounding stays far below it
-# By the relative gap between two classes' scores, the share of labels that may fall the wrong way.
+# The share of labels that may differ, by the relative gap between the two classes' scores.
 _WRONG_LABELS = {1e-4: 0.01, 0.0: 0.05}
 _SAMPLED = 256  # sequences of the gallery, by which the type of the input is chosen
 _GOOD_AGREEMENT = 0.9
@@ -57,7 +57,8 @@ def export(
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or the check would report its use
     runtime, schema = require("onnxruntime", extra="onnx"), predictor.schema
     search = predictor.chosen_search(search)
-    if (path := Path(destination).expanduser()).suffix.lower() != ".onnx" or path.is_dir():
+    path = Path(destination).expanduser()
+    if path.suffix.lower() != ".onnx" or path.is_dir():
         raise InputError(f"The model is exported to a .onnx file, not to {destination}.")
     if prototypes is not None:
         check_count("prototypes", prototypes)
@@ -151,7 +152,7 @@ def _content(scores: GalleryScores | VirtualScores, predictor: Predictor, precis
 
 
 def _unpadded(frames: Value, ends: tuple[End, ...]) -> Value:
-    """Drop the frames of zeros at these ends. A sequence of nothing else stays whole."""
+    """Drop the frames of zeros at `ends`. A sequence of only zeros stays whole."""
     if not ends:
         return frames
     real = (frames.apply("Abs").reduce("Max", 1, keep=False) > 0.0).cast()

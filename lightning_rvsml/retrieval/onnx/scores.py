@@ -87,6 +87,7 @@ class VirtualScores:
         self._predictor, self._virtual = predictor, predictor.encodings().virtual
 
     def in_graph(self, frames: Value, example: Tensor) -> Value:
+        """Compute (classes,) scores. `example` is any raw (frames, features) sequence."""
         bank, measure = self._predictor.bank, self._predictor.measure
         with self._predictor.embedder.evaluating():
             query = traced(self._predictor.embedder, frames, example)
@@ -99,6 +100,7 @@ class VirtualScores:
         return _by_class(found, bank.classes)
 
     def expected(self, queries: Sequences) -> Tensor:
+        """Compute the (queries, classes) scores that the graph should give."""
         return -torch.cat([found for found, _ in self._virtual.class_distances(queries)]).double()
 
 
