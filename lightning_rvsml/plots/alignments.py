@@ -30,7 +30,7 @@ _MOST_LINKS = 80  # from each side
 
 
 def alignment(x: Any, y: Any, *, measure: Measure = DTW()) -> "Figure":
-    """The plan between two sequences, the frames that it matches, and y warped onto x.
+    """Draw the plan between two sequences, the frames that it matches, and y warped onto x.
 
     The plan uses every feature. The curves show sequences of several features along their first
     principal component.
@@ -66,7 +66,7 @@ def alignment(x: Any, y: Any, *, measure: Measure = DTW()) -> "Figure":
 
 
 def warp(values: np.ndarray, plan: np.ndarray) -> np.ndarray:
-    """For each row of the plan, the mean of the `values` that it is matched with; NaN if none."""
+    """Average the (columns, features) `values` by each row of a plan; NaN for an empty row."""
     mass = plan.sum(1, keepdims=True)
     return plan @ values / np.where(mass > 0, mass, np.nan)
 
@@ -80,7 +80,7 @@ def _curves(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _draw_links(axes: "Axes", x: np.ndarray, y: np.ndarray, plan: np.ndarray) -> None:
-    """x above y, with a line from each frame to its strongest match."""
+    """Draw x above y, with a line from each frame to its strongest match."""
     from matplotlib.collections import LineCollection
 
     x = x - x.min() + y.max() + (0.15 * (np.ptp(x) + np.ptp(y)) or 1)

@@ -24,6 +24,7 @@ _FONT = "DejaVu Sans"  # comes with matplotlib
 
 
 def new_figure(width: float, height: float) -> "Figure":
+    """Make a figure of this size in inches, without pyplot."""
     from matplotlib.figure import Figure
 
     return Figure(figsize=(width, height), dpi=120, layout="constrained")
@@ -34,12 +35,12 @@ def to_numpy(values: Tensor) -> np.ndarray:
 
 
 def evenly(total: int, wanted: int) -> np.ndarray:
-    """Up to `wanted` positions, spread over `range(total)`."""
+    """Give up to `wanted` positions, spread evenly over `range(total)`."""
     return np.linspace(0, total - 1, min(total, wanted)).round().astype(np.int64)
 
 
 def dress(axes: "Axes", title: str, *, x: str = "", y: str = "") -> None:
-    """Name a panel whose horizontal axis counts frames."""
+    """Set the title and axis labels of a panel whose horizontal axis counts frames."""
     from matplotlib.ticker import MaxNLocator
 
     axes.set_title(title, loc="left", fontsize=10)
@@ -49,11 +50,12 @@ def dress(axes: "Axes", title: str, *, x: str = "", y: str = "") -> None:
 
 
 def draw_curves(axes: "Axes", values: np.ndarray, **style: Any) -> None:
+    """Draw (frames,) or (frames, curves) values. A single frame is drawn as a dot."""
     axes.plot(values, marker="o" if len(values) == 1 else "", **style)
 
 
 def draw_plan(axes: "Axes", plan: np.ndarray) -> None:
-    """Rows go up and columns to the right; darker cells hold more of the plan."""
+    """Draw a (rows, columns) plan, with rows going up. Darker cells hold more mass."""
     from matplotlib.ticker import MaxNLocator
 
     rows, columns = plan.shape
@@ -72,7 +74,7 @@ def draw_plan(axes: "Axes", plan: np.ndarray) -> None:
 
 
 def literal(labels: Sequence[Label]) -> tuple[list[str], dict[str, Any]]:
-    """Labels as short lines, and the text options under which they are drawn as they stand.
+    """Give labels as short lines, and the text options that draw them literally.
 
     A character that no installed font has is spelled as its code point, since empty boxes would
     make different labels look the same.
@@ -101,7 +103,7 @@ def name_classes(
 
 
 def label_inches(labels: Sequence[Label], inches: float) -> float:
-    """The room that `name_classes` needs beside the matrix."""
+    """Estimate the inches that `name_classes` needs beside the matrix."""
     return max(map(len, literal(labels)[0])) * font_size(len(labels), inches) * 0.65 / 72
 
 
@@ -142,6 +144,7 @@ def _characters(family: str) -> frozenset[int]:
 
 
 def as_png(figure: "Figure") -> bytes:
+    """Render a figure as the content of a PNG file."""
     content = io.BytesIO()
     figure.savefig(content, format="png")
     return content.getvalue()

@@ -18,7 +18,7 @@ _PALEST = 0.2  # so that one mistake in a thousand still shows
 
 
 def confusion_matrix(labels: Any, predicted: Any, *, classes: Any = None) -> "Figure":
-    """Counts of true against predicted labels: blue where right, red where wrong.
+    """Draw the counts of true against predicted labels: blue where right, red where wrong.
 
     A darker cell holds more of its row. Of more than 100 classes, the 100 with a part in the most
     mistakes are shown.

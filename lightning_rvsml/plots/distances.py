@@ -85,7 +85,7 @@ def set_distances(predictor: Predictor, split: SequenceSet) -> "Figure":
 
 
 def _sample(split: SequenceSet, measure: Measure) -> list[np.ndarray]:
-    """The members to show of each class that is shown."""
+    """Choose the classes to show, and give the positions of the chosen members of each."""
     most = _MOST_SEQUENCES if isinstance(measure, CompiledMeasure) else _MOST_WITHOUT_KERNEL
     most = max(4, min(most, int(_MOST_FRAMES / split.lengths.double().mean())))
     labels = split.labels.numpy()
@@ -96,7 +96,7 @@ def _sample(split: SequenceSet, measure: Measure) -> list[np.ndarray]:
 
 
 def _relative(distances: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Each row in units of its median distance to other classes or, with none, to its own."""
+    """Divide each row by its median distance to other classes or, if none, to its own."""
     others = (labels[:, None] != labels) | (labels == labels[0]).all()
     units = np.array([np.median(row[mask]) for row, mask in zip(distances, others, strict=True)])
     return distances / np.where(units > 0, units, 1)[:, None]

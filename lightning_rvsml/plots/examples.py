@@ -14,7 +14,7 @@ _MOST_CLASSES, _MOST_FEATURES, _EXAMPLES = 8, 6, 3
 
 
 def examples(split: SequenceSet, feature_names: list[str] | None) -> "Figure":
-    """A column for each class and a row for each feature. A row's panels share their scale."""
+    """Draw raw sequences, with a column for each class and a row for each feature."""
     present, count = split.labels.unique(), split.source.features
     classes, features = present[evenly(len(present), _MOST_CLASSES)], evenly(count, _MOST_FEATURES)
     figure = new_figure(max(2.2 * len(classes), 5) + 1.2, 1.2 * len(features) + 1.1)

@@ -18,5 +18,5 @@ def predictor_of(model: Any) -> Predictor:
 
 
 def learns(predictor: Predictor) -> bool:
-    """Tell whether it compares anything but the frames as they are."""
+    """Tell whether a predictor compares learned encodings, rather than the frames themselves."""
     return any(not isinstance(view.embedder.encoder, Shortening) for view in predictor.views)

@@ -45,7 +45,7 @@ def run_figures(
         try:
             if (figure := draw()) is not None:
                 figures[name] = figure
-        except InputError as error:  # such as a pair that max_run forbids; not worth the run
+        except InputError as error:  # such as a pair that max_run forbids; the run goes on
             warnings.warn(f"The figure {name} is left out. {error}", stacklevel=2)
     return figures
 

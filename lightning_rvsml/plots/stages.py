@@ -62,7 +62,7 @@ def virtual_alignment(model: Any, x: Any, label: Any) -> "Figure":
 
 
 def has_stages(predictor: Predictor) -> bool:
-    """Tell whether it has virtual sequences that frames can be aligned with."""
+    """Tell whether a predictor has virtual sequences that frames can be aligned with."""
     return predictor.bank is not None and not predictor.embedder.encoder.gives_scores
 
 
@@ -113,7 +113,7 @@ def _some(shown: int, total: int, noun: str) -> str:
 def _nearest(
     measure: Measure, bank: Bank, encoded: Sequences, candidates: Tensor
 ) -> tuple[int, float, np.ndarray]:
-    """The nearest of the candidate virtual sequences, the distance to it, and the plan."""
+    """Find the nearest of the candidate virtual sequences, the distance to it, and the plan."""
     found = []
     for which in candidates.tolist():
         costs, plans = align_to_bank(measure, bank, encoded, torch.tensor([which]))
@@ -125,7 +125,7 @@ def _nearest(
 def _draw_stages(
     top: "Axes", middle: "Axes", encoded: np.ndarray, first: int, plan: np.ndarray
 ) -> None:
-    """Unit vectors: each stage has a coordinate of its own, which should rise during it."""
+    """Draw the encoding against unit vectors: each stage's coordinate should rise during it."""
     frames, stages = plan.shape
     own = np.arange(first, first + stages)
     rivals = np.delete(encoded, own, axis=1)
@@ -145,7 +145,7 @@ def _draw_stages(
 
 
 def _draw_targets(axes: "Axes", encoded: np.ndarray, virtual: np.ndarray, plan: np.ndarray) -> None:
-    """Any other virtual sequence: the coordinates in which it moves most."""
+    """Draw the encoding against a virtual sequence, in the coordinates where it moves most."""
     movement = virtual.var(0) if len(virtual) > 1 else np.abs(virtual[0])
     chosen = np.argsort(-movement, kind="stable")[:_MOST_COORDINATES]
     targets = warp(virtual[:, chosen], plan)
