@@ -19,15 +19,15 @@ class _MeanOverQueries(Metric):
 
     def __init__(self, total_name: str, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        # A name for each kind of score: a MetricCollection merges, for good, metrics whose states
-        # have the same names and happen to be equal after the first block.
+        # Each score names its own state: a MetricCollection permanently merges metrics whose
+        # states have the same names and happen to be equal after the first block.
         self._total_name = total_name
         self.add_state(total_name, torch.tensor(0.0), dist_reduce_fx="sum")
         self.add_state("queries", torch.tensor(0), dist_reduce_fx="sum")
 
     @abstractmethod
     def _score(self, distances: Tensor, labels: Tensor, gallery_labels: Tensor) -> Tensor:
-        """One score per query, or NaN to leave it out."""
+        """Give one score per query, or NaN to leave the query out."""
 
     def update(self, distances: Any, labels: Any, gallery_labels: Any) -> None:
         """Add a block of queries: (queries, gallery) distances, and both sides' class indices."""

@@ -76,7 +76,7 @@ class SegmentF1(Metric):
         Only rows can keep apart two events of one class that touch. Stops are exclusive.
         """
         found, true = self._events(preds), self._events(target)
-        # One that overlaps half of an event holds its middle, or ends there.
+        # A true event that matches a found one holds its middle, or ends there.
         middles, taken = (found[:, 0] + found[:, 1]) / 2, set[int]()
         for (start, stop, label), after in zip(
             found.tolist(), np.searchsorted(true[:, 0], middles, "right").tolist(), strict=True
