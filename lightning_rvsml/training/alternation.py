@@ -19,8 +19,8 @@ class Alternation:
     The new plans then reach that epoch's checkpoint, where a resume in mid-epoch finds them.
 
     Args:
-        alignments: The plans.
-        measure: What finds new ones.
+        alignments: The current plans.
+        measure: Finds the new plans.
         every: Epochs between refreshes; 0 keeps the first plans.
         outdated: Whether the weights were trained without these plans.
         loss: What gradient steps minimise; None for a model that is solved instead.
@@ -43,7 +43,7 @@ class Alternation:
         return self._loss(embedder, batch, progress)
 
     def catch_up(self, trainer: Trainer, embedder: Embedder) -> None:
-        """Before the first step, align for weights that came without their plans."""
+        """Refresh before the first step if the weights were loaded without their plans."""
         if self._outdated and self._every:
             self.refresh(trainer, embedder)
 
@@ -71,10 +71,12 @@ class Alternation:
         return {"train/objective": objective + penalty, "train/alignment_change": change}
 
     def state(self, trainer: Trainer) -> dict[str, Any]:
+        """Give the plans for a checkpoint, and whether a refresh is still due."""
         # Resumed from an epoch's last batch, Lightning skips on_train_epoch_end.
         ending = trainer.is_last_batch and not trainer.state.finished
         return {"plans": self.alignments.state(), "refresh_due": ending and self.is_due(trainer)}
 
     def restore(self, saved: dict[str, Any]) -> None:
+        """Load what `state` gave. Plans that were made for other data count as outdated."""
         restored = "plans" in saved and self.alignments.restore(saved["plans"])
         self._outdated, self._refreshed_at = not restored or saved["refresh_due"], -1

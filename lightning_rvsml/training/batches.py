@@ -52,7 +52,7 @@ def unlabelled(batch: Any) -> Sequences:
 
 
 def training_batch(batch: Any, train: SequenceSet, *, indexed: bool) -> Batch:
-    """Convert any loader's batch, with labels on the CPU that count in the classes of `train`.
+    """Convert any loader's batch. Its labels become positions in `train.classes`, on the CPU.
 
     If it is `indexed`, it comes from our DataModule, and its indices are positions in `train`.
     """
@@ -85,7 +85,7 @@ def states_lengths(batch: Any) -> bool:
 
 
 def _per_sequence(values: Any) -> Any:
-    """Give them as a list, also from a column or from what `squeeze` leaves of a batch of one."""
+    """List labels or lengths, also from a column or from a squeezed batch of one."""
     if isinstance(values, Tensor | np.ndarray):
         values = values.tolist()
     values = values if isinstance(values, list | tuple) else [values]
@@ -120,7 +120,7 @@ def _check_lengths(padded: Any, labels: Any, lengths: Any) -> None:
 
 
 def _cut_only_padding(padded: Any, lengths: Any) -> bool:
-    """Tell whether these are lengths beyond which each sequence only repeats one filler."""
+    """Tell whether each sequence only repeats one filler frame beyond its entry in `lengths`."""
     lengths = np.array(
         [one.item() if isinstance(one, Tensor) else one for one in _per_sequence(lengths)]
     )

@@ -41,7 +41,7 @@ class TrainingData:
 
     @classmethod
     def of(cls, datamodule: "BaseDataModule", indexed: bool, ranks: Ranks) -> "TrainingData":
-        """Take the splits of a DataModule that is set up, less the classes that they lack."""
+        """Take the splits of a DataModule that is set up, and drop classes without sequences."""
         classes = datamodule.split("gallery").present_classes()
         train, gallery = (datamodule.split(n).relabelled(classes) for n in ("train", "gallery"))
         return cls(datamodule, train, gallery, indexed, ranks)
@@ -68,12 +68,15 @@ class TrainingData:
         return self.normalizer(self.split.take(members).sequences)
 
     def descriptions(self) -> ClassPhrases:
+        """Give the phrases that describe the classes."""
         return self.datamodule.described()
 
     def restricted_to(self, part: SequenceSet) -> "TrainingData":
+        """Give the same data with `part` as both the training set and the gallery."""
         return replace(self, split=part, gallery=part)
 
     def steps_per_epoch(self) -> int:
+        """Count the batches in an epoch on one device."""
         return math.ceil(len(self.split) / self.datamodule.training_batch_size())
 
     def held_out(self) -> Tensor | None:
@@ -107,7 +110,8 @@ class TrainingData:
         """Fit a normalizer to what `front` makes of the sequences, whose range is `usual`."""
         train, first = self.split, self.split[0].sequences
         prepared = front(first)
-        if prepared is not first or usual is None:  # other features, which may depend on neighbours
+        # A front step makes new features, whose range is not `usual`.
+        if prepared is not first or usual is None:
             members = torch.arange(len(train))[:: 1 + len(train) // _SAMPLED]
             sample = front(train.take(members).sequences)
             usual = usual_range_of(SequenceSet.of(sample, [0] * len(sample)))

@@ -1,4 +1,4 @@
-"""Means over an epoch. `log` at every step would take a tenth of a small network's training."""
+"""Means over an epoch. Calling `log` at every step would slow a small network by a tenth."""
 
 import torch
 from lightning.pytorch import LightningModule
@@ -16,6 +16,7 @@ class EpochMeans:
         self._means: dict[str, _Mean] = {}
 
     def log(self, model: LightningModule, values: dict[str, Tensor], weight: int) -> None:
+        """Add a batch's means, counted `weight` times, to the epoch's "train/<name>" metrics."""
         for name, value in values.items():
             if name not in self._means:
                 self._means[name] = _Mean(self._ranks)
@@ -35,7 +36,7 @@ class EpochMeans:
 
 
 class _Mean(Metric):
-    """Over this fit's ranks alone, whatever other process group there is."""
+    """A weighted mean over this fit's ranks only, whatever other process group exists."""
 
     total: Tensor
     weight: Tensor

@@ -37,13 +37,13 @@ def unrecorded_trainer(**settings: Any) -> Trainer:
 
 
 def fit(model: LightningModule, data: Any, trainer: Trainer, resume: str | None = None) -> None:
-    """Train, from the checkpoint `resume` if there is one, and keep the weights that count.
+    """Train, from the checkpoint `resume` if there is one.
 
-    Those are the best checkpoint's if a metric chooses one, and else the last.
+    The model ends with the best checkpoint's weights if a metric chooses one, else with the last.
     """
     trainer.fit(model, data, ckpt_path=resume, weights_only=True)
     if best := best_checkpoint(trainer):
-        # Only the first machine has that file.
+        # Only the first machine has the checkpoint file.
         own = [torch.load(best, "cpu", weights_only=True)] if trainer.is_global_zero else []
         [weights] = workarounds.ranks_of(trainer).gather([one["state_dict"] for one in own])
         model.load_state_dict(weights)
@@ -82,8 +82,8 @@ def cross_validate(
     """Fit a model for each fold. While the caller has it, that fold is the test set of `data`.
 
     Args:
-        data: Its training set is divided.
-        folds: How many there are.
+        data: The DataModule whose training set is divided.
+        folds: The number of folds.
         start: Makes an unfitted model and its Trainer.
     """
     check_count("folds", folds, minimum=2)
@@ -103,7 +103,7 @@ def device_settings(device: torch.device) -> dict[str, Any]:
 
 
 def best_checkpoint(trainer: Trainer) -> str:
-    """Give the path of the checkpoint that a metric has chosen, or else an empty one."""
+    """Give the path of the checkpoint that a metric has chosen, or "" if there is none."""
     chooser = trainer.checkpoint_callback
     chosen = isinstance(chooser, ModelCheckpoint) and chooser.monitor
     return vars(chooser)["best_model_path"] if chosen else ""

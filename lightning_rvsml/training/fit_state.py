@@ -40,7 +40,7 @@ class FitState:
         return self.objective if isinstance(self.objective, Alternation) else None
 
     def begin(self, model: LightningModule, embedder: Embedder) -> None:
-        """Take up a resumed fit's random numbers, and align for weights that lack their plans."""
+        """Restore a resumed fit's random state, and refresh the plans if they are outdated."""
         restore_random_state(self.random_state, model.device, self.data.ranks)
         self.random_state = ()
         if self.alternation is not None:
@@ -71,6 +71,7 @@ class FitState:
         return saved
 
     def resume(self, saved: dict[str, Any]) -> None:
+        """Continue from what `resume_point` gave."""
         self.planned = saved.get("planned", False)  # a fit goes on with the batches that it had
         self.random_state = saved.get("random_state", ())
         if self.alternation is not None:

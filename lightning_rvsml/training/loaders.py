@@ -30,7 +30,7 @@ from lightning_rvsml.training.data import TrainingData
 
 _MOST_SEQUENCES = 1_000_000
 _MOST_VALUES = 2**30
-_PASSES = 30  # in a row that bring nothing new
+_PASSES = 30  # passes in a row without a new index, after which a sampler counts as exhausted
 _TOO_LARGE = (
     f"A model keeps its training set in memory, up to {_MOST_SEQUENCES:,} sequences and "
     f"{_MOST_VALUES:,} values from a loader. End an endless loader with limit_train_batches, or "
@@ -50,7 +50,7 @@ def own_data(trainer: Trainer, stage: str) -> BaseDataModule | None:
 
 
 def introduce_to_data(model: Any) -> BaseDataModule | None:
-    """Tell our DataModule what a model was fitted on. Return it if it must be set up again."""
+    """Give our DataModule the model's schema. Return the DataModule if it needs a new `setup`."""
     trainer = workarounds.attached_trainer(model)
     if trainer is None or not trainer.state.fn:
         return None
@@ -131,7 +131,7 @@ def _drawn_indices(loader: Any) -> list[int] | None:
 
 
 def _ever_drawn(one_pass: Callable[[], Iterable[Any]]) -> set[Any]:
-    """Repeat passes, since a sampler that balances classes leaves out others in each."""
+    """Collect indices over many passes, since a balancing sampler skips some in each."""
     drawn: set[Any] = set()
     fruitless = draws = 0
     while fruitless < _PASSES and draws < 5 * _MOST_SEQUENCES:

@@ -12,10 +12,10 @@ _WARM_UP = 0.1  # of all steps
 
 
 class AdamW(torch.optim.AdamW):
-    """With a rate that rises for a tenth of the steps and then falls to 0.
+    """AdamW with a learning rate that warms up for a tenth of the steps, then decays to 0.
 
-    That is no scheduler, because the number of steps is not known until training runs. Once
-    anything else sets the rate, it is left alone.
+    It uses no scheduler, because the number of steps is not known until training runs. A rate that
+    anything else has set is left alone.
     """
 
     _scheduled: float | None = None
@@ -31,17 +31,15 @@ class AdamW(torch.optim.AdamW):
 
     @staticmethod
     def group(params: Any, lr: float, factor: float, weight_decay: float) -> dict[str, Any]:
-        """Parameters whose rate stays at `factor` times the scheduled one."""
+        """Make a parameter group whose rate stays at `factor` times the scheduled one."""
         return {"params": params, "lr": lr * factor, "factor": factor, "weight_decay": weight_decay}
 
     def follow_schedule(self, highest: float, progress: Progress) -> None:
+        """Set the current step's learning rate, on a schedule that peaks at `highest`."""
         if not progress.has_end:
             return
-        following, step, steps = (
-            (self._scheduled, self.defaults["lr"], highest),
-            progress.step,
-            progress.steps,
-        )
+        following = self._scheduled, self.defaults["lr"], highest
+        step, steps = progress.step, progress.steps
         rising = min(1.0, (step + 1) / (_WARM_UP * steps + 1))
         self._scheduled = highest * rising * (1 + math.cos(math.pi * step / steps)) / 2
         for group in self.param_groups:
@@ -57,6 +55,7 @@ class AdamW(torch.optim.AdamW):
 
 
 def checked_rates(lr: float, weight_decay: float) -> tuple[float, float]:
+    """Check a learning rate and a weight decay, and give them back."""
     check_number("lr", lr)
     check_number("weight_decay", weight_decay, allow_zero=True)
     return lr, weight_decay

@@ -17,7 +17,7 @@ from lightning_rvsml.training.loaders import own_data
 
 
 class Positions:
-    """Numbers the sequences of a user's loader, of which the ranks take turns to get one."""
+    """Numbers the sequences of a user's loader, which the ranks receive in turn."""
 
     def __init__(self, trainer: Trainer) -> None:
         self._ranks, self._count = workarounds.ranks_of(trainer), 0

@@ -9,7 +9,7 @@ from lightning_rvsml.core.ranks import Ranks
 
 
 def save_random_state(device: torch.device, ranks: Ranks) -> list[list[Tensor]]:
-    """Every rank's generators. All ranks must call this."""
+    """Gather every rank's random state. Every rank must call this."""
     on_gpu = [torch.cuda.get_rng_state(device)] if device.type == "cuda" else []
     return ranks.gather([[torch.get_rng_state(), *on_gpu]])
 
@@ -17,6 +17,7 @@ def save_random_state(device: torch.device, ranks: Ranks) -> list[list[Tensor]]:
 def restore_random_state(
     states: Sequence[list[Tensor]], device: torch.device, ranks: Ranks
 ) -> None:
+    """Restore what `save_random_state` gave, unless the number of ranks has changed."""
     if len(states) != ranks.count:
         return
     on_cpu, *on_gpu = states[ranks.own]

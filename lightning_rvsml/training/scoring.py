@@ -48,7 +48,7 @@ class GalleryScoring:
     A gallery that `enroll` or `forget` has changed is always the one searched.
 
     Args:
-        trainer: The one that runs the stage.
+        trainer: The Trainer that runs the stage.
         stage: "val" or "test".
         predictor: What is scored.
         k: How many neighbours vote.
@@ -79,7 +79,7 @@ class GalleryScoring:
             gallery = gallery_for(stage, data, own)
             by_scores = by_scores and gallery is not data.splits.get("enroll")
             if trainer.state.fn != "fit" and "gallery" in data.splits and not own.is_edited:
-                _say_if_another_gallery(data.splits["gallery"], own)
+                _warn_if_another_gallery(data.splits["gallery"], own)
         scored, classes = match_classes(own.trained_classes, gallery.classes)
         self._scored = scored if by_scores else None
         self._gallery = replace(gallery, classes=classes) if by_scores else gallery
@@ -88,7 +88,7 @@ class GalleryScoring:
 
     @cached_property
     def _evaluator(self) -> Evaluator:
-        """Made in the first step, to get its autocast and the buffers that DDP broadcasts there."""
+        """The evaluator, made in the first step to get its autocast and DDP's broadcast buffers."""
         new_classes = self._predictor.gallery.has_new_classes(self._gallery)
         search = GallerySearch(self._predictor.views, self._gallery, new_classes)
         calibrates = self._calibrate is not None
@@ -128,7 +128,7 @@ class GalleryScoring:
         return queries.relabelled(self._gallery.classes)
 
     def _numbered(self, batch: Any) -> Batch:
-        """Convert a user's batch, less the repeats that give every rank equally many."""
+        """Convert a user's batch, less the repeats that a DistributedSampler pads it with."""
         sequences, labels = labelled(batch)
         if not states_lengths(batch):
             sequences = self._predictor.schema.unpadded(sequences)
@@ -164,15 +164,15 @@ def gallery_for(stage: str, data: BaseDataModule, model: Gallery | None) -> Sequ
 def own_sequences(
     stage: str, data: BaseDataModule | None, gallery: SequenceSet, model: Gallery | None
 ) -> OwnSequences | None:
-    """Make what recognises the queries in a gallery, unless a DataModule has parted the two."""
+    """Make the finder of queries within `gallery`, or None if the DataModule keeps them apart."""
     if data is not None and any(gallery is split for split in data.splits.values()):
-        parted = stage == "test" or data.split(stage).source is gallery.source
-        return None if parted else OwnSequences(gallery)
+        disjoint = stage == "test" or data.split(stage).source is gallery.source
+        return None if disjoint else OwnSequences(gallery)
     whole = model is not None and len(gallery) == len(model.stored())
     return OwnSequences(gallery, model.held_out if model and whole else None)
 
 
-def _say_if_another_gallery(searched: SequenceSet, model: Gallery) -> None:
+def _warn_if_another_gallery(searched: SequenceSet, model: Gallery) -> None:
     own, classes = model.sequences, searched.present_classes()
     more = match_classes(classes, model.trained_classes)[1][len(model.trained_classes) :]
     if (

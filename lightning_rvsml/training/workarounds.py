@@ -37,22 +37,23 @@ _NOISE = [
     ".*LeafSpec",
     ".*Checkpoint directory .* not empty",
     ".*LightningCLI's args parameter",
-    ".*resuming from a checkpoint that ended before the epoch ended",  # `ResumingSampler` can
+    ".*resuming from a checkpoint that ended before the epoch ended",  # `ResumingSampler` copes
 ]
 
 
 def ranks_of(trainer: Trainer) -> Ranks:
-    """A process group outlives its Trainer, and after a spawned fit a Trainer has none."""
+    """Give the Trainer's ranks. A process group may outlive a fit, or be gone after a spawn."""
     grouped = trainer.world_size > 1 and dist.is_available() and dist.is_initialized()
     return Ranks(trainer.world_size, trainer.global_rank) if grouped else ALONE
 
 
 def callbacks_of(trainer: Any, kind: Any = Callback) -> list[Any]:
-    """The Trainer has no typed attribute for them."""
+    """List the callbacks of a kind. The Trainer has no typed attribute for them."""
     return [callback for callback in trainer.callbacks if isinstance(callback, kind)]
 
 
 def remove_callbacks(trainer: Any, kind: Any) -> None:
+    """Take all callbacks of a kind out of a Trainer."""
     trainer.callbacks = [one for one in trainer.callbacks if not isinstance(one, kind)]
 
 
@@ -60,24 +61,24 @@ def remove_callbacks(trainer: Any, kind: Any) -> None:
 
 
 def datamodule_of(trainer: Any) -> Any:
-    """The Trainer has no typed attribute for it."""
+    """Give the Trainer's DataModule, for which it has no typed attribute."""
     return trainer.datamodule
 
 
 def source_of(trainer: Trainer, stage: str) -> Any:
-    """What a stage's batches come from. The DataModule stays set when a later call has loaders."""
+    """Give a stage's loader or DataModule. `trainer.datamodule` may be from an earlier call."""
     loops = {"fit": trainer.fit_loop, "validate": trainer.validate_loop, "test": trainer.test_loop}
     loop: Any = loops.get(stage, trainer.predict_loop)
     return loop._data_source.instance  # noqa: SLF001
 
 
 def training_loader(trainer: Trainer) -> Any:
-    """`trainer.train_dataloader` is not there until after a model's `setup`."""
+    """Give the training loader. `trainer.train_dataloader` is not set until after `setup`."""
     return trainer.fit_loop._data_source.dataloader()  # noqa: SLF001
 
 
 def after_batch_hooks(model: LightningModule, batch: Any) -> Any:
-    """A batch as validation would get it, but on the CPU. No public method applies those hooks."""
+    """Apply the batch transfer hooks as in validation, but on the CPU. No public method does."""
     stage = model.trainer.state.stage
     model.trainer.validating = True
     try:
@@ -95,7 +96,10 @@ class DefaultEpochs(Callback):
 
 
 def with_stand_in(parameters: Iterator[nn.Parameter]) -> Iterator[nn.Parameter]:
-    """LightningCLI makes `--optimizer` before `setup`. This marks it for `fill_optimizers`."""
+    """Append an empty parameter, for `fill_optimizers` to replace.
+
+    LightningCLI makes `--optimizer` before `setup` has built the layers.
+    """
     yield from parameters
     yield nn.Parameter(torch.empty(0))
 
@@ -105,7 +109,8 @@ def fill_optimizers(model: LightningModule) -> None:
     groups = [group for one in model.trainer.optimizers for group in one.param_groups]
     held = {id(parameter) for group in groups for parameter in group["params"]}
     for group in groups:
-        if len(real := [p for p in group["params"] if p.numel()]) < len(group["params"]):
+        real = [p for p in group["params"] if p.numel()]
+        if len(real) < len(group["params"]):
             group["params"] = real + [p for p in model.parameters() if id(p) not in held]
 
 
@@ -113,7 +118,7 @@ AVERAGING = WeightAveraging | StochasticWeightAveraging
 
 
 def restart_averaging(model: LightningModule) -> None:
-    """These callbacks copy a model before its `setup`, and would average no weight at all."""
+    """Set up weight averaging again: its callbacks copy a model before `setup` builds it."""
     if callbacks_of(model.trainer, AVERAGING) and not model.automatic_optimization:
         warn(
             f"{type(model).__name__} is solved without gradient steps, so there are no weights to "
@@ -147,7 +152,7 @@ def check_tuners(model: LightningModule, stage: str) -> None:
 
 
 def prepare_batch_size_search(trainer: Trainer, data: Any) -> None:
-    """That search fails on a `batch_size` of None, and on a DataModule without validation."""
+    """Keep a batch size search from failing on a `batch_size` of None, or without validation."""
     if callbacks_of(trainer, BatchSizeFinder):
         data.batch_size = data.training_batch_size()
         source = trainer.fit_loop.epoch_loop.val_loop._data_source  # noqa: SLF001
@@ -155,7 +160,7 @@ def prepare_batch_size_search(trainer: Trainer, data: Any) -> None:
 
 
 def searches_rate(trainer: Trainer) -> bool:
-    """`lr_find` runs the ordinary loop, and would take new plans for the effect of a rate."""
+    """Tell whether `lr_find` runs. It would mistake new plans for the effect of a rate."""
     # Its callback is private, so it is known by its module and never imported.
     return any(type(one).__module__.endswith("tuner.lr_finder") for one in callbacks_of(trainer))
 
@@ -164,26 +169,29 @@ def searches_rate(trainer: Trainer) -> bool:
 
 
 def planned_steps(trainer: Trainer) -> float:
-    """Only ask once training runs: this starts the loader, before a resume has set its epoch."""
+    """Give the fit's number of steps, or inf. Call it only once training runs.
+
+    It starts the loader, which must wait until a resume has set the epoch.
+    """
     steps = trainer.estimated_stepping_batches
     return steps if steps > 0 else math.inf
 
 
 def attached_trainer(model: LightningModule) -> Trainer | None:
-    """`model.trainer` raises an error where there is none."""
+    """Give the model's Trainer, or None where `model.trainer` would raise an error."""
     return model._trainer  # noqa: SLF001
 
 
 def drop_gradient_scaler(trainer: Any) -> None:
-    """Under 16-bit precision, a scaler refuses a step that follows no backward pass."""
+    """Remove the 16-bit gradient scaler, which refuses a step without a backward pass."""
     if getattr(trainer.precision_plugin, "scaler", None):
         trainer.precision_plugin.scaler = None
 
 
 def sync_logged_values(trainer: Trainer) -> None:
-    """When an epoch ends, rank 0's progress bar has done this collective, and the others not.
+    """Sync the logged metrics on every rank, before any other collective at an epoch's end.
 
-    They must catch up before any further collective, or the calls pair up wrongly and hang.
+    Rank 0's progress bar has synced them already, so the calls would pair up wrongly and hang.
     """
     _ = trainer.callback_metrics
 
@@ -199,17 +207,18 @@ def log_shared(model: LightningModule, values: dict[str, float], *, shown: bool 
 
 
 def on_sigterm(handler: Callable[..., None]) -> Any:
-    """Returns the handler before it. Only the main thread gets signals."""
+    """Install a SIGTERM handler and give the previous one. Only the main thread can."""
     is_main = threading.current_thread() is threading.main_thread()
     return signal.signal(signal.SIGTERM, handler) if is_main else None
 
 
 def stop_now(*_: Any) -> None:
+    """Handle SIGTERM by raising Lightning's exception for it."""
     raise SIGTERMException
 
 
 class StopOnSigterm(Callback):
-    """Lightning's handler lets a test run on, and its broadcast puts the ranks out of step."""
+    """Stops at once. Lightning's handler lets a test run on, and puts the ranks out of step."""
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         on_sigterm(stop_now)
@@ -234,13 +243,13 @@ class ClassOnly:
 
 
 def load_without_instantiator(kind: Any, *args: Any, **kwargs: Any) -> Any:
-    """`load_from_checkpoint`, less a stored `_instantiator`, which imports what the file names."""
+    """Load a checkpoint, but ignore its `_instantiator`, which imports what the file names."""
     inherited = vars(LightningModule)["load_from_checkpoint"].__get__(None, kind)
     return inherited(*args, **{"_instantiator": None} | kwargs)
 
 
 def move_wandb_logger(logger: Any, folder: Path) -> None:
-    """A `WandbLogger` takes its folder only when it is made, which is before a run has one."""
+    """Change a `WandbLogger`'s folder, which it takes before a run has one."""
     settings = logger._wandb_init  # noqa: SLF001
     logger._save_dir = settings["dir"] = str(folder)  # noqa: SLF001
     if settings.get("anonymous") is None:  # wandb warns of it even when unset
@@ -248,20 +257,21 @@ def move_wandb_logger(logger: Any, folder: Path) -> None:
 
 
 def default_wandb_settings(logger: Any, **defaults: Any) -> None:
-    """A `WandbLogger` takes wandb's settings only when it is made. The user's own stay."""
+    """Add default wandb settings to an existing `WandbLogger`. The user's own settings win."""
     arguments = logger._wandb_init  # noqa: SLF001
-    if isinstance(own := arguments.get("settings") or {}, dict):
+    own = arguments.get("settings") or {}
+    if isinstance(own, dict):
         arguments["settings"] = defaults | own
 
 
 def wants_model(logger: Any) -> bool:
-    """Whether a `WandbLogger` was asked for the model. It only uploads a `ModelCheckpoint`'s."""
+    """Tell whether a `WandbLogger` has `log_model`. It uploads only a `ModelCheckpoint`'s."""
     return bool(logger._log_model)  # noqa: SLF001
 
 
 @contextmanager
 def quiet_lightning(level: int) -> Iterator[None]:
-    """Without Lightning's banners, tips and needless warnings."""
+    """Silence Lightning's banners, tips and needless warnings."""
     with ExitStack() as undo, warnings.catch_warnings():
         for pattern in _NOISE:
             warnings.filterwarnings("ignore", pattern)
@@ -279,7 +289,8 @@ def lightning_contained() -> Iterator[None]:
         for category in (DeprecationWarning, FutureWarning):
             warnings.filterwarnings("ignore", category=category, module=r"lightning\.")
         undo.callback(_restore_environment, dict(os.environ))
-        undo.callback(setattr, rank_zero_only, "rank", vars(rank_zero_only)["rank"])  # or it is 0
+        # A Trainer on one device sets the process's rank to 0.
+        undo.callback(setattr, rank_zero_only, "rank", vars(rank_zero_only)["rank"])
         os.environ.pop("PL_GLOBAL_SEED", None)  # would change the order of the batches
         on_interrupt = signal.getsignal(signal.SIGINT)
         try:

@@ -76,6 +76,6 @@ class BatchPlanLoss:
 
 
 def _mean_cost(costs: Tensor, plans: Tensor) -> Tensor:
-    """Eq. 22 per unit of the plans' mass, so that the rate suits every measure and start."""
+    """Compute Eq. 22 per unit of the plans' mass, so that one learning rate suits any measure."""
     plans = plans.to(costs)
     return (plans * costs).sum() / plans.sum().clamp_min(torch.finfo(plans.dtype).tiny)

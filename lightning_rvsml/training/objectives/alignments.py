@@ -42,12 +42,12 @@ class Alignments:
         return self._store is not None
 
     def of(self, indices: Tensor) -> tuple[Tensor, Tensor]:
-        """The stacked plans of these sequences, and the virtual sequence of each row."""
+        """Give the stacked (frames, width) plans at `indices`, and each row's virtual sequence."""
         plans = self._plans(self._store, indices)
         return plans.frames, per_frame(self.index[indices], plans.lengths)
 
     def current(self) -> Callable[[Tensor], Sequences]:
-        """Gives these plans by their sequences' indices, even after a refresh."""
+        """Give a function from indices to the current plans, which a refresh does not change."""
         return partial(self._plans, self._store)
 
     def refresh(
@@ -77,7 +77,7 @@ class Alignments:
         return {"layout": self._layout(), "store": self._store and self._store.state()}
 
     def restore(self, state: dict[str, Any]) -> bool:
-        """Take on saved plans, unless they were made for other sequences."""
+        """Load saved plans, unless they were made for other sequences. Tell whether they loaded."""
         if state["layout"] != self._layout():
             return False
         self._store = state["store"] and PlanStore.from_state(state["store"])
@@ -118,5 +118,5 @@ def _worth_compacting(bank: UnitBank, weight: Tensor) -> bool:
 
 
 def _shares(plans: Sequences) -> Tensor:
-    """Each plan divided by its own mass."""
+    """Divide each plan by its own mass."""
     return plans.frames / per_frame(sum_frames(plans, plans.frames.sum(1)), plans.lengths)[:, None]

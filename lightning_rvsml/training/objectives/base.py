@@ -12,6 +12,8 @@ from lightning_rvsml.encoders.embedder import Embedder
 
 @dataclass(frozen=True)
 class Progress:
+    """How many of a fit's steps are done."""
+
     step: int
     steps: float  # in the whole fit
 

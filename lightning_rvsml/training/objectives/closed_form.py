@@ -28,6 +28,7 @@ class Solve:
         self._start(None if before is None or before.altered else before)
 
     def add(self, batch: Batch) -> None:
+        """Add the sequences of a batch that this solve has not counted yet."""
         batch = batch.select(self._due[batch.indices])
         if not len(batch):
             return
@@ -41,10 +42,11 @@ class Solve:
         self._count(batch)
 
     def weight(self, beta: float) -> Tensor:
-        """W. Sequences that no batch brought, as after a resume in mid-epoch, are added first."""
+        """Solve for W, (features, dimension), after adding any sequences that no batch brought."""
         if self._due.any():
             for batch in self._data.split.batches(ranks=self._data.ranks):
-                if (due := self._due[batch.indices]).any():
+                due = self._due[batch.indices]
+                if due.any():
                     self._count(batch.select(due))
         return self.equations.solve(beta * len(self._due), self._data.ranks)
 
@@ -73,7 +75,7 @@ class Solve:
 def alternate(
     solve: Solve, measure: Measure, beta: float, tol: float, refreshes: int
 ) -> tuple[Tensor, Solve]:
-    """Algorithm 1 without a Trainer. Returns W and the last solve."""
+    """Run Algorithm 1 without a Trainer. Give W, (features, dimension), and the last solve."""
     alignments, weight = solve.alignments, solve.weight(beta)
     for _ in range(refreshes):
         alignments.refresh(projection(alignments.data, weight), measure, weight)
@@ -85,8 +87,10 @@ def alternate(
 
 
 def projection(data: TrainingData, weight: Tensor) -> Encode:
+    """Make the function that normalises raw sequences and multiplies them by `weight`."""
     return lambda xs: xs.with_frames(data.normalizer(xs).frames @ weight.to(xs.frames))
 
 
 def relative_change(new: Tensor, old: Tensor) -> float:
+    """Compute the norm of `new - old` as a fraction of the norm of `new`."""
     return float((new - old).norm() / new.norm().clamp_min(torch.finfo(new.dtype).tiny))

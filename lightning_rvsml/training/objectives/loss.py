@@ -48,7 +48,7 @@ class RVSMLLoss(nn.Module):
         self._warned = False
 
     def forward(self, encoded: Any, labels: Any, lengths: Any = None) -> Tensor:
-        """`encoded` is a list, a `PackedSequence`, `Sequences`, or padded with `lengths`."""
+        """Compute the loss. `encoded` is a list, packed, `Sequences`, or padded with `lengths`."""
         if lengths is not None and getattr(encoded, "ndim", None) != 3:
             raise InputError(
                 "lengths goes with a padded (sequences, frames, features) tensor. Leave it out for "

@@ -17,7 +17,7 @@ from lightning_rvsml.measures.base import Measure, align_batch
 from lightning_rvsml.measures.starts import Start, start_plans
 from lightning_rvsml.training.objectives.base import Progress
 
-_CANDIDATES = 16  # classes that a sequence is aligned with: its own, and those that it is nearest
+_CANDIDATES = 16  # classes that a sequence is aligned with: its own and the nearest others
 _SHARPNESS = 5.0  # of the softmax, for costs that run from 0 to 4
 
 
@@ -47,7 +47,7 @@ class PushLoss:
         return {"loss": pull + self.push * push, "pull": pull, "push": push}
 
     def class_costs(self, encoded: Sequences, labels: Tensor, *, aligned: bool) -> Tensor:
-        """(sequences, candidates) costs per unit of a plan's mass. The own class comes first."""
+        """Compute (sequences, candidates) costs per unit of plan mass, the own class first."""
         frames, lengths = encoded.frames, encoded.lengths
         timeline = Timeline(lengths.numpy(), frames.device)
         by_class, nearness, sizes = self._products(frames)
@@ -68,7 +68,11 @@ class PushLoss:
         return timeline.means((plans * costs).sum(2)) / timeline.means(plans.sum(2))
 
     def _products(self, frames: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Those with each class's elements, a frame's nearness to each class, and their lengths."""
+        """Compute dot products with each class's elements, and summarise them by class.
+
+        Returns (frames, classes, stages) products, (frames, classes) nearness, and the number of
+        elements of each class.
+        """
         if self.words is None:
             products = frames.unflatten(1, (-1, self.stages))
             return products, products.detach().amax(2), torch.full([products.shape[1]], self.stages)
@@ -80,4 +84,5 @@ class PushLoss:
 
 
 def batch_size_for_push(sequences: int) -> int:
+    """Choose the batch size for `PushLoss`, from the number of training sequences."""
     return 16 if sequences <= 512 else 32

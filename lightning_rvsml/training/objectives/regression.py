@@ -28,7 +28,7 @@ class NormalEquations:
         self._correlation += correlation
 
     def solve(self, ridge: float, ranks: Ranks) -> Tensor:
-        """W for the ridge beta * N. Directions in which the frames never vary get no weight."""
+        """Solve for W with the ridge beta * N. Directions without variance get no weight."""
         gram, correlation = ranks.sum(self._gram.clone()), ranks.sum(self._correlation.clone())
         gram.diagonal().add_(ridge)
         # With a unit diagonal, the features' units do not decide what counts as singular.

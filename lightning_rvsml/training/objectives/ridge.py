@@ -32,7 +32,7 @@ class Ridge:
 def solve_ridge(
     describe: Describe, data: TrainingData, beta: float | None, random: torch.Generator
 ) -> Ridge:
-    """Without `beta`, the ridge with the least leave-one-out error is taken.
+    """Regress the classes on descriptors. Without `beta`, leave-one-out chooses the ridge.
 
     The weights are a combination of the descriptors of up to `LANDMARKS` training sequences. Any
     others only add to sums, so they are never held. Each rank describes its own share.
@@ -97,7 +97,7 @@ class _Moments:
         self._products = data.ranks.sum(self._products)
 
     def centered(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The means of both, then the coordinates' products with themselves and the targets."""
+        """Give the mean coordinates and targets, the scatter, and the cross-covariance sums."""
         count, sums, size = self._products[0, 0], self._products[0, 1:], len(self._products) - 1
         products = self._products[1:, 1:] - torch.outer(sums[:size], sums) / count
         return sums[:size] / count, sums[size:] / count, products[:, :size], products[:, size:]
@@ -109,7 +109,7 @@ def _own_blocks(members: Tensor, data: TrainingData) -> tuple[Tensor, ...]:
 
 
 def _gains(centered: Tensor) -> Tensor:
-    """Factors that give all descriptors about one variance, and their vector a length near 1."""
+    """Compute factors that give all descriptors a similar variance, and a norm near 1."""
     deviations = centered.norm(dim=0) / len(centered) ** 0.5
     # The floor keeps a descriptor that barely varies in training from exploding later.
     gains = 1 / (deviations + 0.05 * deviations.mean(2, keepdim=True) + 1e-3)

@@ -26,7 +26,7 @@ def try_settings(
     tol: float,
     k: int,
 ) -> Iterator[tuple[VirtualSequences, float, dict[str, float]]]:
-    """Score each pair of settings. A beta starts from the last one's plans and sums."""
+    """Score each pair of `virtuals` and `betas`. Each beta starts from the previous solve."""
     rest, queries = data.split.split(_HELD_OUT, data.seed)
     if not len(queries):
         raise InputError("select needs classes with at least two sequences, or two groups.")

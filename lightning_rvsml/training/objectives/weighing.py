@@ -34,7 +34,7 @@ class HeldOut:
         self._searched = self.rest.thinned(_MOST_SEARCHED, seed)
 
     def without_queries(self, batch: Batch, *, indexed: bool) -> Batch:
-        """Replace a batch's queries by others. Unless it is `indexed`, any might be one."""
+        """Replace a batch's held-out sequences by others; all of them, unless it is `indexed`."""
         kept = ~self._held[batch.indices] if indexed else torch.zeros(len(batch), dtype=torch.bool)
         if kept.all():
             return batch

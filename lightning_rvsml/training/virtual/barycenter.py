@@ -71,7 +71,7 @@ class Barycenter(VirtualSequences):
 def _seed_clusters(
     sequences: Sequences, measure: Measure, clusters: int, rng: np.random.Generator
 ) -> Tensor:
-    """k-means++: each further seed is drawn in proportion to its distance from the others."""
+    """Assign initial clusters by k-means++, which prefers seeds far from the earlier ones."""
     if clusters == 1:
         return torch.zeros(len(sequences), dtype=torch.int64)
     columns: list[Tensor] = []

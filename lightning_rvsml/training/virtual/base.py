@@ -29,7 +29,7 @@ class Targets:
     index: Tensor  # each training sequence's virtual sequence in the bank
 
     def choose(self, normalized: Sequences, labels: Tensor, measure: Measure) -> Tensor:
-        """Find the nearest virtual sequence of its class, for each that `index` does not know."""
+        """Find each sequence's nearest virtual one of its class, for batches without indices."""
         own = labels[:, None] == self.bank.classes
         if (own.sum(1) == 1).all():
             return own.nonzero()[:, 1]
@@ -61,7 +61,7 @@ class DescribedSequences(VirtualSequences):
 
 
 def described(virtual: VirtualSequences | None) -> DescribedSequences:
-    """Give a model's `virtual` if it knows words, and else explain."""
+    """Give a model's `virtual` if it is made from words, and else raise an InputError."""
     if not isinstance(virtual, DescribedSequences):
         raise InputError(
             "This model knows no words, so it cannot choose among phrases. Train one with "
@@ -76,6 +76,7 @@ def unit_targets(training: TrainingData) -> Targets:
 
 
 def measure_for(virtual: VirtualSequences, measure: Measure) -> Measure:
+    """Give `measure`, or the default of `virtual` if the user chose none."""
     return virtual.default_measure if measure is DEFAULT_MEASURE else measure
 
 
@@ -85,6 +86,7 @@ def length_of(virtual: Any) -> int | None:
 
 
 def with_length(virtual: Any, length: int) -> VirtualSequences:
+    """Copy a generator with another `length`, or raise an InputError if it has none."""
     if length_of(virtual) is None:
         raise InputError(f"virtual={virtual!r} has no length to set. Leave length at None.")
     return replace(virtual, length=length)

@@ -42,7 +42,7 @@ class LargeMargin(VirtualSequences):
 def _margins(
     sequences: Sequences, labels: Tensor, measure: Measure
 ) -> tuple[Tensor, Tensor, float]:
-    """Each sequence's smallest and average margin, and the mean distance between any two."""
+    """Compute each sequence's smallest and average margin, and the mean distance of all pairs."""
     count, gallery = len(sequences), measure.index(sequences)
     smallest, average, total = [], [], 0.0
     for start in range(0, count, _QUERIES_AT_ONCE):
