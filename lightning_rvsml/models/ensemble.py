@@ -75,7 +75,7 @@ class EnsembleRVSML(SequenceModel):
 
     @property
     def measure(self) -> Measure:
-        """That of the first member."""
+        """The first member's measure."""
         return self.members[0].measure
 
     @measure.setter
@@ -85,12 +85,12 @@ class EnsembleRVSML(SequenceModel):
 
     @property
     def virtual(self) -> VirtualSequences | None:  # type: ignore[override]
-        """Those of the first member."""
+        """The first member's virtual sequences."""
         return self.members[0].virtual
 
     @property
     def embedder(self) -> Embedder:  # type: ignore[override]
-        """That of the first member."""
+        """The first member's embedder."""
         return self.members[0].embedder
 
     @property
@@ -112,7 +112,7 @@ class EnsembleRVSML(SequenceModel):
         )
 
     def start_fit(self, data: TrainingData, *, fresh: bool) -> FitState:
-        """Start each member's fit. They have the embedders, so this model builds none."""
+        """Start each member's fit. The members own the embedders, so this model builds none."""
         wake(self)
         previous = None if fresh or not self._networks() else self.schema
         schema = self._inspect(data, previous)

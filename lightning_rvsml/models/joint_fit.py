@@ -28,14 +28,14 @@ _Distances = tuple[LogDistances, LogDistances]  # to the classes, without new cl
 
 @dataclass(frozen=True)
 class Weighing:
-    """What the held-out sequences say of the members."""
+    """The members' weights and confidence scales, estimated on held-out sequences."""
 
     weights: list[float]
-    scales: tuple[ConfidenceScale | None, ConfidenceScale | None] | None = None  # as `_Distances`
+    scales: tuple[ConfidenceScale | None, ConfidenceScale | None] | None = None  # trained, transfer
 
 
 class JointFit:
-    """Solves the closed forms at once. As an objective, it is the sum of the networks' losses."""
+    """Fits the closed-form members at once. As an objective, it sums the networks' losses."""
 
     def __init__(
         self,
@@ -51,21 +51,21 @@ class JointFit:
             if fit.objective is None:
                 member.requires_grad_(False)  # or DDP would wait for their gradients
         weighs = learns_weights and len(members) > 1
-        self._division = HeldOut(data.split, data.seed) if weighs else None
+        self._held_out = HeldOut(data.split, data.seed) if weighs else None
         self.holds_out = False
-        self._solved: dict[SequenceModel, _Distances] = {}  # they do not change
+        self._solved: dict[SequenceModel, _Distances] = {}  # a cache, since they do not change
 
     def begin(self, trainer: Trainer, *, weighed: bool) -> None:
-        """Start, after any checkpoint is restored. Nothing is held out once they are `weighed`."""
-        self.holds_out = self._division is not None and (self.holds_out or not weighed)
+        """Start after any checkpoint is restored. If `weighed` already, nothing is held out."""
+        self.holds_out = self._held_out is not None and (self.holds_out or not weighed)
         for member, plans in self._with_plans():
             if trainer.global_step:  # resumed, and a member's plans are not stored
                 plans.restore({})
             plans.catch_up(trainer, member.embedder)
 
     def __call__(self, embedder: Embedder, batch: Batch, progress: Progress) -> dict[str, Tensor]:
-        if self._division and self.holds_out:
-            batch = self._division.without_queries(batch, indexed=self._data.indexed)
+        if self._held_out and self.holds_out:
+            batch = self._held_out.without_queries(batch, indexed=self._data.indexed)
         losses = [
             fit.objective(member.embedder, batch, progress)["loss"]
             for member, fit in zip(self._members, self._fits, strict=True)
@@ -100,7 +100,7 @@ class JointFit:
 
     def _weighing(self, solved: dict[SequenceModel, _Distances]) -> Weighing | None:
         """Estimate the members' weights and the calibration from the held-out sequences."""
-        if (held := self._division) is None or not self.holds_out:
+        if (held := self._held_out) is None or not self.holds_out:
             return None
         priors, found = [prior_weight(member) for member in self._members], []
         if not len(held.queries):
@@ -129,8 +129,8 @@ class JointFit:
     def _distances(self, member: SequenceModel, held: HeldOut) -> _Distances:
         view, ranks = member_view(member), self._data.ranks
         trained = held.class_distances(view, ranks)
-        alike = type(view) is FusedView
-        return trained, trained if alike else held.class_distances(view, ranks, True)
+        unaffected = type(view) is FusedView
+        return trained, trained if unaffected else held.class_distances(view, ranks, True)
 
     def _with_plans(self) -> list[tuple[SequenceModel, Alternation]]:
         pairs = zip(self._members, self._fits, strict=True)

@@ -37,7 +37,7 @@ from lightning_rvsml.training.virtual.base import (
 from lightning_rvsml.training.virtual.temporal_structure import TemporalStructure
 
 _DEFAULT_SOLVES = 20
-_SEQUENCES_PER_FEATURE = 20  # from which one sequence hardly moves the projection
+_SEQUENCES_PER_FEATURE = 20  # with this many, one sequence hardly moves the projection
 
 
 class LinearRVSML(SequenceModel):

@@ -66,7 +66,7 @@ def checked_weights(
 
 
 def prior_weight(member: SequenceModel) -> float:
-    """Give what a member of its kind counts until held-out sequences say otherwise."""
+    """Give a member's weight before any held-out sequences are seen, by its kind."""
     if member.automatic_optimization:
         return 1.0
     return 0.2 if isinstance(member, PlainDistance) else 0.6
@@ -82,12 +82,13 @@ def member_view(member: SequenceModel, weight: float = 1.0) -> View:
     }
     if embedder.encoder.gives_scores:
         return ScoreView(embedder, member.measure, classes=member.classes, **shared)
-    # By exact type, since a subclass may encode otherwise.
+    # Compare the exact type, since a subclass may encode differently.
     kind = PyramidView if type(embedder.encoder) is PyramidEncoder else FusedView
     return kind(embedder, member.measure, **shared)
 
 
 def unfitted_copy(member: SequenceModel) -> SequenceModel:
+    """Copy a member to the CPU, so that its next fit starts afresh."""
     copy = deepcopy(member).cpu()
     copy.schema, copy.k = None, 1
     return copy

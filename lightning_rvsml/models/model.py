@@ -38,8 +38,8 @@ class Model(StoredModule, ABC):
 
     lr: float
     weight_decay: float
-    continuous = False  # whether it finds events in recordings, in place of labelling sequences
-    refits = False  # whether each fit starts afresh, in place of going on from the last
+    continuous = False  # whether it finds events in recordings, instead of labelling sequences
+    refits = False  # whether each fit starts afresh, instead of continuing the last
     last_evaluation: Any = None  # of the latest validation or test
     fit_state: FitState | None = None
     _scoring: Scoring | None = None
@@ -62,11 +62,11 @@ class Model(StoredModule, ABC):
         return self.schema.feature_names if self.schema else None
 
     def forward(self, xs: Any) -> Sequences:
-        """Encode differentiably, in the module's current mode and on its device."""
+        """Encode (frames, features) sequences differentiably, in the current mode and device."""
         return self.embedder(read_queries(self.fitted_schema(), xs))
 
     def encode(self, xs: Any) -> Any:
-        """Bring sequences into the learned space: as a list, or `Sequences` for `Sequences`."""
+        """Encode sequences as a list of (frames, dimension), or `Sequences` for `Sequences`."""
         sequences = read_queries(self.fitted_schema(), xs)
         encoded = self.embedder.encode_all(sequences).to(sequences.frames)
         if isinstance(xs, Sequences):
@@ -74,33 +74,33 @@ class Model(StoredModule, ABC):
         return [one if holds_tensors(xs) else one.numpy() for one in encoded]
 
     def display_name(self) -> str:
-        """Say what tables of scores call the model."""
+        """Give the model's name for tables of scores."""
         return type(self).__name__
 
     # What each model supplies
 
     def configure_targets(self, data: TrainingData) -> Targets | None:
-        """Make the virtual sequences, if it has any. They set the size of an encoded frame."""
+        """Make the virtual sequences, if any. They set the size of an encoded frame."""
         return None
 
     @abstractmethod
     def configure_objective(self, data: TrainingData, targets: Targets | None) -> Objective | None:
-        """Say what the fit minimises, once the layers exist; or learn in one go, and give None."""
+        """Make the objective, once the layers exist; or fit in closed form, and give None."""
 
     @abstractmethod
     def configure_scoring(self, stage: str) -> Scoring:
-        """Make what scores one validation ("val") or test."""
+        """Make the scorer of one validation ("val") or test."""
 
     @abstractmethod
     def figures(self, examples: SequenceSet | None, *, ids: bool = True) -> dict[str, "Figure"]:
         """Draw the latest evaluation, or else `examples`. With `ids`, titles may name sequences."""
 
     def preferred_batches(self, train: SequenceSet, planned: bool) -> tuple[int, bool]:
-        """Choose the size of batches and whether to shuffle. If `planned`, it sets the epochs."""
+        """Give the batch size and whether to shuffle. `planned` means the model sets the epochs."""
         return 32, True
 
     def default_epochs(self, data: TrainingData) -> int:
-        """Choose how long to train, where the user has not."""
+        """Choose the number of epochs, for a user who has not."""
         return 1
 
     # Fitting
@@ -130,7 +130,7 @@ class Model(StoredModule, ABC):
     def start_fit(self, data: TrainingData, *, fresh: bool) -> FitState:
         """Inspect the data, build the embedder and make the objective.
 
-        Unless it is `fresh`, a fitted model goes on with its weights and its normalisation.
+        Unless `fresh` is set, a fitted model continues with its weights and its normalisation.
         """
         wake(self)  # `load` leaves it in eval mode, and Lightning would train it so
         if self.refits:
@@ -156,7 +156,7 @@ class Model(StoredModule, ABC):
     def configure_optimizers(self) -> Any:
         if self.automatic_optimization:
             return AdamW(self.parameters(), self.lr, weight_decay=self.weight_decay)
-        # It changes nothing, but without an optimizer's steps Lightning saves no checkpoint.
+        # This optimizer changes nothing, but Lightning saves no checkpoint without its steps.
         return torch.optim.SGD([next(self.parameters())])
 
     def on_fit_start(self) -> None:

@@ -49,7 +49,7 @@ class SequenceModel(Model):
 
     keep_gallery = True
     virtual: VirtualSequences | None = None
-    learns = True  # whether it needs two classes
+    learns = True  # whether it learns, and so needs two classes
     can_hold_out = True  # whether an ensemble can keep some training sequences from it
     assesses = False  # whether `Trainer.predict` also gives confidence and novelty
     gallery = Gallery([])
@@ -86,7 +86,7 @@ class SequenceModel(Model):
         """Find the nearest training sequences: their distances and indices, each (len(xs), k).
 
         `search="shortlist"` aligns only the candidates whose summaries are nearest, which is
-        much faster and may miss a neighbour. A `shortlist` does that with so many candidates.
+        much faster and may miss a neighbour. Giving `shortlist` does so with that many candidates.
         """
         predictor, sequences = self._read(xs)
         distances, indices = predictor.nearest(sequences, k, search, shortlist)
@@ -133,9 +133,9 @@ class SequenceModel(Model):
         return _like_input(labels, xs, sequences)
 
     def predict_proba(self, xs: Any, *, k: int | None = None, search: Search | None = None) -> Any:
-        """Give the probability of each of `classes`, (len(xs), len(classes)), if it is one.
+        """Give (len(xs), len(classes)) probabilities, assuming that each is of a known class.
 
-        The highest is that of the label which `predict` gives with the same options.
+        The highest belongs to the label that `predict` gives with the same options.
         """
         predictor, sequences = self._read(xs)
         found = predictor.probabilities(
@@ -184,8 +184,8 @@ class SequenceModel(Model):
                 read them back. By default each prototype is an average of several.
 
         Returns:
-            Its `agreement` with `predict` on so many `sequences`, as a fraction, the `prototypes`
-            that it holds, its size in `bytes`, and the median `milliseconds` for one sequence.
+            The share of `agreement` with `predict`, the number of `sequences` checked, the number
+            of `prototypes`, the size in `bytes`, and the median `milliseconds` for one sequence.
         """
         predictor = self.as_predictor()
         recorded = self.virtual is not None and self.virtual.from_recordings
@@ -200,7 +200,7 @@ class SequenceModel(Model):
         return [View(self.embedder, self.measure)]
 
     def as_predictor(self) -> Predictor:
-        """Give the part that searches and decides. It shares this model's weights."""
+        """Give the predictor, which searches and decides with this model's weights."""
         schema, views = super().fitted_schema(), self.configure_views()
         parts = schema, views, self.gallery, self.calibration, self.bank, self.keep_gallery
         predictor = self._predictor
@@ -236,7 +236,7 @@ class SequenceModel(Model):
         self.gallery = _gallery_of(self._fit.data)  # a checkpoint may have brought another
 
     def configure_scoring(self, stage: str) -> Scoring:
-        # Held-out sequences calibrate the model, unless it has kept some of its own for that.
+        # Validation calibrates the model, unless it holds out its own, as an ensemble does.
         fitting = self.trainer.state.fn == "fit" and self.fit_state is not None
         calibrates = fitting and not self.trainer.sanity_checking and not self.calibration.transfer
         return GalleryScoring(

@@ -59,7 +59,7 @@ class StoredModule(LightningModule, RemembersArguments):
         self._lock = threading.RLock()
 
     def fitted_schema(self) -> Schema:
-        """Give what new data must match, or explain that the model is not fitted."""
+        """Give what new data must match, or raise an InputError if the model is not fitted."""
         if self.schema is None:
             raise InputError(
                 f"This {type(self).__name__} is not fitted. Fit it first, or load a checkpoint "
@@ -112,7 +112,7 @@ class StoredModule(LightningModule, RemembersArguments):
 
     @contextmanager
     def saving_gallery(self, wanted: bool) -> Iterator[None]:
-        """Say whether state dicts hold the training sequences. A resume needs none."""
+        """Set, within the block, whether state dicts hold the gallery. A resume needs none."""
         self._saves_gallery = wanted
         try:
             yield
@@ -131,7 +131,7 @@ class StoredModule(LightningModule, RemembersArguments):
         return self
 
     def train(self, mode: bool = True) -> Self:
-        # A host's train() must not wake the batch norms of a frozen model.
+        # A host's train() must not put a frozen model's batch norms in training mode.
         return super().train(mode and not is_frozen(self))
 
     def parameters(self, recurse: bool = True) -> Iterator[nn.Parameter]:
@@ -139,7 +139,7 @@ class StoredModule(LightningModule, RemembersArguments):
         return found if self.schema else workarounds.with_stand_in(found)
 
     def _record_settings(self) -> None:
-        """Note the constructor's arguments, from the attributes of the same names."""
+        """Record the constructor's arguments, from the attributes of the same names."""
         ignored = self._settings.unstored(self) if hasattr(self, "_settings") else []
         self._settings: Settings = Settings.of(self)
         self.save_hyperparameters(without_k(self._settings.values), ignore=ignored)
@@ -149,7 +149,7 @@ class StoredModule(LightningModule, RemembersArguments):
         self.placeholder = nn.Parameter(torch.zeros(()))  # for DDP and the optimizer
 
     def _build(self, schema: Schema, bank: Bank | None, normalizer: Normalizer | None) -> None:
-        """Make the layers. They are kept where they fit, since an optimizer may hold them."""
+        """Build the layers, but keep any of the right size, since an optimizer may hold them."""
         before = self.schema and _layer_sizes(self.schema, self.bank)
         self.schema, self.bank = schema, bank
         if before != _layer_sizes(schema, bank):
@@ -174,7 +174,7 @@ class StoredModule(LightningModule, RemembersArguments):
         return Fitted(schema, self.bank, Gallery(schema.classes))
 
     def _restore(self, fitted: Fitted, state_dict: dict[str, Any], prefix: str) -> None:
-        """Take on what `_fitted` collected, and make the layers that `state_dict` then fills."""
+        """Load what `_fitted` collected, and build the layers that `state_dict` then fills."""
         self._build(fitted.schema, fitted.bank, None)
 
     def _facts(self, *, finished: bool) -> dict[str, Any]:
@@ -193,7 +193,7 @@ class StoredModule(LightningModule, RemembersArguments):
             destination.update(fitted_entries(self._fitted(), prefix))
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        # An old model that was not fitted has no facts, but may have its encoder's weights.
+        # An unfitted model of an old format has no facts, but may have its encoder's weights.
         old = (f"{prefix}memory.",) + (f"{prefix}encoder.",) * ("encoder" not in self._modules)
         if any(key.startswith(old) for key in state_dict):
             migrated = migrations.migrate_model(state_dict, prefix)

@@ -16,12 +16,12 @@ from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.outputs import PathLike, replacing
 from lightning_rvsml.models.migrations import migrate_checkpoint, migrate_hyperparameters
 
-_FREE_BYTES = 64 * 2**20  # above this, a checkpoint may hold no more than so many times its size:
-_MOST_GROWTH = 4
+_FREE_BYTES = 64 * 2**20  # a checkpoint may always hold this much
+_MOST_GROWTH = 4  # beyond that, this many times the size of its file
 
 
 def find_checkpoint(path: PathLike, *, resuming: bool = False) -> Path:
-    """Give the file itself, or the model in a run's folder; to resume, its last one will do."""
+    """Give the checkpoint file of a path or run folder. With `resuming`, last.ckpt will do."""
     path = Path(path).expanduser()
     if path.is_dir():
         path, last = path / "model.ckpt", path / "last.ckpt"
@@ -37,6 +37,7 @@ def find_checkpoint(path: PathLike, *, resuming: bool = False) -> Path:
 
 
 def how_to_resume(folder: Path, checkpoint: str | None = None) -> str:
+    """Give the sentence that tells a user how to resume the fit in `folder`."""
     paths = ["--config", str(folder / "config.yaml"), "--ckpt_path", checkpoint or str(folder)]
     return f"Resume it with: rvsml fit {shlex.join(paths)}"
 
@@ -77,7 +78,7 @@ def read_checkpoint(path: PathLike) -> dict[str, Any]:
 
 
 def _check_growth(path: Path, held: int) -> None:
-    """torch stores tensors as they are, so a real checkpoint is as large as what it holds."""
+    """Refuse a file that expands far beyond its size. torch does not compress tensors."""
     if held > (limit := max(_FREE_BYTES, _MOST_GROWTH * path.stat().st_size)):
         raise InputError(
             f"{path} would take {held:,} bytes of memory; the limit for a file of its size is "
@@ -110,7 +111,7 @@ def model_checkpoint(
 
 
 def write_checkpoint(checkpoint: dict[str, Any], path: PathLike) -> None:
-    """Write in one step, and over no file but an earlier checkpoint."""
+    """Write atomically, and replace no file except an earlier checkpoint."""
     with replacing(path, _is_checkpoint) as unfinished:
         try:
             torch.save(checkpoint, unfinished)

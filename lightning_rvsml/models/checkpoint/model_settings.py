@@ -19,10 +19,11 @@ class Settings:
 
     values: dict[str, Any]
     foreign: list[str]  # the arguments that only a user's subclass has
-    adjustable: dict[str, Any]  # as they were when the others were read
+    adjustable: dict[str, Any]  # the values of `_ADJUSTABLE` when `values` was read
 
     @classmethod
     def of(cls, model: Any) -> Self:
+        """Read a model's current arguments."""
         found, kind = raw_arguments(model), type(model)
         foreign = sorted(set(found) - our_parameters(kind))
         values = {n: describe(v) for n, v in found.items() if n not in foreign or _is_storable(v)}
@@ -31,23 +32,23 @@ class Settings:
         return cls(values, foreign, {n: getattr(model, n) for n in names if hasattr(model, n)})
 
     def current(self, model: Any) -> dict[str, Any]:
-        """The values for a checkpoint, with those that the user has set since."""
+        """Give the values for a checkpoint, with any that the user has changed since."""
         now, left_out = {n: getattr(model, n) for n in self.adjustable}, self.unstored(model)
         changed = {n: describe(value) for n, value in now.items() if value != self.adjustable[n]}
         return {n: value for n, value in self.values.items() if n not in left_out} | changed
 
     def unstored(self, model: Any) -> list[str]:
-        """A subclass's arguments that cannot be stored, or that `save_hyperparameters` ignores."""
+        """List a subclass's arguments that cannot be stored, or that its `hparams` leave out."""
         return [n for n in self.foreign if n not in self.values or n not in model.hparams]
 
 
 def without_k(values: dict[str, Any]) -> dict[str, Any]:
-    """Make hyperparameters. With --ckpt_path, Lightning lets those overrule a flag for `k`."""
+    """Drop `k` from the hyperparameters, which with --ckpt_path would overrule a flag for it."""
     return {name: value for name, value in values.items() if name != "k"}
 
 
 def _is_storable(value: Any, *, nested: bool = False) -> bool:
-    """Whether it comes back from a checkpoint as the same kind of value."""
+    """Tell whether a value comes back from a checkpoint as the same type."""
     if isinstance(value, list | tuple | dict):
         items = [*value, *value.values()] if isinstance(value, dict) else value
         return all(_is_storable(item, nested=True) for item in items)

@@ -14,7 +14,7 @@ class Origins:
         self._versions: dict[Path, tuple[int, int] | None] = {}
 
     def remember(self, path: PathLike) -> None:
-        """Call this before the file is read, or after it is written."""
+        """Record a file's version, before it is read or after it is written."""
         self._versions[real_path(path)] = _version(real_path(path))
 
     @contextmanager

@@ -26,12 +26,12 @@ class Fitted:
     bank: Bank | None
     gallery: Gallery
     calibration: Calibration = field(default_factory=Calibration)
-    search: Any = None  # how it searches by default
-    own: dict[str, Any] = field(default_factory=dict)  # plain values of one kind of model
+    search: Any = None  # the model's default search
+    own: dict[str, Any] = field(default_factory=dict)  # values that only one kind of model has
 
 
 def fitted_entries(fitted: Fitted, prefix: str = "") -> dict[str, Tensor]:
-    """Write tensors only, so that whatever copies or averages state dicts can handle them."""
+    """Encode `fitted` as state-dict entries: tensors only, so that averaging can handle them."""
     schema, bank, gallery = fitted.schema, fitted.bank, fitted.gallery
     described = vars(schema) | {"dtype": str(schema.dtype).removeprefix("torch.")}
     entries: dict[str, Any] = {"usual_range": described.pop("usual_range")}
@@ -82,6 +82,7 @@ def pop_fitted(state_dict: dict[str, Any], prefix: str = "") -> Fitted | None:
 
 
 def copy_fitted_entries(source: dict[str, Any], destination: dict[str, Any]) -> None:
+    """Copy what `fitted_entries` wrote from one state dict to another."""
     destination.update({key: value for key, value in source.items() if key.startswith(PREFIX)})
 
 
@@ -109,7 +110,7 @@ def _gallery(facts: dict[str, Any] | None, entries: dict[str, Tensor], schema: S
 def _store(name: str, sequences: Sequences, labels: Tensor) -> dict[str, Tensor]:
     frames = sequences.frames.detach()
     if frames.untyped_storage().nbytes() > frames.nbytes:
-        frames = frames.clone()  # torch.save would write all that a view was cut from
+        frames = frames.clone()  # torch.save would write a view's whole storage
     return {
         f"{name}_frames": frames,
         f"{name}_lengths": sequences.lengths,
