@@ -49,7 +49,7 @@ class StreamEncoder(Encoder):
         self.width, self.depth, self.stride, self.lookahead = width, depth, stride, lookahead
 
     def build(self, features: int, dimension: int) -> None:
-        """Also sets `step`, in frames, and how many steps it sees `behind` and `ahead`."""
+        """Build the layers, and set `step` in frames, and `behind` and `ahead` in steps."""
         halvings = max(0, round(math.log2(self.typical_length / _STEPS_PER_EVENT)))
         self.step = self.stride or 2**halvings
         allowed = _STEPS_AHEAD if self.lookahead is None else self.lookahead // self.step

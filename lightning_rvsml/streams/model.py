@@ -78,7 +78,8 @@ class StreamRVSML(HasEncoder, Model):
         super().__init__(normalize=normalize)
         check_count("stages", stages)
         check_number("price", price, allow_zero=True)
-        if not isinstance(copy := own_encoder(encoder), StreamEncoder):
+        copy = own_encoder(encoder)
+        if not isinstance(copy, StreamEncoder):
             raise InputError(f"encoder must be a StreamEncoder, not {type(copy).__name__}.")
         self.embedder, self.stages, self.price = Embedder(copy), stages, price
         self.lr, self.weight_decay = checked_rates(lr, weight_decay)
@@ -95,8 +96,10 @@ class StreamRVSML(HasEncoder, Model):
 
         segmenter = self._segmenter()
         frames, own = read_recording(segmenter.schema, stream, "stream")
-        if times is not None and len(own := pd.Index(times)) != len(frames):
-            raise InputError(f"times must have one value for each of {len(frames):,} frames.")
+        if times is not None:
+            own = pd.Index(times)
+            if len(own) != len(frames):
+                raise InputError(f"times must have one value for each of {len(frames):,} frames.")
         if own is not None and (own.dtype.kind not in "iufmM" or not own.is_monotonic_increasing):
             raise InputError("times must be numbers, dates or durations, in ascending order.")
         starts, stops, labels, scores = (
@@ -112,7 +115,7 @@ class StreamRVSML(HasEncoder, Model):
         return OnlineSegmenter(self._segmenter(), delay)
 
     def find(self, query: Any, stream: Any, k: int = 1) -> tuple[Any, Any, Any]:
-        """Do as `DTW.find`, in the learned space. Starts and stops count frames of the stream."""
+        """Match as `DTW.find` does, in the learned space. Starts and stops count raw frames."""
         segmenter, step = self._segmenter(), self.encoder.step
         given = {"query": query, "stream": stream}
         short, long = (read_recording(segmenter.schema, x, name)[0] for name, x in given.items())
@@ -191,7 +194,8 @@ class StreamRVSML(HasEncoder, Model):
         return Segmenter(self.embedder, schema, *settings)
 
     def _own_data(self, stage: str) -> StreamDataModule:
-        if not isinstance(data := own_data(self.trainer, stage), StreamDataModule):
+        data = own_data(self.trainer, stage)
+        if not isinstance(data, StreamDataModule):
             raise InputError("StreamRVSML needs the loaders of a StreamDataModule.")
         return data
 

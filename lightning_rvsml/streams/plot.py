@@ -21,7 +21,7 @@ def segments(
     feature_names: list[str] | None,
     name: object,
 ) -> "Figure":
-    """`rows` are the events under each title. Of many, only the first are shown."""
+    """Draw a (frames, features) recording above `rows`, the first events under each title."""
     from matplotlib import colormaps
     from matplotlib.patches import Patch
 

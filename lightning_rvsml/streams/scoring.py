@@ -38,7 +38,7 @@ class StreamEvaluation:
 
 
 class StreamScoring:
-    """Each rank segments its own share of the recordings."""
+    """One validation or test, in which each rank segments its own share of the recordings."""
 
     def __init__(
         self, segmenter: Segmenter, data: StreamDataModule, stage: str, ranks: Ranks

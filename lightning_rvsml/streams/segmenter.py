@@ -20,7 +20,7 @@ from lightning_rvsml.measures.kernels.chain import Chain, Segment
 _SHARPNESS = 2.0  # of the softmax over squared distances
 _STEPS_AT_ONCE = 4096
 _HUGE = 1e15  # whose square float32 still holds
-_HOPS = 3  # in the part of a delay that the encoder leaves; the network runs once in each
+_HOPS = 3  # runs of the network within the part of a delay that the lookahead leaves
 
 
 class Event(NamedTuple):
@@ -33,14 +33,20 @@ class Event(NamedTuple):
 
 
 def state_logits(encoded: Tensor) -> Tensor:
-    """By the squared distances to each stage's unit vector, and last to the background's origin."""
+    """Compute (steps, states) logits from the squared distance to each state's element.
+
+    A stage's element is a unit vector. The background is the last state, and has the origin.
+    """
     wide = encoded.to(torch.promote_types(encoded.dtype, torch.float32))
     return _SHARPNESS * pad(2 * wide - 1, (0, 1))
 
 
 @dataclass(frozen=True)
 class Segmenter:
-    """An encoder that gives a step for every `step` frames, and sees so many steps around it."""
+    """Finds events with an encoder that gives one step for every `step` frames.
+
+    The encoder sees `behind` steps before each step, and `ahead` steps after it.
+    """
 
     embedder: Embedder
     schema: Schema
@@ -51,7 +57,7 @@ class Segmenter:
     ahead: int
 
     def events(self, frames: Tensor) -> list[Event]:
-        """Those of the cheapest chain."""
+        """Find the events of the cheapest chain through (frames, features)."""
         steps = -(-len(frames) // self.step)
         chain = Chain(len(self.schema.classes), self.stages, self.price, steps=steps)
         for logs in self.log_chances(frames, 0, steps):
@@ -59,7 +65,7 @@ class Segmenter:
         return self.as_events(chain.finish(), len(frames))
 
     def log_chances(self, frames: Tensor, first: int, stop: int) -> Iterator[np.ndarray]:
-        """(steps, states) for those steps of the frames, a block at a time."""
+        """Yield (steps, states) log-probabilities for steps `first` to `stop`, block by block."""
         for start in range(first, stop, _STEPS_AT_ONCE):
             low, end = max(start - self.behind, 0), min(start + _STEPS_AT_ONCE, stop)
             seen = frames[low * self.step : (end + self.ahead) * self.step]
@@ -69,11 +75,12 @@ class Segmenter:
             yield state_logits(encoded[start - low : end - low]).log_softmax(1).cpu().numpy()
 
     def root_chances(self, frames: Tensor) -> np.ndarray:
-        """Each step as a point of length 1, in which unlikely states count for nothing."""
+        """Give the (steps, states) square roots of the probabilities, each row a unit vector."""
         blocks = self.log_chances(frames, 0, -(-len(frames) // self.step))
         return np.concatenate([np.exp(logs / 2) for logs in blocks])
 
     def extend(self, chain: Chain, logs: np.ndarray) -> list[Segment]:
+        """Push (steps, states) log-probabilities to a chain, and give its final segments."""
         by_class = np.add.reduceat(np.exp(logs), np.arange(0, logs.shape[1], self.stages), axis=1)
         return chain.push(-logs, by_class)
 
@@ -144,15 +151,14 @@ class OnlineSegmenter:
             )
 
     def _checked(self, chunk: Any) -> np.ndarray:
-        """A copy, since a caller may use its buffer again."""
+        """Check a chunk and copy it, since a caller may reuse its buffer."""
         if self._finished:
             raise InputError("This stream is finished. Call segment_online for another.")
         schema = self._segmenter.schema
         plain = type(chunk) is np.ndarray and chunk.dtype.kind == "f" and chunk.ndim == 2
         if plain and chunk.shape[1] == schema.features and np.isfinite(chunk).all():
-            return chunk.astype(
-                np.promote_types(chunk.dtype, np.float32)
-            )  # the usual checks are slow
+            # A fast path, since the usual checks are slow.
+            return chunk.astype(np.promote_types(chunk.dtype, np.float32))
         if hasattr(chunk, "__len__") and not len(chunk):
             return np.empty((0, schema.features), np.float32)
         return read_recording(schema, chunk, "chunk")[0].numpy(force=True).copy()

@@ -15,8 +15,9 @@ from lightning_rvsml.streams.segmenter import state_logits
 _STEPS = 64  # in a window
 # Deviations of a window's random changes; the first two are of logarithms.
 _PACE, _GAIN, _OFFSET = 0.1, 0.2, 0.3
-# Some of a window's features stay at their mean: up to this share, and half of it with so many.
-_MOST_STILLED, _HALFWAY_FEATURES = 0.4, 15
+# The chance that a window's feature is flattened to its mean grows with the number of features:
+# towards the first number, and to half of it at the second.
+_MOST_FLATTENED, _HALFWAY_FEATURES = 0.4, 15
 
 
 class WindowLoss:
@@ -41,12 +42,12 @@ class WindowLoss:
                 self._states[first + start : first + stop] = label * stages + stage
 
     def __call__(self, embedder: Embedder, places: Tensor) -> Tensor:
-        """`places` say how far through all the frames each window lies, from 0 to 1."""
+        """Compute the loss on one window at each of `places`, from 0 to 1 through all frames."""
         frames, states = self._windows(places)
         windows = embedder.normalize(
             Sequences.from_frames(frames.flatten(0, 1), [frames.shape[1]] * len(frames))
         )
-        changed = _changed(windows.frames.view_as(frames)).flatten(0, 1)
+        changed = _augmented(windows.frames.view_as(frames)).flatten(0, 1)
         encoded = check_encoded(
             embedder.embed(windows.with_frames(changed)), torch.arange(len(frames))
         )
@@ -54,7 +55,7 @@ class WindowLoss:
         return cross_entropy(logits, states.flatten().to(logits.device), ignore_index=-1)
 
     def _windows(self, places: Tensor) -> tuple[Tensor, Tensor]:
-        """At random paces: (windows, frames, features), and each step's state, or -1 outside."""
+        """Cut (windows, frames, features) at random paces, with each step's state; -1 outside."""
         split, length = self._split, _STEPS * self._step
         centers = (places * self._stops[-1]).long().clamp_max(self._stops[-1] - 1)
         members = torch.searchsorted(self._stops, centers, right=True)
@@ -68,16 +69,15 @@ class WindowLoss:
         rows, frames = split.source.offsets[split.rows[members], None], split.source.frames
         before, after = (frames[rows + whole.long()] for whole in (times.floor(), times.ceil()))
         states = self._states[firsts + times.round().long()].where(inside, -1).long()
-        return before.lerp(after, times.frac().to(frames)[..., None]), states[
-            :, middle :: self._step
-        ]
+        windows = before.lerp(after, times.frac().to(frames)[..., None])
+        return windows, states[:, middle :: self._step]
 
 
-def _changed(windows: Tensor) -> Tensor:
-    """As if from other people: other gains, and levels that differ as those of windows do."""
+def _augmented(windows: Tensor) -> Tensor:
+    """Change gains and levels at random, as if the windows came from other people."""
     level, each = windows.mean(1, keepdim=True), windows[:, :1, :1]
     gain = (_GAIN * (torch.randn_like(level) + torch.randn_like(each))).exp()
     shift = torch.randn_like(each) * (level.roll(1, 0) - level.roll(2, 0))
     moved = (windows - level) * gain + level + shift + _OFFSET * torch.randn_like(level)
-    stilled = _MOST_STILLED * windows.shape[2] / (windows.shape[2] + _HALFWAY_FEATURES)
-    return moved.where(torch.rand_like(level) >= stilled, level)
+    flattened = _MOST_FLATTENED * windows.shape[2] / (windows.shape[2] + _HALFWAY_FEATURES)
+    return moved.where(torch.rand_like(level) >= flattened, level)
