@@ -28,7 +28,7 @@ _ROWS = {
 def zero_shot_callbacks(
     model: Model, data: Any, callbacks: list[Callback], *, figures: bool
 ) -> list[Callback]:
-    """Make the evaluation that a semantic model with unseen classes needs, unless it is there."""
+    """Make the evaluation for a semantic model with unseen classes, unless `callbacks` has it."""
     unseen = isinstance(data, BaseDataModule) and data.unseen_classes
     wanted = (
         unseen
@@ -39,6 +39,7 @@ def zero_shot_callbacks(
 
 
 def scores_unseen(callbacks: list[Callback]) -> bool:
+    """Tell whether any of the callbacks is a `ZeroShotEvaluation`."""
     return any(isinstance(callback, ZeroShotEvaluation) for callback in callbacks)
 
 

@@ -45,7 +45,7 @@ class Lexicon:
         return pinned_model(name, stored_commit(self._stored))
 
     def find(self, words: Iterable[str], text_model: str | Path | None) -> dict[str, np.ndarray]:
-        """A text model takes the source's place."""
+        """Give the vector of each word that has one, from `text_model` or else the source."""
         if text_model is None:
             return self.word_vectors.find(words)
         if self.source is not None:
@@ -83,7 +83,7 @@ class Descriptions:
         return list(self.phrases.values())
 
     def words(self, text_model: str | Path | None = None) -> list[list[tuple[str, np.ndarray]]]:
-        """For each phrase, its words that have a vector, with that vector."""
+        """List each phrase's (word, vector) pairs, leaving out the words without a vector."""
         tokens = [tokenize(text) for text in self.texts()]
         vectors = self.lexicon.find((word for words in tokens for word in words), text_model)
         for (label, phrase), words in zip(self.phrases.items(), tokens, strict=True):

@@ -90,8 +90,8 @@ class ZeroShotEvaluation(ScoringCallback):
         has_gate = isinstance(module, SequenceModel) and module.calibration.gate is not None
         generalizes = stage in data.splits and (stage == "test" or not has_gate)
 
-        def judged(batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-            """Each member's own column, its distance to each, and the choice among all."""
+        def choices(batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+            """Give the true columns, (sequences, classes) distances, and the choices among all."""
             distances = meanings.distances(measure, encode_batch(encode, batch))
             chosen = distances.argmin(1)
             if has_gate and generalizes:
@@ -100,16 +100,17 @@ class ZeroShotEvaluation(ScoringCallback):
             return columns[batch.labels], distances, chosen
 
         def scored(split: SequenceSet) -> Iterator[Tensor]:
-            """Every rank does its share."""
+            """Gather the `choices` for a split, of which each rank computes its share."""
             with evaluating(module):
-                share = [judged(batch) for batch in split.batches(FRAMES_PER_BLOCK, ranks)]
+                share = [choices(batch) for batch in split.batches(FRAMES_PER_BLOCK, ranks)]
             return map(torch.cat, zip(*ranks.gather(share), strict=True))
 
         labels, distances, among_all = scored(data.scored_unseen[stage])
         predicted = unseen[distances[:, unseen].argmin(1)]
         scores = {"zero_shot_accuracy": _mean(predicted == labels)}
         for index, column in zip(data.unseen, unseen.tolist(), strict=True):
-            if (own := labels == column).any():
+            own = labels == column
+            if own.any():
                 scores[_class_metric(index, classes[column])] = _mean(predicted[own] == column)
         if generalizes:
             seen_labels, _, seen_choices = scored(data.split(stage))

@@ -22,9 +22,9 @@ from lightning_rvsml.zero_shot.descriptions import with_vectors
 from lightning_rvsml.zero_shot.semantic import Semantic, description_distances
 
 _SHARES = np.arange(1, 19) / 20  # of seen sequences that are taken for unseen ones
-_PARTS = 4  # the seen classes fall into so many, each of which can play the unseen
-_ASKED = 1 / 3  # of the training set is held out from a rehearsal, by groups if there are any
-_MOST_ASKED = 2000
+_PARTS = 4  # the seen classes are split into this many, each of which can play the unseen
+_HELD_OUT = 1 / 3  # of the training set is held out from a rehearsal, by groups if there are any
+_MOST_QUERIES = 2000
 
 
 class NoveltyGate(Callback):
@@ -64,7 +64,7 @@ class NoveltyGate(Callback):
 
 
 def best_share(seen: np.ndarray, unseen: np.ndarray) -> float:
-    """Choose by the accuracies at each share. Neighbours count too, since a peak may be luck."""
+    """Choose the share of best harmonic mean, smoothed, from the accuracies at each share."""
     harmonic = np.pad(2 * seen * unseen / np.maximum(seen + unseen, 1e-12), 2, "edge")
     return float(_SHARES[np.convolve(harmonic, [1, 2, 3, 2, 1], "valid").argmax()])
 
@@ -91,11 +91,11 @@ def _rehearse(
     """Measure the accuracies of the seen and the played classes, at each of the shares."""
     known = data.split("gallery")
     labels = known.labels.numpy()
-    asked, plays = hold_out(labels, _ASKED, seed, known.groups), np.isin(labels, played)
-    if not (asked & plays).any() or not (asked & ~plays).any():
+    held, plays = hold_out(labels, _HELD_OUT, seed, known.groups), np.isin(labels, played)
+    if not (held & plays).any() or not (held & ~plays).any():
         raise _too_little(known)
-    twin = _fitted_twin(trainer, model, data, known.subset(~asked & ~plays))
-    queries = known.subset(asked).thinned(_MOST_ASKED, seed)
+    twin = _fitted_twin(trainer, model, data, known.subset(~held & ~plays))
+    queries = known.subset(held).thinned(_MOST_QUERIES, seed)
     unseen = np.isin(queries.labels.numpy(), played)
     truth = [queries.classes[i] for i in queries.labels.tolist()]
 

@@ -22,7 +22,7 @@ _LONGEST_WORD = 100  # longer text is an array's bytes, which old pickles store 
 
 
 def read_gensim(path: Path, file: Any, words: Collection[str]) -> dict[str, np.ndarray]:
-    """Those of `words` that a saved `KeyedVectors` or `Word2Vec` has."""
+    """Read the vectors that a saved `KeyedVectors` or `Word2Vec` has for `words`."""
     try:
         thinned = _thinned(file, {*words, *_WORDS, *_VECTORS, "wv", "bucket"})
         state, stem = _Unpickler(thinned, encoding="latin-1").load().state, path.name
@@ -101,7 +101,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 def _thinned(file: Any, kept: set[str]) -> io.BytesIO:
-    """The pickle with other words left blank. Only classes and kept text are memoised."""
+    """Copy a pickle, and blank the words not in `kept`. Memoise only classes and kept words."""
     taken, thinned, blank = [], io.BytesIO(), pickle.SHORT_BINUNICODE + b"\0"
 
     def read(size: int | None = None) -> bytes:
@@ -111,7 +111,8 @@ def _thinned(file: Any, kept: set[str]) -> io.BytesIO:
     slots: dict[int, bytes] = {}
     count, wanted, source = 0, False, SimpleNamespace(read=read, readline=read)
     for operation, value, _ in pickletools.genops(source):  # type: ignore[arg-type]
-        if (name := operation.name).endswith(("MEMOIZE", "PUT")):
+        name = operation.name
+        if name.endswith(("MEMOIZE", "PUT")):
             if wanted:
                 slot = slots[count if value is None else value] = len(slots).to_bytes(4, "little")
                 thinned.write(pickle.LONG_BINPUT + slot)

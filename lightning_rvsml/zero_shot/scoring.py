@@ -29,7 +29,7 @@ def measure_of(callback: Any, module: LightningModule) -> Measure:
 
 
 def class_meanings(callback: Any, data: BaseDataModule, module: LightningModule) -> Meanings:
-    """Of every class that has sequences in the data."""
+    """Give the semantic sequences of every class that has sequences in the data."""
     semantic = callback.virtual or getattr(module, "virtual", None)  # a user's module may have one
     if not isinstance(semantic, Semantic):
         if isinstance(module, SequenceModel) and callback.encode is None:

@@ -39,7 +39,7 @@ class Meanings:
         return self.sequences.frames.mean(0)
 
     def centered_on(self, center: torch.Tensor | None) -> "Meanings":
-        """The same elements as unit directions from `center`, if there is one."""
+        """Turn the elements into unit directions from `center`, unless it is None."""
         if center is None:
             return self
         self.check_dimension(len(center))
@@ -49,7 +49,7 @@ class Meanings:
         )
 
     def distances(self, measure: Measure, encoded: Sequences) -> torch.Tensor:
-        """(sequences, labels), on the CPU. Frames give the plans' rows, as in training."""
+        """Compute (sequences, labels) distances on the CPU. Frames are the rows, as in training."""
         self.check_dimension(encoded.features)
         return measure.index(self.sequences.to(encoded.frames.dtype)).distances(encoded)
 
@@ -129,7 +129,7 @@ class Semantic(DescribedSequences):
         seen: Any = None,
         measure: Measure | None = None,
     ) -> Sequences:
-        """The semantic sequence of each phrase, such as `RVSMLLoss` takes for `virtual`.
+        """Make the semantic sequence of each phrase, such as `RVSMLLoss` takes for `virtual`.
 
         With `center`, `seen` must give the phrases of the training classes. Phrases that `measure`
         (by default `Sinkhorn()`) cannot tell apart are refused, but a list may repeat one.
@@ -158,7 +158,7 @@ class Semantic(DescribedSequences):
 
 
 def meanings_of(semantic: Semantic, descriptions: Descriptions) -> Meanings:
-    """Each meaning depends on its own description alone, so unseen ones cannot shape training."""
+    """Embed each description on its own, so that unseen ones cannot shape training."""
     labels, source = list(descriptions.phrases), semantic.sentence_vectors
     words = [[phrase or str(label)] for label, phrase in descriptions.phrases.items()]
     if source is not None and source != "mean":
@@ -223,6 +223,9 @@ def _unit(vectors: list[np.ndarray], owner: str) -> torch.Tensor:
         table = torch.from_numpy(np.array(vectors, np.float64))
     except (TypeError, ValueError):
         raise InputError(problem) from None
-    if table.ndim != 2 or not (units := table / table.norm(dim=1, keepdim=True)).isfinite().all():
+    if table.ndim != 2:
+        raise InputError(problem)
+    units = table / table.norm(dim=1, keepdim=True)
+    if not units.isfinite().all():
         raise InputError(problem)
     return units.float()

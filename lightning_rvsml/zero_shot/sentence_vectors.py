@@ -11,6 +11,7 @@ from lightning_rvsml.zero_shot.text_model import EXAMPLE, text_vector
 
 
 def sentence_vectors(source: str | Path, descriptions: Descriptions) -> list[np.ndarray]:
+    """Give one vector for each description, from a .npy file, a table or a text model."""
     path = Path(source).expanduser()
     if path.is_file():
         return (_from_array if path.suffix.lower() == ".npy" else _from_table)(path, descriptions)

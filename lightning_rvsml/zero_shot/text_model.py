@@ -23,7 +23,8 @@ def pinned_model(source: str | Path, trained_with: str | None) -> str | None:
 
     `trained_with` is the revision that a fit has stored. A folder's is a digest of its files.
     """
-    if (path := Path(source).expanduser().absolute()).is_dir():
+    path = Path(source).expanduser().absolute()
+    if path.is_dir():
         digest = _digest(path, _stamps(path))
         if trained_with not in (None, digest):
             raise InputError(
@@ -46,7 +47,8 @@ def text_vector(model: str, text: str) -> np.ndarray:
 
 def _check_readable(model: str, text: str) -> None:
     encoder, name = _loaded(model), model.rpartition("@")[0]
-    if not callable(tokenizer := getattr(encoder, "tokenizer", None)):
+    tokenizer = getattr(encoder, "tokenizer", None)
+    if not callable(tokenizer):
         return  # static embeddings have no tokenizer of transformers, and no longest text
 
     def tokens(part: str, *, special: bool = False) -> list[int]:

@@ -25,7 +25,7 @@ Vectors = dict[str, np.ndarray]
 
 
 def read_word_vectors(path: Path, words: Collection[str]) -> Vectors:
-    """Those of `words` that the file has. The format is told from the content; .gz is unpacked."""
+    """Read the vectors that a file has for `words`. Its content tells the format; .gz works."""
     wanted = {word.encode(errors="replace"): word for word in words}
     try:
         with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:

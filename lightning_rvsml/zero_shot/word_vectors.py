@@ -25,7 +25,7 @@ _REMEDY = "Give --data.word_vectors (word_vectors= in Python)"
 
 
 def tokenize(phrase: str) -> list[str]:
-    """The words of a phrase, without punctuation and possessive endings.
+    """Split a phrase into words, without punctuation and possessive endings.
 
     Examples:
         >>> tokenize("put on a hat/cap"), tokenize("touch other person's pocket")
@@ -48,7 +48,7 @@ class WordVectors:
         self._known: dict[str, np.ndarray | None] = {}
 
     def find(self, words: Iterable[str]) -> Vectors:
-        """The vectors of those words that have one. The others are reported, once."""
+        """Give the vector of each word that has one. The others are reported, once."""
         words = list(dict.fromkeys(words))
         if new := [word for word in words if word not in self._known]:
             found = self._read(sorted({form for word in new for form in _spellings(word)}))
@@ -76,7 +76,7 @@ class WordVectors:
 
 
 def open_word_vectors(source: Any) -> WordVectors:
-    """`source` is a file, a folder, a repository, a mapping, or None for the GoogleNews model."""
+    """Open a file, a folder, a repository or a mapping; or for None, the GoogleNews model."""
     source = GOOGLE_NEWS if source is None else source
     if isinstance(source, Mapping) or hasattr(source, "key_to_index"):
         return WordVectors(source)
