@@ -55,7 +55,7 @@ class ITML(LinearMethod):
     def _solve(
         self, differences: np.ndarray, similar: np.ndarray, bounds: np.ndarray
     ) -> np.ndarray:
-        """The matrix A, by one Bregman projection after another. `bounds` take up the slack."""
+        """Solve for the matrix A by successive Bregman projections. `bounds` absorb the slack."""
         metric, duals = np.eye(differences.shape[1]), np.zeros(len(differences))
         signs, bounds = np.where(similar, 1.0, -1.0), bounds.copy()
         for _ in range(self.max_iter):

@@ -49,7 +49,7 @@ class LDMLT(LinearMethod):
         return weight
 
     def _triplets(self, distances: Tensor, labels: Tensor) -> Iterator[tuple[int, int, int]]:
-        """Anchors by how disordered their ranking is, with the worst-placed of each side first."""
+        """Yield (anchor, mate, stranger), favouring disordered rankings and the worst placed."""
         order = distances.argsort(dim=1, stable=True)
         mates, strangers = (mask.gather(1, order) for mask in mates_and_strangers(labels))
         ahead = strangers.cumsum(1) * mates  # of each mate, how many strangers come before it
@@ -62,7 +62,7 @@ class LDMLT(LinearMethod):
             yield anchor, int(late[-1 - turn % len(late)]), int(early[turn % len(early)])
 
     def _update(self, weight: Tensor, anchor: Tensor, mate: Tensor, stranger: Tensor) -> Tensor:
-        """M^-1 += eta (P P^T - Q Q^T) for M = W W^T, if the stranger is nearer than the mate."""
+        """Apply M^-1 += eta (P P^T - Q Q^T) for M = W W^T, if the stranger is the nearer."""
         p, q = (_aligned_differences(anchor @ weight, other @ weight) for other in (mate, stranger))
         values, vectors = torch.linalg.eigh(p.T @ p - q.T @ q)
         if values.sum() <= 0:

@@ -12,7 +12,7 @@ class LinearMethod(ABC):
 
     @abstractmethod
     def learn(self, sequences: Sequences, labels: Tensor) -> Tensor:
-        """A float64 W with a row for each feature, so that frames @ W are compared.
+        """Learn a float64 W, (features, dimension), so that frames @ W are compared.
 
         `LinearBaseline` gives centred frames of total variance 1, and class indices from 0.
         """

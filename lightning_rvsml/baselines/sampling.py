@@ -19,7 +19,7 @@ def check_sample_size(name: str, value: int) -> None:
 
 
 def sample_frames(sequences: Sequences, labels: Tensor, most: int) -> tuple[Tensor, Tensor]:
-    """At most so many distinct frames, in float64, each with the label of its sequence."""
+    """Draw up to `most` distinct frames, in float64, each with the label of its sequence."""
     rows = torch.randperm(len(sequences.frames))[:most]
     return sequences.frames[rows].double(), per_frame(labels, sequences.lengths)[rows]
 
@@ -48,24 +48,24 @@ class FramePool:
         self._starts, self._lengths = split.source.offsets[split.rows], split.lengths
 
     def draw(self, classes: Tensor) -> Sequences:
-        """One frame of a random sequence of each class, as sequences of length 1."""
+        """Draw a frame of a random sequence for each of `classes`, as sequences of length 1."""
         members = self._members.within(classes)
         rows = self._starts[members] + below(self._lengths[members])
         return Sequences.from_frames(self._frames[rows], torch.ones_like(rows))
 
 
 def below(bounds: Tensor) -> Tensor:
-    """A random whole number from 0 to below each bound."""
+    """Draw a random integer from 0 to below each bound."""
     return torch.randint(2**62, bounds.shape) % bounds
 
 
 def nearest_among(distances: Tensor, allowed: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """Each row's `count` nearest allowed columns, and which of those exist."""
+    """Find each row's `count` nearest allowed columns, and a mask of the ones that exist."""
     found = distances.where(allowed, torch.inf).topk(min(count, allowed.shape[1]), largest=False)
     return found.indices, found.values.isfinite()
 
 
 def mates_and_strangers(labels: Tensor) -> tuple[Tensor, Tensor]:
-    """Masks over all pairs: two samples of one class, and samples of two classes."""
+    """Mask the (samples, samples) pairs of the same class, and the pairs of different classes."""
     strangers = labels[:, None] != labels
     return (~strangers).fill_diagonal_(False), strangers

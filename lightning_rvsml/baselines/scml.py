@@ -52,7 +52,7 @@ class SCML(LinearMethod):
         return bases * self._weights(frames @ bases, _triplets(frames, labels)).sqrt()
 
     def _bases(self, frames: Tensor, labels: Tensor) -> Tensor:
-        """Unit columns: Fisher's directions around the centres of k-means, at several scales."""
+        """Find unit columns: Fisher's directions around k-means centres, at several scales."""
         classes = [frames[labels == label] for label in labels.unique()]
         each = max(1, min(len(classes) - 1, frames.shape[1]))
         regions = min(math.ceil(self.bases / (each * len(_SCALES))), len(frames))
@@ -68,7 +68,7 @@ class SCML(LinearMethod):
         return torch.stack(found, 2).flatten(1)[:, : self.bases]  # the strongest come first
 
     def _weights(self, projected: Tensor, triplets: Tensor) -> Tensor:
-        """Minimises the mean hinge loss plus beta times the sum, over weights of 0 or more."""
+        """Minimise the mean hinge loss plus beta times the sum, over weights of 0 or more."""
         if not len(triplets):
             return torch.ones_like(projected[0])
         points = projected.float()
@@ -87,7 +87,7 @@ class SCML(LinearMethod):
 
 
 def _fisher(classes: list[Tensor], count: int) -> Tensor:
-    """The directions that best tell these groups of frames apart, strongest first."""
+    """Find the directions that best separate the frames of `classes`, the strongest first."""
     within = torch.cat([members - members.mean(0) for members in classes]).T
     means = torch.stack([members.mean(0) for members in classes])
     spreads, axes = torch.linalg.eigh(within @ within.T)
@@ -97,7 +97,7 @@ def _fisher(classes: list[Tensor], count: int) -> Tensor:
 
 
 def _triplets(frames: Tensor, labels: Tensor) -> Tensor:
-    """Rows of a frame, a near one of its class and a near one of another."""
+    """List rows of three positions: a frame, a near one of its class, a near one of another."""
     distances, (mates, strangers) = torch.cdist(frames, frames), mates_and_strangers(labels)
     mate, has_mate = nearest_among(distances, mates, _MATES)
     stranger, has_stranger = nearest_among(distances, strangers, _STRANGERS)

@@ -71,14 +71,15 @@ class SWMD(LinearMethod):
             apart = torch.cdist(centers[anchors], centers).scatter_(1, anchors[:, None], torch.inf)
             others = apart.topk(min(self.neighbors, len(labels) - 1), largest=False).indices
             mates = labels[others] == labels[anchors, None]
-            if (usable := mates.any(1)).any():
+            usable = mates.any(1)
+            if usable.any():
                 picks = (-distances(anchors[usable], others[usable])).log_softmax(1)
                 optimizer.zero_grad()
                 (-picks.where(mates[usable], -torch.inf).logsumexp(1).mean()).backward()
                 optimizer.step()
 
     def _transport(self, anchors: Tensor, others: Tensor) -> Tensor:
-        """<T, D> from (a, frames, d) to (a, n, frames, d), with gradients that hold T fixed."""
+        """Compute <T, D> from (a, frames, d) to (a, n, frames, d). Gradients hold T fixed."""
         columns = others.flatten(1, 2)
         costs = columns.square().sum(2, keepdim=True) + anchors.square().sum(2)[:, None]
         costs = costs.baddbmm(columns, anchors.mT, alpha=-2).clamp_min(0).flatten(0, 1)
