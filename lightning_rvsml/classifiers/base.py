@@ -60,7 +60,7 @@ class Classifier(SequenceModel):
         if self.rvsml is not None:
             self._fit_and_freeze(self.rvsml, data)
         fit = super().start_fit(data, fresh=fresh)
-        # Only to spare Lightning's warning: the front always runs `rvsml` in eval mode.
+        # Only to avoid Lightning's warning: the front always runs `rvsml` in eval mode.
         for part in self.modules():
             part.training = True
         return fit
@@ -82,7 +82,7 @@ class Classifier(SequenceModel):
                 "An unfitted rvsml model is fitted on one device. Use one (--trainer.devices 1), "
                 "or fit that model first and pass rvsml=lightning_rvsml.load(...)."
             )
-        own.batch_size = None  # that one is the classifier's
+        own.batch_size = None  # the user's batch size is meant for the classifier
         hide_validation(own, False)
         fit_alone(
             rvsml,
@@ -96,11 +96,11 @@ class Classifier(SequenceModel):
 
     def _restore(self, fitted: Fitted, state_dict: dict[str, Any], prefix: str) -> None:
         inner = f"{prefix}rvsml."
-        state = {
+        entries = {
             key.removeprefix(inner): t for key, t in state_dict.items() if key.startswith(inner)
         }
-        if self.rvsml is not None and state:  # first, since our layers take their size from it
-            self.rvsml.load_state_dict(state)
+        if self.rvsml is not None and entries:  # first, since our layers take their size from it
+            self.rvsml.load_state_dict(entries)
         super()._restore(fitted, state_dict, prefix)
 
 
@@ -109,7 +109,7 @@ class _Frozen(nn.Module):
 
     def __init__(self, embedder: Embedder) -> None:
         super().__init__()
-        self._embedders = (embedder,)  # in a tuple, so that it is no child
+        self._embedders = (embedder,)  # in a tuple, so that it is not registered as a child
 
     def forward(self, sequences: Sequences) -> Sequences:
         encoded = self._embedders[0].evaluated(sequences)

@@ -111,7 +111,7 @@ class _Layer(nn.Module):
         self.bound = bound
 
     def forward(self, frames: Tensor) -> Tensor:
-        """(length, sequences, features) in and out."""
+        """Run the recurrence along (length, sequences, features) frames."""
         if self.training:
             self.recurrence.data.clamp_(-self.bound, self.bound)
         drives = self.norm(self.input(frames).flatten(0, 1)).unflatten(0, frames.shape[:2])

@@ -146,7 +146,7 @@ class _CovarianceSVM(Encoder):
         return Sequences.from_frames(scores.to(self.rate), [1] * len(sequences))
 
     def _kernel(self, descriptors: Tensor) -> Tensor:
-        """Compute it on the CPU, since it needs float64."""
+        """Compute the Gaussian kernel with the training descriptors, on the CPU for float64."""
         distances = torch.cdist(descriptors.cpu().double(), self.descriptors.cpu().double())
         return (-self.rate.cpu() * distances**2).exp()
 

@@ -20,8 +20,8 @@ from lightning_rvsml.training.objectives.base import Objective
 from lightning_rvsml.training.optimizer import checked_rates
 from lightning_rvsml.training.virtual.base import Targets
 
-# The short-, medium- and long-term parts, then the pose. Each network of a part is a number of
-# windows, and how many frames apart those are whose differences it reads; 0 reads the frames.
+# The short-, medium- and long-term parts, then the pose. Each network is (windows, lag): it reads
+# the differences of frames `lag` apart, or the frames themselves for a lag of 0.
 _PARTS = [[(5, 1)], [(2, 1), (2, 3)], [(1, 1), (1, 3), (1, 5)], [(2, 0)]]
 
 
@@ -94,7 +94,7 @@ class _Network(LogitEncoder):
         )
 
     def logits(self, sequences: Sequences) -> Tensor:
-        """The logarithm of the geometric mean, whose softmax is that mean normalised."""
+        """Compute the logarithm of the parts' geometric mean, which a softmax then normalises."""
         frames, logs = resampled(sequences, self.length, self.output), []
         for part, output in zip(self.parts, self.output.children(), strict=True):
             pooled = torch.cat([network(frames) for network in part.children()], 1)
