@@ -38,11 +38,11 @@ class KNNEvaluation(ScoringCallback):
         k: How many neighbours vote on a label.
 
     Attributes:
-        report: The latest outcome for each query, or None. Other callbacks can read it from
+        report: The latest `Evaluation`, or None. Other callbacks can read it from
             `on_validation_end` and `on_test_end`.
         gallery: The split that was searched for `report`.
         queries: The split that was scored in `report`.
-        classes: The labels that the class indices in those three stand for.
+        classes: The labels that the class indices in `report`, `gallery` and `queries` stand for.
     """
 
     def __init__(
@@ -94,6 +94,6 @@ def _edited_gallery(module: LightningModule) -> Gallery | None:
 
 
 def _may_be_seen(trainer: Trainer, data: BaseDataModule) -> bool:
-    """Tell whether validation data was held out unasked, beside the module's own loader."""
+    """Tell whether the module's own loader may hold validation data that we held out unasked."""
     unasked = data.val_fraction is None and getattr(data, "val", False) is None
     return unasked and "val" in data.splits and data is not workarounds.datamodule_of(trainer)

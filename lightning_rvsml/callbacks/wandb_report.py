@@ -91,6 +91,7 @@ class WandbReport(Callback):
 
 
 def wandb_loggers(trainer: Trainer) -> list[WandbLogger]:
+    """List the Trainer's `WandbLogger`s."""
     return [logger for logger in trainer.loggers if isinstance(logger, WandbLogger)]
 
 
