@@ -16,7 +16,8 @@ from lightning_rvsml.training.settings import describe
 
 def check_not_an_input(destination: str | Path, data: Any) -> None:
     """Refuse to replace a file that is read, even if it looks like an earlier output."""
-    if not (path := real_path(destination)).exists():
+    path = real_path(destination)
+    if not path.exists():
         return
     for name in ("train", "val", "test", "predict", "events"):
         source = getattr(data, name, None)
@@ -25,6 +26,7 @@ def check_not_an_input(destination: str | Path, data: Any) -> None:
 
 
 def check_front_unchanged(model: LightningModule, checkpoint: dict[str, Any]) -> None:
+    """Refuse options that change the fitted model in front of a saved classifier."""
     if (saved := checkpoint.get("hyper_parameters", {}).get("rvsml")) is not None:
         # Rebuilt, so that it has the options that were added since it was saved.
         saved = describe(own_model(saved, name="rvsml", example="LinearRVSML()"))
@@ -36,7 +38,7 @@ def check_front_unchanged(model: LightningModule, checkpoint: dict[str, Any]) ->
 
 
 class DataSummary(Callback):
-    """Says what is learned from, so that a stray column shows, and checks what is monitored."""
+    """Prints the training data's summary, so that a stray column shows, and checks monitors."""
 
     def setup(self, trainer: Any, pl_module: LightningModule, stage: str) -> None:
         data = trainer.datamodule

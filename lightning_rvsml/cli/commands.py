@@ -88,14 +88,12 @@ class Command(LightningCLI):
             getattr(self, self.name)()
             failed = False
         except BaseException as error:
+            own = self.trainer.checkpoint_callback
             if self._path("model.ckpt").is_file():
                 error.add_note(f"The fit finished, and its model is {self._path('model.ckpt')}.")
             elif self._path("last.ckpt").is_file():
                 error.add_note(how_to_resume(self._path("")))
-            elif (
-                isinstance(own := self.trainer.checkpoint_callback, ModelCheckpoint)
-                and own.best_model_path
-            ):
+            elif isinstance(own, ModelCheckpoint) and own.best_model_path:
                 error.add_note(
                     how_to_resume(self._path(""), own.last_model_path or own.best_model_path)
                 )
@@ -169,7 +167,7 @@ class Command(LightningCLI):
         return {name: float(value) for name, value in self.trainer.callback_metrics.items()}
 
     def _load_weights(self) -> None:
-        """Load them before the Trainer would, so that files are read with the model's names."""
+        """Load the weights early, so that files are read with the model's column names."""
         self._checkpoint = self._checkpoint or read_checkpoint(self.config.ckpt_path)
         check_front_unchanged(self.model, self._checkpoint)
         try:
@@ -186,7 +184,7 @@ class Command(LightningCLI):
                 is_typed = any(f".{name}=" in flag for flag in self._flags)
                 if getattr(data, name) != reading[name]:  # a flag or a config has unset it
                     del reading[name]
-                elif not is_typed and not self.config.folds:  # whose fresh models remember nothing
+                elif not is_typed and not self.config.folds:  # the folds' models are unfitted
                     # The model applies it, and drops it for a file that it does not suit.
                     setattr(data, name, DEFAULTS[name])
             self.model.schema = replace(schema, reading=reading)
@@ -231,7 +229,7 @@ class Command(LightningCLI):
         return settings
 
     def _fit(self) -> None:
-        """Fit, and leave the model that counts in `self.model` and in model.ckpt."""
+        """Fit, and leave the best or else the last weights in `self.model` and in model.ckpt."""
         resume = self.config.ckpt_path if self._resumes() else None
         fit(self.model, self.datamodule, self.trainer, resume)
         # The optimizer's state belongs to the last weights, and stays in spawned processes.
@@ -245,7 +243,7 @@ class Command(LightningCLI):
             self._path("last.ckpt").unlink(missing_ok=True)
 
     def _resumes(self) -> bool:
-        """Tell whether the fit is resumed. A finished one is only if it gets more epochs."""
+        """Tell whether to resume. A finished fit is resumed only if it gets more epochs."""
         saved = self._checkpoint
         if saved is None or "optimizer_states" not in saved or "placeholder" in saved["state_dict"]:
             return False  # a model with a placeholder is fitted in one go

@@ -58,7 +58,7 @@ def _help() -> str:
 
 @contextmanager
 def _long_lived_objects() -> Iterator[None]:
-    """Hide what is made here from the garbage collector, which would search it for seconds."""
+    """Hide the objects made in the block from the garbage collector, to save it seconds."""
     gc.disable()
     try:
         yield

@@ -21,7 +21,7 @@ from lightning_rvsml.training import workarounds
 
 
 def create_folder(root: Path, name: str) -> Path:
-    """A new folder under `root`, never one that another run has. Only rank 0 writes to it."""
+    """Create a folder under `root` that no other run has. Only rank 0 writes to it."""
     stem = f"{time.strftime('%Y%m%d-%H%M%S')}-{name}"
     if rank_zero_only.rank != 0:  # type: ignore[attr-defined]
         return root / stem
@@ -37,7 +37,7 @@ def create_folder(root: Path, name: str) -> Path:
 
 
 def remove_if_empty(folder: Path) -> None:
-    """A mistake found before anything ran should leave nothing behind."""
+    """Remove an empty folder, so that a mistake found early leaves nothing behind."""
     if folder.is_dir() and not any(folder.iterdir()):
         folder.rmdir()
 
@@ -48,7 +48,7 @@ def write_metrics(folder: Path, metrics: Mapping[str, float]) -> None:
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
-    """Lightning's own goes through the system's temporary folder, so a kill may cut a copy."""
+    """Writes atomically. A kill could interrupt Lightning's copy from the temporary folder."""
 
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None

@@ -19,22 +19,23 @@ _KINDS += (baselines.FrameLoss, baselines.LinearMethod)  # type: ignore[assignme
 
 
 def first_cause(error: BaseException) -> BaseException:
-    """The parser wraps what a type or a constructor raises."""
+    """Find the original error, since the parser wraps what a type or a constructor raises."""
     while not isinstance(error, InputError) and error.__cause__ is not None:
         error = error.__cause__
     return error
 
 
 def parsed(parser: ArgumentParser, options: list[str]) -> Any:
-    """The options of a command that is not LightningCLI's."""
+    """Parse the options of a command that is not LightningCLI's, and explain a mistake."""
+    options = list(joined(options))
     try:
-        return parser.parse_args(options := list(joined(options)))
+        return parser.parse_args(options)
     except ArgumentError as error:
         raise ArgumentError(None, explain(parser, options, error)) from error
 
 
 def explain(parser: ArgumentParser, options: list[str], error: ArgumentError) -> str:
-    """One line that names the setting, with a remedy where one is found to work."""
+    """Name the refused setting in one line, with a remedy if one is found to work."""
     cause, settings = str(first_cause(error)), list(_settings(options))
     tried = [option for _, _, option in settings]
     count = bisect_left(
@@ -71,7 +72,7 @@ def _refusal(parser: ArgumentParser, options: list[str]) -> str | None:
 
 
 def _settings(options: list[str]) -> Iterator[tuple[str, Any, str]]:
-    """Each flag, and each key of a config: its name, its value, and an option that sets it."""
+    """Yield the name, the value and an equivalent option for each flag and each config key."""
     for option in options:
         flag, _, value = option.partition("=")
         config = _read(value) if flag == "--config" else None

@@ -39,6 +39,7 @@ class ChosenOptimizer(Callback):
 
 
 def chosen(config: Any) -> dict[str, Any]:
+    """Give the optimizer and the scheduler that the options name, if any."""
     return {key: config[key].as_dict() for key in KEYS if config.get(key)}
 
 

@@ -137,14 +137,14 @@ def with_default_measure(parser: LightningArgumentParser, options: list[str]) ->
 
 
 def as_config(keys: list[str], value: Any) -> str:
-    """An option that sets one nested key."""
+    """Make an option that sets one nested key."""
     for key in reversed(keys):
         value = {key: value}
     return f"--config={json.dumps(value, default=str)}"
 
 
 def joined(options: list[str]) -> Iterator[str]:
-    """`--flag value` as `--flag=value`."""
+    """Rewrite `--flag value` as `--flag=value`."""
     remaining = options[::-1]
     while remaining:
         option = remaining.pop()
@@ -169,7 +169,7 @@ def _migrated(config: str) -> str:
 
 
 def _with_named_folder(command: str, options: list[str]) -> list[str]:
-    """An archive dataset's folder needs no flag, unless a pattern has spilled over into several."""
+    """Take one bare argument as an archive dataset's folder. Several may be a shell pattern."""
     bare = [option for option in options if not option.startswith("-")]
     named = any(option.startswith("--data.train=") for option in options)
     if command not in ("run", "fit") or len(bare) != 1 or named:
@@ -183,7 +183,7 @@ def _with_named_folder(command: str, options: list[str]) -> list[str]:
 
 
 def _parsable(option: str) -> str:
-    """A `--key=value` flag in a form that the parser accepts, also as a sweep agent writes it."""
+    """Rewrite a `--key=value` flag, also a sweep agent's, in a form that the parser accepts."""
     flag, equals, value = option.partition("=")
     if not equals or not flag.startswith("--"):
         return option

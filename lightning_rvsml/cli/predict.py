@@ -14,6 +14,8 @@ from lightning_rvsml.training.workarounds import ranks_of
 
 
 class PredictionTable(Callback):
+    """Gathers every rank's predictions, and writes them as one table."""
+
     def __init__(self, destination: str | Path, reject: Reject | None, unknown: str) -> None:
         check_destination(destination)
         self.destination, self._reject, self._unknown = destination, reject or 0, unknown

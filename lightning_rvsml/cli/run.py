@@ -86,7 +86,7 @@ class Run(Command):
             try:
                 if columns := table():
                     write_table(self._path(f"{name}.csv"), columns)
-            except InputError as error:  # not worth the run
+            except InputError as error:  # not worth failing the run
                 warn(f"The table of {name} is left out. {error}")
 
     def _score(self, trainer: Trainer, model: Model, stage: str, prefix: str) -> dict[str, float]:
@@ -100,7 +100,7 @@ class Run(Command):
                 gallery, queries, own = self._searched(model, stage)
                 check_scale(usual_range_of(gallery))
                 plain = self._plain_scores(gallery, queries, own, trainer)
-            except InputError as error:  # not worth the run
+            except InputError as error:  # not worth failing the run
                 warn(f"The plain measure is left out. {error}")
                 plain = {}
             scores |= {f"{prefix}plain_{name}": value for name, value in plain.items()}
@@ -115,7 +115,8 @@ class Run(Command):
     ) -> tuple[SequenceSet, SequenceSet, OwnSequences | None]:
         if (evaluation := model.last_evaluation) is not None:
             return evaluation.gallery, evaluation.queries, evaluation.own
-        if not isinstance(data := self.datamodule, BaseDataModule):
+        data = self.datamodule
+        if not isinstance(data, BaseDataModule):
             raise InputError("Spawned processes keep the sequences of your DataModule. Use ddp.")
         data.setup("test" if stage == "test" else "validate")
         gallery = gallery_for(stage, data, None)

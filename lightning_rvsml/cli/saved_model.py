@@ -105,7 +105,7 @@ def _enroll_file(model: SequenceModel, path: str, label: str | None, flags: dict
 
 
 def _check_no_enrolment_is_lost(path: str | Path, model: SequenceModel, known: set[bytes]) -> None:
-    """Refuse to replace a file with enrolled sequences that `model` lacks, and were not `known`."""
+    """Refuse to replace a file whose enrolled sequences are neither in `model` nor `known`."""
     try:
         fitted = pop_fitted(read_checkpoint(path)["state_dict"])
     except (FileNotFoundError, InputError):

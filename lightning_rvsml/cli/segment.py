@@ -24,7 +24,8 @@ def segment(options: list[str]) -> None:
     if given.output:
         check_table(given.output, ",".join(_COLUMNS))
         check_not_an_input(given.output, data)
-    if not isinstance(model := load(given.ckpt_path), StreamRVSML):
+    model = load(given.ckpt_path)
+    if not isinstance(model, StreamRVSML):
         raise InputError(
             f"{type(model).__name__} labels whole sequences, with rvsml predict. To find events, "
             "train a model with --config stream."

@@ -37,7 +37,7 @@ _CHOICES = {"optimizer": Optimizer, "lr_scheduler": LRScheduler}
 
 
 def stored_model(checkpoint: dict[str, Any]) -> dict[str, Any]:
-    """The config of the checkpoint's model, with its optimizer and scheduler if it has them."""
+    """Give the checked config of a checkpoint's model, with any optimizer and scheduler."""
     config = {"model": model_config(checkpoint)}
     _check("model", config["model"], Model)
     for name, value in stored_choice(checkpoint).items():
@@ -49,7 +49,7 @@ def stored_model(checkpoint: dict[str, Any]) -> dict[str, Any]:
 
 
 def stored_data(checkpoint: dict[str, Any]) -> dict[str, Any]:
-    """Return the config of a DataModule that reads files as the checkpoint's model's were read."""
+    """Give the config of a DataModule that reads files as the model's training data was read."""
     fitted = pop_fitted(dict(checkpoint["state_dict"]))
     reading = (fitted and fitted.schema.reading) or {}
     for name, value in reading.items():

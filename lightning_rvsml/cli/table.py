@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 
 def format_scores(rows: Mapping[str, str], metrics: Mapping[str, float]) -> str:
-    """Two scores in percent, for each title and the prefix of its metrics' names."""
+    """Format a table of two scores in percent. `rows` maps each title to its metrics' prefix."""
 
     def cell(name: str) -> str:
         if name not in metrics:

@@ -48,11 +48,11 @@ class WandbRun:
                 ) from error
 
     def summarize(self, metrics: dict[str, float]) -> None:
-        """The plain measure and the folds are scored outside the Trainer that logs."""
+        """Add the final metrics, since the plain measure and the folds are not logged."""
         if self._run is not None:
             self._run.summary.update(metrics)
 
     def finish(self, *, failed: bool) -> None:
-        """Or the next `WandbLogger` of this process would go on writing to this run."""
+        """End the run, or the next `WandbLogger` of this process would go on writing to it."""
         if self._run is not None:
             self._run.finish(exit_code=int(failed))
