@@ -81,7 +81,9 @@ def test_neighbours_are_those_of_the_transformed_sequences(fitted):
 @pytest.mark.parametrize("k", [2, 4, 24])
 def test_probabilities_are_vote_shares_whose_argmax_is_the_prediction(k):
     shuffled = np.random.default_rng(0).permutation([7, -1, 30] * 8)
-    classifier = RVSMLClassifier("linear", n_neighbors=k, max_epochs=1).fit(XS, shuffled)
+    classifier = RVSMLClassifier("linear", n_neighbors=k, max_epochs=1, probabilities="votes").fit(
+        XS, shuffled
+    )
     voters = shuffled[classifier.kneighbors(QUERIES)[1]].tolist()
     shares = np.array([[row.count(label) / k for label in (-1, 7, 30)] for row in voters])
     winners = [max(row, key=row.count) for row in voters]  # the first, so nearest, of a tie
@@ -227,7 +229,7 @@ def test_ctrl_c_raises_keyboard_interrupt(method, monkeypatch):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"encoder": "gru"}, "encoder must be 'linear', 'mlp'"),
+        ({"encoder": "gru"}, "encoder must be 'rocket', 'linear', 'mlp'"),
         ({"encoder": torch.nn.Identity()}, "an instance of Encoder"),
         ({"measure": rv.DTW}, "measure must be 'dtw', 'opw'"),
         ({"n_neighbors": 25}, "only 24 training sequences"),
@@ -238,13 +240,13 @@ def test_ctrl_c_raises_keyboard_interrupt(method, monkeypatch):
     ],
 )
 def test_bad_options_are_named_by_fit(options, message):
-    classifier = RVSMLClassifier(**options)
+    classifier = RVSMLClassifier(**{"encoder": "linear"} | options)
     with pytest.raises(ValueError, match=message):
         classifier.fit(XS, LABELS)
 
 
 def test_bad_data_is_named(fitted):
-    with pytest.raises(ValueError, match="24 sequences but 23 labels"):
+    with pytest.raises(ValueError, match="24 sequences but 23 train labels"):
         RVSMLClassifier("linear").fit(XS, LABELS[1:])
     with pytest.raises(ValueError, match=r"X\[:, :, None\]"):
         RVSMLClassifier("linear").fit(np.zeros((24, 9)), LABELS)
