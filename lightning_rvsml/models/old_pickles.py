@@ -51,7 +51,7 @@ class _StandIn(nn.Module):
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         upgraded = self.upgraded()
-        make = copyreg._reconstructor  # type: ignore[attr-defined]
+        make = copyreg._reconstructor  # type: ignore[attr-defined]  # noqa: SLF001
         return make, (type(upgraded), object, None), upgraded.__getstate__()
 
     def upgraded(self) -> Any:
@@ -63,6 +63,8 @@ class _StandIn(nn.Module):
 
 
 class _OldAugmentation(_StandIn):
+    """Becomes today's class as it is read, with the default that release 0.1.0 had."""
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__class__ = Augmentation  # type: ignore[assignment]
         vars(self).update({"fit_to_data": False} | state)
@@ -89,12 +91,12 @@ class _OldModel(_StandIn):
         if "_settings" in vars(self):
             raise InputError("Its model was pickled by this release, and opens as it is.")
         with torch.random.fork_rng(devices=[]):
-            model = self._unfitted()
+            model = self.unfitted()
             model.load_state_dict(migrate_state_dict(self.state_dict()))
-        self._hand_over(model)
+        self.hand_over(model)
         return model
 
-    def _unfitted(self) -> Model:
+    def unfitted(self) -> Model:
         """Make the model from its attributes. As in any unpickling, no user's constructor runs."""
         base = next(filter(is_ours, self.kind.__mro__))
         if inspect.isabstract(base):
@@ -104,9 +106,9 @@ class _OldModel(_StandIn):
             )
         given = {name: getattr(self, name) for name in own_parameters(base) if hasattr(self, name)}
         if issubclass(base, EnsembleRVSML):
-            given["members"] = [inner._unfitted() for inner in self._inner_models().values()]
+            given["members"] = [inner.unfitted() for inner in self._inner_models().values()]
         if given.get("rvsml") is not None:
-            given["rvsml"] = given["rvsml"]._unfitted()
+            given["rvsml"] = given["rvsml"].unfitted()
         if "normalize_each" in own_parameters(base):
             given.setdefault("normalize_each", False)
         model = base(**given)
@@ -117,8 +119,8 @@ class _OldModel(_StandIn):
     def _add_subclass(self, model: Model) -> None:
         """Give a model the class, the attributes and the layers that a user's subclass adds."""
         model.__class__ = self.kind
-        migrated = migrate_state_dict(self.state_dict())
-        moved = _first_names(self.state_dict()) - _first_names(migrated)
+        old = self.state_dict()
+        moved = _first_names(old) - _first_names(migrate_state_dict(old))
         for name, value in vars(self).items():
             if not isinstance(value, _StandIn) and not hasattr(Model, name):
                 vars(model).setdefault(name, value)
@@ -126,13 +128,13 @@ class _OldModel(_StandIn):
             for name, value in vars(self)[registry].items():
                 if name not in moved and not hasattr(self.kind, name):
                     vars(model)[registry].setdefault(name, value)
-        model._non_persistent_buffers_set |= self._non_persistent_buffers_set
-        model._record_settings()
+        vars(model)["_non_persistent_buffers_set"] |= self._non_persistent_buffers_set
+        model._record_settings()  # noqa: SLF001
 
-    def _hand_over(self, model: Any) -> None:
+    def hand_over(self, model: Any) -> None:
         """Copy what a pickle holds and a state dict does not."""
         for name, inner in self._inner_models().items():
-            inner._hand_over(getattr(model, name))
+            inner.hand_over(getattr(model, name))
         if "encoder" in self._modules and not is_ours(type(self.encoder)):
             model.encoder = self.encoder
         for name in ("search", "selection", "keep_gallery"):
@@ -159,8 +161,8 @@ def _first_names(state_dict: dict[str, Any]) -> set[str]:
 
 def _memory_entries(state: dict[str, Any], version: int) -> dict[str, Tensor]:
     """Write a model's fitted state as the checkpoints of format 1 or 2 hold it."""
-    plain = ("classes", "features", "feature_names", "typical_length", "word_vectors", "reading")
-    plain += ("selection", "member_weights", "gate", "enrolled")  # type: ignore[assignment]
+    plain = ["classes", "features", "feature_names", "typical_length", "word_vectors", "reading"]
+    plain += ["selection", "member_weights", "gate", "enrolled"]
     facts = {name: state.get(name) for name in plain}
     facts |= {"format_version": version, "float64": state["dtype"] == torch.float64}
     for name in ("calibration", "transfer_calibration"):
@@ -176,7 +178,7 @@ def _memory_entries(state: dict[str, Any], version: int) -> dict[str, Tensor]:
     if (bank := state.get("bank")) is not None and bank.old_path.endswith(".UnitBank"):
         facts["unit_length"] = int(bank.lengths[0])
     elif bank is not None:
-        entries |= _sequence_entries("bank", bank._sequences, bank.classes)
+        entries |= _sequence_entries("bank", vars(bank)["_sequences"], bank.classes)
     return entries | {"facts": as_facts(facts)}
 
 

@@ -15,6 +15,7 @@ from releases.interface import printed_config
 from releases.record import Host, answers, command
 
 import lightning_rvsml as rv
+from lightning_rvsml.cli import main
 from lightning_rvsml.cli.recipes import find_config
 
 HERE = Path(__file__).parent
@@ -43,6 +44,11 @@ def release(request):
 
 def stored(release, part):
     return json.loads((release / "interface.json").read_text())[part]
+
+
+def unpickled(path):
+    main(["upgrade", path, "--output=new.pickle"])
+    return pickle.loads(Path("new.pickle").read_bytes())
 
 
 def assert_same_model(first, second):
@@ -108,7 +114,7 @@ def test_an_unfinished_fit_resumes_to_the_same_weights(path):
 @recorded("estimators.pickle")
 def test_the_first_pickled_estimators_search_as_they_did(path):
     (xs, labels), queries = labelled_sequences(0, 4), labelled_sequences(1, 1)[0]
-    for estimator, distances in pickle.loads(path.read_bytes()):
+    for estimator, distances in unpickled(path):
         assert_allclose(estimator.kneighbors(queries, 2)[0], distances, rtol=1e-3)
         gallery, encoded = estimator.transform(xs), estimator.transform(queries)
         nearest = [np.argmin([dtw(q, x)[0] for x in gallery]) for q in encoded]
@@ -117,7 +123,7 @@ def test_the_first_pickled_estimators_search_as_they_did(path):
 
 @recorded("estimators/*")
 def test_a_pickled_estimator_answers_as_it_did(path):
-    estimator, distances, probabilities = pickle.loads(path.read_bytes())
+    estimator, distances, probabilities = unpickled(path)
     queries = labelled_sequences(1, 1)[0]
     assert_allclose(estimator.kneighbors(queries, 2)[0], distances, rtol=1e-3)
     assert_allclose(estimator.predict_proba(queries), probabilities, atol=1e-3)
