@@ -196,7 +196,7 @@ def _estimator_attributes(old: dict[str, Any]) -> dict[str, Any]:
         new[option] = "dtw" if option == "measure" else None
     is_rocket, is_ensemble, is_edited = name == "rocket", name == "ensemble", False
     if "model_" in new:  # which decided, even if `encoder` was set to another since the fit
-        model = new["model_"] = new["model_"].upgraded()
+        model = new["model_"] = old["model_"].upgraded()
         is_rocket, is_ensemble = isinstance(model, RocketRVSML), isinstance(model, EnsembleRVSML)
         is_edited = model.gallery.is_edited
     if new["probabilities"] is None and not (is_rocket or is_ensemble):
