@@ -164,8 +164,8 @@ class Run(Command):
             scores.append(self._score(trainer, model, "test", "cv/"))
             self._keep_evaluation(f"fold {fold}", model)
         summary: dict[str, float] = {}
-        for name in scores[0]:
-            values = [fold[name] for fold in scores if name in fold]
+        for name in set(scores[0]).intersection(*scores):  # a mean needs every fold
+            values = [fold[name] for fold in scores]
             summary |= {f"{name}_fold{i}": value for i, value in enumerate(values)}
             summary |= {name: statistics.mean(values), f"{name}_std": statistics.stdev(values)}
         return summary

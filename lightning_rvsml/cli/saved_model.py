@@ -41,7 +41,7 @@ def enroll(options: list[str]) -> None:
 
     with locked(given.output) if given.output else nullcontext():
         model, done = load(given.ckpt_path), []
-        known = _contents(model.gallery.stored())
+        known = _contents(predictor_of(model).gallery.stored())
         if forgets:
             before = len(model.train_ids)
             model.forget(given.forget_ids, given.forget_labels)

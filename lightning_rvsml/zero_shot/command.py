@@ -66,8 +66,10 @@ def predict_phrases(
     data.prepare_data()
     data.setup("predict")
     split = data.predict_split()
-    predictor.schema.check_set(split, "predict")
+    predictor.schema.check_set(split, "predict", data.feature_names)
     sequences = split.sequences()
+    if data.may_be_padded(split):
+        sequences = predictor.schema.unpadded(sequences)
     labels, distances = described(model.virtual).distances_to(
         phrases, data.word_vectors, predictor, sequences
     )

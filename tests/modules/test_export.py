@@ -10,6 +10,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 from reference import dtw, labelled_sequences, random_sequences
+from torch import nn
 from training import (
     fit,
     small_deep,
@@ -22,6 +23,7 @@ from training import (
 
 import lightning_rvsml as rv
 from lightning_rvsml.baselines import RVML, LinearBaseline
+from lightning_rvsml.classifiers import TSLSTM, IndRNN
 
 MODELS = {
     "plain": lambda: rv.PlainDistance(shorten_to=20),
@@ -249,3 +251,30 @@ def test_the_file_trims_padding_as_the_model_does(zeros):
     model.export("model.onnx", recordings=True)
     queries = [np.pad(x, (zeros, (0, 0))) for x in QUERIES] + [np.zeros((4, 3), np.float32)]
     assert_allclose(-run(queries), nearest_of_each_class(model, queries), rtol=1e-3)
+
+
+class Own(rv.Encoder):
+    def build(self, features, dimension):
+        self.convolution = nn.Conv1d(features, dimension, 3, padding=1)
+
+    def forward(self, sequences):
+        return rv.Sequences([self.convolution(x.T).T.tanh() for x in sequences])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: small_deep(encoder=Own()),
+        lambda: small_deep(encoder=rv.PaddedEncoder(nn.GRU(3, 4, batch_first=True))),
+        lambda: IndRNN(width=4, depth=1, length=4, rvsml=rv.LinearRVSML(), l2_normalize=True),
+        lambda: TSLSTM(width=2, length=6),
+    ],
+    ids=["own", "padded", "indrnn", "ts_lstm"],
+)
+def test_a_users_encoder_or_a_classifier_is_exported(make):
+    model = fit(make())
+    assert model.export("model.onnx", xs=QUERIES, recordings=True)["agreement"] == 1
+    assert (
+        np.take(model.classes, run(QUERIES).argmax(1)).tolist() == model.predict(QUERIES).tolist()
+    )

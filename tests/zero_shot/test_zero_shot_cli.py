@@ -9,7 +9,9 @@ import reference
 import yaml
 from fake_datasets import WRITERS
 from test_zero_shot import UNSEEN, VECTORS, sequences
+from training import fit
 
+import lightning_rvsml as rv
 from lightning_rvsml import load
 from lightning_rvsml.cli import main
 from lightning_rvsml.data import NTU, MSRAction3D, MSRDailyActivity3D
@@ -168,3 +170,16 @@ def test_the_default_measure(options, measure, setting, capsys):
     found = yaml.safe_load(capsys.readouterr().out)["model"]["init_args"]["measure"]
     assert found["class_path"].endswith(measure)
     assert setting.items() <= found["init_args"].items()
+
+
+def test_padding_is_trimmed_before_phrases_are_chosen():
+    xs, labels = sequences(0)
+    data = rv.SequenceDataModule(train=(xs, labels), word_vectors=VECTORS, val_fraction=0)
+    fit(rv.LinearRVSML(virtual=rv.Semantic()), data).save("model.ckpt")
+    found = []
+    for value in (np.nan, 0):
+        np.savez("new.npz", x=rv.Sequences([*xs, np.ones((60, 5))]).padded(value).numpy())
+        options = ["--ckpt_path=model.ckpt", "--data.predict=new.npz", write_vectors(VECTORS)]
+        main(["predict", *options, f"--phrases=[{','.join(UNSEEN)}]", "--output=out.csv", *QUIET])
+        found.append(Path("out.csv").read_text())
+    assert found[0] == found[1]

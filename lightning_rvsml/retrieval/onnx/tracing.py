@@ -43,7 +43,7 @@ def traced(module: nn.Module, frames: Value, example: Tensor) -> Value:
     Networks compute in float32. A `Normalizer` and an encoder with `keeps_precision` keep float64.
 
     Args:
-        module: Maps `Sequences` to `Sequences`, on the CPU. It is left unchanged.
+        module: Maps `Sequences` to `Sequences`. It is left unchanged.
         frames: One sequence in the graph, (frames, features).
         example: A real sequence, (frames, features), in the model's dtype.
 
@@ -76,7 +76,7 @@ class _OnFrames(nn.Module):
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
-        self.module = copy.deepcopy(module).requires_grad_(False)
+        self.module = copy.deepcopy(module).cpu().requires_grad_(False)
         self.eval()
         for part in self.modules():
             if type(part) is FrameNorm and part.affine and part.track_running_stats:
