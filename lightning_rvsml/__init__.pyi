@@ -34,4 +34,11 @@ from .measures.sinkhorn import Sinkhorn as Sinkhorn
 from .measures.soft_dtw import SoftDTW as SoftDTW
 
 __version__: str
+from . import baselines as baselines
+from . import callbacks as callbacks
+from . import classifiers as classifiers
+from . import data as data
+from . import estimators as estimators
+from . import metrics as metrics
+from . import plots as plots
 from ._trainable import Model as Model

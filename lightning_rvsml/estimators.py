@@ -125,8 +125,12 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         if self.max_epochs is not None:
             check_count("max_epochs", self.max_epochs)
         X, seed = unpacked(X), _seed(self.random_state)
-        if y is None and not has_names(X):
-            raise InputError("RVSMLClassifier requires y to be passed, but the target y is None.")
+        if not has_names(X):
+            in_our_layout(X, self.channels_first, "X")  # so that a mistake is named as in this call
+            if y is None:
+                raise InputError(
+                    "RVSMLClassifier requires y to be passed, but the target y is None."
+                )
         data = SequenceDataModule(
             train=(X, y),
             groups=groups,

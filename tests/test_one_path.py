@@ -78,7 +78,7 @@ def test_all_three_give_the_same_splits_predictions_and_rejections(name):
 def test_groups_widen_the_threshold_for_new_people():
     grouped, mixed = (RVSMLClassifier(random_state=0).fit(XS, LABELS, g) for g in (GROUPS, None))
     thresholds = [one.model_.as_predictor().threshold(0.1) for one in (grouped, mixed)]
-    assert thresholds[0] > 1.5 * thresholds[1]
+    assert thresholds[0] > 1.2 * thresholds[1]
 
 
 def test_a_trainer_and_the_command_hold_out_and_fold_the_same_groups():

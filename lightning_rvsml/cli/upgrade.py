@@ -39,8 +39,8 @@ def upgrade(options: list[str]) -> None:
     """Convert a checkpoint, a config.yaml, a pickle or a run's folder, and leave it unchanged."""
     parser = ArgumentParser(
         prog="rvsml upgrade",
-        description="Convert what an earlier release stored. Reading a pickle, or a checkpoint "
-        "that holds objects, runs its code: convert only files that you trust.",
+        description="Convert what an earlier release stored. Reading a pickle runs its code, so "
+        "convert only those that you trust. A .ckpt file is read weights-only.",
         exit_on_error=False,
     )
     parser.add_argument("old", type=str, help="A checkpoint, config, pickle or run's folder.")
@@ -99,6 +99,8 @@ def _upgrade_file(old: Path, new: Path) -> None:
 
 
 def _converter(path: Path, content: bytes) -> Callable[[bytes], bytes]:
+    if path.suffix.lower() == ".ckpt":
+        return _converted_checkpoint
     if content.startswith(_ARCHIVE):
         return _converted_archive
     return _converted_config if path.suffix.lower() in (".yaml", ".yml") else _converted_pickle
@@ -127,14 +129,27 @@ def _converted_config(content: bytes) -> bytes:
     return migrations.with_header(yaml.safe_dump(migrated, sort_keys=False)).encode()
 
 
-def _converted_archive(content: bytes) -> bytes:
+def _converted_checkpoint(content: bytes) -> bytes:
+    def read(held: bytes) -> Any:
+        return torch.load(io.BytesIO(held), "cpu", weights_only=True)
+
+    try:
+        return _converted_archive(content, read)
+    except pickle.UnpicklingError as error:
+        raise InputError(
+            "It holds objects, and a checkpoint runs no code. A host's checkpoint needs no "
+            "conversion, since the models in it are converted as it is loaded."
+        ) from error
+
+
+def _converted_archive(content: bytes, read: Callable[[bytes], Any] = read_torch_pickle) -> bytes:
     """Convert what `torch.save` wrote: a checkpoint, a state dict or objects."""
     with ZipFile(io.BytesIO(content)) as archive:
         if not any(name.endswith("/data.pkl") for name in archive.namelist()):
             raise InputError("It is an archive, but not a checkpoint.")
         if (member := archive.testzip()) is not None:  # torch.load checks no checksum
             raise BadZipFile(f"{member} fails its checksum")
-    stored: Any = read_torch_pickle(content)
+    stored = read(content)
     if isinstance(stored, dict):
         stored = migrations.migrate_state_dict(migrations.migrate_checkpoint(stored))
     converted = io.BytesIO()

@@ -166,7 +166,11 @@ class Model(StoredModule, ABC):
 
     def on_train_start(self) -> None:
         # A checkpoint, restored after setup, may have been fitted on other data.
-        self.fitted_schema().check_classes(self._fit.schema.classes)
+        assert self.schema is not None
+        self.schema.check_classes(self._fit.schema.classes)
+        if self.schema.usual_range is None:  # a resume point of format 1 has none
+            self.schema = replace(self.schema, usual_range=self._fit.schema.usual_range)
+            self.embedder.expect_range(self.schema.usual_range)
         self._fit.begin(self, self.embedder)
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
+from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.sequences import as_sequence
 from lightning_rvsml.data.readers.matching import matched_sequences
 from lightning_rvsml.measures.base import Measure
@@ -20,7 +21,6 @@ from lightning_rvsml.plots.canvas import (
     new_figure,
     to_numpy,
 )
-from lightning_rvsml.training.settings import restore
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -39,7 +39,8 @@ def alignment(x: Any, y: Any, *, measure: Measure = DTW()) -> "Figure":
         >>> alignment([0, 1, 2], [0, 0, 1, 3]).get_suptitle()
         'DTW distance 1'
     """
-    measure = restore(measure, Measure, name="measure", example="DTW()")  # type: ignore[type-abstract, unused-ignore]
+    if not isinstance(measure, Measure):
+        raise InputError(f"measure must be an object such as DTW(), not {measure!r}.")
     x, y = matched_sequences(x=x, y=y)
     first, second = as_sequence(x, name="x").frames, as_sequence(y, name="y").frames
     with torch.no_grad():

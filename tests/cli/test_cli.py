@@ -311,7 +311,7 @@ def test_two_runs_never_share_a_folder():
         ("run --data.train train.csv --model LinearRVSML --model.beta -1", "beta must be"),
         ("run --data.train train.csv --model.measure Nope", "Nope"),
         ("run --data.train train.csv --folds 99", "folds must be"),
-        ("run --data.train train.csv --model.measure dtw", "DTW, OPW"),
+        ("run --data.train train.csv --model.measure dtw", "DTW, ExactOT, OPW"),
         ("run --data.train train.csv --data.features x,y", '"[x,y]"'),
         ("run --data.train train.csv --output p.csv", "option of rvsml predict"),
         ("run --data.train train.csv --trainer.accelerator cuda0", "cuda0"),

@@ -255,7 +255,8 @@ def test_parsing_in_spawned_workers_works_or_names_the_guard(guarded):
     WRITERS["ntu"](Path("ntu"))
     done = script(f"""
 import multiprocessing, torch
-from lightning_rvsml.data import NTU, frame_cache
+from lightning_rvsml.data import NTU
+from lightning_rvsml.data.datasets import frame_cache
 multiprocessing.set_start_method("spawn", force=True)
 frame_cache._PARALLEL_FROM_BYTES = 0
 torch.set_num_threads(2)

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.schema import Schema
 from lightning_rvsml.data.files import FileDataModule
-from lightning_rvsml.retrieval.state import FittedState
 
 
 def table(name, header, rows):
@@ -15,7 +15,7 @@ def table(name, header, rows):
 
 
 def attach(data, feature_names, classes=()):
-    data.match_model(FittedState(list(classes), 2, feature_names, torch.float32, 1, None))
+    data.match_model(Schema(list(classes), 2, feature_names, torch.float32, 1))
 
 
 def frames(data, split):

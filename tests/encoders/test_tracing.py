@@ -39,8 +39,8 @@ class Embedder(nn.Module):
     def __init__(self, encoder, dtype=torch.float32, offset=0.0):
         super().__init__()
         self.normalizer, self.encoder = Normalizer(FEATURES, dtype), encoder.to(dtype)
-        self.embedder.normalizer.center += offset
-        self.embedder.normalizer.set_range(
+        self.normalizer.center += offset
+        self.normalizer.set_range(
             torch.tensor([[-3], [3]], dtype=dtype).repeat(1, FEATURES) + offset
         )
         self.eval()

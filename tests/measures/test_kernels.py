@@ -9,7 +9,6 @@ from reference import GOLDEN, random_sequences, table
 
 import lightning_rvsml as rv
 from lightning_rvsml.measures.base import align_batch
-from lightning_rvsml.measures.index import Gallery
 from lightning_rvsml.measures.kernels import threads, variants
 
 
@@ -120,7 +119,7 @@ def test_transport_in_both_orientations(instruction_set, dtype, kind, settings):
     measure, oracle = getattr(rv, kind)(**settings), getattr(reference, kind.lower())
     expected = table(lambda x, y: oracle(x, y, **settings)[0], xs, ys)
     assert_allclose(measure.pairwise(xs, ys), expected, rtol=rtol(dtype, 1e-4))
-    swapped = Gallery(measure, rv.Sequences(xs), gallery_as_rows=True).distances(rv.Sequences(ys))
+    swapped = measure.index(rv.Sequences(xs), as_rows=True).distances(rv.Sequences(ys))
     assert_allclose(swapped.T, expected, rtol=rtol(dtype, 1e-4))
 
 

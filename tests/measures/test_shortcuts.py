@@ -9,7 +9,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from reference import random_sequences, table
 
 import lightning_rvsml as rv
-from lightning_rvsml.measures.index import Gallery
 from lightning_rvsml.measures.kernels import threads
 
 MEASURES = [
@@ -198,7 +197,7 @@ def test_the_band_of_opw_leaves_out_nothing_that_counts(instruction_set, dtype, 
     xs[0][7] = 25
     xs = [x.astype(dtype) for x in xs]
     queries = [xs[i] for i in (1, 12, 2, 0, 14, 3)]
-    gallery = Gallery(rv.OPW(**settings), rv.Sequences(xs), gallery_as_rows=swapped)
+    gallery = rv.OPW(**settings).index(rv.Sequences(xs), as_rows=swapped)
     expected = table(
         lambda x, y: reference.opw(*((y, x) if swapped else (x, y)), **settings)[0], queries, xs
     )

@@ -196,15 +196,15 @@ def test_probabilities_need_no_alignment_between_training_sequences():
     assert model.predict_proba([np.full(4, 0.1)])[0, 0] > 0.9
 
 
-def test_the_estimator_keeps_its_votes_unless_asked():
+def test_the_estimator_gives_the_models_probabilities_unless_asked_for_votes():
     train, queries = labelled_sequences(0, noise=1), QUERIES[:20]
-    for encoder, default in (("linear", "votes"), ("rocket", "calibrated")):
+    for encoder in ("linear", "rocket"):
         estimator = RVSMLClassifier(encoder, random_state=0).fit(*train)
         found = {
             kind: estimator.set_params(probabilities=kind).predict_proba(queries)
             for kind in (None, "votes", "calibrated")
         }
-        assert_array_equal(found[None], found[default])
+        assert_array_equal(found[None], found["calibrated"])
         assert set(found["votes"].ravel()) == {0, 1}
         assert_array_equal(found["calibrated"], estimator.model_.predict_proba(queries))
         assert_array_equal(estimator.novelty(NOISE), estimator.model_.novelty(NOISE))

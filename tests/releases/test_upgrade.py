@@ -206,3 +206,14 @@ def test_a_users_missing_module_is_named(objects, capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "releases.own_classes", None)
     error = refusal(capsys, objects / "objects.pickle")
     assert "releases.own_classes" in error and "PYTHONPATH" in error
+
+
+def test_upgrading_a_checkpoint_runs_none_of_its_code(capsys):
+    class Planted:
+        def __reduce__(self):
+            return Path.touch, (Path("ran"),)
+
+    torch.save({"rvsml": {}, "state_dict": {}, "planted": Planted()}, "old.ckpt")
+    with pytest.raises(SystemExit):
+        main(["upgrade", "old.ckpt", "--output=new.ckpt"])
+    assert "runs no code" in capsys.readouterr().err and not Path("ran").exists()
