@@ -129,6 +129,12 @@ class SequenceSet(Dataset[Batch]):
             times=None if self.times is None else [self.times[i] for i in members],
         )
 
+    def units(self) -> np.ndarray:
+        """Number the members, (members,), so that those which belong together are alike."""
+        if self.groups is None:
+            return np.arange(len(self))
+        return np.unique(self.groups, return_inverse=True)[1]
+
     def split(self, fraction: float, seed: int) -> tuple["SequenceSet", "SequenceSet"]:
         """Divide into the rest and about `fraction` of each class, without parting a group."""
         held = hold_out(self.labels.numpy(), fraction, seed, self.groups)
