@@ -1,8 +1,8 @@
 """Seeded, stratified divisions of a labelled set."""
 
-import numpy as np
+from collections.abc import Callable
 
-from lightning_rvsml.core.errors import InputError
+import numpy as np
 
 
 def hold_out(
@@ -29,14 +29,14 @@ def hold_out(
         return held
 
     group_of, counts = _class_counts_by_group(labels, groups)
-    totals, taken = counts.sum(0), np.zeros(counts.shape[1])
-    for group in rng.permutation(len(counts)):
-        grown = taken + counts[group]
+    totals, chosen = np.unique(labels, return_counts=True)[1], np.zeros(group_of.max() + 1, bool)
+    taken = np.zeros(len(totals))
+    for group in rng.permutation(len(chosen)):
+        grown = taken + counts(group)
         closer = np.abs(grown - fraction * totals).sum() < np.abs(taken - fraction * totals).sum()
         if (grown < totals).all() and (closer or not taken.any()):
-            held[group_of == group] = True
-            taken = grown
-    return held
+            chosen[group], taken = True, grown
+    return chosen[group_of]
 
 
 def thin_out(labels: np.ndarray, count: int, seed: int) -> np.ndarray:
@@ -51,19 +51,16 @@ def assign_folds(
 
     `labels` and `groups` are (members,), as in `hold_out`.
     """
-    units = len(labels) if groups is None else len(np.unique(groups))
-    if not 2 <= folds <= units:
-        kind = "sequences" if groups is None else "groups"
-        raise InputError(f"folds must be from 2 to the number of {kind}, {units}, not {folds}.")
     rng = np.random.default_rng(seed)
     if groups is None:
         return np.argsort(np.concatenate(_shuffled_classes(labels, rng))) % folds
 
     group_of, counts = _class_counts_by_group(labels, groups)
-    filled, fold_of = np.zeros((folds, counts.shape[1])), np.zeros(len(counts), dtype=np.int64)
-    for group in sorted(rng.permutation(len(counts)), key=lambda group: -counts[group].sum()):
-        fold_of[group] = np.lexsort((filled.sum(1), filled @ counts[group]))[0]
-        filled[fold_of[group]] += counts[group]
+    sizes = np.bincount(group_of)
+    filled, fold_of = np.zeros((folds, len(counts(0)))), np.zeros(len(sizes), dtype=np.int64)
+    for group in sorted(rng.permutation(len(sizes)), key=lambda group: -sizes[group]):
+        fold_of[group] = np.lexsort((filled.sum(1), filled @ counts(group)))[0]
+        filled[fold_of[group]] += counts(group)
     return fold_of[group_of]
 
 
@@ -71,9 +68,11 @@ def _shuffled_classes(labels: np.ndarray, rng: np.random.Generator) -> list[np.n
     return [rng.permutation(np.flatnonzero(labels == label)) for label in np.unique(labels)]
 
 
-def _class_counts_by_group(labels: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    class_of = np.unique(labels, return_inverse=True)[1]
+def _class_counts_by_group(
+    labels: np.ndarray, groups: np.ndarray
+) -> tuple[np.ndarray, Callable[[int], np.ndarray]]:
+    """Number the groups. A function counts one's classes, since a table of all could be huge."""
+    classes, class_of = np.unique(labels, return_inverse=True)
     group_of = np.unique(groups, return_inverse=True)[1]
-    counts = np.zeros((group_of.max() + 1, class_of.max() + 1))
-    np.add.at(counts, (group_of, class_of), 1)
-    return group_of, counts
+    own = np.split(class_of[group_of.argsort()], np.bincount(group_of).cumsum()[:-1])
+    return group_of, lambda group: np.bincount(own[group], minlength=len(classes))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,9 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from lightning_rvsml.core.division import Division
 from lightning_rvsml.core.events import Span, Times
-from lightning_rvsml.core.holdout import assign_folds, hold_out, thin_out
+from lightning_rvsml.core.holdout import thin_out
 from lightning_rvsml.core.labels import (
     Label,
     as_labels,
@@ -19,8 +21,9 @@ from lightning_rvsml.core.labels import (
     match_classes,
     sorted_classes,
 )
+from lightning_rvsml.core.overlaps import find_places
 from lightning_rvsml.core.ranks import ALONE, Ranks
-from lightning_rvsml.core.sequences import Sequences, as_sequences, blocks, moved
+from lightning_rvsml.core.sequences import Sequences, as_sequences, blocks, frames_per_block, moved
 
 
 class Batch:
@@ -76,7 +79,10 @@ class SequenceSet(Dataset[Batch]):
         classes: The labels as the user spells them. Empty if nothing is labelled.
         groups: (members,) speakers or subjects, which `split` and `folds` keep whole.
         events: The labelled spans of each member, if the members are continuous recordings.
-        times: The time of each frame of each such recording, or None where it has no clock.
+        times: The time of each frame of each member, or None where it has no clock. A DataModule
+            keeps them only for continuous recordings.
+        spans: (members, 2) times of the first and the last frame, which may show sessions.
+        places: (members, 2) from `find_places`, kept once resampling has hidden shared frames.
         feature_names: The name of each feature, if the data had names.
         columns: The role of each column of the table that was read, such as "id" or "feature".
         reading: The reading options that a model should remember for later data.
@@ -95,6 +101,8 @@ class SequenceSet(Dataset[Batch]):
     columns: dict[str, str] = field(default_factory=dict)
     reading: dict[str, Any] | None = None
     may_be_padded: bool = False
+    spans: np.ndarray | None = None
+    places: np.ndarray | None = None
 
     @classmethod
     def of(cls, sequences: Sequences, labels: Any) -> "SequenceSet":
@@ -127,23 +135,35 @@ class SequenceSet(Dataset[Batch]):
             groups=None if self.groups is None else self.groups[members],
             events=None if self.events is None else [self.events[i] for i in members],
             times=None if self.times is None else [self.times[i] for i in members],
+            spans=None if self.spans is None else self.spans[members],
+            places=None if self.places is None else self.places[members],
         )
+
+    def find_places(self) -> np.ndarray:
+        """Give (members, 2) spans that overlap where the members share frames."""
+        if self.places is not None:
+            return self.places
+        return find_places(map(self.view, self.shares(frames_per_block(self.source.features))))
+
+    @cached_property
+    def division(self) -> Division:
+        """What belongs together: groups, sessions, or sequences that share frames."""
+        return Division.of(self.labels.numpy(), self.find_places(), self.groups, self.spans)
 
     def units(self) -> np.ndarray:
         """Number the members, (members,), so that those which belong together are alike."""
-        if self.groups is None:
-            return np.arange(len(self))
-        return np.unique(self.groups, return_inverse=True)[1]
+        return self.division.numbers
 
     def split(self, fraction: float, seed: int) -> tuple["SequenceSet", "SequenceSet"]:
-        """Divide into the rest and about `fraction` of each class, without parting a group."""
-        held = hold_out(self.labels.numpy(), fraction, seed, self.groups)
-        return self.subset(~held), self.subset(held)
+        """Divide into a part to learn from and about `fraction` of each class, by `division`."""
+        everything = np.ones(len(self), dtype=bool)
+        rest, held = self.division.split(fraction, seed) if fraction else (everything, ~everything)
+        return self.subset(rest), self.subset(held)
 
     def folds(self, count: int, seed: int) -> Iterator[tuple["SequenceSet", "SequenceSet"]]:
-        """Give the training and test part of each stratified fold, without parting a group."""
-        folds = assign_folds(self.labels.numpy(), count, seed, self.groups)
-        return ((self.subset(folds != i), self.subset(folds == i)) for i in range(count))
+        """Give the training and the test part of up to `count` stratified folds, by `division`."""
+        masks = self.division.folds(count, seed)
+        return ((self.subset(rest), self.subset(held)) for rest, held in masks)
 
     def thinned(self, count: int, seed: int) -> "SequenceSet":
         """Keep about `count` members, with some of every class."""

@@ -86,7 +86,7 @@ def check_scored(splits: dict[str, SequenceSet], unseen: list[int], rule: str | 
 def _joined(sets: list[SequenceSet]) -> SequenceSet:
     first, source = sets[0], sets[0].source
     labels, ids = torch.cat([one.labels for one in sets]), [i for one in sets for i in one.ids]
-    joined = replace(first, labels=labels, ids=ids, groups=None)
+    joined = replace(first, labels=labels, ids=ids, groups=None, spans=None, places=None)
     if all(s.source.frames is source.frames and s.source.offsets is source.offsets for s in sets):
         # The sets share one memory map, which need not be copied.
         return replace(joined, rows=torch.cat([one.rows for one in sets]))

@@ -10,7 +10,6 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities import rank_zero_info
 
 from lightning_rvsml.core.errors import InputError, check_count
-from lightning_rvsml.core.holdout import hold_out
 from lightning_rvsml.core.seeding import seeded
 from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.data.base import BaseDataModule
@@ -91,10 +90,10 @@ def _rehearse(
     """Measure the accuracies of the seen and the played classes, at each of the shares."""
     known = data.split("gallery")
     labels = known.labels.numpy()
-    held, plays = hold_out(labels, _HELD_OUT, seed, known.groups), np.isin(labels, played)
+    (rest, held), plays = known.division.split(_HELD_OUT, seed), np.isin(labels, played)
     if not (held & plays).any() or not (held & ~plays).any():
         raise _too_little(known)
-    twin = _fitted_twin(trainer, model, data, known.subset(~held & ~plays))
+    twin = _fitted_twin(trainer, model, data, known.subset(rest & ~plays))
     queries = known.subset(held).thinned(_MOST_QUERIES, seed)
     unseen = np.isin(queries.labels.numpy(), played)
     truth = [queries.classes[i] for i in queries.labels.tolist()]
@@ -120,7 +119,7 @@ def _rehearse(
 def _too_little(known: SequenceSet) -> InputError:
     return InputError(
         "NoveltyGate cannot hold out sequences to rehearse with: classes need at least three "
-        f"{'sequences' if known.groups is None else 'groups'}. Add data, or leave it out."
+        f"{known.division.unit}. Add data, or leave it out."
     )
 
 

@@ -1,0 +1,156 @@
+"""What belongs together in a labelled set, and the splits that keep it together."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.holdout import assign_folds, hold_out
+from lightning_rvsml.core.overlaps import overlapping, pauses_between
+
+Unit = Literal["groups", "sessions", "recordings", "stretches", "sequences"]
+Masks = tuple[np.ndarray, np.ndarray]  # of the members to learn from, and of those held out
+
+_BREAK = 10  # times the usual wait from one sequence to the next; a longer pause ends a session
+_LONGER_BREAK = 4  # times the next shorter one; such breaks make a coarser kind of session
+_LEAST_ELSEWHERE = 0.1  # of a class, outside its largest session or recording
+
+
+@dataclass(frozen=True, eq=False)
+class Division:
+    """The units that a split holds out whole: the first of these kinds that most classes span.
+
+    - "groups", such as people.
+    - "sessions", between which the clock shows a long pause.
+    - "recordings": sequences that share frames, with each other sequence on its own.
+    - "stretches" of each class's recordings, in their order.
+    - "sequences", if nothing belongs together, or nothing else can be held out.
+
+    Attributes:
+        unit: The kind.
+        numbers: (members,) the unit of each, from 0. With stretches, copies have one number.
+        parted: The coarser kinds that the data has, but that cannot be held out.
+        labels: (members,) class indices.
+        places: (members, 2), as `find_places` gives them.
+    """
+
+    unit: Unit
+    numbers: np.ndarray
+    parted: tuple[Unit, ...]
+    labels: np.ndarray
+    places: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        labels: np.ndarray,
+        places: np.ndarray,
+        groups: np.ndarray | None,
+        spans: np.ndarray | None,
+    ) -> "Division":
+        """Choose the units. `spans` are the (members, 2) times of the first and the last frame."""
+        parted: dict[Unit, None] = {}
+        for unit, numbers in _candidates(places, groups, spans):
+            least = _LEAST_ELSEWHERE if unit in ("sessions", "recordings") else 0
+            if _most_classes_span(labels, numbers, least):
+                parted.pop(unit, None)
+                return cls(unit, numbers, tuple(parted), labels, places)
+            parted[unit] = None
+        return cls("sequences", np.arange(len(labels)), tuple(parted), labels, places)
+
+    def split(self, fraction: float, seed: int) -> Masks:
+        """Hold out about `fraction` of each class."""
+        if self.unit == "stretches":
+            return self._apart(self._along() >= 1 - fraction - 1e-9)
+        if (firsts := self._stand_ins()) is not None:
+            return self._apart(hold_out(self.labels[firsts], fraction, seed)[self.numbers])
+        held = hold_out(self.labels, fraction, seed, self.numbers)
+        if not held.any():  # each unit has a class of its own
+            held = self._folds(max(round(1 / fraction), 2), seed) == 0
+        return self._apart(held)
+
+    def folds(self, count: int, seed: int) -> list[Masks]:
+        """Hold out each of `count` folds in turn, or of fewer if there are fewer units."""
+        if not 2 <= count <= len(self.labels):
+            raise InputError(
+                f"folds must be from 2 to the number of sequences, {len(self.labels)}, not {count}."
+            )
+        folds = self._folds(count, seed)
+        pairs = (self._apart(folds == fold) for fold in range(count))
+        return [(rest, held) for rest, held in pairs if held.any()]
+
+    def _folds(self, count: int, seed: int) -> np.ndarray:
+        if self.unit == "stretches":
+            return (self._along() * count + 1e-9).astype(np.int64)
+        count = min(count, int(self.numbers.max()) + 1)
+        if (firsts := self._stand_ins()) is not None:
+            return assign_folds(self.labels[firsts], count, seed)[self.numbers]
+        return assign_folds(self.labels, count, seed, self.numbers)
+
+    def _stand_ins(self) -> np.ndarray | None:
+        """Give a member of each unit, if most units are single sequences that can be dealt out."""
+        _, firsts, sizes = np.unique(self.numbers, return_index=True, return_counts=True)
+        return firsts if self.unit in ("recordings", "sequences") and np.median(sizes) < 2 else None
+
+    def _along(self) -> np.ndarray:
+        """Give the share of each member's class that starts before it."""
+        keys = self.labels * len(self.labels) + self.numbers
+        ordered = np.sort(keys)
+        before = np.searchsorted(ordered, keys) - np.searchsorted(ordered, keys - self.numbers)
+        return before / np.bincount(self.labels)[self.labels]
+
+    def _apart(self, held: np.ndarray) -> Masks:
+        """Learn from nothing that shares frames with the held-out part, yet from every class."""
+        while True:
+            rest = ~held
+            if self.unit != "sequences":
+                rest &= ~overlapping(self.places, self.places[held])
+            lost = ~np.isin(self.labels, self.labels[rest])
+            if not lost.any():
+                return rest, held
+            held = held & ~lost & ~overlapping(self.places, self.places[lost & ~held])
+
+
+def sessions(spans: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield each (members,) numbering of sessions that (members, 2) times show, coarsest first.
+
+    Members without a time, whose spans are NaN, count as one further session.
+    """
+    timed = np.flatnonzero(~np.isnan(spans[:, 0]))
+    if len(timed) < 2:
+        return
+    order, pauses = pauses_between(spans[timed])
+    waits, durations = np.diff(spans[timed[order], 0]), np.diff(spans[timed])
+    usual = max(np.quantile(waits, 0.5, method="lower"), np.median(durations))
+    breaks = np.sort(pauses[pauses > _BREAK * usual])[::-1]
+    for shortest in breaks[breaks > _LONGER_BREAK * np.append(breaks[1:], 0)]:
+        numbers = np.full(len(spans), (pauses >= shortest).sum() + 1)
+        numbers[timed[order]] = np.r_[0, pauses >= shortest].cumsum()
+        yield numbers
+
+
+def _candidates(
+    places: np.ndarray, groups: np.ndarray | None, spans: np.ndarray | None
+) -> Iterator[tuple[Unit, np.ndarray]]:
+    if groups is not None:
+        # An enrolled sequence has an empty name, and is a group of its own.
+        named = np.unique(groups, return_inverse=True)[1]
+        named = np.where(groups.astype(str) == "", len(groups) + np.arange(len(groups)), named)
+        yield "groups", np.unique(named, return_inverse=True)[1]
+    if spans is not None:
+        yield from (("sessions", numbers) for numbers in sessions(spans))
+    order, pauses = pauses_between(places)
+    if (pauses < 0).any():
+        yield "recordings", np.r_[0, pauses >= 0].cumsum()[order.argsort()]
+        yield "stretches", np.unique(places[:, 0], return_inverse=True)[1]
+
+
+def _most_classes_span(labels: np.ndarray, numbers: np.ndarray, least: float) -> bool:
+    """Tell whether most classes have more than the share `least` outside their largest unit."""
+    pairs, counts = np.unique(labels * len(labels) + numbers, return_counts=True)
+    sizes = np.bincount(labels)
+    largest = np.zeros_like(sizes)
+    np.maximum.at(largest, pairs // len(labels), counts)
+    return bool(2 * (sizes - largest > least * sizes).sum() > (sizes > 1).sum())
