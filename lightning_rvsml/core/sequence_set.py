@@ -76,7 +76,7 @@ class SequenceSet(Dataset[Batch]):
         classes: The labels as the user spells them. Empty if nothing is labelled.
         groups: (members,) speakers or subjects, which `split` and `folds` keep whole.
         events: The labelled spans of each member, if the members are continuous recordings.
-        times: The time of each frame of each such recording, or None where it has no clock.
+        times: The time of each frame of each member, or None where it has no clock.
         feature_names: The name of each feature, if the data had names.
         columns: The role of each column of the table that was read, such as "id" or "feature".
         reading: The reading options that a model should remember for later data.

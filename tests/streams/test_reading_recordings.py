@@ -137,8 +137,9 @@ def test_units_zones_and_rounding_move_no_border():
     tenths = np.cumsum([0] + [0.1] * 19)
     assert spans_from("start,stop,label\n0.8,1.0,a", time=tenths) == [(8, 10, "a")]
     assert spans_from("start_frame,end_frame,label\n1,2,a", time=tenths) == [(1, 2, "a")]
+    assert spans_from("start,stop,label\n1,2,a", seconds=tenths) == [(10, 20, "a")]
     with pytest.raises(rv.InputError, match="may not count frames"):
-        spans_from("start,stop,label\n1,2,a", seconds=tenths)
+        spans_from("start,stop,label\n1,2,a", tick=tenths)
     assert spans_from("start,stop,label\n5,21,a") == [(5, 20, "a")]
     hours = [f"2024-03-25T{hour:02}:00:00+02:00" for hour in range(2, 22)]
     text = "start,stop,label\n2024-03-25T02:00:00Z,2024-03-25T05:00:00Z,a"

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from lightning_rvsml.core.errors import InputError, warn
+from lightning_rvsml.core.time_units import seconds_per_unit
 from lightning_rvsml.data.readers.recordings import Recordings, listed
 
 LEFT_OUT, ORDERS = "left out as a clock or counter", "time, by its name"
@@ -26,6 +27,7 @@ _LIKELY = (
     r"(frame|sample|packet|row|tick|seq|sequence|scan|record)s?(number|num|no|nr|id|index|idx|count)?"
     r"|index|idx|t|ts|i|n|no|nr|count|cnt|coords|(milli|micro|nano)?sec(ond)?s?|minutes|ms|us|ns"
 )
+_TIMED = rf"t|ts|\w*(time|stamps?)(fine|utc)?|{_TIME}|clock|elapsed|date|datum|utc|unix"
 _IDENTIFIER = (
     r"id|subject|participant|user|person|speaker|session|trial|take|rep|repetition|class|label"
     r"|target|activity"
@@ -48,6 +50,13 @@ def names_a_clock(name: str) -> bool:
         not unit or re.fullmatch(rf"{_UNITS}|\W*|n|\d+", unit[1], re.I)
     )
     return bool(likely) or (any(re.fullmatch(_SURE, w) for w in words) and "step" not in words)
+
+
+def names_a_time(name: str) -> bool:
+    """Tell whether a clock's name, such as "t" or "millis", speaks of time and not of a count."""
+    words = _words(name)
+    timed = seconds_per_unit(name) or any(re.fullmatch(_TIMED, word) for word in words)
+    return bool(timed) and names_a_clock(name) and "step" not in words
 
 
 def names_an_identifier(name: str) -> bool:
@@ -85,6 +94,10 @@ def without_clocks(found: Recordings, source: str) -> Recordings:
                     "it; if it is a signal, rename it."
                 )
             warn(problem)
+    # In one file a column may rise by chance, which the others show to be no clock.
+    untimed = {*(found.feature_names or ()), *(names[i] for i in clocks if (rising[i] < 0).any())}
+    if any(times is not None and times.name in untimed for times in found.times or ()):
+        found = replace(found, times=None)
     if dropped := [name for name, role in found.columns.items() if role in (ORDERS, LEFT_OUT)]:
         order = [
             f"{name!r} orders the frames. " for name in dropped if found.columns[name] == ORDERS

@@ -196,7 +196,8 @@ def _read_list(xs: Sequence[Any], name: str, options: Options) -> Recordings:
         return cut(table.of_parts(parts), replace(options, layout="long"))
 
     def kind(item: tuple[int, Any]) -> Any:
-        return (tuple(item[1].columns), item[1].index.names) if _is_frame(item[1]) else item[0]
+        i, x = item
+        return (tuple(x.columns), x.index.names, x.index.dtype) if _is_frame(x) else i
 
     runs = (list(run) for _, run in groupby(enumerate(xs), kind))
     found = joined([one for run in runs for one in together_or_apart(read, run)])

@@ -118,6 +118,7 @@ def _cut_out(found: Recordings, source: str) -> Recordings:
     spans = [(i, *span) for i, own in enumerate(found.events or ()) for span in own]
     if not spans:
         raise UnsuitedOption(f"{source} has no labelled frame to cut out.", "cut_events")
+    times: list[Any] = found.times or [None] * len(found.ids)
     whole = all(b - a == len(found.sequences[i]) for i, a, b, _ in spans)
     return replace(
         found,
@@ -127,7 +128,7 @@ def _cut_out(found: Recordings, source: str) -> Recordings:
         groups=found.groups and [found.groups[i] for i, *_ in spans],
         origins=None,
         events=None,
-        times=None,
+        times=[None if times[i] is None else times[i][a:b] for i, a, b, _ in spans],
     )
 
 

@@ -12,6 +12,7 @@ from lightning_rvsml.data.readers.clocks import (
     LEFT_OUT,
     ORDERS,
     names_a_clock,
+    names_a_time,
     names_an_identifier,
     names_the_time,
 )
@@ -39,6 +40,7 @@ class Roles:
     used: dict[str, list[int]]
     others: list[int]
     described: dict[int, str]
+    clocks: tuple[int, ...] = ()  # may give the times, though they do not order the frames
 
 
 def named_roles(table: Table, options: Options) -> Roles:
@@ -95,6 +97,7 @@ def long_roles(table: Table, roles: Roles, options: Options) -> Roles:
             used["time"], described[i] = [i], ORDERS
         elif timed or (names_a_clock(names[i]) and _is_no_number(table, i)):
             described[i] = LEFT_OUT
+    clocks = tuple(i for i in spare if names_a_time(names[i]))
     spare = [i for i in spare if i not in described]
     if "id" not in used and not table.parts:
         _check_one_sequence(table, used, spare, options)
@@ -106,7 +109,7 @@ def long_roles(table: Table, roles: Roles, options: Options) -> Roles:
         chosen = find_features(
             table.name, names, [names[position] for position in spare], minds_case=table.in_memory
         )
-    return Roles(used, chosen, described | dict.fromkeys(chosen, "feature"))
+    return Roles(used, chosen, described | dict.fromkeys(chosen, "feature"), clocks)
 
 
 def no_column(table: Table, role: str, name: str, advice: str = "") -> InputError:

@@ -21,7 +21,7 @@ from lightning_rvsml.data.readers.recordings import (
     without_padding,
 )
 from lightning_rvsml.data.readers.roles import Roles, long_roles, named_roles
-from lightning_rvsml.data.readers.times import column_times, frame_order, typed
+from lightning_rvsml.data.readers.times import column_times, frame_order, implied_times, typed
 from lightning_rvsml.data.readers.wide import wide_columns
 
 _TOTALS = ("total", "totals", "grand total", "sum", "average", "mean")
@@ -57,9 +57,7 @@ def cut(table: Table, options: Options) -> Recordings:
         where = partial(table.place, roles.used.get("time", [0])[0])
         order = frame_order(times, ids.codes, ids.texts, where, table.cells.index)
         sequences = _from_frames(table, roles, values, ids, times, order, options)
-        if continuous:
-            rows = np.split(order, np.bincount(ids.codes).cumsum()[:-1])
-            along = _along_the_frames(table, roles, rows, times, options)
+        along = _along_the_frames(table, roles, ids, times, order, options)
         names = [clean(table.names[i]) for i in roles.others] if table.named else None
     numbered = not table.parts and (wide or "id" in roles.used)  # else ids are names of files
     firsts = np.unique(ids.codes, return_index=True)[1]
@@ -77,16 +75,33 @@ def cut(table: Table, options: Options) -> Recordings:
 
 
 def _along_the_frames(
-    table: Table, roles: Roles, rows: list[np.ndarray], times: np.ndarray | None, options: Options
+    table: Table,
+    roles: Roles,
+    ids: Keys,
+    times: np.ndarray | None,
+    order: np.ndarray,
+    options: Options,
 ) -> dict[str, Any]:
-    """Return the events and the times of recordings, given the rows of each."""
+    """Return each sequence's times and, for continuous recordings, its events."""
     found: dict[str, Any] = {}
-    if "label" in roles.used and options.events is None:
-        found["events"] = list(map(Keys.of(table, roles.used["label"]).runs_in, rows))
+    spans = _spans(ids)
+    if options.continuous and "label" in roles.used and options.events is None:
+        labels = Keys.of(table, roles.used["label"])
+        found["events"] = [labels.runs_in(order[span]) for span in spans]
     if times is not None:
         stamps = typed(times, table.column(roles.used["time"][0]), options)
-        found["times"] = [stamps[own] for own in rows]
+    else:
+        stamps = implied_times(table, roles.clocks, ids.codes, options)
+    if stamps is not None:
+        stamps = stamps[order]
+        found["times"] = [stamps[span] for span in spans]
     return found
+
+
+def _spans(ids: Keys) -> list[slice]:
+    """List where each sequence lies once the rows are in order."""
+    stops = np.bincount(ids.codes).cumsum().tolist()
+    return list(map(slice, [0, *stops[:-1]], stops))
 
 
 def _per_sequence(table: Table, roles: Roles, role: str, ids: Keys, options: Options) -> Any:
@@ -123,8 +138,7 @@ def _from_frames(
     def place(start: int, frame: int, feature: int) -> str:
         return table.place(roles.others[feature], order[start + frame])
 
-    values, stops = values[order], np.bincount(ids.codes).cumsum().tolist()
-    spans = list(map(slice, [0, *stops[:-1]], stops))
+    values, spans = values[order], _spans(ids)
     for span in spans if not np.isfinite(values).all() else ():
         axis = None if times is None else times[order[span]]
         fill_gaps(

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -13,7 +13,7 @@ from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.events import Times
 from lightning_rvsml.data.readers.cells import MISSING, NumberParser
 from lightning_rvsml.data.readers.options import Options, UnsuitedOption
-from lightning_rvsml.data.readers.recordings import Table, shown
+from lightning_rvsml.data.readers.recordings import Table, clean, shown
 
 _MAX_SPELLINGS = 8
 _HALF_A_DAY = 12 * 3600
@@ -52,17 +52,48 @@ def typed(times: np.ndarray, column: Any, options: Options) -> Times:
     """Turn the numbers of `column_times` back into dates or durations. Zones become UTC."""
     import pandas as pd
 
-    text = str(column.iloc[0]).strip()
+    text, name = str(column.iloc[0]).strip(), clean(column.name)
     if column.dtype.kind in "mM":
-        return pd.Index(column)
+        return pd.Index(column, name=name)
     if options.time_format is None:
         if column.dtype.kind in "iuf" or _NUMBER.fullmatch(text):
-            return pd.Index(times)
+            return pd.Index(times, name=name)
         if _CLOCK.fullmatch(text):
-            return pd.to_timedelta(times, "s").round("us")
+            return pd.to_timedelta(times, "s").round("us").rename(name)
         if " days " in text:
-            return pd.to_timedelta(times, "ns")
-    return pd.to_datetime(times, unit="ns", utc=bool(_ZONE.search(text)))
+            return pd.to_timedelta(times, "ns").rename(name)
+    return pd.to_datetime(times, unit="ns", utc=bool(_ZONE.search(text))).rename(name)
+
+
+def implied_times(
+    table: Table, clocks: Sequence[int], owners: np.ndarray, options: Options
+) -> Times | None:
+    """Return each row's time from the index or from one of `clocks`, whichever never falls."""
+    if options.time_column is None:
+        return None
+    order = np.argsort(owners, kind="stable")
+    within = np.diff(owners[order]) == 0
+    for times in _candidates(table, clocks, owners, options):
+        ordered = times[order]
+        earlier, later = ordered[:-1][within], ordered[1:][within]
+        if (later >= earlier).all() and ((later > earlier).any() or not within.any()):
+            return times
+    return None
+
+
+def _candidates(
+    table: Table, clocks: Sequence[int], owners: np.ndarray, options: Options
+) -> Iterator[Times]:
+    index = table.cells.index
+    for level in map(index.get_level_values, range(index.nlevels)):
+        if level.dtype.kind in "mM" and not level.hasnans:
+            yield level.rename(str(level.name or "time"))
+    for position in clocks:
+        with suppress(InputError):  # nobody asked for this clock, so it may hold anything
+            numbers = NumberParser(options.decimal, table.separator)
+            times = column_times(table, position, owners, numbers, options)
+            numbers.finish()
+            yield typed(times, table.column(position), options)
 
 
 def parse_times(
@@ -180,7 +211,7 @@ def _timestamps(texts: list[str], owners: np.ndarray, where: Where, options: Opt
             raise InputError(
                 f"{where(i)}: {shown(texts[i])} may have the day or the month first. {_SET_FORMAT}"
             )
-    return whole[0]
+    return min(whole, key=lambda times: int(times.max()) - int(times.min()))
 
 
 def _convert(cells: Any, spelling: str) -> np.ndarray:
