@@ -14,6 +14,7 @@ from lightning.pytorch.plugins import CheckpointIO
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from lightning_rvsml.cli.checks import DataSummary, check_front_unchanged, check_not_an_input
+from lightning_rvsml.cli.explanation import explanation
 from lightning_rvsml.cli.folder import (
     AtomicCheckpointIO,
     ResumePoint,
@@ -31,7 +32,9 @@ from lightning_rvsml.cli.stored import READING_FLAGS
 from lightning_rvsml.cli.table import format_scores
 from lightning_rvsml.cli.tracking import WandbRun
 from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.data.arrays import SequenceDataModule
+from lightning_rvsml.data.base import BaseDataModule
 from lightning_rvsml.data.files import FileDataModule
 from lightning_rvsml.data.readers.options import DEFAULTS
 from lightning_rvsml.models.checkpoint.files import how_to_resume, read_checkpoint
@@ -40,6 +43,7 @@ from lightning_rvsml.training import workarounds
 from lightning_rvsml.training.fit import best_checkpoint, fit, new_trainer
 from lightning_rvsml.zero_shot.command import predict_phrases, zero_shot_callbacks, zero_shot_rows
 
+STAGE_NAMES = {"val": "validation", "test": "test"}
 _TRAINER_DEFAULTS = {
     "default_root_dir": "runs",
     "enable_model_summary": False,
@@ -59,6 +63,7 @@ class Command(LightningCLI):
         self._configs, self._flags, path = expand(name, options)
         self._checkpoint = read_checkpoint(path) if path else None
         self.folder: Path | None = None
+        self.notes: list[str] = []  # printed below the scores
         set_parsing_settings(docstring_parse_attribute_docstrings=True)
         try:
             super().__init__(
@@ -257,8 +262,26 @@ class Command(LightningCLI):
         return True
 
     def _report_stage(self, stage: str) -> None:
-        metrics = self.logged()
+        metrics = self.logged() | self._explain_stage(stage)
         self._report({self.model.display_name(): f"{stage}/"}, metrics)
+
+    def _explain_stage(self, stage: str) -> dict[str, float]:
+        data, evaluation = self.datamodule, self.model.last_evaluation
+        whole = data.divided.get(stage) if isinstance(data, BaseDataModule) else None
+        return self._explain([evaluation], STAGE_NAMES[stage], f"{stage}/", whole)
+
+    def _explain(
+        self, evaluations: list[Any], name: str, prefix: str, whole: SequenceSet | None
+    ) -> dict[str, float]:
+        """Note what a score means, as `explanation` does, and give the figures in the notes."""
+        if not all(evaluations) or not self.trainer.is_global_zero:
+            return {}  # spawned processes keep their evaluations
+        data, train = self.datamodule, getattr(evaluations[0], "gallery", None)
+        if train is None and isinstance(data, BaseDataModule):
+            train = data.splits.get("train")
+        found = explanation(evaluations, name, whole, train)
+        self.notes += found.lines
+        return {prefix + metric: value for metric, value in found.metrics.items()}
 
     def _report(self, rows: dict[str, str], metrics: dict[str, float]) -> None:
         """Write metrics.json, and print a row for each title and prefix of metric names."""
@@ -270,7 +293,8 @@ class Command(LightningCLI):
                 t: p for t, p in rows.items() if {f"{p}accuracy", f"{p}segment_f1"} & {*metrics}
             }
             rows |= zero_shot_rows(metrics)
-            print(format_scores(rows, metrics) + f"Saved in {self.folder}")
+            notes = "".join(f"{line}\n" for line in self.notes)
+            print(f"{format_scores(rows, metrics)}{notes}Saved in {self.folder}")
 
     def _path(self, name: str) -> Path:
         assert self.folder is not None

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, Literal
 
 import yaml
 from jsonargparse import ArgumentError
@@ -33,9 +33,9 @@ _OPTIONS: dict[str, list[tuple[str, Any, Any, str]]] = {
         ("plain", bool | Measure, True, "Also score plain DTW or OPW, or the measure given."),
         (
             "folds",
-            int | None,
+            int | Literal["auto"] | None,
             None,
-            "First cross-validate on the training set, with so many folds.",
+            "First cross-validate with so many folds. auto takes 5 if nothing else is held out.",
         ),
         ("figures", bool, True, "Save the pictures."),
         ("diagnose", bool, True, "Save tables of groups, doubtful labels and features."),

@@ -1,28 +1,30 @@
 """`rvsml run`: fit, score beside the plain measure, and fill the run's folder."""
 
 import statistics
-from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from lightning.pytorch import Trainer
 from lightning.pytorch.utilities.model_helpers import is_overridden
-from tqdm import tqdm
 
-from lightning_rvsml.cli.commands import Command
+from lightning_rvsml.cli.commands import STAGE_NAMES, Command
+from lightning_rvsml.cli.plain_row import PlainRow
 from lightning_rvsml.core.errors import InputError, warn
-from lightning_rvsml.core.outliers import check_scale, usual_range_of
 from lightning_rvsml.core.outputs import write_bytes
 from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.data.base import BaseDataModule
+from lightning_rvsml.data.readers.archive import archive_files
 from lightning_rvsml.data.writing import write_table
-from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.measures.opw import OPW
 from lightning_rvsml.models.model import Model
 from lightning_rvsml.models.plain import PlainDistance
+from lightning_rvsml.models.rocket import RocketRVSML
+from lightning_rvsml.models.sequence_model import SequenceModel
 from lightning_rvsml.plots.canvas import as_png
+from lightning_rvsml.plots.mistakes import mistakes
+from lightning_rvsml.plots.run import confusion_of
 from lightning_rvsml.retrieval.diagnosis import feature_importance, group_scores, suspects
-from lightning_rvsml.retrieval.evaluation import Evaluation, evaluator_for
 from lightning_rvsml.retrieval.own_sequences import OwnSequences
 from lightning_rvsml.retrieval.predictor import Search
 from lightning_rvsml.training import workarounds
@@ -30,20 +32,21 @@ from lightning_rvsml.training.fit import cross_validate, unrecorded_trainer
 from lightning_rvsml.training.scoring import gallery_for, own_sequences
 from lightning_rvsml.zero_shot.command import scores_unseen
 
+_AUTOMATIC_FOLDS = 5
+
 
 class Run(Command):
-    def before_instantiate_classes(self) -> None:
+    def instantiate_classes(self) -> None:
+        self._folds = self._folds_wanted()
         key = "data.init_args.val_fraction"
-        if self.config.folds is not None and self.config.get(key, 0.0) is None:
+        if self._folds is not None and self.config.get(key, 0.0) is None:
             self.config[key] = 0.0  # the folds are the held-out data
+        super().instantiate_classes()
 
     def run(self) -> None:
-        rows: dict[str, str] = {}
-        metrics: dict[str, float] = {}
-        self._evaluations: dict[str, Evaluation] = {}
-        if self.config.folds is not None:
-            metrics |= self._cross_validate(self.config.folds)
-            rows |= self._titles(f"{self.config.folds} folds", "cv/", metrics)
+        self._rows: dict[str, str] = {}
+        self._scored: dict[str, Model] = {}  # the model of each fold and of the final score
+        metrics = {} if self._folds is None else self._cross_validate(self._folds)
         self._fit()
         metrics |= self.logged()
         if isinstance(self.datamodule, BaseDataModule) and not self.datamodule.splits:
@@ -54,34 +57,64 @@ class Run(Command):
         ]
         stage = next((name for name in ("test", "val") if name in stages), None)
         if stage is not None:
-            metrics |= self._score(self.trainer, self.model, stage, f"{stage}/")
-            self._keep_evaluation(stage, self.model)
-            rows |= self._titles("test" if stage == "test" else "validation", f"{stage}/", metrics)
+            plain, self._scored[stage] = self._plain_row(), self.model
+            metrics |= self._score(self.trainer, self.model, stage, f"{stage}/", plain)
+            metrics |= self._explain_stage(stage)
+            self._add_rows(STAGE_NAMES[stage], f"{stage}/", metrics, plain)
         if stage != "test" and scores_unseen(workarounds.callbacks_of(self.trainer)):
             metrics |= self.trainer.test(self.model, self.datamodule, verbose=False)[0]
-        if not rows and "unseen" not in splits:
+        if not self._rows and "unseen" not in splits:
             warn(
                 "There is no score, since there is no test data and nothing is held out. That "
-                "takes a val_fraction above 0, and classes with two sequences or, if there are "
-                "groups, two groups (--data.group_column null ignores them)."
+                "takes a val_fraction above 0, and classes with two sequences."
             )
+        # Pictures and tables show sequences that their model has not learned from.
+        shown = [self.model] if stage or not self._scored else list(self._scored.values())
         if self.config.figures and self.trainer.is_global_zero:
-            for name, figure in self.model.figures(splits.get("train")).items():
-                write_bytes(self._path(f"{name}.png"), as_png(figure))
+            self._draw(shown, splits.get("train"))
         if self.config.diagnose and not self.model.continuous and self.trainer.is_global_zero:
-            self._diagnose(splits.get(stage or ""))
-        self._report(rows, metrics)
+            self._diagnose(shown[0], splits.get(stage or ""))
+        self._report(self._rows, metrics)
 
-    def _diagnose(self, scored: SequenceSet | None) -> None:
-        """Write the tables. `scored` is the split of the final score, if there is one."""
-        model, predictor = self.model, self.model.as_predictor()
-        queries = model.last_evaluation.queries if model.last_evaluation else scored
-        tables = {"groups": partial(group_scores, self._evaluations)}
+    def _folds_wanted(self) -> int | None:
+        """Resolve "auto": folds take the place of the part that would be held out by default."""
+        if self.config.folds != "auto":
+            return self.config.folds
+        data = self.config.data.get("init_args") or {}
+        others = data.get("val") or data.get("test") or data.get("val_fraction")
+        lacks_a_test = "val_fraction" in data and data.get("train") and not others
+        is_archive = not data.get("path_pattern") and archive_files(data.get("train"))
+        return _AUTOMATIC_FOLDS if lacks_a_test and not is_archive else None
+
+    def _draw(self, models: list[Model], examples: SequenceSet | None) -> None:
+        figures = models[0].figures(examples)
+        scored = [
+            (model.as_predictor(), model.last_evaluation)
+            for model in models
+            if isinstance(model, SequenceModel) and model.last_evaluation is not None
+        ]
+        if len(scored) > 1:
+            figures["confusion_matrix"] = confusion_of([evaluation for _, evaluation in scored])
+        try:
+            if (figure := mistakes(scored)) is not None:
+                figures["mistakes"] = figure
+        except InputError as error:  # not worth failing the run
+            warn(f"The figure mistakes is left out. {error}")
+        for name, figure in figures.items():
+            write_bytes(self._path(f"{name}.png"), as_png(figure))
+
+    def _diagnose(self, judged: Any, scored: SequenceSet | None) -> None:
+        """Write the tables. The model `judged` has not learned from the split `scored`."""
+        predictor = self.model.as_predictor()
+        queries = judged.last_evaluation.queries if judged.last_evaluation else scored
+        evaluations = {name: model.last_evaluation for name, model in self._scored.items()}
+        tables = {"groups": partial(group_scores, {n: e for n, e in evaluations.items() if e})}
         if predictor.gallery.sequences is not None:
             tables["suspects"] = partial(suspects, predictor)
         if queries:
             search: Search = "virtual" if predictor.decides_by_scores() else "shortlist"
-            tables["features"] = partial(feature_importance, predictor, queries, model.k, search)
+            arguments = judged.as_predictor(), queries, judged.k, search
+            tables["features"] = partial(feature_importance, *arguments)
         for name, table in tables.items():
             try:
                 if columns := table():
@@ -89,26 +122,19 @@ class Run(Command):
             except InputError as error:  # not worth failing the run
                 warn(f"The table of {name} is left out. {error}")
 
-    def _score(self, trainer: Trainer, model: Model, stage: str, prefix: str) -> dict[str, float]:
+    def _score(
+        self, trainer: Trainer, model: Model, stage: str, prefix: str, plain: PlainRow | None
+    ) -> dict[str, float]:
         """Give what the stage logs and the plain scores, with `prefix` in place of the stage."""
         loop = trainer.test if stage == "test" else trainer.validate
         [logged] = loop(model, self.datamodule, verbose=False)
         scores = {name.replace(f"{stage}/", prefix, 1): value for name, value in logged.items()}
-        has_plain = not model.continuous and not isinstance(model, PlainDistance)
-        if self.config_init.plain is not False and has_plain:
-            try:
-                gallery, queries, own = self._searched(model, stage)
-                check_scale(usual_range_of(gallery))
-                plain = self._plain_scores(gallery, queries, own, trainer)
-            except InputError as error:  # not worth failing the run
-                warn(f"The plain measure is left out. {error}")
-                plain = {}
-            scores |= {f"{prefix}plain_{name}": value for name, value in plain.items()}
-        return scores
-
-    def _keep_evaluation(self, name: str, model: Model) -> None:
-        if isinstance(model.last_evaluation, Evaluation):  # spawned processes keep theirs
-            self._evaluations[name] = model.last_evaluation
+        try:
+            found = plain.scores(*self._searched(model, stage), trainer) if plain else {}
+        except InputError as error:  # not worth failing the run
+            warn(f"The plain measure is left out. {error}")
+            found = {}
+        return scores | {f"{prefix}plain_{name}": value for name, value in found.items()}
 
     def _searched(
         self, model: Model, stage: str
@@ -122,50 +148,52 @@ class Run(Command):
         gallery = gallery_for(stage, data, None)
         return gallery, data.split(stage), own_sequences(stage, data, gallery, None)
 
-    def _plain_scores(
-        self, gallery: SequenceSet, queries: SequenceSet, own: OwnSequences | None, trainer: Trainer
-    ) -> dict[str, float]:
-        measure = self._plain_measure()
-        if isinstance(measure, OPW) and self.config_init.plain is True:
-            # OPW's parameters presume costs near 1, which raw frames seldom have.
-            spread = 2 * float(gallery.sequences().frames.var(0, correction=0).sum())
-            measure = replace(measure, cost_scale=1 / (spread or 1.0))
-        ranks = workarounds.ranks_of(trainer)
-        evaluator = evaluator_for(lambda xs: xs, measure, gallery, self.model.k, ranks, own)
-        hidden = trainer.progress_bar_callback is None or not trainer.is_global_zero
-        with tqdm(total=len(queries), desc="Plain measure", leave=False, disable=hidden) as bar:
-            for batch in queries.batches(4096):
-                evaluator.update(batch)
-                bar.update(len(batch))
-        return evaluator.evaluation(queries).scores()
+    def _plain_row(self, folds: int = 1) -> PlainRow | None:
+        model, given, data = self.model, self.config_init.plain, self.datamodule
+        if given is False or model.continuous or isinstance(model, PlainDistance):
+            return None
+        own = model.measure if isinstance(model.measure, DTW | OPW) else DTW()
+        return PlainRow(
+            measure=own if given is True else given,
+            k=model.k,
+            exact=given is not True or (isinstance(data, BaseDataModule) and data.is_benchmark),
+            scales_costs=given is True,
+            is_quick=isinstance(model, RocketRVSML),
+            folds=folds,
+        )
 
-    def _plain_measure(self) -> Measure:
-        if isinstance(self.config_init.plain, Measure):
-            return self.config_init.plain
-        return self.model.measure if isinstance(self.model.measure, DTW | OPW) else DTW()
+    def _add_rows(
+        self, scored: str, prefix: str, metrics: dict[str, float], plain: PlainRow | None
+    ) -> None:
+        if plain is not None and f"{prefix}plain_map" in metrics:
+            self._rows[f"{plain.title()} ({scored})"] = f"{prefix}plain_"
+            self.notes += plain.notes()
+        self._rows[f"{self.model.display_name()} ({scored})"] = prefix
 
-    def _titles(self, scored: str, prefix: str, metrics: dict[str, float]) -> dict[str, str]:
-        titles = {f"{self.model.display_name()} ({scored})": prefix}
-        if f"{prefix}plain_map" in metrics:
-            plain = f"Plain {type(self._plain_measure()).__name__} ({scored})"
-            titles = {plain: f"{prefix}plain_", **titles}
-        return titles
-
-    def _cross_validate(self, folds: int) -> dict[str, float]:
+    def _cross_validate(self, wanted: int) -> dict[str, float]:
         data, scores = self.datamodule, []
         if not isinstance(data, BaseDataModule):
             raise InputError("--folds needs a DataModule of this package. Use --data.train FILE.")
+        data.prepare_data()
+        if self.config.folds == "auto":
+            wanted = max(min(wanted, len(data.training_set())), 2)
+        if (folds := data.count_folds(wanted)) < 2:
+            return {}
 
         def start() -> tuple[Model, Trainer]:
             fresh = self.parser.instantiate_classes(self.config)
             return fresh["model"], unrecorded_trainer(**self._trainer_settings(fresh))
 
-        for fold, (model, trainer) in enumerate(cross_validate(data, folds, start)):
-            scores.append(self._score(trainer, model, "test", "cv/"))
-            self._keep_evaluation(f"fold {fold}", model)
+        plain = self._plain_row(folds)
+        for fold, (model, trainer) in enumerate(cross_validate(data, wanted, start)):
+            scores.append(self._score(trainer, model, "test", "cv/", plain))
+            self._scored[f"fold {fold}"] = model
         summary: dict[str, float] = {}
         for name in set(scores[0]).intersection(*scores):  # a mean needs every fold
             values = [fold[name] for fold in scores]
             summary |= {f"{name}_fold{i}": value for i, value in enumerate(values)}
             summary |= {name: statistics.mean(values), f"{name}_std": statistics.stdev(values)}
+        evaluations = [model.last_evaluation for model in self._scored.values()]
+        summary |= self._explain(evaluations, f"{folds} folds", "cv/", data.training_set())
+        self._add_rows(f"{folds} folds", "cv/", summary, plain)
         return summary

@@ -81,6 +81,12 @@ class Division:
         pairs = (self._apart(folds == fold) for fold in range(count))
         return [(rest, held) for rest, held in pairs if held.any()]
 
+    def clusters(self) -> np.ndarray:
+        """Number the members so that a score may take different numbers for independent."""
+        if self.unit == "stretches":
+            return self.places[:, 0] // int(np.median(np.diff(self.places)))
+        return self.numbers
+
     def _folds(self, count: int, seed: int) -> np.ndarray:
         if self.unit == "stretches":
             return (self._along() * count + 1e-9).astype(np.int64)

@@ -12,6 +12,7 @@ from lightning_rvsml.core.outliers import warn_of_outliers_in
 from lightning_rvsml.core.padding import End, trimmed
 from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import Sequences, check_features
+from lightning_rvsml.core.timing import Step
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +27,7 @@ class Schema:
     usual_range: Tensor | None = None  # (2, features); values far outside it are outliers
     padded_ends: tuple[End, ...] = ()  # at which a query's frames of zeros are padding
     reading: dict[str, Any] | None = None  # the options with which the files were read
+    step: Step | None = None  # between the frames, if the data had times
 
     def unpadded(self, sequences: Sequences) -> Sequences:
         """Drop frames of zeros at the ends where the training sequences had none."""

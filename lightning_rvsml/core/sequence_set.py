@@ -141,9 +141,7 @@ class SequenceSet(Dataset[Batch]):
 
     def find_places(self) -> np.ndarray:
         """Give (members, 2) spans that overlap where the members share frames."""
-        if self.places is not None:
-            return self.places
-        return find_places(map(self.view, self.shares(frames_per_block(self.source.features))))
+        return joint_places(self)[0] if self.places is None else self.places
 
     @cached_property
     def division(self) -> Division:
@@ -217,6 +215,15 @@ class SequenceSet(Dataset[Batch]):
 
     def __getitems__(self, indices: list[int]) -> Batch:
         return self.take(indices)
+
+
+def joint_places(*sets: SequenceSet) -> list[np.ndarray]:
+    """Give (members, 2) spans for each set, which overlap where any members share frames."""
+    same = len({one.source.frames.dtype for one in sets}) == 1
+    size = frames_per_block(sets[0].source.features)
+    views = (one.view(members) for one in sets for members in one.shares(size))
+    places = find_places(view if same else view.to(torch.float32) for view in views)
+    return np.split(places, np.cumsum([len(one) for one in sets[:-1]], dtype=int))
 
 
 def as_sequence_set(

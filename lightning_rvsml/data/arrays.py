@@ -52,11 +52,10 @@ class SequenceDataModule(BaseDataModule):
         super().__post_init__()
         check_choice("channels_first", self.channels_first, (None, True, False))
         self.feature_names = self._named = None if names is None else [str(name) for name in names]
-        self._model: Schema | None = None
         self._has_frames = False
 
     def match_model(self, schema: Schema | None) -> bool:
-        self._model = schema
+        super().match_model(schema)
         if (
             schema
             and self._has_frames
@@ -67,7 +66,7 @@ class SequenceDataModule(BaseDataModule):
         return not self._loaded
 
     def load(self) -> Sets:
-        model = self._model
+        model = self._fitted
         names = self._named or (model.feature_names if model else None)  # the columns to read
         width, reading = (model.features, dict(model.reading or {})) if model else (None, {})
         sets: Sets = {}

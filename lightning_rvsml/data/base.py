@@ -15,8 +15,10 @@ from lightning_rvsml.core.errors import InputError, check_choice, check_count
 from lightning_rvsml.core.labels import Label
 from lightning_rvsml.core.schema import Schema
 from lightning_rvsml.core.sequence_set import Batch, SequenceSet
+from lightning_rvsml.core.timing import Step
 from lightning_rvsml.data.descriptions import ClassPhrases, describe_classes
 from lightning_rvsml.data.preparation import Sets, check_one_dataset, unpadded
+from lightning_rvsml.data.resampling import Timed
 from lightning_rvsml.data.unseen import check_scored, set_aside, unseen_indices
 from lightning_rvsml.data.workarounds import ResumingSampler, fail_if_terminated, hide_validation
 
@@ -38,6 +40,7 @@ class BaseDataModule(LightningDataModule, ABC):
     """
 
     continuous: ClassVar[bool] = False  # whether a sequence is a recording of many events
+    is_benchmark: ClassVar[bool] = False  # whether published baselines take its frames as they are
     _shipped_descriptions: ClassVar[Path | None] = None
     _named_unseen: ClassVar[dict[str, tuple[int, ...]]] = {}
 
@@ -49,6 +52,8 @@ class BaseDataModule(LightningDataModule, ABC):
     """Validation while fitting searches about this many training sequences; null for all."""
     zero_padding: bool | None = None
     """Whether frames of zeros at one end are padding. By default the training data decides."""
+    resample: bool = True
+    """Bring sequences with times to one step between frames: that of the model's training data."""
     seed: int = 0
     """Seeds the validation split and the folds."""
     num_workers: int = 0
@@ -72,6 +77,7 @@ class BaseDataModule(LightningDataModule, ABC):
         check_count("num_workers", self.num_workers, minimum=0)
         check_count("seed", self.seed, minimum=0)
         check_choice("zero_padding", self.zero_padding, (None, True, False))
+        check_choice("resample", self.resample, (True, False))
         check_choice("unseen_from", self.unseen_from or "all", ("all", "test"))
         if self.val_fraction is not None and not 0 <= self.val_fraction < 1:
             raise InputError(f"val_fraction must be from 0 to below 1, not {self.val_fraction}.")
@@ -79,10 +85,14 @@ class BaseDataModule(LightningDataModule, ABC):
         self.feature_names: list[str] | None = None
         self.columns: dict[str, str] = {}
         self.reading: dict[str, Any] | None = None
+        self.step: Step | None = None
         self.splits: dict[str, SequenceSet] = {}
+        self.divided: dict[str, SequenceSet] = {}  # from which "val" or "test" was held out
         self.unseen: list[int] = []
         self.scored_unseen: dict[str, SequenceSet] = {}
         self._loaded: Sets = {}
+        self._fitted: Schema | None = None
+        self._has_times = False
         self._preferred = _DEFAULT_BATCHES
         self._fold: tuple[int, int] | None = None
         self._descriptions: ClassPhrases | None = None
@@ -98,6 +108,7 @@ class BaseDataModule(LightningDataModule, ABC):
         """
 
     def setup(self, stage: str | None = None) -> None:
+        self.divided = {}
         splits = self._without_unseen(self._with_fold(self._load_once()))
         if "train" in splits:
             splits["gallery"] = splits["train"]
@@ -115,7 +126,11 @@ class BaseDataModule(LightningDataModule, ABC):
 
     def match_model(self, schema: Schema | None) -> bool:
         """Read data as a fitted model's was read, and return whether `setup` must run again."""
-        return False
+        self._fitted = schema
+        stale = schema is not None and self._has_times and schema.step != self.step
+        if stale:
+            self._loaded = {}
+        return stale
 
     def prefer_batches(self, size: int, shuffle: bool) -> None:
         """Take a model's choice of batches for one fit. `batch_size` overrules the size."""
@@ -127,6 +142,16 @@ class BaseDataModule(LightningDataModule, ABC):
     def use_fold(self, fold: int | None, folds: int = 5) -> None:
         """Test on one stratified fold of the training set, learn from the rest; None undoes it."""
         self._fold = None if fold is None else (fold, folds)
+
+    def training_set(self) -> SequenceSet:
+        """Give the whole training set, which the folds divide."""
+        if "train" not in (sets := self._load_once()):
+            raise InputError("Cross-validation needs training data. Give --data.train.")
+        return sets["train"]
+
+    def count_folds(self, folds: int) -> int:
+        """Tell how many of the `folds` that are asked for the training set allows."""
+        return len(self.training_set().division.folds(folds, self.seed))
 
     def split(self, name: str) -> SequenceSet:
         """Return one of `splits`, or say which option would give it."""
@@ -220,7 +245,9 @@ class BaseDataModule(LightningDataModule, ABC):
         if not self._loaded:
             sets = self.load()
             check_one_dataset(sets)
-            sets = unpadded(sets, False if self.continuous else self.zero_padding)
+            sets = unpadded(
+                self._at_one_step(sets), False if self.continuous else self.zero_padding
+            )
             first = next(iter(sets.values()))
             self.classes, self.feature_names = first.classes, first.feature_names
             self.columns, self.reading = first.columns, first.reading
@@ -229,16 +256,28 @@ class BaseDataModule(LightningDataModule, ABC):
             self._descriptions = None
         return dict(self._loaded)
 
+    def _at_one_step(self, sets: Sets) -> Sets:
+        """Resample to the fitted model's step or, without a model, to the first set's."""
+        timed = {name: Timed(one, name) for name, one in sets.items()}
+        self._has_times = self.resample and any(one.times for one in sets.values())
+        self.step = None
+        if self._has_times:
+            self.step = self._fitted.step if self._fitted else next(iter(timed.values())).step()
+        if not self.continuous:
+            return {name: one.as_sequences(self.step) for name, one in timed.items()}
+        # A recording to predict stays whole, so that its events are found in its own time.
+        return sets | {
+            n: one.as_recordings(self.step) for n, one in timed.items() if n != "predict"
+        }
+
     def _with_fold(self, sets: Sets) -> Sets:
         """Replace the training and the test set with the two parts of the chosen fold."""
         if self._fold is None:
             return sets
-        if "train" not in sets:
-            raise InputError("Cross-validation needs training data. Give --data.train.")
         fold, folds = self._fold
-        pairs = list(sets["train"].folds(folds, self.seed))
-        check_choice("fold", fold, range(folds))
-        train, test = pairs[fold]
+        pairs = list(self.training_set().folds(folds, self.seed))
+        check_choice("fold", fold, range(len(pairs)))
+        (train, test), self.divided["test"] = pairs[fold], sets["train"]
         # A fold has the training set's classes, so it needs no examples of new ones.
         others = {name: one for name, one in sets.items() if name != "enroll"}
         return others | {"train": train, "test": test}
@@ -253,11 +292,11 @@ class BaseDataModule(LightningDataModule, ABC):
                     "model that was fitted on it. Give val, or set val_fraction for both fit and "
                     "validate."
                 )
+            self.divided["val"] = train
             train, val = train.split(self._val_fraction(), self.seed)
             if not len(val) and (self.val_fraction or stage == "validate"):
-                unit = "sequences" if train.groups is None else "groups"
                 raise InputError(
-                    f"Nothing can be held out for validation: classes need at least two {unit}. "
+                    "Nothing can be held out for validation: classes need at least two sequences. "
                     "Add data, or set val_fraction to 0 and fit without validation."
                 )
         searched = train

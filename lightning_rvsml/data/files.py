@@ -51,6 +51,7 @@ class FileDataModule(ReadingOptions, _Paths, BaseDataModule):
         self._matched_to: tuple[list[str], list[Label], dict[str, Any]] = ([], [], {})
 
     def match_model(self, schema: Schema | None) -> bool:
+        super().match_model(schema)
         previous, self._matched_to = self._matched_to, ([], [], {})
         if schema is not None:
             names, classes, reading = self._matched_to = (

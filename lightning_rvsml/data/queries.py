@@ -25,10 +25,11 @@ from lightning_rvsml.data.readers.formats import read_path
 from lightning_rvsml.data.readers.options import Options
 from lightning_rvsml.data.readers.read import label_values, unlabelled_advice, with_label_values
 from lightning_rvsml.data.readers.recordings import name_key
+from lightning_rvsml.data.resampling import Timed
 
 
 def read_queries(schema: Schema, xs: Any, name: str = "xs") -> Sequences:
-    """Read sequences in any form, drop their padding, and check them against those of training.
+    """Read sequences in any form, resample them, drop their padding, and check them.
 
     Args:
         schema: What the model was fitted on.
@@ -39,7 +40,8 @@ def read_queries(schema: Schema, xs: Any, name: str = "xs") -> Sequences:
     if not _are_tables(schema, xs):
         return _checked(schema, as_sequences(xs, name=name), name, exact=has_lengths(xs))
     options = Options(features=schema.feature_names, wants_labels=False, wants_groups=False)
-    return _checked(schema, read_frames(xs, options, name, schema.reading).source, name)
+    found = _resampled(schema, read_frames(xs, options, name, schema.reading), name)
+    return _checked(schema, found.source, name)
 
 
 def read_examples(
@@ -54,7 +56,7 @@ def read_examples(
     if not _are_tables(schema, xs):
         return read_queries(schema, xs, name), labels, None
     options = Options(features=schema.feature_names, wants_groups=False)
-    found = labelled_frames(xs, labels, options, name, schema.reading)
+    found = _resampled(schema, labelled_frames(xs, labels, options, name, schema.reading), name)
     ids = found.ids if "id" in found.columns.values() else None
     return _checked(schema, found.source, name), found.member_labels(), ids
 
@@ -121,9 +123,13 @@ def _read_file(
     options = Options.among({**flags, "features": schema.feature_names})
     options = replace(options, wants_labels=labelled, wants_groups=False)
     source = archive_file(path, options, training=labelled)
-    found = read_path(source, options, path, schema.reading)
+    found = _resampled(schema, read_path(source, options, path, schema.reading), path)
     schema.check_features(found.source, path)
     return replace(found, source=schema.unpadded(found.source), may_be_padded=False)
+
+
+def _resampled(schema: Schema, found: SequenceSet, name: str) -> SequenceSet:
+    return found if schema.step is None else Timed(found, name).as_sequences(schema.step)
 
 
 def _checked(schema: Schema, sequences: Sequences, name: str, *, exact: bool = False) -> Sequences:

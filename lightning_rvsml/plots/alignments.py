@@ -46,7 +46,7 @@ def alignment(x: Any, y: Any, *, measure: Measure = DTW()) -> "Figure":
     with torch.no_grad():
         aligned = measure.align(first, second)
     plan = to_numpy(aligned.plan)
-    x_curve, y_curve = _curves(to_numpy(first), to_numpy(second))
+    x_curve, y_curve = main_curves(to_numpy(first), to_numpy(second))
     quantity = "Value" if first.shape[1] == 1 else "Main component"
 
     figure = new_figure(10, 4.6)
@@ -54,7 +54,7 @@ def alignment(x: Any, y: Any, *, measure: Measure = DTW()) -> "Figure":
     panels = figure.subplot_mosaic([["plan", "links"], ["plan", "warped"]], width_ratios=[2, 3])
     draw_plan(panels["plan"], plan.T)
     dress(panels["plan"], "The plan", x="Frame of x", y="Frame of y")
-    _draw_links(panels["links"], x_curve, y_curve, plan)
+    draw_links(panels["links"], x_curve, y_curve, plan)
     dress(panels["links"], "Matched frames", y=quantity)
 
     warped = panels["warped"]
@@ -72,7 +72,8 @@ def warp(values: np.ndarray, plan: np.ndarray) -> np.ndarray:
     return plan @ values / np.where(mass > 0, mass, np.nan)
 
 
-def _curves(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def main_curves(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Project two (frames, features) sequences onto their first principal component."""
     frames = np.concatenate([x, y])
     if frames.shape[1] > 1:
         frames -= frames.mean(0)
@@ -80,7 +81,7 @@ def _curves(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return frames[: len(x), 0], frames[len(x) :, 0]
 
 
-def _draw_links(axes: "Axes", x: np.ndarray, y: np.ndarray, plan: np.ndarray) -> None:
+def draw_links(axes: "Axes", x: np.ndarray, y: np.ndarray, plan: np.ndarray) -> None:
     """Draw x above y, with a line from each frame to its strongest match."""
     from matplotlib.collections import LineCollection
 

@@ -1,7 +1,7 @@
 """The pictures of a run, drawn from its latest validation or test."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import torch
@@ -39,7 +39,7 @@ def run_figures(
             drawings["virtual_alignment"] = lambda: _virtual_alignment(predictor, split)
         drawings["class_distances"] = lambda: set_distances(predictor, split)
     if evaluation:
-        drawings["confusion_matrix"] = lambda: _confusion_matrix(evaluation)
+        drawings["confusion_matrix"] = lambda: confusion_of([evaluation])
     figures = {}
     for name, draw in drawings.items():
         try:
@@ -84,10 +84,13 @@ def _virtual_alignment(predictor: Predictor, split: SequenceSet) -> "Figure | No
     return stages_figure(predictor, split[query].sequences, label)
 
 
-def _confusion_matrix(evaluation: Evaluation) -> "Figure":
-    sides = evaluation.labels, evaluation.predicted
+def confusion_of(evaluations: Sequence[Evaluation]) -> "Figure":
+    """Draw one confusion matrix for evaluations that have the same classes, such as folds."""
+    sides = [
+        torch.cat([vars(one)[name] for one in evaluations]) for name in ("labels", "predicted")
+    ]
     labels, predicted, classes = (
-        [evaluation.gallery.classes[i] for i in side.tolist()]
+        [evaluations[0].gallery.classes[i] for i in side.tolist()]
         for side in (*sides, torch.cat(sides).unique())
     )
     return plots.confusion_matrix(labels, predicted, classes=classes)

@@ -88,7 +88,8 @@ def feature_importance(predictor: Predictor, queries: SequenceSet, k: int, searc
 
 def _views_for_suspects(predictor: Predictor) -> list[EncodedGallery]:
     """Give the first view that aligns, as it is for new classes, and then plain DTW."""
-    gallery, parts = predictor.gallery.searched(), predictor.encodings().search.parts
+    gallery = predictor.gallery.searched()
+    parts = [] if predictor.views[0].decides_by_scores else predictor.encodings().search.parts
     aligning = [part for part in parts if (part.encoded.lengths > 1).any()][:1]
     own = [part.edited(gallery, torch.arange(len(gallery)), True) for part in aligning]
     return [*own, *unlearned_search(gallery).parts]

@@ -47,6 +47,7 @@ def enrolled(before: Gallery, schema: Schema, xs: Any, labels: Any, ids: Any, vo
         old.ids + _new_ids(ids, count, old.ids),
         classes,
         None if old.groups is None else np.append(old.groups.astype(str), [""] * count),
+        spans=None if old.spans is None else np.append(old.spans, np.full((count, 2), np.nan), 0),
     )
     sizes = gallery.labels.bincount()[positions]
     if 2 * int(sizes.min()) <= voters - 1:

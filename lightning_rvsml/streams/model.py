@@ -10,12 +10,14 @@ import torch
 from torch import Tensor
 
 from lightning_rvsml.core.errors import InputError, check_count, check_number, warn
-from lightning_rvsml.core.events import Span, border_times
+from lightning_rvsml.core.events import Span, Times, border_times
 from lightning_rvsml.core.labels import Label, label_array, sorted_classes, warn_of_lookalikes
 from lightning_rvsml.core.schema import Schema
 from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import holds_tensors
+from lightning_rvsml.core.timing import Piece
 from lightning_rvsml.data.queries import read_recording
+from lightning_rvsml.data.resampling import pieces_of
 from lightning_rvsml.data.streams import WINDOWS_PER_EPOCH, StreamDataModule
 from lightning_rvsml.encoders.embedder import Embedder
 from lightning_rvsml.encoders.normalizer import Normalization
@@ -25,7 +27,7 @@ from lightning_rvsml.retrieval.bank import UnitBank
 from lightning_rvsml.streams.encoder import StreamEncoder
 from lightning_rvsml.streams.plot import segments
 from lightning_rvsml.streams.scoring import StreamEvaluation, StreamScoring, numbered
-from lightning_rvsml.streams.segmenter import OnlineSegmenter, Segmenter
+from lightning_rvsml.streams.segmenter import Event, OnlineSegmenter, Segmenter
 from lightning_rvsml.streams.windows import WindowLoss
 from lightning_rvsml.training import workarounds
 from lightning_rvsml.training.data import TrainingData
@@ -90,7 +92,8 @@ class StreamRVSML(HasEncoder, Model):
 
         `stream` is (frames, features), or a DataFrame. Start and the exclusive stop are in `times`,
         one for each frame; else in the DataFrame's own time; else they count frames from 0. The
-        score is the mean probability of the class over the event.
+        score is the mean probability of the class over the event. A recording with times is
+        resampled to the training step, and no event spans a long gap in them.
         """
         import pandas as pd
 
@@ -102,13 +105,18 @@ class StreamRVSML(HasEncoder, Model):
                 raise InputError(f"times must have one value for each of {len(frames):,} frames.")
         if own is not None and (own.dtype.kind not in "iufmM" or not own.is_monotonic_increasing):
             raise InputError("times must be numbers, dates or durations, in ascending order.")
-        starts, stops, labels, scores = (
-            list(zip(*segmenter.events(frames), strict=True)) or [()] * 4
-        )
-        table = {"start": np.array(starts, int), "stop": np.array(stops, int)}
-        if own is not None:
-            table = {name: border_times(own, borders) for name, borders in table.items()}
-        return pd.DataFrame(table | {"label": label_array(labels), "score": np.array(scores)})
+        found, starts, stops = list[Event](), list[Any](), list[Any]()
+        for piece in self._pieces(frames, own, "stream"):
+            events = segmenter.events(_frames_of(piece, frames))
+            borders = piece.raw_borders(np.array([one[:2] for one in events], int).reshape(-1, 2))
+            for column, values in zip((starts, stops), borders.T, strict=True):
+                # By the piece's own times, or its last event would reach across the gap.
+                stamps = None if own is None else own[piece.first : piece.stop]
+                column.append(pd.Series(values if own is None else border_times(stamps, values)))
+            found += events
+        start, stop = (pd.concat(column, ignore_index=True) for column in (starts, stops))
+        labels, scores = label_array([e.label for e in found]), np.array([e.score for e in found])
+        return pd.DataFrame({"start": start, "stop": stop, "label": labels, "score": scores})
 
     def segment_online(self, delay: int) -> OnlineSegmenter:
         """Make an object to `push` chunks to. Events come within `delay` frames of their stops."""
@@ -117,11 +125,19 @@ class StreamRVSML(HasEncoder, Model):
     def find(self, query: Any, stream: Any, k: int = 1) -> tuple[Any, Any, Any]:
         """Match as `DTW.find` does, in the learned space. Starts and stops count raw frames."""
         segmenter, step = self._segmenter(), self.encoder.step
-        given = {"query": query, "stream": stream}
-        short, long = (read_recording(segmenter.schema, x, name)[0] for name, x in given.items())
-        points, along = (torch.from_numpy(segmenter.root_chances(x)) for x in (short, long))
-        distances, starts, stops = DTW().find(points, along, k)
-        found = distances, starts * step, (stops * step).clamp_max(len(long))
+        short, times = read_recording(segmenter.schema, query, "query")
+        parts = [_frames_of(piece, short) for piece in self._pieces(short, times, "query")]
+        points = torch.from_numpy(segmenter.root_chances(torch.cat(parts)))
+        long, times = read_recording(segmenter.schema, stream, "stream")
+        matches = []
+        for piece in self._pieces(long, times, "stream"):
+            frames = _frames_of(piece, long)
+            along = torch.from_numpy(segmenter.root_chances(frames))
+            distances, *steps = DTW().find(points, along, k)
+            borders = (torch.stack(steps) * step).clamp_max(len(frames)).numpy()
+            matches.append((distances, *torch.from_numpy(piece.first + piece.raw_borders(borders))))
+        columns = [torch.cat(column) for column in zip(*matches, strict=True)]
+        found = [column[columns[0].argsort(stable=True)[:k]] for column in columns]
         tensors = holds_tensors(query) or holds_tensors(stream)
         results: Any = tuple(one.to(long.device) if tensors else one.numpy() for one in found)
         return results
@@ -193,11 +209,22 @@ class StreamRVSML(HasEncoder, Model):
         settings = self.stages, float(self.price), encoder.step, encoder.behind, encoder.ahead
         return Segmenter(self.embedder, schema, *settings)
 
+    def _pieces(self, frames: Tensor, times: Times | None, name: str) -> list[Piece]:
+        if times is None:
+            return [Piece(0, len(frames))]
+        return pieces_of(times, self.fitted_schema().step, name)
+
     def _own_data(self, stage: str) -> StreamDataModule:
         data = own_data(self.trainer, stage)
         if not isinstance(data, StreamDataModule):
             raise InputError("StreamRVSML needs the loaders of a StreamDataModule.")
         return data
+
+
+def _frames_of(piece: Piece, frames: Tensor) -> Tensor:
+    if piece.positions is None:
+        return frames[piece.first : piece.stop]
+    return torch.from_numpy(piece.frames_of(frames.numpy(force=True)))
 
 
 def _events_of(data: TrainingData) -> list[list[Span]]:

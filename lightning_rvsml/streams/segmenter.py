@@ -10,12 +10,14 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from lightning_rvsml.core.errors import InputError, check_count
+from lightning_rvsml.core.events import Times
 from lightning_rvsml.core.labels import Label
 from lightning_rvsml.core.schema import Schema
 from lightning_rvsml.core.sequences import Sequences, all_finite
 from lightning_rvsml.data.queries import read_recording
 from lightning_rvsml.encoders.embedder import Embedder
 from lightning_rvsml.measures.kernels.chain import Chain, Segment
+from lightning_rvsml.streams.pacing import Pacer
 
 _SHARPNESS = 2.0  # of the softmax over squared distances
 _STEPS_AT_ONCE = 4096
@@ -97,6 +99,7 @@ class OnlineSegmenter:
     """Takes a stream in chunks of any size, and holds only its latest frames.
 
     Each event is given at the latest once `delay` frames after its stop have been pushed.
+    Chunks with times are resampled to the training step, in which `delay` then counts.
     """
 
     def __init__(self, segmenter: Segmenter, delay: int) -> None:
@@ -107,29 +110,57 @@ class OnlineSegmenter:
                 f"model, not {delay}. For less, fit one with StreamEncoder(lookahead=...)."
             )
         self.delay, self._segmenter, self._hop = delay, segmenter, max(spare // _HOPS, 1)
-        classes = len(segmenter.schema.classes)
-        self._chain = Chain(classes, segmenter.stages, segmenter.price, lag=spare - self._hop)
-        self._held: list[np.ndarray] = []
-        self._first = self._frames = 0  # the step at which the held frames start; all frames so far
+        self._lag, self._pacer = spare - self._hop, Pacer(segmenter.schema.step)
         self._finished = False
+        self._before = self._frames = 0  # the frames before the latest gap, and those since
+        self._start_piece()
 
     def push(self, chunk: Any) -> list[Event]:
         """Add (frames, features), and get the events that have become certain."""
-        frames, segmenter = self._checked(chunk), self._segmenter
+        frames, times = self._checked(chunk)
         if len(frames) and np.abs(frames).max() > _HUGE:
             self._check_scale(frames)
-        self._held.append(frames)
-        self._frames += len(frames)
-        ready = self._frames // segmenter.step - segmenter.ahead
-        return self._advance(ready) if ready - self._chain.steps >= self._hop else []
+        self._pacer.check(times)
+        first, *after_gaps = self._pacer.push(frames, times)
+        found = self._add(first)
+        for piece in after_gaps:
+            found += self._end_piece() + self._add(piece)
+        return found
 
     def finish(self) -> list[Event]:
         """End the stream, and get its last events."""
-        if self._finished or not self._frames:
-            self._finished = True
+        self._finished = True
+        return [one for last in self._pacer.flush() for one in self._add(last)] + self._end_piece()
+
+    def _start_piece(self) -> None:
+        segmenter = self._segmenter
+        classes = len(segmenter.schema.classes)
+        self._chain = Chain(classes, segmenter.stages, segmenter.price, lag=self._lag)
+        self._held: list[np.ndarray] = []
+        self._first = 0  # the step at which the held frames start
+        self._before, self._frames = self._before + self._frames, 0
+
+    def _add(self, frames: np.ndarray) -> list[Event]:
+        self._held.append(frames)
+        self._frames += len(frames)
+        ready = self._frames // self._segmenter.step - self._segmenter.ahead
+        return self._advance(ready) if ready - self._chain.steps >= self._hop else []
+
+    def _end_piece(self) -> list[Event]:
+        if not self._frames:
             return []
-        found, self._finished = self._advance(-(-self._frames // self._segmenter.step)), True
-        return found + self._segmenter.as_events(self._chain.finish(), self._frames)
+        found = self._advance(-(-self._frames // self._segmenter.step))
+        found += self._as_pushed(self._chain.finish())
+        self._start_piece()
+        return found
+
+    def _as_pushed(self, segments: list[Segment]) -> list[Event]:
+        """Make events whose borders count the frames that were pushed."""
+        pushed, before = self._pacer.pushed_frame, self._before
+        return [
+            Event(pushed(before + start), pushed(before + stop), label, score)
+            for start, stop, label, score in self._segmenter.as_events(segments, self._frames)
+        ]
 
     def _advance(self, stop: int) -> list[Event]:
         segmenter, frames, first = self._segmenter, np.concatenate(self._held), self._first
@@ -139,7 +170,7 @@ class OnlineSegmenter:
         segments = [one for logs in blocks for one in segmenter.extend(self._chain, logs)]
         self._first = max(stop - segmenter.behind, 0)
         self._held = [frames[(self._first - first) * segmenter.step :].copy()]
-        return segmenter.as_events(segments, self._frames)
+        return self._as_pushed(segments)
 
     def _check_scale(self, frames: np.ndarray) -> None:
         """Refuse a chunk now, or it would fail every push for as long as it is held."""
@@ -150,7 +181,7 @@ class OnlineSegmenter:
                 "it again, or use a model that normalises."
             )
 
-    def _checked(self, chunk: Any) -> np.ndarray:
+    def _checked(self, chunk: Any) -> tuple[np.ndarray, Times | None]:
         """Check a chunk and copy it, since a caller may reuse its buffer."""
         if self._finished:
             raise InputError("This stream is finished. Call segment_online for another.")
@@ -158,7 +189,8 @@ class OnlineSegmenter:
         plain = type(chunk) is np.ndarray and chunk.dtype.kind == "f" and chunk.ndim == 2
         if plain and chunk.shape[1] == schema.features and np.isfinite(chunk).all():
             # A fast path, since the usual checks are slow.
-            return chunk.astype(np.promote_types(chunk.dtype, np.float32))
+            return chunk.astype(np.promote_types(chunk.dtype, np.float32)), None
         if hasattr(chunk, "__len__") and not len(chunk):
-            return np.empty((0, schema.features), np.float32)
-        return read_recording(schema, chunk, "chunk")[0].numpy(force=True).copy()
+            return np.empty((0, schema.features), np.float32), None
+        frames, times = read_recording(schema, chunk, "chunk")
+        return frames.numpy(force=True).copy(), times

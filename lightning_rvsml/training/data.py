@@ -102,6 +102,7 @@ class TrainingData:
             usual_range=usual,
             padded_ends=tuple(ends_without_zeros(source, self.gallery.rows)) if trims else (),
             reading=data.reading,
+            step=data.step,
         )
 
     def fit_normalizer(

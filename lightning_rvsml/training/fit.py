@@ -83,12 +83,12 @@ def cross_validate(
 
     Args:
         data: The DataModule whose training set is divided.
-        folds: The number of folds.
+        folds: The number of folds. There are fewer if the data has fewer groups or sessions.
         start: Makes an unfitted model and its Trainer.
     """
     check_count("folds", folds, minimum=2)
     try:
-        for fold in range(folds):
+        for fold in range(data.count_folds(folds)):
             model, trainer = start()
             data.use_fold(fold, folds)
             fit(model, data, trainer)

@@ -26,6 +26,8 @@ _SOURCE = Download(
 class HAS(BaseDataModule):
     """27 recordings of each of 95 Auslan signs, as 22 glove and tracker readings a frame."""
 
+    is_benchmark = True
+
     root: str | Path | None = None
     """The dataset's folder, or one that holds it. Without it, the dataset is downloaded."""
     fold: int = 0

@@ -23,6 +23,8 @@ class JapaneseVowels(BaseDataModule):
         (270, 370)
     """
 
+    is_benchmark = True
+
     def load(self) -> Sets:
         bundled = files("lightning_rvsml.data.datasets") / "japanese_vowels.npz"
         with bundled.open("rb") as file, np.load(file) as arrays:

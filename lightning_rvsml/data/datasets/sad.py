@@ -27,6 +27,8 @@ _SOURCE = Download(
 class SpokenArabicDigit(BaseDataModule):
     """6,600 training and 2,200 test utterances of the digits 0 to 9, as 13 MFCCs a frame."""
 
+    is_benchmark = True
+
     root: str | Path | None = None
     """The dataset's folder, or one that holds it. Without it, the dataset is downloaded."""
 

@@ -88,6 +88,8 @@ class Featurizer:
 class SkeletonDataModule(BaseDataModule):
     """A dataset of joint positions that users fetch themselves."""
 
+    is_benchmark = True
+
     root: str | Path | None = None
     """The dataset's folder, or one that holds it."""
     features: list[str] = field(default_factory=lambda: ["joints"])

@@ -10,6 +10,7 @@ from torch import Tensor
 from lightning_rvsml.core.schema import Schema
 from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import Sequences
+from lightning_rvsml.core.timing import Step
 from lightning_rvsml.models.migrations import FORMAT_VERSION, as_facts, check_format, facts_of
 from lightning_rvsml.retrieval.bank import Bank, UnitBank
 from lightning_rvsml.retrieval.calibration import Calibration, ConfidenceScale
@@ -34,6 +35,7 @@ def fitted_entries(fitted: Fitted, prefix: str = "") -> dict[str, Tensor]:
     """Encode `fitted` as state-dict entries: tensors only, so that averaging can handle them."""
     schema, bank, gallery = fitted.schema, fitted.bank, fitted.gallery
     described = vars(schema) | {"dtype": str(schema.dtype).removeprefix("torch.")}
+    described["step"] = schema.step and asdict(schema.step)
     entries: dict[str, Any] = {"usual_range": described.pop("usual_range")}
     facts = {"schema": described, "calibration": asdict(fitted.calibration), "own": fitted.own}
     facts["search"] = fitted.search
@@ -46,6 +48,9 @@ def fitted_entries(fitted: Fitted, prefix: str = "") -> dict[str, Tensor]:
             "held_out": None if gallery.held_out is None else gallery.held_out.tolist(),
         }
         entries |= _store("gallery", kept.sequences(), kept.labels)
+        if kept.spans is not None:  # sessions show without the dates themselves
+            spans = kept.spans - np.nan_to_num(np.fmin.reduce(kept.spans, None, initial=np.nan))
+            facts["gallery"]["spans"] = spans.tolist()
     if isinstance(bank, UnitBank):
         facts["bank"] = {"unit_length": bank.width}
     elif bank is not None:
@@ -68,6 +73,7 @@ def pop_fitted(state_dict: dict[str, Any], prefix: str = "") -> Fitted | None:
     typed = {
         "dtype": torch.float64 if described["dtype"] == "float64" else torch.float32,
         "padded_ends": tuple(described["padded_ends"]),
+        "step": described.get("step") and Step(**described["step"]),
     }
     schema = Schema(**described | typed, usual_range=entries.get("usual_range"))
     scales = (calibration[n] and ConfidenceScale(**calibration[n]) for n in ("trained", "transfer"))
@@ -102,7 +108,8 @@ def _gallery(facts: dict[str, Any] | None, entries: dict[str, Tensor], schema: S
     sequences, labels = _fetch("gallery", entries)
     groups = None if facts["groups"] is None else np.array(facts["groups"])
     rows = torch.arange(len(labels))
-    kept = SequenceSet(sequences, rows, labels, facts["ids"], facts["classes"], groups)
+    spans = np.array(facts["spans"]) if facts.get("spans") else None
+    kept = SequenceSet(sequences, rows, labels, facts["ids"], facts["classes"], groups, spans=spans)
     held_out = torch.tensor(facts["held_out"]) if facts["held_out"] else None
     return Gallery(schema.classes, kept, facts["enrolled"], held_out)
 

@@ -1,0 +1,182 @@
+"""The sampling step and the gaps of a recording, and where to sample it at another step."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import pairwise
+
+import numpy as np
+
+from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.events import Times
+from lightning_rvsml.core.sequences import MAX_FRAMES
+from lightning_rvsml.core.time_units import seconds_per_unit
+
+GAP = 50  # usual steps; a longer wait parts a recording
+_BURST_WAIT, _BURST_SHARE, _FEWEST_BURSTS = 8, 0.03, 4  # such waits, so often, part packets
+_BLOCK = 16  # frames, over whose median a stamp's jitter cancels
+_DRIFT = 0.04  # by which a rate may differ, and count as the same
+# The largest factors between two steps that are taken for another rate, and not for another unit.
+_MOST_FINER, _MOST_FACTOR, _MOST_FROM_A_COUNTER = 500, 20, 5
+
+_seconds_per_unit = lru_cache(256)(seconds_per_unit)
+
+
+@dataclass(frozen=True)
+class Step:
+    """The time between two frames: in seconds, or in a unit that the data does not state."""
+
+    value: float
+    in_seconds: bool
+
+    def __str__(self) -> str:
+        return f"{self.value:.4g}" + " s" * self.in_seconds
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A recording's frames from `first` to before `stop`, without a gap among them."""
+
+    first: int
+    stop: int
+    positions: np.ndarray | None = None  # of the resampled frames, from `first`; None keeps them
+
+    def frames_of(self, frames: np.ndarray) -> np.ndarray:
+        """Cut the piece out of the recording's (frames, features), and resample it."""
+        own = frames[self.first : self.stop]
+        return own if self.positions is None else interpolated(own, self.positions)
+
+    def raw_borders(self, borders: np.ndarray) -> np.ndarray:
+        """Convert borders between the resampled frames to those between the piece's own."""
+        if self.positions is None:
+            return borders
+        return np.append(self.positions.round(), self.stop - self.first)[borders].astype(int)
+
+    def new_borders(self, borders: np.ndarray) -> np.ndarray:
+        """Convert borders between the recording's frames to those between the resampled ones."""
+        own = borders.clip(self.first, self.stop) - self.first
+        return own if self.positions is None else np.searchsorted(self.positions, own - 0.5)
+
+
+class Clock:
+    """The times of one recording's frames, as numbers.
+
+    Frames that arrive in packets, or whose stamps are too coarse to differ, are spread evenly
+    between the packets.
+    """
+
+    def __init__(self, times: Times) -> None:
+        values, self._unit = np.asarray(times.values), _seconds_per_unit(str(times.name))
+        self.in_seconds = values.dtype.kind in "mM" or self._unit is not None
+        if values.dtype.kind in "mM":
+            self._unit = None
+            self.start = float(values[:1].astype(f"{values.dtype.kind}8[us]").view(int)[0]) / 1e6
+            self.elapsed = (values - values[0]) / np.timedelta64(1, "s")
+        else:
+            self.start = float(values[0]) * (self._unit or 1)
+            self.elapsed = (values - values[0]).astype(float) * (self._unit or 1)
+
+    @cached_property
+    def step(self) -> Step | None:
+        """The usual time between frames, without dropouts. None if the stamps do not tell."""
+        steps = [np.diff(times) for *_, times in self._parts if times is not None]
+        if not steps:
+            return None
+        joined = np.concatenate(steps)
+        usual = joined[joined < 1.75 * _middle(joined)].mean()
+        return Step(float(f"{usual:.6g}"), self.in_seconds)
+
+    def in_own_terms(self, step: Step, name: str) -> float:
+        """Express a model's step in the unit of `elapsed`, and refuse what suggests another unit.
+
+        Messages call the recording `name`.
+        """
+        if (own := self.step) is None:
+            return step.value
+        values = [step.value]
+        if self._unit and not step.in_seconds:  # the model's data may have had the same unit
+            values.append(step.value * self._unit)
+        value = min(values, key=lambda value: abs(np.log(value / own.value)))
+        finer = coarser = _MOST_FROM_A_COUNTER if Step(1, False) in (own, step) else _MOST_FACTOR
+        if own.in_seconds and step.in_seconds:
+            finer = _MOST_FINER
+        if not value / finer <= own.value <= value * coarser:
+            raise InputError(
+                f"{name} has a step of {own} between frames, but the training data has {step}. "
+                "So large a factor suggests another unit of time. Use the same unit, or name it "
+                "in both headers, as in 'time (ms)'. To take the frames as they are, set "
+                "resample=False (--data.resample false), or drop the times."
+            )
+        return value
+
+    def pieces(self, step: Step | None, name: str) -> list[Piece]:
+        """Part the recording at its gaps, and plan to resample the pieces that lack the `step`."""
+        value = None if step is None else self.in_own_terms(step, name)
+        return [
+            Piece(first, stop, None if value is None else _positions(times, value, name))
+            for first, stop, times in self._parts
+        ]
+
+    @cached_property
+    def _parts(self) -> list[tuple[int, int, np.ndarray | None]]:
+        """The first frame, the stop and the spread times of each part between gaps."""
+        waits = np.diff(self.elapsed)
+        if not (ticks := waits > 0).any():
+            return [(0, len(self.elapsed), None)]
+        long = waits > _BURST_WAIT * _middle(waits[ticks])
+        if long.sum() >= max(_FEWEST_BURSTS, _BURST_SHARE * len(waits)):
+            ticks = long
+        gaps = np.flatnonzero(waits > GAP * _middle(waits[ticks])) + 1
+        return [
+            (a, b, _spread(self.elapsed[a:b], ticks[a : b - 1]))
+            for a, b in pairwise([0, *gaps.tolist(), len(self.elapsed)])
+        ]
+
+
+def common_step(clocks: Iterable[Clock]) -> Step | None:
+    """Give the median of the recordings' steps, or None if none has one."""
+    steps = sorted((c.step for c in clocks if c.step is not None), key=lambda step: step.value)
+    return steps[(len(steps) - 1) // 2] if steps else None
+
+
+def interpolated(frames: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """Sample (frames, features) linearly at fractional frame numbers, (positions,)."""
+    before = positions.astype(int)
+    share = (positions - before).astype(frames.dtype)[:, None]
+    return (1 - share) * frames[before] + share * frames[np.minimum(before + 1, len(frames) - 1)]
+
+
+def _middle(values: np.ndarray) -> float:
+    """Give the lower median, which is one of the values."""
+    middle = (len(values) - 1) // 2
+    return float(np.partition(values, middle)[middle])
+
+
+def _spread(times: np.ndarray, ticks: np.ndarray) -> np.ndarray | None:
+    """Give each frame a time of its own. `ticks` marks the steps at which the clock moved on."""
+    if ticks.all():
+        return times if len(times) > 1 else None
+    known, frames = np.flatnonzero(ticks) + 1, np.arange(len(times))
+    if len(known) < 2:
+        return None
+    line = frames * (times[known[-1]] - times[known[0]]) / (known[-1] - known[0])
+    return line + np.interp(frames, known, times[known] - line[known])
+
+
+def _positions(times: np.ndarray | None, step: float, name: str) -> np.ndarray | None:
+    """Give the fractional frame number at each multiple of `step`, or None if the frames suit."""
+    if times is None:
+        return None
+    frames, steps = np.arange(len(times)), (times - times[0]) / step
+    size = min(_BLOCK, max(len(times) // 4, 1))
+    lags = np.sort((steps - frames)[: len(times) // size * size].reshape(-1, size))[:, size // 2]
+    steady = np.abs(np.diff(lags)).max() < 1.25 + _DRIFT * size
+    if steady and np.ptp(lags) < 1.25 + _DRIFT * (len(lags) - 1) * size:
+        return None
+    if steps[-1] >= MAX_FRAMES:
+        raise InputError(
+            f"Resampling would give {name} more than {MAX_FRAMES:,} frames. Cut it into shorter "
+            "ones, or set resample=False (--data.resample false)."
+        )
+    positions = np.interp(np.arange(int(steps[-1] + 0.02) + 1), steps, frames)
+    return np.where(np.abs(positions - positions.round()) < 0.02, positions.round(), positions)

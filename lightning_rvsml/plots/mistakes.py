@@ -1,0 +1,90 @@
+"""The worst mistakes of a model, each beside the recordings that it should and did resemble."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+
+from lightning_rvsml.core.sequence_set import Batch, SequenceSet
+from lightning_rvsml.measures.dtw import DTW
+from lightning_rvsml.plots.alignments import draw_links, main_curves
+from lightning_rvsml.plots.canvas import literal, new_figure, to_numpy
+from lightning_rvsml.retrieval.evaluation import Evaluation
+from lightning_rvsml.retrieval.predictor import Predictor
+from lightning_rvsml.retrieval.search import GallerySearch
+from lightning_rvsml.retrieval.unlearned import unlearned_search
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_SHOWN = 4
+_MOST_FRAMES = 1000  # of a curve, of which longer ones show every few
+
+Scored = tuple[Predictor, Evaluation]
+
+
+def mistakes(scored: Sequence[Scored]) -> "Figure | None":
+    """Draw the wrongly labelled queries whose own class ranks lowest, or None if there are none.
+
+    Each is aligned with its nearest training sequence of the true and of the predicted class.
+    Nearness is the model's own, or plain DTW's if the model aligns nothing.
+    """
+    if not (worst := _worst(scored)):
+        return None
+    figure = new_figure(11, 0.7 + 2 * len(worst))
+    figure.set_layout_engine("none")  # a computed layout would take as long as all the rest
+    top = 1 - 1.05 / figure.get_figheight()
+    margins = {"left": 0.02, "right": 0.98, "bottom": 0.02, "top": top, "hspace": 0.45}
+    panels = figure.subplots(len(worst), 2, squeeze=False, gridspec_kw=margins)
+    figure.suptitle(
+        "The worst mistakes (blue), each above the nearest training sequence of a class (orange).\n"
+        "Lines join the frames that plain DTW matches.",
+        fontsize=11,
+    )
+    for pair, ((predictor, evaluation), row) in zip(panels, worst, strict=True):
+        classes = {"true": evaluation.labels[row], "predicted": evaluation.predicted[row]}
+        member, gallery = int(evaluation.indices[row]), evaluation.gallery
+        query, name = evaluation.queries[member], evaluation.queries.ids[member]
+        rivals = gallery.subset(np.isin(gallery.labels, list(classes.values())))
+        plain = unlearned_search(rivals)
+        own = plain if predictor.decides_by_scores() else GallerySearch(predictor.views, rivals)
+        distances = own.compare(query).distances[0].cpu()
+        if evaluation.own is not None:
+            hidden = evaluation.own.hidden(query.sequences)[0]
+            distances[hidden[torch.isin(gallery.rows, rivals.rows)]] = torch.inf
+        for axes, (role, label) in zip(pair, classes.items(), strict=True):
+            nearest = int(distances.where(rivals.labels == label, torch.inf).argmin())
+            _draw_pair(axes, plain, query, rivals[nearest])
+            _name_pair(axes, name, rivals, nearest, role)
+    return figure
+
+
+def _worst(scored: Sequence[Scored]) -> list[tuple[Scored, int]]:
+    """Choose the mistakes of lowest average precision, and different confusions first."""
+    found = []
+    for place, (_, one) in enumerate(scored):
+        wrong = (one.predicted != one.labels) & one.average_precisions.isfinite()
+        wrong &= torch.isin(one.predicted, one.gallery.labels)
+        columns = one.average_precisions, one.labels, one.predicted, torch.arange(len(wrong))
+        found += [(*row, place) for row in zip(*(c[wrong].tolist() for c in columns), strict=True)]
+    firsts = {row[1:3]: row for row in sorted(found, reverse=True)}
+    chosen = sorted(found, key=lambda row: (firsts[row[1:3]] != row, row))[:_SHOWN]
+    return [(scored[place], row) for *_, row, place in chosen]
+
+
+def _draw_pair(axes: "Axes", plain: GallerySearch, query: Batch, other: Batch) -> None:
+    x, y = (plain.parts[0].encode(one).frames for one in (query, other))
+    x, y = (frames[:: 1 + len(frames) // _MOST_FRAMES] for frames in (x, y))
+    draw_links(axes, *main_curves(to_numpy(x), to_numpy(y)), to_numpy(DTW().align(x, y).plan))
+    axes.set_axis_off()
+
+
+def _name_pair(axes: "Axes", name: object, rivals: SequenceSet, nearest: int, role: str) -> None:
+    texts = name, rivals.ids[nearest], rivals.member_labels()[nearest]
+    spelled = [literal([str(text)]) for text in texts]
+    (own, other, label), style = (texts[0] for texts, _ in spelled), spelled[0][1]
+    style["fontfamily"] = list(dict.fromkeys(f for _, one in spelled for f in one["fontfamily"]))
+    title = f"Sequence {own}: the {role} class is {label}\nNearest of that class: {other}"
+    axes.set_title(title, loc="left", fontsize=9, **style)
