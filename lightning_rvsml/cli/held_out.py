@@ -46,7 +46,7 @@ def of_a_set(train: SequenceSet | None, scored: SequenceSet, name: str) -> str:
     if train is not None and train.spans is not None and scored.spans is not None:
         spans = np.concatenate([train.spans, scored.spans])
         if _on_one_clock(spans):
-            *_, numbers = np.zeros(len(spans), int), *sessions(spans)
+            numbers = next(sessions(spans), np.zeros(len(spans), int))
             known, own = map(set, np.split(numbers, [len(train)]))
             return _by_units(name, f"session{'s' * (len(own) > 1)}", own, known)
     return f"the {name} set. The score is for new people or days only if that set comes from them."

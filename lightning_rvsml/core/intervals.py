@@ -20,7 +20,7 @@ def share_interval(hits: np.ndarray, totals: np.ndarray) -> tuple[float, float]:
     if 1 < clusters < count:
         variance = ((hits - share * totals) ** 2).sum() / count**2 * clusters / (clusters - 1)
         effective = min(share * (1 - share) / variance, count) if variance > 1e-12 else count
-        count = effective * (_student(count - 1) / _student(clusters - 1)) ** 2
+        count = max(effective * (_student(count - 1) / _student(clusters - 1)) ** 2, clusters)
     center = share + _Z**2 / (2 * count)
     radius = _Z * (share * (1 - share) / count + (_Z / (2 * count)) ** 2) ** 0.5
     low, high = np.clip(np.array([center - radius, center + radius]) / (1 + _Z**2 / count), 0, 1)

@@ -139,9 +139,9 @@ def _joined(count: int, links: list[_Link]) -> tuple[np.ndarray, np.ndarray]:
 
 def _frame_hashes(frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Hash each of the (frames, features), and roughly the step that leads to it."""
-    with np.errstate(over="ignore"):
-        steps = np.diff(frames, axis=0, prepend=frames[:1]).astype(np.float32, order="C")
     frames = np.ascontiguousarray(frames + 0.0)  # -0.0 becomes 0.0
+    with np.errstate(over="ignore"):
+        steps = np.diff(frames, axis=0, prepend=frames[:1]).astype(np.float32)
     return _hashes(frames.view(np.uint32)) + np.uint64(1), _hashes(steps.view(np.uint32) & _COARSE)
 
 

@@ -125,7 +125,8 @@ class Clock:
             return [(0, len(self.elapsed), None)]
         long = waits > _BURST_WAIT * _middle(waits[ticks])
         if long.sum() >= max(_FEWEST_BURSTS, _BURST_SHARE * len(waits)):
-            ticks = long
+            packets = np.diff(np.flatnonzero(np.r_[True, long, True]))
+            ticks = long if packets.max() <= 3 * _middle(packets) else ticks
         gaps = np.flatnonzero(waits > GAP * _middle(waits[ticks])) + 1
         return [
             (a, b, _spread(self.elapsed[a:b], ticks[a : b - 1]))

@@ -11,7 +11,7 @@ import torch
 from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader, RandomSampler, Sampler
 
-from lightning_rvsml.core.errors import InputError, check_choice, check_count
+from lightning_rvsml.core.errors import InputError, check_choice, check_count, warn
 from lightning_rvsml.core.labels import Label
 from lightning_rvsml.core.schema import Schema
 from lightning_rvsml.core.sequence_set import Batch, SequenceSet
@@ -294,6 +294,11 @@ class BaseDataModule(LightningDataModule, ABC):
                 )
             self.divided["val"] = train
             train, val = train.split(self._val_fraction(), self.seed)
+            if len(val) and "groups" in self.divided["val"].division.parted:
+                warn(
+                    "Most classes come from one group, so no group can be held out whole, and "
+                    "validation does not test new groups."
+                )
             if not len(val) and (self.val_fraction or stage == "validate"):
                 raise InputError(
                     "Nothing can be held out for validation: classes need at least two sequences. "

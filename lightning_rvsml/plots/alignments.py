@@ -72,13 +72,13 @@ def warp(values: np.ndarray, plan: np.ndarray) -> np.ndarray:
     return plan @ values / np.where(mass > 0, mass, np.nan)
 
 
-def main_curves(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Project two (frames, features) sequences onto their first principal component."""
-    frames = np.concatenate([x, y])
+def main_curves(*sequences: np.ndarray) -> list[np.ndarray]:
+    """Project (frames, features) sequences onto the first principal component of all."""
+    frames = np.concatenate(sequences)
     if frames.shape[1] > 1:
         frames -= frames.mean(0)
         frames = frames @ np.linalg.svd(frames, full_matrices=False)[2][:1].T
-    return frames[: len(x), 0], frames[len(x) :, 0]
+    return np.split(frames[:, 0], np.cumsum([len(one) for one in sequences[:-1]]))
 
 
 def draw_links(axes: "Axes", x: np.ndarray, y: np.ndarray, plan: np.ndarray) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from lightning_rvsml.core.sequence_set import Batch, SequenceSet
+from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.plots.alignments import draw_links, main_curves
 from lightning_rvsml.plots.canvas import literal, new_figure, to_numpy
@@ -44,20 +44,7 @@ def mistakes(scored: Sequence[Scored]) -> "Figure | None":
         fontsize=11,
     )
     for pair, ((predictor, evaluation), row) in zip(panels, worst, strict=True):
-        classes = {"true": evaluation.labels[row], "predicted": evaluation.predicted[row]}
-        member, gallery = int(evaluation.indices[row]), evaluation.gallery
-        query, name = evaluation.queries[member], evaluation.queries.ids[member]
-        rivals = gallery.subset(np.isin(gallery.labels, list(classes.values())))
-        plain = unlearned_search(rivals)
-        own = plain if predictor.decides_by_scores() else GallerySearch(predictor.views, rivals)
-        distances = own.compare(query).distances[0].cpu()
-        if evaluation.own is not None:
-            hidden = evaluation.own.hidden(query.sequences)[0]
-            distances[hidden[torch.isin(gallery.rows, rivals.rows)]] = torch.inf
-        for axes, (role, label) in zip(pair, classes.items(), strict=True):
-            nearest = int(distances.where(rivals.labels == label, torch.inf).argmin())
-            _draw_pair(axes, plain, query, rivals[nearest])
-            _name_pair(axes, name, rivals, nearest, role)
+        _draw_mistake(pair, predictor, evaluation, row)
     return figure
 
 
@@ -74,11 +61,26 @@ def _worst(scored: Sequence[Scored]) -> list[tuple[Scored, int]]:
     return [(scored[place], row) for *_, row, place in chosen]
 
 
-def _draw_pair(axes: "Axes", plain: GallerySearch, query: Batch, other: Batch) -> None:
-    x, y = (plain.parts[0].encode(one).frames for one in (query, other))
-    x, y = (frames[:: 1 + len(frames) // _MOST_FRAMES] for frames in (x, y))
-    draw_links(axes, *main_curves(to_numpy(x), to_numpy(y)), to_numpy(DTW().align(x, y).plan))
-    axes.set_axis_off()
+def _draw_mistake(
+    panels: Sequence["Axes"], predictor: Predictor, evaluation: Evaluation, row: int
+) -> None:
+    classes = evaluation.labels[row], evaluation.predicted[row]
+    member, gallery = int(evaluation.indices[row]), evaluation.gallery
+    query, among = evaluation.queries[member], np.isin(gallery.labels, classes)
+    rivals = gallery.subset(among)
+    plain = unlearned_search(rivals)
+    own = plain if predictor.decides_by_scores() else GallerySearch(predictor.views, rivals)
+    distances = own.compare(query).distances[0].cpu()
+    if evaluation.own is not None:
+        distances[evaluation.own.hidden(query.sequences)[0][among]] = torch.inf
+    nearest = [int(distances.where(rivals.labels == one, torch.inf).argmin()) for one in classes]
+    encoded = (plain.parts[0].encode(one).frames for one in (query, *(rivals[i] for i in nearest)))
+    x, *others = (to_numpy(frames[:: 1 + len(frames) // _MOST_FRAMES]) for frames in encoded)
+    curve, *curves = main_curves(x, *others)
+    for i, role in enumerate(("true", "predicted")):
+        draw_links(panels[i], curve, curves[i], np.asarray(DTW().align(x, others[i]).plan))
+        panels[i].set_axis_off()
+        _name_pair(panels[i], evaluation.queries.ids[member], rivals, nearest[i], role)
 
 
 def _name_pair(axes: "Axes", name: object, rivals: SequenceSet, nearest: int, role: str) -> None:

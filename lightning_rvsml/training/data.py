@@ -79,10 +79,9 @@ class TrainingData:
         """Count the batches in an epoch on one device."""
         return math.ceil(len(self.split) / self.datamodule.training_batch_size())
 
-    def held_out(self) -> Tensor | None:
-        """Mark the sequences of `gallery` that are not learned from, if there are any."""
-        mask = ~torch.isin(self.gallery.rows, self.split.rows)
-        return mask if mask.any() else None
+    def held_out(self) -> Tensor:
+        """Mark the sequences of `gallery` that are not learned from."""
+        return ~torch.isin(self.gallery.rows, self.split.rows)
 
     def schema(self, previous: Schema | None) -> Schema:
         """Describe the data. A fit that goes on from `previous` keeps the sizes of its layers."""

@@ -77,6 +77,8 @@ class GalleryScoring:
         else:
             predictor.schema.check_set(data.split(stage), stage, data.feature_names)
             gallery = gallery_for(stage, data, own)
+            if trainer.state.fn == "validate" and "val" in data.divided:
+                _check_not_learned(data.split(stage), predictor)
             by_scores = by_scores and gallery is not data.splits.get("enroll")
             if trainer.state.fn != "fit" and "gallery" in data.splits and not own.is_edited:
                 _warn_if_another_gallery(data.splits["gallery"], own)
@@ -170,6 +172,20 @@ def own_sequences(
         return None if disjoint else OwnSequences(gallery)
     whole = model is not None and len(gallery) == len(model.stored())
     return OwnSequences(gallery, model.held_out if model and whole else None)
+
+
+def _check_not_learned(queries: SequenceSet, predictor: Predictor) -> None:
+    """Refuse to validate on a part of the training set that the model's fit did not hold out."""
+    own = predictor.gallery
+    if own.sequences is None or own.held_out is None or not predictor.views[0].memorizes:
+        return
+    sample = queries.take(torch.arange(len(queries))[:: 1 + len(queries) // 64]).sequences
+    learned = OwnSequences(own.sequences.subset(~own.held_out.numpy())).hidden(sample).any(1)
+    if learned.double().mean() > 0.5:
+        raise InputError(
+            "The model has learned from the sequences that would validate it, which would flatter "
+            "it. Give val, or use the val_fraction and the seed of a fit that held some out."
+        )
 
 
 def _warn_if_another_gallery(searched: SequenceSet, model: Gallery) -> None:
