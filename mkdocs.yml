@@ -48,6 +48,7 @@ nav:
       - tutorial.md
   - Guides:
       - your-data.md
+      - scores.md
       - models.md
       - new-classes.md
       - streams.md

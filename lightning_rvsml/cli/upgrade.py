@@ -40,11 +40,13 @@ def upgrade(options: list[str]) -> None:
     parser = ArgumentParser(
         prog="rvsml upgrade",
         description="Convert what an earlier release stored. Reading a pickle runs its code, so "
-        "convert only those that you trust. A .ckpt file is read weights-only.",
+        "convert only those that you trust. A .ckpt file runs none, unless --trusted is set.",
         exit_on_error=False,
     )
     parser.add_argument("old", type=str, help="A checkpoint, config, pickle or run's folder.")
     parser.add_argument("--output", type=str, required=True, help="The new file or folder.")
+    text = "Also convert a .ckpt file that holds objects, which runs its code."
+    parser.add_argument("--trusted", type=bool, default=False, help=text)
     given = parsed(parser, options)
     old, new = real_path(given.old), real_path(given.output)
     if not old.exists():
@@ -52,12 +54,12 @@ def upgrade(options: list[str]) -> None:
     if new.is_relative_to(old) or (new.exists() and new.samefile(old)):
         raise OutputError(f"--output would write over or into {given.old}. Give it another name.")
     (_upgrade_folder if old.is_dir() else _upgrade_file)(
-        Path(given.old).expanduser(), Path(given.output).expanduser()
+        Path(given.old).expanduser(), Path(given.output).expanduser(), given.trusted
     )
     print(f"Wrote {given.output}")
 
 
-def _upgrade_folder(old: Path, new: Path) -> None:
+def _upgrade_folder(old: Path, new: Path, trusted: bool) -> None:
     """Copy a run's folder in one step, with its checkpoints and its config converted."""
     if not any(old.glob("*.ckpt")):
         raise InputError(f"{old} is not the folder of a run: it has no checkpoint. Name a file.")
@@ -66,7 +68,7 @@ def _upgrade_folder(old: Path, new: Path) -> None:
 
     def copy(source: str, destination: str) -> None:
         if Path(source).suffix == ".ckpt" or Path(source) == old / "config.yaml":
-            _upgrade_file(Path(source), Path(destination))
+            _upgrade_file(Path(source), Path(destination), trusted)
         else:
             shutil.copy2(source, destination)
 
@@ -77,9 +79,10 @@ def _upgrade_folder(old: Path, new: Path) -> None:
         unfinished.rename(new)
 
 
-def _upgrade_file(old: Path, new: Path) -> None:
+def _upgrade_file(old: Path, new: Path, trusted: bool) -> None:
     content = old.read_bytes()
     convert = _converter(old, content)
+    is_checkpoint = convert is _converted_checkpoint
 
     def is_same_kind(path: Path) -> bool:
         held = path.read_bytes()
@@ -87,7 +90,7 @@ def _upgrade_file(old: Path, new: Path) -> None:
 
     check_output(new, is_same_kind)
     try:
-        converted = convert(content)
+        converted = (_converted_archive if trusted and is_checkpoint else convert)(content)
     except (MissingExtraError, MemoryError):
         raise
     except InputError as error:
@@ -137,8 +140,8 @@ def _converted_checkpoint(content: bytes) -> bytes:
         return _converted_archive(content, read)
     except pickle.UnpicklingError as error:
         raise InputError(
-            "It holds objects, and a checkpoint runs no code. A host's checkpoint needs no "
-            "conversion, since the models in it are converted as it is loaded."
+            "It holds objects, such as a model among a host's hyperparameters, and a checkpoint "
+            "runs no code unasked. If you trust the file, add --trusted true."
         ) from error
 
 

@@ -88,6 +88,8 @@ class TrainingData:
         data, source = self.datamodule, self.gallery.source
         if previous is not None:
             previous.check_set(self.gallery, "train", data.feature_names)
+            if previous.usual_range is None:  # a resume point of format 1 has none
+                previous = replace(previous, usual_range=usual_range_of(self.gallery))
             return replace(previous, feature_names=data.feature_names, reading=data.reading)
         usual = usual_range_of(self.split)
         warn_of_outliers_in(self.gallery, usual, "train", data.feature_names)

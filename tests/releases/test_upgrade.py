@@ -32,8 +32,8 @@ def objects(request):
     return HERE / request.param / "objects"
 
 
-def upgraded(old):
-    main(["upgrade", old, "--output", new := Path(f"new-{Path(old).name}")])
+def upgraded(old, *options):
+    main(["upgrade", old, "--output", new := Path(f"new-{Path(old).name}"), *options])
     return new
 
 
@@ -98,7 +98,7 @@ def test_checkpoints_answer_as_they_did(objects, name, recwarn):
 
 
 def test_a_host_that_pickled_its_model_resumes_with_its_optimizer(objects):
-    path = upgraded(objects / "learner.ckpt")
+    path = upgraded(objects / "learner.ckpt", "--trusted=true")
     learner = Learner.load_from_checkpoint(path, weights_only=False)
     trainer(2).fit(learner, ckpt_path=path, weights_only=False)
     for now, before in zip(learner.parameters(), expected(objects, "learner"), strict=True):

@@ -246,7 +246,7 @@ def test_shipped_descriptions_lose_only_stop_words(module, classes, real_data):
     targets = Semantic().embed(described.phrases, word_vectors=real_data / "word2vec")
     assert len(targets) == len(classes)  # no two are refused as the same
     kept = {word for pairs in with_vectors(described).words() for word, _ in pairs}
-    assert {w for text in described.texts() for w in tokenize(text)} - kept <= {
+    assert {w for text in described.phrases.values() for w in tokenize(text)} - kept <= {
         *("a", "and", "of", "to")
     }
 
