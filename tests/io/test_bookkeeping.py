@@ -153,7 +153,7 @@ def test_a_counter_that_wraps_round_is_left_out():
         ("height", lambda i, step: 1.7 + i / 10, "constant within every sequence"),
         ("horloge", epoch, "rises like a clock"),
         ("k", lambda i, step: step, "rises like a clock"),
-        ("subject", lambda i, step: step // 6, "belong in id_column"),
+        ("take", lambda i, step: step // 6, "belong in id_column"),
     ],
 )
 def test_other_bookkeeping_is_pointed_out(name, make, reason):

@@ -1,71 +1,16 @@
 """Clocks, counters and other bookkeeping, from which a model must not learn."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
 
 from lightning_rvsml.core.errors import InputError, warn
-from lightning_rvsml.core.time_units import seconds_per_unit
+from lightning_rvsml.data.readers.names import names_a_clock, names_an_identifier, names_the_time
 from lightning_rvsml.data.readers.recordings import Recordings, listed
 
 LEFT_OUT, ORDERS = "left out as a clock or counter", "time, by its name"
 
-_UNITS = r"s|(milli|micro|nano)?sec(ond)?s?|minutes|[muµμn]s(ec)?|millis|micros|nanos|min|h"
-_QUALIFIER = (
-    rf"{_UNITS}|in|of|day|date|stamp|fine|coarse|unix|posix|epoch|utc|gmt|iso|local|sys|system|host"
-    r"|device|sensor|phone|rel|relative|abs|absolute|elapsed|since|start|log|logging|sample|frame"
-    r"|packet|number|num|no|nr|n|id|count|cnt|index|idx|header|sub|level|bodyparts|individuals"
-    r"|video|camera|cam|lsl"
-)
-_TIME = rf"(unix|date)?time(stamps?)?({_UNITS})?|zeit(stempel)?|temps|tiempo"
-_SURE = (
-    rf"\w*(time|stamps?|counter)(fine|coarse|step|point|utc|{_UNITS})?|{_TIME}|clock|epoch"
-    r"|elapsed|date|datum|millis|micros|nanos|utc|unix"
-)
-_LIKELY = (
-    r"(frame|sample|packet|row|tick|seq|sequence|scan|record)s?(number|num|no|nr|id|index|idx|count)?"
-    r"|index|idx|t|ts|i|n|no|nr|count|cnt|coords|(milli|micro|nano)?sec(ond)?s?|minutes|ms|us|ns"
-)
-_TIMED = rf"t|ts|\w*(time|stamps?)(fine|utc)?|{_TIME}|clock|elapsed|date|datum|utc|unix"
-_IDENTIFIER = (
-    r"id|subject|participant|user|person|speaker|session|trial|take|rep|repetition|class|label"
-    r"|target|activity"
-)
 _SAMPLED = 2000  # sequences
-
-
-def names_the_time(name: str) -> bool:
-    """Tell whether a name can only mean the time of a frame, such as "Timestamp (ms)"."""
-    return _made_of(name, _TIME) and not re.search(r"\d\W*$", re.sub(r"[(\[].*", "", name))
-
-
-def names_a_clock(name: str) -> bool:
-    """Tell whether a name may be a clock's or a counter's. A "step counter" is a signal."""
-    words = _words(name)
-    if words in (["step"], ["time", "step"]) or name.strip() == "#":
-        return True
-    unit = re.search(r"[(\[](.*)[)\]]", name)
-    likely = _made_of(name, _LIKELY) and (
-        not unit or re.fullmatch(rf"{_UNITS}|\W*|n|\d+", unit[1], re.I)
-    )
-    return bool(likely) or (any(re.fullmatch(_SURE, w) for w in words) and "step" not in words)
-
-
-def names_a_time(name: str) -> bool:
-    """Tell whether a clock's name, such as "t" or "millis", speaks of time and not of a count."""
-    words = _words(name)
-    timed = seconds_per_unit(name) or any(re.fullmatch(_TIMED, word) for word in words)
-    return bool(timed) and names_a_clock(name) and "step" not in words
-
-
-def names_an_identifier(name: str) -> bool:
-    """Tell whether a name, such as "take" or "subject", may tell sequences apart."""
-    return any(re.fullmatch(_IDENTIFIER, word) for word in _words(name))
-
-
-def names_bookkeeping(name: str) -> bool:
-    return (names_an_identifier(name) or names_a_clock(name)) and not re.search(r"\d", name)
 
 
 def without_clocks(found: Recordings, source: str) -> Recordings:
@@ -153,15 +98,3 @@ def _overflows(sequences: list[np.ndarray], column: int) -> bool:
 
 def _steps(sequences: list[np.ndarray], columns: list[int] | slice) -> np.ndarray:
     return np.concatenate([np.diff(frames[:, columns], axis=0) for frames in sequences])
-
-
-def _made_of(name: str, core: str) -> bool:
-    words = _words(name)
-    known = all(re.fullmatch(f"{core}|{_QUALIFIER}", word) for word in words)
-    return known and any(re.fullmatch(core, word) for word in words)
-
-
-def _words(name: str) -> list[str]:
-    """Split a name into words in lower case, without a unit in brackets."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", re.sub(r"[(\[].*?[)\]]", " ", name[:100]))
-    return re.findall(r"[^\W\d_]+", spaced.lower())

@@ -13,6 +13,8 @@ from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import as_sequence
 from lightning_rvsml.data.readers.clocks import without_clocks
 from lightning_rvsml.data.readers.events import as_wanted
+from lightning_rvsml.data.readers.groups import with_groups
+from lightning_rvsml.data.readers.names import names_a_person
 from lightning_rvsml.data.readers.options import ROLES, Options, UnsuitedOption, as_remembered
 from lightning_rvsml.data.readers.recordings import (
     Recordings,
@@ -70,7 +72,7 @@ def read_frames(
         name: What messages call them.
         remembered: A model's reading options. They replace the defaults wherever they suit.
     """
-    return frame_recordings(xs, options, name, remembered).as_set(name)
+    return with_groups(frame_recordings(xs, options, name, remembered)).as_set(name)
 
 
 def labelled_frames(
@@ -106,7 +108,7 @@ def labelled_frames(
         if found.groups is not None:
             _check_groups_agree(groups, found.groups, name)
         found = replace(found, groups=groups)
-    return found.as_set(name)
+    return with_groups(found).as_set(name)
 
 
 def frame_recordings(
@@ -169,7 +171,7 @@ def _check_groups_agree(given: list[Label], stated: list[Any], name: str) -> Non
 def _read_long(frame: Any, name: str, options: Options) -> Recordings:
     found = cut(_table(frame, name, options), options)
     if (
-        not (found.layout or options.continuous)
+        not (found.reading or options.continuous)
         and "id" not in found.columns.values()
         and found.ids == [name]
     ):
@@ -210,6 +212,7 @@ def _table(frame: Any, name: str, options: Options) -> Table:
         " ".join(map(str, n)).strip() if isinstance(n, tuple) else str(n) for n in frame.columns
     ]
     frame = frame.set_axis(names, axis=1)
+    roles |= {name_key(str(level)) for level in frame.index.names if names_a_person(str(level))}
     roles -= set(map(name_key, names))
     if levels := [level for level in frame.index.names if name_key(str(level)) in roles]:
         frame = frame.reset_index(levels)

@@ -15,6 +15,7 @@ import numpy as np
 
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.data.readers.headers import Rows, expected_names, find_header
+from lightning_rvsml.data.readers.names import names_a_person, names_a_session
 from lightning_rvsml.data.readers.opening import check_size, open_file, suffix_of
 from lightning_rvsml.data.readers.options import Options, UnsuitedOption
 from lightning_rvsml.data.readers.recordings import NUL, Table, clean, name_key
@@ -90,6 +91,7 @@ def parse(texts: Sequence[Text], options: Options) -> Table:
         raise InputError(f"{first.name} has a header but no rows. Check that it is complete.")
     roles = ["id", "label", "group", *["time"] * bool(options.time_format)]
     verbatim = {name_key(name) for role in roles for name in options.columns(role)}
+    verbatim |= {name_key(n) for n in first.names if names_a_person(n) or names_a_session(n)}
     decimal = options.decimal or ("," if first.separator == ";" and b"," in body else ".")
     # From 3.1 on, pandas reads every number exactly and warns of this option.
     release = tuple(map(int, pd.__version__.split(".")[:2]))

@@ -125,7 +125,7 @@ def _cut_out(found: Recordings, source: str) -> Recordings:
         sequences=[found.sequences[i][a:b] for i, a, b, _ in spans],
         ids=[found.ids[i] if whole else f"{found.ids[i]}:{a}" for i, a, _, _ in spans],
         labels=[label for *_, label in spans],
-        groups=found.groups and [found.groups[i] for i, *_ in spans],
+        **found.groups_at([i for i, *_ in spans]),
         origins=None,
         events=None,
         times=[None if times[i] is None else times[i][a:b] for i, a, b, _ in spans],

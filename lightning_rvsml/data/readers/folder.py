@@ -10,6 +10,7 @@ import numpy as np
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.data.readers.events import events_path
 from lightning_rvsml.data.readers.listing import ignoring_advice, recording_files
+from lightning_rvsml.data.readers.names import names_a_person
 from lightning_rvsml.data.readers.options import Options, UnsuitedOption
 from lightning_rvsml.data.readers.recordings import (
     Recordings,
@@ -44,8 +45,7 @@ def read_folder(
     parts = read_files(files)
     if "label" in roles and options.wants_labels:
         parts = [replace(one, labels=_from_paths("label", one, fields, options)) for one in parts]
-    # The subfolders of continuous recordings only stand in for a missing group column.
-    stated = options.path_pattern is not None or all(one.groups is None for one in parts)
+    stated = options.path_pattern is not None or not _name_their_groups(parts)
     if "group" in roles and options.wants_groups and stated:
         parts = [replace(one, groups=_from_paths("group", one, fields, options)) for one in parts]
     found = joined(parts)
@@ -89,6 +89,13 @@ def _from_paths(
                 "(--data.ignore_columns)."
             )
     return values
+
+
+def _name_their_groups(parts: list[Recordings]) -> bool:
+    """Tell whether files have a column of groups or people, for which subfolders only stand in."""
+    columns = (item for one in parts for item in one.possible_groups.items())
+    people = {one for name, own in columns if names_a_person(name, plural=True) for one in own}
+    return len(people) > 1 or any(one.groups is not None for one in parts)
 
 
 def _group_folders(paths: dict[str, str]) -> dict[str, Fields]:
@@ -175,7 +182,7 @@ def _stacked(found: Recordings, owners: list[str], numbers: list[str]) -> Record
         ],
         ids=list(members),
         labels=found.labels and [found.labels[i] for i in firsts],
-        groups=found.groups and [found.groups[i] for i in firsts],
+        **found.groups_at(firsts),
         feature_names=found.feature_names if len(found.sequences[0]) == 1 else None,
         columns=found.columns,
     )

@@ -19,6 +19,7 @@ from lightning_rvsml.data.readers.events import (
     with_events,
 )
 from lightning_rvsml.data.readers.folder import read_folder
+from lightning_rvsml.data.readers.groups import with_groups
 from lightning_rvsml.data.readers.numpy_files import check_layout, read_npy, read_npz
 from lightning_rvsml.data.readers.opening import (
     PARQUET_SUFFIXES,
@@ -52,7 +53,8 @@ def read_path(
         The sequences, with their labels as text. `label_values` converts these once the labels of
         all files are known.
     """
-    return as_remembered(partial(path_recordings, path), options, remembered or {}).as_set(name)
+    found = as_remembered(partial(path_recordings, path), options, remembered or {})
+    return with_groups(found).as_set(name)
 
 
 def path_recordings(source: str | Path, options: Options) -> Recordings:
@@ -107,7 +109,8 @@ def _read_file_or_folder(path: Path, options: Options) -> Recordings:
         raise InputError(f"{error.filename} cannot be opened: permission denied.") from None
 
     if options.wants_groups and options.insists_on("group") and found.groups is None:
-        raise InputError(f"{path} has no group column {options.group_column!r}. Add it.")
+        problem = f"{path} has no group column {options.group_column!r}. Add it."
+        raise UnsuitedOption(problem, "group_column")
     if options.features is None:
         check_layout(found, path, options)
         return without_clocks(found, str(path))

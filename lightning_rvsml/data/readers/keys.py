@@ -1,6 +1,8 @@
 """Columns of ids, labels and groups."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -95,6 +97,11 @@ class Keys:
         assert codes is not None
         return cls(table, positions[0], ["/".join(text) for text in texts], codes)
 
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """The first row of each key."""
+        return np.unique(self.codes, return_index=True)[1]
+
     def refuse_empty(self, role: str) -> None:
         if "" in self.texts:
             place = self.table.place(
@@ -111,13 +118,25 @@ class Keys:
             keys = self.table.column(self.position).iloc[rows[[a for a, *_ in spans]]].tolist()
         return [(a, b, key) for (a, b, _), key in zip(spans, keys, strict=True)]
 
+    def first_change(self, ids: "Keys") -> int | None:
+        """Find the first row whose key is not that of its sequence's first row."""
+        differs = self.codes != self.codes[ids.starts][ids.codes]
+        return int(differs.argmax()) if differs.any() else None
+
+    def at_starts(self, ids: "Keys") -> list[Any]:
+        """List the key in the first row of each sequence."""
+        texts = [self.texts[code] for code in self.codes[ids.starts]]
+        if not self.table.in_memory:
+            return texts
+        values = self.table.column(self.position).iloc[ids.starts].tolist()
+        # A DataFrame's numbers keep their type, but a date becomes text.
+        pairs = zip(values, texts, strict=True)
+        return [value if text and isinstance(value, str | Real) else text for value, text in pairs]
+
     def per_sequence(self, role: str, ids: "Keys") -> list[Any]:
         self.refuse_empty(role)
-        firsts = np.unique(ids.codes, return_index=True)[1]
-        differs = self.codes != self.codes[firsts][ids.codes]
-        if differs.any():
-            i = int(differs.argmax())
-            first = firsts[ids.codes[i]]
+        if (i := self.first_change(ids)) is not None:
+            first = ids.starts[ids.codes[i]]
             here, before = self.texts[self.codes[i]], self.texts[self.codes[first]]
             raise InputError(
                 f"{self.table.place(self.position, i)}: sequence {shown(ids.texts[ids.codes[i]])} "
@@ -125,6 +144,6 @@ class Keys:
                 f"{self.table.cells.index[first]}. Correct one, or give each sequence its own id; "
                 f"id_column can list several columns.{CONTINUOUS_ADVICE * (role == 'label')}"
             )
-        if self.table.in_memory:  # these have types of their own
-            return self.table.column(self.position).iloc[firsts].tolist()
-        return [self.texts[code] for code in self.codes[firsts]]
+        if self.table.in_memory and role == "label":  # these have types of their own
+            return self.table.column(self.position).iloc[ids.starts].tolist()
+        return self.at_starts(ids)

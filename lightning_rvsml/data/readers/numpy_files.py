@@ -2,6 +2,7 @@
 
 import math
 import zipfile
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -11,6 +12,7 @@ import numpy as np
 from lightning_rvsml.core.axes import check_frames_first
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.sequences import Sequences, check_axes, warn_if_rounded
+from lightning_rvsml.data.readers.names import names_a_person, names_a_session
 from lightning_rvsml.data.readers.opening import check_size, explained, open_file, suffix_of
 from lightning_rvsml.data.readers.options import Options
 from lightning_rvsml.data.readers.recordings import (
@@ -19,6 +21,7 @@ from lightning_rvsml.data.readers.recordings import (
     clean,
     fill_gaps,
     find_features,
+    fits_any,
     integers_or_texts,
     listed,
     name_key,
@@ -75,6 +78,7 @@ def read_npz(path: Path, options: Options) -> Recordings:
         if names:
             details[detail] = arrays.pop(names[0])
 
+    aside = {name: arrays.pop(name) for name in list(arrays) if _may_be_groups(name, arrays[name])}
     joint = [name for name in arrays if name_key(name) in _SEQUENCE_KEYS]
     padded = any(array.ndim == 3 for array in arrays.values())
     if not joint and len(arrays) == 1 and ("lengths" in details or padded):
@@ -96,7 +100,13 @@ def read_npz(path: Path, options: Options) -> Recordings:
         }
     else:
         raise InputError(f"{path} has no clear sequences in [{listed(list(arrays))}]. {_LAYOUTS}")
-    return _recordings(path, sequences, details, options)
+    possible = {
+        name: [clean(as_text(value)) for value in array.ravel().tolist()]
+        for name, array in aside.items()
+        if array.size == len(sequences) and not fits_any(name, options.ignore_columns or ())
+    }
+    found = _recordings(path, sequences, details, options)
+    return replace(found, possible_groups=possible) if options.seeks_groups else found
 
 
 def read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
@@ -104,6 +114,13 @@ def read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
     old = np.lib.format.read_magic(file) == (1, 0)
     read = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
     return read(file)
+
+
+def _may_be_groups(name: str, array: np.ndarray) -> bool:
+    """Tell whether an array lists people or sessions, as one called "subjects" does."""
+    named = names_a_person(name, plural=True) or names_a_session(name, plural=True)
+    measured = array.dtype.kind == "f" and (array % 1 > 0).any()
+    return named and array.squeeze().ndim <= 1 and not measured
 
 
 def _held(file: IO[bytes]) -> int:

@@ -36,7 +36,7 @@ class ReadingOptions:
     time_column: str | None = "time"
     """The column that orders the frames, if there is one; null keeps the order of the rows."""
     group_column: str | None = "group"
-    """The column with the speaker or subject, if there is one; validation keeps groups apart."""
+    """The column of groups, which validation keeps apart; else one such as subject or session."""
     features: list[str] | None = None
     """The feature columns, as in [x,y,z]. By default the others, less clocks and counters."""
     interpolate: bool = False
@@ -108,6 +108,11 @@ class Options(ReadingOptions):
     def continuous(self) -> bool:
         """Whether the label may change within a recording."""
         return self.cut_events or self.events is not None or self.wants_stream
+
+    @property
+    def seeks_groups(self) -> bool:
+        """Whether a column of people or sessions may stand in for the column "group"."""
+        return self.wants_groups and self.group_column == "group"
 
     def remembered(self) -> dict[str, Any]:
         """Return the options that a model keeps. A table of events suits no later recordings."""

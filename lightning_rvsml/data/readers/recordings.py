@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -89,7 +89,8 @@ class Recordings:
     feature_names: list[str] | None = None
     columns: dict[str, str] = field(default_factory=dict)  # the role of each
     origins: list[str] | None = None  # the file or DataFrame of each sequence, among several
-    layout: Literal["wide"] | None = None
+    reading: dict[str, Any] = field(default_factory=dict)  # options that the data itself showed
+    possible_groups: dict[str, list[Any]] = field(default_factory=dict)  # by their column
     events: list[list[Span]] | None = None  # of continuous recordings, in place of `labels`
     times: list[Times | None] | None = None  # of their frames
 
@@ -101,8 +102,16 @@ class Recordings:
             times=self.times if any(one is not None for one in self.times or ()) else None,
             feature_names=self.feature_names,
             columns=self.columns,
-            reading={"layout": self.layout} if self.layout else None,
+            reading=self.reading or None,
         )
+
+    def groups_at(self, members: list[int]) -> dict[str, Any]:
+        """Return the fields about groups, for sequences that stem from these `members`."""
+        possible = self.possible_groups.items()
+        return {
+            "groups": self.groups and [self.groups[i] for i in members],
+            "possible_groups": {name: [values[i] for i in members] for name, values in possible},
+        }
 
 
 def together_or_apart(read: Callable[[list[Any]], Recordings], run: list[Any]) -> list[Recordings]:
@@ -147,7 +156,19 @@ def joined(parts: list[Recordings]) -> Recordings:
         lists[key] = None if lacking else [value for part in parts for value in vars(part)[key]]
     lists["times"] = [times for part in parts for times in part.times or [None] * len(part.ids)]
     columns = {name: role for part in parts for name, role in part.columns.items()}
-    return replace(model, sequences=sequences, columns=columns, **lists)
+    possible = _joined_possible_groups(parts)
+    return replace(model, sequences=sequences, columns=columns, possible_groups=possible, **lists)
+
+
+def _joined_possible_groups(parts: list[Recordings]) -> dict[str, list[Any]]:
+    """Join the columns of one name, whatever its case. A part that lacks one has empty values."""
+    names = {name_key(name): name for part in parts for name in part.possible_groups}
+    found: dict[str, list[Any]] = {name: [] for name in names.values()}
+    for part in parts:
+        own = {name_key(name): values for name, values in part.possible_groups.items()}
+        for key, name in names.items():
+            found[name] += own.get(key, [""] * len(part.ids))
+    return found
 
 
 def clean(text: str) -> str:

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from lightning_rvsml.core.errors import InputError, warn
-from lightning_rvsml.data.readers.clocks import (
-    LEFT_OUT,
-    ORDERS,
+from lightning_rvsml.data.readers.clocks import LEFT_OUT, ORDERS
+from lightning_rvsml.data.readers.names import (
     names_a_clock,
     names_a_time,
     names_an_identifier,
@@ -41,6 +40,7 @@ class Roles:
     others: list[int]
     described: dict[int, str]
     clocks: tuple[int, ...] = ()  # may give the times, though they do not order the frames
+    aside: tuple[int, ...] = ()  # name a person or a session
 
 
 def named_roles(table: Table, options: Options) -> Roles:
@@ -100,7 +100,7 @@ def long_roles(table: Table, roles: Roles, options: Options) -> Roles:
     clocks = tuple(i for i in spare if names_a_time(names[i]))
     spare = [i for i in spare if i not in described]
     if "id" not in used and not table.parts:
-        _check_one_sequence(table, used, spare, options)
+        _check_one_sequence(table, used, [*roles.aside, *spare], options)
     if chosen is None:
         if not spare:
             raise InputError(f"{table.name} has no feature columns, only {listed(names)}. Add one.")
@@ -109,7 +109,7 @@ def long_roles(table: Table, roles: Roles, options: Options) -> Roles:
         chosen = find_features(
             table.name, names, [names[position] for position in spare], minds_case=table.in_memory
         )
-    return Roles(used, chosen, described | dict.fromkeys(chosen, "feature"), clocks)
+    return Roles(used, chosen, described | dict.fromkeys(chosen, "feature"), clocks, roles.aside)
 
 
 def no_column(table: Table, role: str, name: str, advice: str = "") -> InputError:

@@ -8,8 +8,10 @@ import numpy as np
 from lightning_rvsml.core.errors import InputError, warn
 from lightning_rvsml.core.sequences import warn_if_rounded
 from lightning_rvsml.data.readers.cells import NumberParser
-from lightning_rvsml.data.readers.clocks import LEFT_OUT, ORDERS, names_a_clock
+from lightning_rvsml.data.readers.clocks import LEFT_OUT, ORDERS
+from lightning_rvsml.data.readers.groups import possible_groups, set_aside
 from lightning_rvsml.data.readers.keys import Keys, sequence_ids
+from lightning_rvsml.data.readers.names import names_a_clock
 from lightning_rvsml.data.readers.options import Options
 from lightning_rvsml.data.readers.recordings import (
     Recordings,
@@ -36,10 +38,11 @@ def cut(table: Table, options: Options) -> Recordings:
     roles, numbers = named_roles(table, options), NumberParser(options.decimal, table.separator)
     if not len(table.cells):
         raise InputError(f"{table.name} has a header but no rows. Check that it is complete.")
-    wide = wide_columns(table, roles, options)
-    roles, names = wide or (long_roles(table, roles, options), None)
-    values = _values(table, roles.others, numbers)
+    wide = wide_columns(table, set_aside(table, roles, options, None), options)
     ids = sequence_ids(table, roles, options, by_row=bool(wide))
+    roles, names = wide or (long_roles(table, set_aside(table, roles, options, ids), options), None)
+    values = _values(table, roles.others, numbers)
+    possible = possible_groups(table, roles, ids, options)
     continuous = options.continuous and not wide
     labels = None if continuous else _per_sequence(table, roles, "label", ids, options)
     groups = _per_sequence(table, roles, "group", ids, options)
@@ -60,16 +63,16 @@ def cut(table: Table, options: Options) -> Recordings:
         along = _along_the_frames(table, roles, ids, times, order, options)
         names = [clean(table.names[i]) for i in roles.others] if table.named else None
     numbered = not table.parts and (wide or "id" in roles.used)  # else ids are names of files
-    firsts = np.unique(ids.codes, return_index=True)[1]
     return Recordings(
         sequences=sequences,
         ids=integers_or_texts(ids.texts) if numbered else ids.texts,
         labels=labels,
         groups=groups,
+        possible_groups=possible,
         feature_names=names,
         columns={clean(n): roles.described.get(i, "not used") for i, n in enumerate(table.names)},
-        origins=[table.parts[i] for i in table.owners()[firsts]] if table.parts else None,
-        layout="wide" if wide else None,
+        origins=[table.parts[i] for i in table.owners()[ids.starts]] if table.parts else None,
+        reading={"layout": "wide"} if wide else {},
         **along,
     )
 

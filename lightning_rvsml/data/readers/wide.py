@@ -1,11 +1,12 @@
 """Tables with a whole sequence in each row, as in the UCR archive."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 
 from lightning_rvsml.core.errors import InputError, warn
-from lightning_rvsml.data.readers.clocks import names_bookkeeping
+from lightning_rvsml.data.readers.names import names_bookkeeping
 from lightning_rvsml.data.readers.options import Options, UnsuitedOption
 from lightning_rvsml.data.readers.recordings import Table, find_features, listed, name_key
 from lightning_rvsml.data.readers.roles import Roles
@@ -74,7 +75,8 @@ def wide_columns(
         warn(
             f"{table.name}: each row is read as one sequence. If it is a frame, set layout='long'."
         )
-    return Roles(used, values, described | dict.fromkeys(values, "value")), names
+    described |= dict.fromkeys(values, "value")
+    return replace(roles, used=used, others=values, described=described), names
 
 
 def _series(table: Table, positions: list[int]) -> dict[str, dict[float, int]]:
