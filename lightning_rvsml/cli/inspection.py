@@ -17,8 +17,11 @@ from lightning_rvsml.core.outputs import write_bytes
 from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.data.readers.archive import archive_file
 from lightning_rvsml.data.readers.formats import read_path
+from lightning_rvsml.data.readers.opening import SUFFIXES, suffix_of
 from lightning_rvsml.data.readers.options import Options, ReadingOptions
+from lightning_rvsml.data.readers.path_readings import name_readings
 from lightning_rvsml.data.readers.read import label_values, unlabelled_advice, with_label_values
+from lightning_rvsml.data.readers.recordings import spelled_alike
 from lightning_rvsml.plots.canvas import as_png
 from lightning_rvsml.plots.examples import examples
 
@@ -102,4 +105,20 @@ def summary(
         lines.append(
             "Columns: " + "; ".join(f"{n}: {r}" for n, r in zip(named, roles, strict=True))
         )
+    if labels is None and split.groups is None and _has_class_folders(split):
+        readings = name_readings(list(map(str, split.ids)))
+        lines += [f"The subfolders are the classes. Instead, {'; '.join(readings)}"] * bool(
+            readings
+        )
     return "\n".join(lines)
+
+
+def _has_class_folders(split: SequenceSet) -> bool:
+    """Tell whether each sequence is a file in a subfolder that is named like its class."""
+    pairs = zip(map(str, split.ids), split.member_labels(), strict=True)
+    return all(
+        name.count("/") == 1
+        and suffix_of(Path(name)) in SUFFIXES
+        and spelled_alike(name.split("/")[0], str(label))
+        for name, label in pairs
+    )

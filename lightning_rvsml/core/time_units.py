@@ -1,4 +1,4 @@
-"""The unit of time that a column's name states."""
+"""Units of time, from a column's name or from the size of its numbers."""
 
 import re
 
@@ -29,6 +29,11 @@ def seconds_per_unit(name: str) -> float | None:
         return None
     stated = {_seconds(word) for word in _words(name)} - {None}
     return stated.pop() if len(stated) == 1 else None
+
+
+def unix_unit(time: float) -> float | None:
+    """Return the unit, in seconds, in which a number is a Unix time from 2001 to 2096, if any."""
+    return next((unit for unit in (1.0, 1e-3, 1e-6, 1e-9) if 1e9 <= time * unit < 4e9), None)
 
 
 def _words(name: str) -> list[str]:

@@ -121,7 +121,7 @@ def test_parquet_errors(column, values, message):
         (CLEAN.replace(",3", ",3,5"), {}, "row 3 has 6 cells"),
         (CLEAN.replace("a,run,1", 'a,"run,1'), {}, "row 5.*quote"),
         ('id,label,x\n1,"two\nlines",1\n2,a,?\n', {}, "row 4, column 'x'"),
-        (CLEAN.replace("x,y", "x,X"), {}, "more than one column"),
+        (CLEAN.replace("x,y", "x,x"), {}, "more than one column"),
         (CLEAN.replace("x,y", ",y"), {}, "column 4 has no name"),
         (CLEAN.replace("id,", "name,"), {}, "no id column"),
         ("rec_id,x\n1,2\n2,3\n", {"features": ["x"]}, "no id column"),

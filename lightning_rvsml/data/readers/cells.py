@@ -10,6 +10,7 @@ from lightning_rvsml.data.readers.options import UnsuitedOption
 from lightning_rvsml.data.readers.recordings import shown
 
 MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"})
+FRACTION = re.compile(r"[-+]?\d*[.,]\d*[1-9]\d*([eE][-+]?\d+)?")
 
 _DIGIT_GROUPS = {
     ".": re.compile(r"[-+]?[1-9]\d{0,2}([,\s']\d{3})+(\.\d*)?"),

@@ -1,5 +1,6 @@
 """Clocks, counters and other bookkeeping, from which a model must not learn."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -33,7 +34,7 @@ def without_clocks(found: Recordings, source: str) -> Recordings:
                 f"{source}: {listed(falling)} starts again within a sequence. If a new sequence "
                 "starts there, name the columns that tell them apart as id_column."
             )
-            if not all(_overflows(sequences, i) for i in clocks):
+            if not all(_overflows(sequences, i, names[i]) for i in clocks):
                 raise InputError(
                     f"{problem} If not, list it in ignore_columns (--data.ignore_columns) or drop "
                     "it; if it is a signal, rename it."
@@ -66,6 +67,11 @@ def _warn_of_bookkeeping(found: Recordings, source: str) -> None:
     whole = (steps % 1 == 0).all(0) & (starts % 1 == 0).all(0)
     typical = np.median(steps, axis=0)
     counts = (np.abs(steps - typical) < 0.25 * typical).all(0) & (len(steps) >= 20)
+    # A counter that wraps round falls far at once, and may skip what was lost.
+    by_one = steps == 1
+    counts |= (
+        (by_one.mean(0) >= 0.7) & ((by_one | (steps < -2)).mean(0) >= 0.9) & (len(steps) >= 20)
+    )
     clock_name = np.array([names_a_clock(name) for name in found.feature_names or ()] or False)
     suspects = {
         "is constant within every sequence": (steps == 0).all(0) & (len(sample) > 1),
@@ -88,11 +94,13 @@ def _warn_of_bookkeeping(found: Recordings, source: str) -> None:
         reported |= flagged
 
 
-def _overflows(sequences: list[np.ndarray], column: int) -> bool:
+def _overflows(sequences: list[np.ndarray], column: int, name: str) -> bool:
     """Tell whether a counter only falls as it reaches a power of two, as a device's does."""
     steps = _steps(sequences, [column])[:, 0]
     tops = np.concatenate([frames[:-1, column] for frames in sequences])[steps < 0]
-    limit = 2 ** np.ceil(np.log2(max(tops.max(), 127)))
+    # Packets are also numbered with a few bits, but frames that restart so soon are sequences.
+    smallest = 15 if re.search("seq|count|packet", name, re.IGNORECASE) else 127
+    limit = 2 ** np.ceil(np.log2(max(tops.max(), smallest)))
     return bool(np.median(limit - tops) <= 2 * np.median(steps[steps > 0]))
 
 

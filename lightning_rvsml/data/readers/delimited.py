@@ -4,7 +4,8 @@ import csv
 import io
 import re
 import warnings
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import chain, islice
 from operator import methodcaller
@@ -14,12 +15,14 @@ from typing import IO, Any
 import numpy as np
 
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.data.readers.headers import Rows, expected_names, find_header
+from lightning_rvsml.data.readers.headers import Header, Rows, expected_names, find_header
 from lightning_rvsml.data.readers.names import names_a_person, names_a_session
 from lightning_rvsml.data.readers.opening import check_size, open_file, suffix_of
 from lightning_rvsml.data.readers.options import Options, UnsuitedOption
 from lightning_rvsml.data.readers.recordings import NUL, Table, clean, name_key
+from lightning_rvsml.data.readers.sections import refuse_another_table, section
 from lightning_rvsml.data.readers.sheets import open_sheet
+from lightning_rvsml.data.readers.stated_clock import StatedClock
 
 _SEARCHED_LINES = 100
 _BLOCK = 1 << 22  # characters
@@ -27,6 +30,13 @@ _ONLY_NUMBERS = re.compile(r"[-\d.,;\s]*")
 _CELL, _ROW = "\x1f", "\x1e"  # ASCII's own separators
 # As in WISDM: cells between commas, and a semicolon after each row.
 _CLOSED_ROW = re.compile(r"[^;]*(,[^;]*,|\.[^;]*,|,[^;]*\.)[^;]*;\s*")
+
+
+HeaderFinder = Callable[[Path, Rows, str, Options], Header]
+
+
+class _Ragged(InputError):
+    """A row has another number of cells than the table."""
 
 
 @dataclass(frozen=True)
@@ -39,33 +49,48 @@ class Text:
     separator: str
     row_numbers: np.ndarray  # as an editor counts
     body: bytes
+    clock: StatedClock | None
 
     def kind(self) -> tuple[Any, ...]:
-        return self.names, self.named, self.separator, b"," in self.body
+        # A stated clock belongs to one file.
+        return self.names, self.named, self.separator, b"," in self.body, self.clock and self.name
 
 
-def scan(path: Path, options: Options) -> Text:
-    with open_sheet(path, options) if suffix_of(path) == ".xlsx" else open_file(path, "rt") as file:
-        blocks = _blocks(path, file)
-        top = (block := next(blocks, []))[:_SEARCHED_LINES]
-        if not any(map(str.strip, top)):
-            raise InputError(f"{path} is empty, or starts with {_SEARCHED_LINES} empty rows.")
-        blocks, last = chain([block], blocks), [line[-500:] for line in top[1:][-5:] if line]
-        if last and all(";" in line and _CLOSED_ROW.fullmatch(line) for line in last):
-            blocks = ([line.rstrip().removesuffix(";") for line in lines] for lines in blocks)
-            top = [line.rstrip().removesuffix(";") for line in top]
-        # Commas among decimal commas separate only if the numbers are quoted.
-        decimal = None if any('"' in line for line in top) else options.decimal
-        separator = find_separator(top, expected_names(options), "\t;,| ", 2, decimal) or "\t"
-        if separator == decimal == "," and any(re.search(r"\d\.\d", line) for line in top[-5:]):
-            raise UnsuitedOption(
-                f"{path} has decimal points between commas. Set decimal='.'.", "decimal"
-            )
-        rows = _split_lines(top, separator)
-        names, first, headers = find_header(path, rows, separator, options)
-        width = len(names) or max(len(row) for number, row in rows.items() if number >= first)
-        required = 0 if options.layout == "wide" and not names else width
-        numbers, body, number = [np.empty(0, int)], io.BytesIO(), 1
+def scan(path: Path, options: Options, header_of: HeaderFinder = find_header) -> Text:
+    """Find the separator and the header of a file's table, and check its rows."""
+    with _open(path, options) as file:
+        if options.table is None:
+            return _scan(path, file, 1, options, header_of)
+        start, lines = section(path, list(file), options.table)
+    return _scan(path, io.StringIO("".join(lines)), start, options, header_of)
+
+
+def _open(path: Path, options: Options) -> AbstractContextManager[IO[str]]:
+    is_sheet = suffix_of(path) == ".xlsx"
+    return open_sheet(path, options) if is_sheet else open_file(path, "rt", options)
+
+
+def _scan(path: Path, file: IO[str], start: int, options: Options, header_of: HeaderFinder) -> Text:
+    """Scan the lines of `file`, of which the first is the row `start`."""
+    blocks = _blocks(path, file)
+    top = (block := next(blocks, []))[:_SEARCHED_LINES]
+    if not any(map(str.strip, top)):
+        raise InputError(f"{path} is empty, or starts with {_SEARCHED_LINES} empty rows.")
+    blocks, last = chain([block], blocks), [line[-500:] for line in top[1:][-5:] if line]
+    if last and all(";" in line and _CLOSED_ROW.fullmatch(line) for line in last):
+        blocks = ([line.rstrip().removesuffix(";") for line in lines] for lines in blocks)
+        top = [line.rstrip().removesuffix(";") for line in top]
+    separator = _separator(path, top, options)
+    rows = _split_lines(top, separator, start)
+    names, first, headers = header_of(path, rows, separator, options)
+    leading = [number for number in rows if number >= first][:3]
+    if clock := StatedClock.above([rows[number] for number in leading]):
+        first = leading[2]
+    width = len(names) or max(len(row) for number, row in rows.items() if number >= first)
+    wide = options.layout == "wide" or options.features_per_frame
+    required = 0 if wide and not names else width
+    numbers, body, number = [np.empty(0, int)], io.BytesIO(), start
+    try:
         for lines in blocks:
             skipped = max(first - number, 0)
             kept, text = _checked_rows(
@@ -76,10 +101,31 @@ def scan(path: Path, options: Options) -> Text:
             body.write((text.replace("\0", NUL) + _ROW * bool(kept)).encode())
             number += len(lines)
             check_size(path, 8 * width * sum(map(len, numbers)))
+    except _Ragged:
+        _check_one_table(path, first, options)
+        raise
+    row_numbers = np.concatenate(numbers)
+    if (np.diff(row_numbers) > 1).any():  # only an empty row parts two tables
+        _check_one_table(path, first, options)
     columns = tuple(names or map(str, range(1, width + 1)))
-    return Text(
-        str(path), columns, bool(names), separator, np.concatenate(numbers), body.getvalue()
-    )
+    return Text(str(path), columns, bool(names), separator, row_numbers, body.getvalue(), clock)
+
+
+def _separator(path: Path, top: list[str], options: Options) -> str:
+    # Commas among decimal commas separate only if the numbers are quoted.
+    decimal = None if any('"' in line for line in top) else options.decimal
+    separator = find_separator(top, expected_names(options), "\t;,| ", 2, decimal) or "\t"
+    if separator == decimal == "," and any(re.search(r"\d\.\d", line) for line in top[-5:]):
+        raise UnsuitedOption(
+            f"{path} has decimal points between commas. Set decimal='.'.", "decimal"
+        )
+    return separator
+
+
+def _check_one_table(path: Path, first_frame: int, options: Options) -> None:
+    if options.table is None:
+        with _open(path, options) as file:
+            refuse_another_table(path, file, first_frame)
 
 
 def parse(texts: Sequence[Text], options: Options) -> Table:
@@ -111,7 +157,8 @@ def parse(texts: Sequence[Text], options: Options) -> Table:
             **exact,
         )
     cells.columns, cells.index = first.names, np.concatenate([t.row_numbers for t in texts])
-    return Table(first.name, cells, first.named, first.separator, decimal)
+    times = first.clock.times(len(cells)) if first.clock else None
+    return Table(first.name, cells, first.named, first.separator, decimal, times=times)
 
 
 def find_separator(
@@ -141,10 +188,10 @@ def find_separator(
     return next((s for s in possible if 2 * sum(s in line for line in last) > len(last)), None)
 
 
-def _split_lines(lines: Iterable[str], separator: str) -> Rows:
+def _split_lines(lines: Iterable[str], separator: str, start: int) -> Rows:
     """Split the lines that have cells, by line number, and drop trailing empty cells."""
     rows = {}
-    for number, line in enumerate(lines, 1):
+    for number, line in enumerate(lines, start):
         try:
             cells = line.removeprefix("#").split(separator)
             if separator == " " or '"' in line:
@@ -161,6 +208,7 @@ def _split_lines(lines: Iterable[str], separator: str) -> Rows:
 def _blocks(path: Path, file: IO[str]) -> Iterator[list[str]]:
     """Yield lines without their ends, in blocks, so that a large file never fills the memory."""
     lines = list(islice(file, _SEARCHED_LINES))
+    lines[:1] = [line.removeprefix("\ufeff") for line in lines[:1]]  # some encodings keep the mark
     while lines := lines + file.readlines(_BLOCK):
         text, lines = "".join(lines), []
         if text.count('"') % 2:  # a quoted cell goes on
@@ -235,4 +283,4 @@ def _ragged(path: Path, number: int, cells: int, width: int, *, named: bool) -> 
     remedy += "" if named else " If each row is a sequence, set layout='wide' (--data.layout)."
     reference = "the header has" if named else "other rows have"
     count = "1 cell" if cells == 1 else f"{cells} cells"
-    return InputError(f"{path}, row {number} has {count}, but {reference} {width}. {remedy}")
+    return _Ragged(f"{path}, row {number} has {count}, but {reference} {width}. {remedy}")

@@ -9,9 +9,15 @@ import numpy as np
 
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.data.readers.events import events_path
-from lightning_rvsml.data.readers.listing import ignoring_advice, recording_files
+from lightning_rvsml.data.readers.listing import (
+    ignoring_advice,
+    may_hold_recordings,
+    recording_files,
+)
 from lightning_rvsml.data.readers.names import names_a_person
+from lightning_rvsml.data.readers.opening import problem_with
 from lightning_rvsml.data.readers.options import Options, UnsuitedOption
+from lightning_rvsml.data.readers.path_readings import name_readings
 from lightning_rvsml.data.readers.recordings import (
     Recordings,
     clean,
@@ -61,10 +67,15 @@ def read_folder(
 
 
 def pattern_advice(root: Path) -> str:
-    """Suggest a pattern that takes the labels from the names of a flat folder's files."""
-    names = (re.fullmatch(r"\D*[^\W\d_]([\W_]*)\d+\.\D+", file.name) for file in root.glob("*.*"))
-    between = next((match[1] for match in names if match), "_")
-    return f"If the files' names hold them, set path_pattern='{{label}}{between}#'."
+    """Suggest patterns that take the labels from the names of a flat folder's files."""
+    names = sorted(
+        clean(file.name)
+        for file in root.iterdir()
+        if may_hold_recordings(file) and not problem_with(file)
+    )
+    if readings := names and name_readings(names):
+        return f"If the files' names hold them: {'; '.join(readings)} (--data.path_pattern)."
+    return "If the files' names hold them, set a path_pattern such as '{label}_#'."
 
 
 def _from_paths(

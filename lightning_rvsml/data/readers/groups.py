@@ -1,11 +1,11 @@
 """Columns that name a person or a session, of which one is the group unless another is given."""
 
-import re
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from lightning_rvsml.core.errors import InputError, warn
+from lightning_rvsml.data.readers.cells import FRACTION
 from lightning_rvsml.data.readers.keys import Keys
 from lightning_rvsml.data.readers.names import names_a_person, names_a_session
 from lightning_rvsml.data.readers.options import Options
@@ -18,8 +18,6 @@ from lightning_rvsml.data.readers.recordings import (
     spelled_alike,
 )
 from lightning_rvsml.data.readers.roles import Roles
-
-_FRACTION = re.compile(r"[-+]?\d*[.,]\d*[1-9]\d*([eE][-+]?\d+)?")
 
 
 def set_aside(table: Table, roles: Roles, options: Options, ids: Keys | None) -> Roles:
@@ -36,7 +34,7 @@ def set_aside(table: Table, roles: Roles, options: Options, ids: Keys | None) ->
         keys = Keys.of(table, [position])
         if ids is None or keys.first_change(ids) is None:
             return True
-        return names_a_person(name) and not any(map(_FRACTION.fullmatch, keys.texts))
+        return names_a_person(name) and not any(map(FRACTION.fullmatch, keys.texts))
 
     features = {name_key(name) for name in options.features or ()}
     known = [i for i, role in roles.described.items() if role in ("id", "not used")]

@@ -1,15 +1,17 @@
 """Telling a file's header from the notes above it and the data below."""
 
 import re
-from itertools import accumulate, takewhile, zip_longest
+from itertools import accumulate, dropwhile, takewhile, zip_longest
 from pathlib import Path
 
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.data.readers.cells import MISSING
+from lightning_rvsml.data.readers.names import names_a_clock
 from lightning_rvsml.data.readers.options import ROLES, Options
 from lightning_rvsml.data.readers.recordings import listed, name_key
 
 Rows = dict[int, list[str]]
+Header = tuple[list[str], int, list[list[str]]]  # the names, the first data row, the header's rows
 
 _NUMBER_OR_TIME = re.compile(r"[-+\u2212]?[.,]?\d[-+\d.,:/\seETZ]*|[-+]?inf")
 _UNIT = re.compile(
@@ -25,22 +27,20 @@ def expected_names(options: Options) -> set[str]:
     return {name_key(str(n)) for n in [*names, *(options.features or ())] if not str(n).isdigit()}
 
 
-def find_header(
-    path: Path, rows: Rows, separator: str, options: Options
-) -> tuple[list[str], int, list[list[str]]]:
+def find_header(path: Path, rows: Rows, separator: str, options: Options) -> Header:
     """Find the column names if there are any, the first data row's number, and the header."""
     width = max(map(len, [*rows.values()][-5:]), default=0)
     full = next((number for number, row in rows.items() if len(row) >= width), 0)
     if full and not _has_number(rows[full]):  # then numbers above it are notes
         rows = {number: row for number, row in rows.items() if number >= full or not _is_data(row)}
     keys = expected_names(options)
-    header = _header_by_name(rows, keys) if options.header is not False else None
-    if header is None and (header := _header_above_data(path, rows, separator, options)) is None:
-        return [], next(number for number, row in rows.items() if _is_data(row)), []
-
     identifying = keys.intersection(
         name_key(n) for r in ("id", "label") for n in options.columns(r)
     )
+    header = _header_by_name(rows, keys, identifying) if options.header is not False else None
+    if header is None and (header := _header_above_data(path, rows, separator, options)) is None:
+        return [], next(number for number, row in rows.items() if _is_data(row)), []
+
     filled = [i for i, name in enumerate(rows[header]) if name_key(name) in identifying]
 
     def continues(number: int) -> bool:
@@ -63,11 +63,13 @@ def _joined(levels: list[list[str]], keys: set[str]) -> list[str]:
         return levels[0]
     levels = [row for row in levels if "scorer" not in map(name_key, row)]  # DeepLabCut's network
     *upper, last = zip(*zip_longest(*levels, fillvalue=""), strict=True)
+    clocks = takewhile(lambda own: len(own) > 2 and names_a_clock(own), last)
+    keys = keys | {name_key(own) for own in clocks if last.count(own) == 1}
     names = []
     for *above, own in zip(
         *(accumulate(row, lambda a, b: b or a) for row in upper), last, strict=True
     ):
-        # "label" stays as it is, whatever heading stretches over it.
+        # "label" and a leading "Frame" stay as they are, whatever caption is above them.
         known = [cell for cell in ([own] if own else above) if name_key(cell) in keys]
         names.append(known[0] if known else " ".join(filter(None, [*above, own])))
     return names
@@ -77,10 +79,10 @@ def _incomplete(names: list[str], higher: list[str]) -> bool:
     """Tell whether names repeat, or the row above has the missing ones."""
     given, blank = list(filter(None, names)), [i for i, name in enumerate(names) if not name]
     filled = blank[-1:] > [0] and all(higher[i:] and higher[i] for i in blank)
-    return filled or len(set(map(name_key, given))) < len(given)
+    return filled or len(set(given)) < len(given)
 
 
-def _header_by_name(rows: Rows, keys: set[str]) -> int | None:
+def _header_by_name(rows: Rows, keys: set[str], identifying: set[str]) -> int | None:
     """Find the row with the most of the expected names."""
     best, best_score = None, (0, 0)
     for number, row in rows.items():
@@ -101,6 +103,10 @@ def _header_by_name(rows: Rows, keys: set[str]) -> int | None:
             and not _has_number(row)
         ):
             return number if _has_number(rows[best]) else None
+        # "ID" may be the caption of an upper header row. No frame is without a number.
+        captioned = identifying.intersection(map(name_key, rows[best]))
+        if number > best and captioned and len(row) == best_score[1] and _is_names(row):
+            return number
     return best
 
 
@@ -123,6 +129,10 @@ def _header_above_data(path: Path, rows: Rows, separator: str, options: Options)
         if above and _has_number(rows[above[-1]]) and len(rows[above[-1]]) == len(cells):
             raise InputError(f"{path}, row {above[-1]} mixes text and numbers. Correct it.")
         return None
+    below = [row for number, row in rows.items() if number > first]
+    unheaded = not above or len(rows[above[-1]]) < len(cells)
+    if unheaded and _heads_numbers(cells, below):
+        return _mixed_header(path, rows, first, options)
     if not above:
         if options.header or cells == ["", *counting[:-1]]:
             return first
@@ -141,7 +151,14 @@ def _header_above_data(path: Path, rows: Rows, separator: str, options: Options)
         header -= 1
     if len(rows[header]) == 1 and len(cells) > 1:
         return first if options.header else None
-    if _has_number(rows[header]) and not options.header:
+    return _mixed_header(path, rows, header, options) if _has_number(rows[header]) else header
+
+
+def _mixed_header(path: Path, rows: Rows, header: int, options: Options) -> int:
+    """Accept a header with numbers in it if they count its columns, or the user has said so."""
+    numbers = list(dropwhile(lambda cell: not _has_number([cell]), rows[header]))
+    counts = any(numbers == [str(start + i) for i in range(len(numbers))] for start in (0, 1))
+    if not options.header and not (counts and len(numbers) > 1):
         raise InputError(
             f"{path}, row {header} mixes text and numbers ({listed(rows[header])}). If it is the "
             "header, set header=True (--data.header true); else correct or delete it."
@@ -158,6 +175,16 @@ def _may_be_one_column(rows: Rows, first: int) -> bool:
         return False
     above = [row for number, row in rows.items() if number < first]
     return len(above[-1]) == 1 if above else any(re.search(r"^-0,|,0\d", pair) for pair in pairs)
+
+
+def _is_names(row: list[str]) -> bool:
+    return not (_has_number(row) or _is_units(row) or MISSING.intersection(map(str.lower, row)))
+
+
+def _heads_numbers(row: list[str], below: list[list[str]]) -> bool:
+    """Tell whether a row has a word in a column that has only numbers below it."""
+    words = [i for i, cell in enumerate(row) if not _is_data([cell])]
+    return bool(below) and any(all(_has_number(one[i : i + 1]) for one in below) for i in words)
 
 
 def _is_units(row: list[str]) -> bool:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.data.readers.options import Options, UnsuitedOption
 
 MAX_BYTES = 2_000_000_000
 PARQUET_SUFFIXES = (".parquet", ".pq")
@@ -47,15 +48,22 @@ def problem_with(path: Path) -> str | None:
 
 
 @contextmanager
-def open_file(path: Path, mode: str) -> Iterator[IO[Any]]:
+def open_file(path: Path, mode: str, options: Options | None = None) -> Iterator[IO[Any]]:
+    """Open a file that may be packed. Text is UTF-8 unless `options` name an encoding."""
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    encoding = options and options.encoding
     try:
-        with opener(path, mode, encoding="utf-8-sig" if mode == "rt" else None) as file:
+        with opener(path, mode, encoding=encoding or "utf-8-sig" if mode == "rt" else None) as file:
             yield file
-    except UnicodeDecodeError:
-        raise InputError(
-            f'{path} holds text that is not UTF-8. Save it as UTF-8 ("CSV UTF-8" in Excel).'
-        ) from None
+    except UnicodeError:
+        remedy = (
+            "Set encoding (--data.encoding): 'cp1252' for a Western Windows export, or 'utf-16' "
+            "for Excel's Unicode text."
+            if options
+            else 'Save it as UTF-8 ("CSV UTF-8" in Excel).'
+        )
+        problem = f"{path} holds text that is not {encoding or 'UTF-8'}. {remedy}"
+        raise UnsuitedOption(problem, "encoding") from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"{path} is not a complete .gz file ({error}). Pack it again.") from None
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, TypeVar
 
-from lightning_rvsml.core.errors import InputError, check_choice
+from lightning_rvsml.core.errors import InputError, check_choice, check_count
 
 ROLES = ("id", "label", "time", "group")
 
@@ -47,8 +47,14 @@ class ReadingOptions:
     """A strptime format, for timestamps that are ambiguous or unusual."""
     header: bool | None = None
     """Whether files of one sequence start with column names, where that is ambiguous."""
+    encoding: str | None = None
+    """The encoding of text files that are not UTF-8, such as cp1252 or utf-16."""
+    table: int | None = None
+    """Which table to read, counted from 1, in files that hold several below each other."""
     layout: Layout | None = None
     """long for a frame in each row, or wide for a whole sequence in each, as in the UCR archive."""
+    features_per_frame: int | None = None
+    """With a sequence in each row, how many neighbouring columns make one frame: 2 for x,y,x,y."""
     path_pattern: str | None = None
     """What the paths in a folder mean: '{group}/{label}/*', '{label}_#' or '{label}/*/{frame}'."""
     ignore_columns: list[str] | None = None
@@ -56,7 +62,7 @@ class ReadingOptions:
     ignore_files: list[str] | None = None
     """Files, subfolders and sheets ('*.xlsx/Summary') to leave out, by name or with *."""
     channels_first: bool | None = None
-    """Whether NumPy files hold (features, frames), as in aeon."""
+    """Whether NumPy files hold (features, frames), as in aeon, and wide rows x,x,y,y."""
     cut_events: bool = False
     """Cut each labelled run of continuous recordings out as a sequence. Subfolders are groups."""
     events: str | None = None
@@ -84,6 +90,12 @@ class Options(ReadingOptions):
         for name in ("header", "channels_first"):
             check_choice(name, vars(self)[name], (None, True, False))
         check_choice("cut_events", self.cut_events, (True, False))
+        for name in ("table", "features_per_frame"):
+            if vars(self)[name] is not None:
+                check_count(name, vars(self)[name])
+                vars(self)[name] = int(vars(self)[name])  # also from a NumPy integer
+        if self.encoding is not None:
+            _check_encoding(self.encoding)
         for name in ("events", "background"):  # also from a Path or a number
             vars(self)[name] = None if vars(self)[name] is None else str(vars(self)[name])
         for role in ROLES:
@@ -134,8 +146,17 @@ class Options(ReadingOptions):
     def changed(self) -> dict[str, Any]:
         """Return the reading options that differ from their defaults, without `features`."""
         values = {name: vars(self)[name] for name in DEFAULTS if name != "features"}
-        plain = {k: v if isinstance(v, str | bool | None) else list(v) for k, v in values.items()}
+        plain = {k: v if isinstance(v, str | int | None) else list(v) for k, v in values.items()}
         return {name: value for name, value in plain.items() if value != DEFAULTS[name]}
+
+
+def _check_encoding(encoding: str) -> None:
+    try:
+        "a".encode(encoding)
+    except (LookupError, TypeError, ValueError):
+        raise InputError(
+            f"encoding must name an encoding of text, such as 'cp1252', not {encoding!r}."
+        ) from None
 
 
 def as_remembered(

@@ -33,6 +33,7 @@ class Table:
     in_memory: bool = False
     parts: tuple[str, ...] = ()  # the files or DataFrames that it joins, each one sequence
     part_sizes: tuple[int, ...] = ()
+    times: Times | None = None  # of each row, where the file states its start and rate
 
     @cached_property
     def names(self) -> list[str]:
@@ -228,16 +229,13 @@ def shown(text: str) -> str:
     return repr(text if len(text) <= 40 else text[:40] + "...")
 
 
-def find_features(
-    path: Path | str, names: Sequence[str], wanted: Sequence[str], *, minds_case: bool = False
-) -> list[int]:
-    """Find each wanted feature's position among `names`. `minds_case` tells "v" from "V"."""
+def find_features(path: Path | str, names: Sequence[str], wanted: Sequence[str]) -> list[int]:
+    """Find each wanted feature's position among `names`. Case only counts to tell "v" from "V"."""
     positions: dict[str, list[int]] = {}
     for position, name in enumerate(names):
         positions.setdefault(name_key(name), []).append(position)
     found = {str(name): positions.get(name_key(str(name)), []) for name in wanted}
-    if minds_case:
-        found = {k: [i for i in v if names[i] == k] or v for k, v in found.items()}
+    found = {k: [i for i in v if clean(names[i]) == clean(k)] or v for k, v in found.items()}
     if missing := [name for name, matches in found.items() if not matches]:
         raise InputError(
             f"{path} has no column for the feature {listed(missing)}. Its columns are "

@@ -2,12 +2,14 @@
 
 import re
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 
 from lightning_rvsml.core.errors import InputError, warn
+from lightning_rvsml.data.readers.cells import FRACTION
 from lightning_rvsml.data.readers.clocks import LEFT_OUT, ORDERS
 from lightning_rvsml.data.readers.names import (
     names_a_clock,
@@ -29,6 +31,7 @@ _PANDAS_INDEX = re.compile(r"unnamed: \d+(\.\d+)?|__index_level_\d+__")
 _LIKE_AN_ID = re.compile(
     r"(.*[\W_])?id|(seq|sequence|series|recording|trial|sample)_?id|seq|sequence|series|recording|trial"
 )
+_STAMP = re.compile(r"\d{1,4}([-./])\d\d?\1\d{1,4}(?![\d,])|\d+:\d\d")
 _NUMBER = re.compile(r"[-+\u2212]?[\d\s]*([.,]\d*)?([eE][-+]?\d+)?")
 
 
@@ -52,10 +55,7 @@ def named_roles(table: Table, options: Options) -> Roles:
         "time": True,
         "group": options.wants_groups,
     }
-    patterns = [name_key(str(name)) for name in options.ignore_columns or ()]
-    ignored = {i: p for p in patterns for i, k in enumerate(keys) if fits_any(k, [p])}
-    if options.features is None and (absent := sorted(set(patterns) - set(ignored.values()))):
-        warn(f"ignore_columns lists {listed(absent)}, which is no column.")
+    ignored = _ignored(table, options)
     used, described = dict[str, list[int]](), dict.fromkeys(ignored, "ignored")
     features = {name_key(str(name)) for name in options.features or ()}
     single = {role: options.columns(role)[0] for role in ROLES if len(options.columns(role)) == 1}
@@ -66,7 +66,7 @@ def named_roles(table: Table, options: Options) -> Roles:
             continue  # label_column="group" leaves no group column.
         for name in options.columns(role) or [role]:
             if name_key(name) in keys:
-                [position] = find_features(table.name, table.names, [name])
+                [position] = find_features(table.name, keys, [name_key(name)])
                 in_use = wanted[role] and options.columns(role) and position not in ignored
                 used |= {role: [*used.get(role, []), position]} if in_use else {}
                 described[position] = role if in_use else described.get(position, "not used")
@@ -81,18 +81,34 @@ def named_roles(table: Table, options: Options) -> Roles:
     return Roles(used, [i for i in others if not _PANDAS_INDEX.fullmatch(keys[i])], described)
 
 
+def _ignored(table: Table, options: Options) -> set[int]:
+    """Find the columns to ignore. Of two names that differ only in case, "X_*" takes one."""
+    found: set[int] = set()
+    for pattern in options.ignore_columns or ():
+        fitting = {i: name for i, name in enumerate(table.names) if fits_any(name, [pattern])}
+        exact = {i for i, name in fitting.items() if fnmatchcase(name, pattern) or name == pattern}
+        taken = {name_key(fitting[i]) for i in exact}
+        found |= exact | {i for i, name in fitting.items() if name_key(name) not in taken}
+        if not fitting and options.features is None:
+            warn(f"ignore_columns lists {shown(pattern)}, which is no column.")
+    return found
+
+
 def long_roles(table: Table, roles: Roles, options: Options) -> Roles:
     """Give clocks their roles in a table with a frame in each row. `others` are the features."""
     names, used, described = table.names, dict(roles.used), dict(roles.described)
     chosen = None
     spelled = {names[i] for i in roles.others}  # without a header, as "1", "2" and so on
     if options.features is not None and (table.named or spelled >= set(options.features)):
-        chosen = find_features(table.name, names, options.features, minds_case=table.in_memory)
+        chosen = find_features(table.name, names, options.features)
     if table.in_memory and "time" in used and not options.insists_on("time"):
         _check_no_duration(table, used["time"][0], used.get("id", []))
     spare = [i for i in roles.others if i not in (chosen or ())]
-    for i in spare:
+    stamps = [] if table.named else [i for i in spare if _STAMP.match(_first_cell(table, i))]
+    # Beside a column of dates, the one with the time of day orders the frames.
+    for i in sorted(spare, key=lambda i: i in stamps and ":" not in _first_cell(table, i)):
         timed = names_the_time(names[i]) and not _wanders(table, i, used.get("id", []))
+        timed = timed or i in stamps
         if timed and "time" not in used and options.time_column is not None:
             used["time"], described[i] = [i], ORDERS
         elif timed or (names_a_clock(names[i]) and _is_no_number(table, i)):
@@ -106,9 +122,7 @@ def long_roles(table: Table, roles: Roles, options: Options) -> Roles:
             raise InputError(f"{table.name} has no feature columns, only {listed(names)}. Add one.")
         if unnamed := [position + 1 for position in spare if not names[position].strip()]:
             raise InputError(f"{table.name}: column {unnamed[0]} has no name. Name or delete it.")
-        chosen = find_features(
-            table.name, names, [names[position] for position in spare], minds_case=table.in_memory
-        )
+        chosen = find_features(table.name, names, [names[position] for position in spare])
     return Roles(used, chosen, described | dict.fromkeys(chosen, "feature"), clocks, roles.aside)
 
 
@@ -141,7 +155,9 @@ def _check_one_sequence(
     repeating = [
         i
         for i in unused
-        if 1 < counts[i] <= len(table.cells) // 2 and not fits_any(table.names[i], ignored)
+        if 1 < counts[i] <= len(table.cells) // 2
+        and not fits_any(table.names[i], ignored)
+        and not _is_measured(table, i, counts[i])
     ]
     parting = [table.names[i] for i in repeating if _parts_the_rows(table, i, counts[i])]
     if parting and not options.continuous:
@@ -156,6 +172,16 @@ def _check_one_sequence(
             f"{listed([table.names[i] for i in repeating])} tells sequences apart, name it as "
             "id_column (--data.id_column)."
         )
+
+
+def _is_measured(table: Table, position: int, values: int) -> bool:
+    """Tell whether a column's numbers have fractions, or come neither in runs nor in turns."""
+    if names_an_identifier(table.names[position]) or _is_no_number(table, position):
+        return False
+    texts = table.texts(position)
+    in_runs = sum(1 for _ in groupby(texts)) == values
+    in_turns = texts[:values] == texts[values : 2 * values]
+    return any(map(FRACTION.fullmatch, set(texts))) or not (in_runs or in_turns)
 
 
 def _parts_the_rows(table: Table, position: int, values: int) -> bool:
@@ -196,5 +222,9 @@ def _steps(table: Table, position: int, ids: list[int], order: np.ndarray | slic
 
 
 def _is_no_number(table: Table, position: int) -> bool:
-    column = table.column(position)
-    return column.dtype.kind not in "biuf" and not _NUMBER.fullmatch(str(column.iloc[0]).strip())
+    numeric = table.column(position).dtype.kind in "biuf"
+    return not numeric and not _NUMBER.fullmatch(_first_cell(table, position))
+
+
+def _first_cell(table: Table, position: int) -> str:
+    return str(table.cells.iat[0, position]).strip()

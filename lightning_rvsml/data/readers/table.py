@@ -19,6 +19,7 @@ from lightning_rvsml.data.readers.recordings import (
     clean,
     fill_gaps,
     integers_or_texts,
+    listed,
     name_key,
     without_padding,
 )
@@ -50,7 +51,8 @@ def cut(table: Table, options: Options) -> Recordings:
     numbers.finish()
     along: dict[str, Any] = {}
     if wide:
-        sequences = _from_rows(table, roles, values, len(names) if names else 1, options)
+        features = len(names) if names else options.features_per_frame or 1
+        sequences = _from_rows(table, roles, values, features, options)
         if labels and name_key(str(labels[-1])) in _TOTALS and labels.count(labels[-1]) == 1:
             raise InputError(
                 f"{table.name}, row {table.cells.index[-1]}: the last row, {labels[-1]!r}, may sum "
@@ -156,6 +158,14 @@ def _from_frames(
         if values.shape[1] > 2:  # enough values for a row to be a sequence
             raise InputError(problem)
         warn(problem)
+    lengths = np.bincount(ids.codes)
+    strays = np.flatnonzero(lengths <= min(2, np.median(lengths) / 8))
+    if len(strays) and not table.parts:
+        warn(
+            f"{table.name}, row {table.cells.index[ids.starts[strays[0]]]}: the id "
+            f"{listed([ids.texts[i] for i in strays])} has only one or two frames, where most have "
+            f"{np.median(lengths):.0f}. If that is a stray row or a mistyped id, correct it."
+        )
     return [values[span] for span in spans]
 
 

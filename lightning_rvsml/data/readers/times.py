@@ -68,7 +68,7 @@ def typed(times: np.ndarray, column: Any, options: Options) -> Times:
 def implied_times(
     table: Table, clocks: Sequence[int], owners: np.ndarray, options: Options
 ) -> Times | None:
-    """Return each row's time from the index or from one of `clocks`, whichever never falls."""
+    """Return each row's time from the table itself or from `clocks`, whichever never falls."""
     if options.time_column is None:
         return None
     order = np.argsort(owners, kind="stable")
@@ -84,6 +84,8 @@ def implied_times(
 def _candidates(
     table: Table, clocks: Sequence[int], owners: np.ndarray, options: Options
 ) -> Iterator[Times]:
+    if table.times is not None:
+        yield table.times
     index = table.cells.index
     for level in map(index.get_level_values, range(index.nlevels)):
         if level.dtype.kind in "mM" and not level.hasnans:

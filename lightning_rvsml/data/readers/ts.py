@@ -26,7 +26,7 @@ _AFTER_POINTS = re.compile(r"(?<=\))\s*:")
 
 
 def read_ts(path: Path, options: Options) -> Recordings:
-    with open_file(path, "rt") as file:
+    with open_file(path, "rt", options) as file:
         stripped = ((number, line.strip()) for number, line in enumerate(file, 1))
         lines = ((number, line) for number, line in stripped if line and line[0] not in "#%")
         tags = _read_tags(path, lines)

@@ -2,10 +2,12 @@
 
 import re
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from lightning_rvsml.core.errors import InputError, warn
+from lightning_rvsml.data.readers.cells import FRACTION
 from lightning_rvsml.data.readers.names import names_bookkeeping
 from lightning_rvsml.data.readers.options import Options, UnsuitedOption
 from lightning_rvsml.data.readers.recordings import Table, find_features, listed, name_key
@@ -37,8 +39,11 @@ def wide_columns(
                 "layout",
             )
         return None
-    if options.layout is None and not _looks_wide(table, roles, series, options):
+    stated = options.layout or options.features_per_frame
+    if not stated and not _looks_wide(table, roles, series, options):
         return None
+    if options.features_per_frame and _repeats_a_name(table, roles.others, series):
+        series = {}
     used, described, names = dict(roles.used), dict(roles.described), None
     values = [i for i in roles.others if not (table.named and names_bookkeeping(table.names[i]))]
     if (
@@ -51,6 +56,12 @@ def wide_columns(
         used |= {"label": [0]} if options.wants_labels else {}
         values, described[0] = values[1:], "label"
     if len(series) > 1:
+        if options.features_per_frame not in (None, len(series)):
+            raise UnsuitedOption(
+                f"{table.name} has the features {listed(list(series))} by its header. Leave out "
+                "features_per_frame.",
+                "features_per_frame",
+            )
         names = list(series)
         names = [names[i] for i in find_features(table.name, names, options.features or names)]
     if series:
@@ -64,19 +75,43 @@ def wide_columns(
     if bare := [table.names[i] for i in rest if name_key(table.names[i]) in stems - {*_STEP_NAMES}]:
         raise InputError(  # pandas renames repeated columns to x, x.1, x.2
             f"{table.name}: the column {listed(bare)} is named like the steps beside it, but has "
-            "no number. Number it, or list it in ignore_columns (--data.ignore_columns)."
+            "no number. Number it, or list it in ignore_columns (--data.ignore_columns). If each "
+            "frame has several columns, set features_per_frame (--data.features_per_frame)."
         )
     if options.features is None and rest:
         warn(
             f"{table.name}: left out as no part of a row's sequence: "
             f"{listed([table.names[i] for i in rest])}."
         )
-    if options.layout is None and series and next(iter(series)).lower() not in ("", *_STEP_NAMES):
+    if options.features_per_frame and not names:
+        if len(values) == options.features_per_frame:  # then a row is a frame
+            return None
+        values = _frame_by_frame(table, values, options.features_per_frame, options)
+    if not stated and series and next(iter(series)).lower() not in ("", *_STEP_NAMES):
         warn(
             f"{table.name}: each row is read as one sequence. If it is a frame, set layout='long'."
         )
     described |= dict.fromkeys(values, "value")
     return replace(roles, used=used, others=values, described=described), names
+
+
+def _repeats_a_name(table: Table, positions: list[int], series: dict[str, Any]) -> bool:
+    """Tell whether names repeat the way pandas numbers them: x, y, x.1, y.1."""
+    return any(table.names[i] in series for i in positions)
+
+
+def _frame_by_frame(table: Table, values: list[int], features: int, options: Options) -> list[int]:
+    """Order the columns of rows that have several `features` in each frame."""
+    if len(values) % features:
+        raise UnsuitedOption(
+            f"{table.name} has {len(values)} columns of values, which make no whole frames of "
+            f"{features}. Correct features_per_frame, name the label_column, or list others in "
+            "ignore_columns.",
+            "features_per_frame",
+        )
+    if not options.channels_first:
+        return values
+    return np.reshape(values, (features, -1)).T.ravel().tolist()
 
 
 def _series(table: Table, positions: list[int]) -> dict[str, dict[float, int]]:
@@ -145,4 +180,4 @@ def _is_discrete(table: Table) -> bool:
     first = table.column(0).to_numpy()
     if first.dtype.kind in "iuf":
         return bool(np.isfinite(first).all() and (first % 1 == 0).all())
-    return not any(re.fullmatch(r"-?\d+[.,]\d*[1-9]\d*", text.strip()) for text in table.texts(0))
+    return not any(FRACTION.fullmatch(text.strip()) for text in table.texts(0))
