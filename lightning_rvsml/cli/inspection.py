@@ -106,10 +106,8 @@ def summary(
             "Columns: " + "; ".join(f"{n}: {r}" for n, r in zip(named, roles, strict=True))
         )
     if labels is None and split.groups is None and _has_class_folders(split):
-        readings = name_readings(list(map(str, split.ids)))
-        lines += [f"The subfolders are the classes. Instead, {'; '.join(readings)}"] * bool(
-            readings
-        )
+        readings = "; ".join(name_readings(list(map(str, split.ids))))
+        lines += [f"The subfolders are the classes. With the names, {readings}"] if readings else []
     return "\n".join(lines)
 
 

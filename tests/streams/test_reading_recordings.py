@@ -86,7 +86,7 @@ def test_a_table_of_events_is_in_the_recordings_own_time(clock):
         ("start_time,stop_time,label\n1,3,a", "may not count frames"),
         ("start,stop,label\n1.5,3,a", "may not count frames"),
         ("start,stop,label\n,5,a", "time is"),
-        ("start,length,label\n0,5,a", "one column 'stop'"),
+        ("start,size,label\n0,5,a", "one column 'stop'"),
         ("id,start,stop,label\nother,0,5,a", "Name them alike"),
         (None, "no table of events"),
     ],

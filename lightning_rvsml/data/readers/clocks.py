@@ -66,12 +66,11 @@ def _warn_of_bookkeeping(found: Recordings, source: str) -> None:
     names = names if len(names) == steps.shape[1] else [str(i + 1) for i in range(steps.shape[1])]
     whole = (steps % 1 == 0).all(0) & (starts % 1 == 0).all(0)
     typical = np.median(steps, axis=0)
-    counts = (np.abs(steps - typical) < 0.25 * typical).all(0) & (len(steps) >= 20)
+    even = (np.abs(steps - typical) < 0.25 * typical).all(0)
     # A counter that wraps round falls far at once, and may skip what was lost.
     by_one = steps == 1
-    counts |= (
-        (by_one.mean(0) >= 0.7) & ((by_one | (steps < -2)).mean(0) >= 0.9) & (len(steps) >= 20)
-    )
+    wraps = (by_one.mean(0) >= 0.7) & ((by_one | (steps < -2)).mean(0) >= 0.9)
+    counts = (even | wraps) & (len(steps) >= 20)
     clock_name = np.array([names_a_clock(name) for name in found.feature_names or ()] or False)
     suspects = {
         "is constant within every sequence": (steps == 0).all(0) & (len(sample) > 1),

@@ -15,7 +15,13 @@ from typing import IO, Any
 import numpy as np
 
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.data.readers.headers import Header, Rows, expected_names, find_header
+from lightning_rvsml.data.readers.headers import (
+    Header,
+    Rows,
+    expected_names,
+    find_header,
+    first_frames,
+)
 from lightning_rvsml.data.readers.names import names_a_person, names_a_session
 from lightning_rvsml.data.readers.opening import check_size, open_file, suffix_of
 from lightning_rvsml.data.readers.options import Options, UnsuitedOption
@@ -83,6 +89,8 @@ def _scan(path: Path, file: IO[str], start: int, options: Options, header_of: He
     separator = _separator(path, top, options)
     rows = _split_lines(top, separator, start)
     names, first, headers = header_of(path, rows, separator, options)
+    if earlier := first_frames({n: row for n, row in rows.items() if n < first}):
+        _check_one_table(path, earlier, options)
     leading = [number for number in rows if number >= first][:3]
     if clock := StatedClock.above([rows[number] for number in leading]):
         first = leading[2]

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.data.readers.events import events_path
+from lightning_rvsml.data.readers.events import events_files
 from lightning_rvsml.data.readers.listing import (
     ignoring_advice,
     may_hold_recordings,
@@ -38,7 +38,7 @@ def read_folder(
     root: Path, options: Options, read_files: Callable[[list[Path]], list[Recordings]]
 ) -> Recordings:
     """Read a folder's files with `read_files`, and take labels and groups from their paths."""
-    events = [] if options.events is None else [events_path(root, options.events)]
+    events = [] if options.events is None else events_files(root, options.events)
     files = recording_files(root, options, besides=events)
     paths = {str(file): clean(file.relative_to(root).as_posix()) for file in files}
     if options.path_pattern is None and options.continuous:
@@ -148,6 +148,7 @@ def _match(file: str, path: str, options: Options) -> Fields:
     lazy = "".join(
         _FIELDS.get(p, "(?:.*/)?") if i % 2 else re.escape(p) for i, p in enumerate(pieces)
     )
+    lazy = lazy.replace(r"?)\d+", r"?)(?<!\d)\d+")  # in "wave10", no digit belongs to the label
     stem = re.sub(r"\.\w+(\.gz)?$", "", path, flags=re.IGNORECASE)
     for text in (stem, path):
         if match := re.fullmatch(lazy, text, re.IGNORECASE):

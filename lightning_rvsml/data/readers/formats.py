@@ -12,12 +12,9 @@ from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.data.readers import delimited
 from lightning_rvsml.data.readers.archive import archive_files
 from lightning_rvsml.data.readers.clocks import without_clocks
-from lightning_rvsml.data.readers.events import (
-    RECORDING_COLUMNS,
-    as_wanted,
-    events_path,
-    with_events,
-)
+from lightning_rvsml.data.readers.event_columns import events_header
+from lightning_rvsml.data.readers.event_tables import RECORDING_COLUMNS
+from lightning_rvsml.data.readers.events import as_wanted, with_events
 from lightning_rvsml.data.readers.folder import read_folder
 from lightning_rvsml.data.readers.groups import with_groups
 from lightning_rvsml.data.readers.numpy_files import check_layout, read_npy, read_npz
@@ -72,13 +69,11 @@ def path_recordings(source: str | Path, options: Options) -> Recordings:
     options = replace(options, wants_labels=options.wants_labels or not options.wants_stream)
     found = _read_file_or_folder(path, options)
     if options.events is not None and options.wants_labels:
-        found = with_events(found, _events_table(path, options), options)
+        found = with_events(found, path, options, partial(_events_table, options=options))
     return as_wanted(found, options, str(path))
 
 
-def _events_table(recordings: Path, options: Options) -> Table:
-    if not (path := events_path(recordings, str(options.events))).is_file():
-        raise UnsuitedOption(f"There is no table of events {path}.", "events")
+def _events_table(path: Path, options: Options) -> Table:
     _check_file(path)
     if suffix_of(path) in PARQUET_SUFFIXES:
         return _read_parquet(path)
@@ -87,10 +82,9 @@ def _events_table(recordings: Path, options: Options) -> Table:
         label_column=options.label_column,
         decimal=options.decimal,
         ignore_files=options.ignore_files,
-        header=True,
-        layout="long",
+        encoding=options.encoding,
     )
-    return delimited.parse([delimited.scan(path, own)], own)
+    return delimited.parse([delimited.scan(path, own, events_header)], own)
 
 
 def _read_file_or_folder(path: Path, options: Options) -> Recordings:

@@ -57,6 +57,12 @@ def find_header(path: Path, rows: Rows, separator: str, options: Options) -> Hea
     return _joined(levels, keys), max([header, *below]) + 1, spanned
 
 
+def first_frames(rows: Rows) -> int | None:
+    """Find the first of two neighbouring rows of several numbers each, as no notes have."""
+    frames = {n for n, row in rows.items() if row[1:] and all(map(_NUMBER_OR_TIME.fullmatch, row))}
+    return min((n for n in frames if n + 1 in frames), default=None)
+
+
 def _joined(levels: list[list[str]], keys: set[str]) -> list[str]:
     """Join header rows into one name a column. An upper name also covers the blanks after it."""
     if len(levels) == 1:

@@ -40,7 +40,7 @@ def names_the_time(name: str) -> bool:
 
 def names_a_clock(name: str) -> bool:
     """Tell whether a name may be a clock's or a counter's. A "step counter" is a signal."""
-    words = _words(name)
+    words = words_of(name)
     if words in (["step"], ["time", "step"]) or name.strip() == "#":
         return True
     unit = re.search(r"[(\[](.*)[)\]]", name)
@@ -52,14 +52,22 @@ def names_a_clock(name: str) -> bool:
 
 def names_a_time(name: str) -> bool:
     """Tell whether a clock's name, such as "t" or "millis", speaks of time and not of a count."""
-    words = _words(name)
+    words = words_of(name)
     timed = seconds_per_unit(name) or any(re.fullmatch(_TIMED, word) for word in words)
     return bool(timed) and names_a_clock(name) and "step" not in words
 
 
+def counted_in(name: str) -> str | None:
+    """Return "frame" or "index" for a name that only numbers the frames, such as "frame_no"."""
+    joined = "".join(words_of(name))
+    if re.fullmatch(rf"(frame|sample)s?({_NUMBERING}|count|counter)?", joined):
+        return "frame"
+    return "index" if re.fullmatch(r"index|idx|row", joined) else None
+
+
 def names_an_identifier(name: str) -> bool:
     """Tell whether a name, such as "take" or "subject", may tell sequences apart."""
-    return any(re.fullmatch(_IDENTIFIER, word) for word in _words(name))
+    return any(re.fullmatch(_IDENTIFIER, word) for word in words_of(name))
 
 
 def names_bookkeeping(name: str) -> bool:
@@ -84,16 +92,16 @@ def _identifies(name: str, kind: str, plural: bool) -> bool:
     if re.search(r"[\d(\[%]", name):
         return False
     pattern = f"(id|test|study)?({kind}){{1,2}}({_NUMBERING})?" + "s?" * plural
-    return bool(re.fullmatch(pattern, "".join(_words(name))))
+    return bool(re.fullmatch(pattern, "".join(words_of(name))))
 
 
 def _made_of(name: str, core: str) -> bool:
-    words = _words(name)
+    words = words_of(name)
     known = all(re.fullmatch(f"{core}|{_QUALIFIER}", word) for word in words)
     return known and any(re.fullmatch(core, word) for word in words)
 
 
-def _words(name: str) -> list[str]:
+def words_of(name: str) -> list[str]:
     """Split a name into words in lower case, without a unit in brackets."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", re.sub(r"[(\[].*?[)\]]", " ", name[:100]))
     return re.findall(r"[^\W\d_]+", spaced.lower())

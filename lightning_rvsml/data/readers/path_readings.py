@@ -1,7 +1,6 @@
 """Patterns that would take classes and groups from the names of files, for users to choose from."""
 
 import re
-from itertools import permutations
 from pathlib import PurePosixPath
 
 from lightning_rvsml.data.readers.recordings import listed
@@ -28,7 +27,8 @@ def name_readings(paths: list[str]) -> list[str]:
     if len(varying) < 2 and (nested or not varying):
         return []
     readings = []
-    for chosen in list(permutations(varying, min(2, len(varying))))[:_MOST_READINGS]:
+    for label in varying[:_MOST_READINGS]:
+        chosen = [label, *(i for i in varying if i != label)][:2]
         roles = dict(zip(chosen, ("{label}", "{group}"), strict=False))
         pattern = "".join(roles.get(i, "*") + text for i, text in enumerate(after))
         found = map(_some, (fields[i] for i in chosen), ("classes", "groups"))

@@ -94,6 +94,7 @@ class Recordings:
     possible_groups: dict[str, list[Any]] = field(default_factory=dict)  # by their column
     events: list[list[Span]] | None = None  # of continuous recordings, in place of `labels`
     times: list[Times | None] | None = None  # of their frames
+    counters: list[dict[str, np.ndarray] | None] | None = None  # frames' numbers, by `counted_in`
 
     def as_set(self, name: str) -> SequenceSet:
         """Join and check the frames. Messages call the set `name`."""
@@ -155,7 +156,8 @@ def joined(parts: list[Recordings]) -> Recordings:
             role = "label" if key == "events" else key[:-1]
             raise InputError(f"{lacking[0]} has no {role} column, but others have one. Add it.")
         lists[key] = None if lacking else [value for part in parts for value in vars(part)[key]]
-    lists["times"] = [times for part in parts for times in part.times or [None] * len(part.ids)]
+    for key in ("times", "counters"):
+        lists[key] = [own for part in parts for own in vars(part)[key] or [None] * len(part.ids)]
     columns = {name: role for part in parts for name, role in part.columns.items()}
     possible = _joined_possible_groups(parts)
     return replace(model, sequences=sequences, columns=columns, possible_groups=possible, **lists)

@@ -51,7 +51,7 @@ def named_roles(table: Table, options: Options) -> Roles:
     keys = [name_key(name) for name in table.names]
     wanted = {
         "id": True,
-        "label": options.wants_labels,
+        "label": options.wants_labels and options.events is None,
         "time": True,
         "group": options.wants_groups,
     }
@@ -64,7 +64,9 @@ def named_roles(table: Table, options: Options) -> Roles:
         insists = options.insists_on(role)
         if not insists and (role in taken or (table.in_memory and role in features)):
             continue  # label_column="group" leaves no group column.
-        for name in options.columns(role) or [role]:
+        # With a table of events, label_column is about that table.
+        own = [role] * (role == "label" and options.events is not None)
+        for name in [*options.columns(role), *own] or [role]:
             if name_key(name) in keys:
                 [position] = find_features(table.name, keys, [name_key(name)])
                 in_use = wanted[role] and options.columns(role) and position not in ignored

@@ -11,7 +11,7 @@ from lightning_rvsml.data.readers.cells import NumberParser
 from lightning_rvsml.data.readers.clocks import LEFT_OUT, ORDERS
 from lightning_rvsml.data.readers.groups import possible_groups, set_aside
 from lightning_rvsml.data.readers.keys import Keys, sequence_ids
-from lightning_rvsml.data.readers.names import names_a_clock
+from lightning_rvsml.data.readers.names import counted_in, names_a_clock
 from lightning_rvsml.data.readers.options import Options
 from lightning_rvsml.data.readers.recordings import (
     Recordings,
@@ -90,7 +90,7 @@ def _along_the_frames(
     """Return each sequence's times and, for continuous recordings, its events."""
     found: dict[str, Any] = {}
     spans = _spans(ids)
-    if options.continuous and "label" in roles.used and options.events is None:
+    if options.continuous and "label" in roles.used:
         labels = Keys.of(table, roles.used["label"])
         found["events"] = [labels.runs_in(order[span]) for span in spans]
     if times is not None:
@@ -100,6 +100,20 @@ def _along_the_frames(
     if stamps is not None:
         stamps = stamps[order]
         found["times"] = [stamps[span] for span in spans]
+    if options.events is not None:
+        found["counters"] = [_counters(table, roles, order[span]) for span in spans]
+    return found
+
+
+def _counters(table: Table, roles: Roles, rows: np.ndarray) -> dict[str, np.ndarray]:
+    """Find the columns that number a recording's `rows`, by what they count."""
+    found: dict[str, np.ndarray] = {}
+    for position, name in enumerate(table.names):
+        kind = None if roles.described.get(position) == "ignored" else counted_in(name)
+        if kind and table.column(position).dtype.kind in "iuf":
+            numbers = table.column(position).iloc[rows].to_numpy(np.float64, na_value=np.nan)
+            if (np.diff(numbers) >= 0).all() and numbers[-1] > numbers[0]:
+                found.setdefault(kind, numbers)
     return found
 
 
