@@ -61,6 +61,15 @@ def test_points_are_skipped_with_a_warning():
         assert events_of(CASES / "events/recording.csv", "point_event.csv") == [SPANS]
 
 
+def test_a_table_without_any_label_is_pointed_out():
+    with pytest.warns(UserWarning, match="'label' has no label at all"):
+        assert spans("1.0\t3.0\t\n5.0\t8.0\t") == []
+
+
+def test_a_label_may_span_lines():
+    assert spans('start,stop,label\n1,3,"a\nb"\n5,8,c') == [(4, 12, "a\nb"), (20, 32, "c")]
+
+
 def test_units_are_converted():
     assert events_of(CASES / "event_units/recording.csv", "events.csv") == [
         [(0, 600, "lift"), (900, 2250, "drop")]
@@ -173,6 +182,8 @@ HOURS = {"time": pd.date_range("2024-04-01 22:00", periods=480, freq="min")}
         ("start,stop,label\n1,8,a\n3,5,b", None, "rows 2 and 3 overlap"),
         ("start,stop,class,activity\n1,3,a,b", None, "'class', 'activity' as label_column"),
         ("time,label,status\n1,a,start\n3,a,stop\n5,a,start", None, "row 4.*other end"),
+        ("n/a\t3.0\ta\n5.0\t8.0\tb", None, "row 1, column 'start': the time is empty"),
+        ("start,stop,score\n1,3,0.9", None, "'score' as label_column"),
         ("1,3,5,a", None, "no header with a column 'start'"),
         ("Observation id,start,stop,label\nx,1,3,a\ny,5,8,a", None, "lists 'x', 'y'"),
     ],

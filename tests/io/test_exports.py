@@ -31,6 +31,7 @@ def test_a_start_and_a_rate_above_the_frames_give_their_times():
     found = found_in(CASES / "numbers_above_data.csv")
     assert found.source.frames[0].tolist() == [56, -31, 23] and found.lengths.tolist() == [24]
     assert found.times[0].tolist() == [1712000000 + i / 32 for i in range(24)]
+    assert found_in("1,712E+09;1712000000\n32;32,0\n1;2\n").source.frames.tolist() == [[1, 2]]
     found = found_in("2024-04-01 10:00:00\n4.0\n0.5\n0.25\n")
     assert found.source.frames.tolist() == [[0.5], [0.25]]
     assert found.times[0][1] == pd.Timestamp("2024-04-01 10:00:00.25")
@@ -99,6 +100,13 @@ def test_timestamps_without_a_header_are_the_time():
     assert found_in(path).times[0][1] == pd.Timestamp("2024-05-02 06:00:00.04Z")
     found = found_in("02.05.2024;08:00:01;1;7\n02.05.2024;08:00:00;2;5\n")
     assert found.source.frames.tolist() == [[2, 5], [1, 7]]
+
+
+def test_a_cell_that_spoils_a_clock_is_named():
+    with pytest.warns(UserWarning, match=r"row 3, column 'timestamp'.*have no times"):
+        assert found_in("timestamp,x\n1,5\n,3\n3,4\n").times is None
+    with pytest.raises(rv.InputError, match="row 4: the last row, 'Total'"):
+        found_in("timestamp,x\n1,5\n2,3\nTotal,8\n")
 
 
 def test_a_second_table_is_named_and_can_be_chosen():

@@ -83,6 +83,11 @@ def test_the_person_comes_before_the_session_unless_there_is_only_one():
     assert groups(loaded(table(subject=["ann"] * 6))) is None
 
 
+def test_a_name_in_another_case_is_the_same_person():
+    names = ["Ann", "ann", "bo", "BO ", "cy", "cy"]
+    assert groups(loaded(table(subject=names))) == ["Ann", "Ann", "bo", "bo", "cy", "cy"]
+
+
 def test_a_dataframes_dates_are_sessions():
     days = pd.to_datetime([f"2024-01-0{day}" for day in PEOPLE])
     assert len(set(groups(loaded(table(date=days), rv.SequenceDataModule)))) == 3

@@ -189,6 +189,8 @@ def find_separator(
     best = max(separators.strip(" "), key=naming)
     if naming(best):
         return best
+    if not (text := "\n".join(lines)).count('"') % 2:  # a quoted cell may span lines
+        lines = re.sub('"[^"]*"', "_", text).split("\n")
     # Titles may hold anything, so the last lines decide.
     last = [re.sub('"[^"]*"', "_", line).strip(" \n") for line in [*filter(str.strip, lines)][-9:]]
     last = last[len(last) // 2 :]

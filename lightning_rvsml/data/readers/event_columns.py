@@ -49,9 +49,11 @@ def events_header(path: Path, rows: Rows, separator: str, options: Options) -> H
         times = [bool(_TIME.match(cell)) for cell in row]
         if len(row) > 3 or (number in worded and len(row) == 3):
             break
-        if times[:2] == [True, True]:
-            return ["start", "stop", options.label_column], number, []
-        if times == [False, True, True]:
+        if sum(times) > 1 or (any(times) and len(row) == 3):
+            # The last row decides, since a mistake in the first would look like a label.
+            last = [one for one in rows.values() if one[0] != "\\"][-1]
+            if _TIME.match(last[0]):
+                return ["start", "stop", options.label_column], number, []
             return [options.label_column, "start", "stop"], number, []
     widest = max(rows.values(), key=len, default=[])
     raise InputError(f"{path} has no header with a column 'start' in {listed(widest)}. {_NEEDS}")
@@ -88,21 +90,26 @@ def paired_columns(table: Table) -> tuple[int, int]:
 
 
 def label_column(table: Table, taken: set[int], options: Options) -> int:
-    """Find the labels: by the option, by a usual name, or as the one column that is not `taken`."""
+    """Find the labels: by the option, by a usual name, or as the one other column, if it is text."""
     keys = list(map(name_key, table.names))
     if name_key(options.label_column) in keys:
         return keys.index(name_key(options.label_column))
     left = [i for i, key in enumerate(keys) if key and i not in taken and any(table.texts(i))]
     named = [i for i, name in enumerate(table.names) if _LABEL.fullmatch("".join(words_of(name)))]
     usual = [i for i in named if i in left] or named
-    if len(usual or left) != 1 or options.insists_on("label"):
+    usual = usual or [i for i in left[:1] if len(left) == 1 and not _is_numeric(table, i)]
+    if len(usual) != 1 or options.insists_on("label"):
         raise UnsuitedOption(
             f"{table.name} has no label column {options.label_column!r}. Name one of "
             f"{listed([table.names[i] for i in left] or table.names)} as label_column "
             "(--data.label_column).",
             "label_column",
         )
-    return (usual or left)[0]
+    return usual[0]
+
+
+def _is_numeric(table: Table, position: int) -> bool:
+    return all(_TIME.match(text) for text in table.texts(position) if text)
 
 
 def _borders(names: list[str]) -> list[Border]:

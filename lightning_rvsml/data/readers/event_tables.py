@@ -61,6 +61,8 @@ def listed_events(
     keys = Keys.of(table, [label_column(table, {start, end, *naming}, options)])
     labels, owners = np.array(keys.texts, object)[keys.codes], _owners(table, naming, ids)
     rows = np.flatnonzero((owners >= 0) & _are_filled(labels.tolist()))
+    if not any(keys.texts) and len(labels) > len(ids):
+        warn(f"{table.name}: the column {shown(table.names[keys.position])} has no label at all.")
     if not len(rows):
         return None
     if borders:
@@ -154,7 +156,7 @@ def _recording_columns(table: Table, ids: list[Any], options: Options) -> list[i
             return [keys.index(name) for name in names]
     words = ["".join(words_of(name)) for name in table.names]
     others = [i for i, name in enumerate(words) if _MAY_NAME_A_RECORDING.fullmatch(name)]
-    texts = {i: list(set(table.texts(i))) for i in others}
+    texts = {i: Keys.of(table, [i]).texts for i in others}
     matching = [i for i in others if any(_recordings_called(texts[i], ids))]
     if found := matching or [i for i in others if len(texts[i]) > 1]:
         return found[:1]

@@ -71,7 +71,8 @@ def with_groups(found: Recordings) -> Recordings:
     if found.groups is not None:
         return found
     for name in sorted(found.possible_groups, key=partial(names_a_session, plural=True)):
-        texts = list(map(as_text, found.possible_groups[name]))
+        values = found.possible_groups[name]
+        texts = [name_key(as_text(value)) for value in values]
         if len(set(texts) - {""}) < 2 or _are_the_labels(texts, found.labels):
             continue
         if "" in texts:
@@ -80,6 +81,7 @@ def with_groups(found: Recordings) -> Recordings:
                 "which gives the others their group. Fill it in, or list the column in "
                 "ignore_columns (--data.ignore_columns) or drop it."
             )
+        spelled = dict(zip(texts[::-1], values[::-1], strict=True))  # "ann" is "Ann"
         roles = {
             column: "group and id" if role == "id" else "group"
             for column, role in found.columns.items()
@@ -87,7 +89,7 @@ def with_groups(found: Recordings) -> Recordings:
         }
         return replace(
             found,
-            groups=found.possible_groups[name],
+            groups=[spelled[text] for text in texts],
             columns=found.columns | (roles or {name: "group"}),
             reading=found.reading | {"group_column": name},
         )

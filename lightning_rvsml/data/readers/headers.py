@@ -6,7 +6,7 @@ from pathlib import Path
 
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.data.readers.cells import MISSING
-from lightning_rvsml.data.readers.names import names_a_clock
+from lightning_rvsml.data.readers.names import counted_in, names_the_time
 from lightning_rvsml.data.readers.options import ROLES, Options
 from lightning_rvsml.data.readers.recordings import listed, name_key
 
@@ -69,13 +69,13 @@ def _joined(levels: list[list[str]], keys: set[str]) -> list[str]:
         return levels[0]
     levels = [row for row in levels if "scorer" not in map(name_key, row)]  # DeepLabCut's network
     *upper, last = zip(*zip_longest(*levels, fillvalue=""), strict=True)
-    clocks = takewhile(lambda own: len(own) > 2 and names_a_clock(own), last)
+    clocks = (own for own in last if names_the_time(own) or counted_in(own) == "frame")
     keys = keys | {name_key(own) for own in clocks if last.count(own) == 1}
     names = []
     for *above, own in zip(
         *(accumulate(row, lambda a, b: b or a) for row in upper), last, strict=True
     ):
-        # "label" and a leading "Frame" stay as they are, whatever caption is above them.
+        # "label" and "Frame" stay as they are, whatever caption is above them.
         known = [cell for cell in ([own] if own else above) if name_key(cell) in keys]
         names.append(known[0] if known else " ".join(filter(None, [*above, own])))
     return names

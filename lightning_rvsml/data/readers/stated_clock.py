@@ -22,10 +22,11 @@ class StatedClock:
     @classmethod
     def above(cls, rows: list[list[str]]) -> "StatedClock | None":
         """Recognise one in a file's first rows of numbers. Each column may repeat the two."""
-        if len(rows) < 3 or len({*rows[0]}) > 1 or len({*rows[1]}) > 1:
+        if len(rows) < 3 or _moment(rows[0][0]) is None or _moment(rows[2][0]) is not None:
             return None
-        start, rate = _moment(rows[0][0]), _number(rows[1][0])
-        if start is None or not 0 < rate < 1e6 or _moment(rows[2][0]) is not None:
+        start, *other_starts = set(map(_moment, rows[0]))
+        rate, *other_rates = set(map(_number, rows[1]))
+        if other_starts or other_rates or start is None or not 0 < rate < 1e6:
             return None
         return cls(start, rate)
 

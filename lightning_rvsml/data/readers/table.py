@@ -53,11 +53,7 @@ def cut(table: Table, options: Options) -> Recordings:
     if wide:
         features = len(names) if names else options.features_per_frame or 1
         sequences = _from_rows(table, roles, values, features, options)
-        if labels and name_key(str(labels[-1])) in _TOTALS and labels.count(labels[-1]) == 1:
-            raise InputError(
-                f"{table.name}, row {table.cells.index[-1]}: the last row, {labels[-1]!r}, may sum "
-                "up the others. Delete it or, if it is a sequence of that class, move it up."
-            )
+        _refuse_totals(table, labels or [""])
     else:
         where = partial(table.place, roles.used.get("time", [0])[0])
         order = frame_order(times, ids.codes, ids.texts, where, table.cells.index)
@@ -115,6 +111,15 @@ def _counters(table: Table, roles: Roles, rows: np.ndarray) -> dict[str, np.ndar
             if (np.diff(numbers) >= 0).all() and numbers[-1] > numbers[0]:
                 found.setdefault(kind, numbers)
     return found
+
+
+def _refuse_totals(table: Table, captions: list[Any]) -> None:
+    """Refuse a last row that is the only one with a caption such as "Total"."""
+    if name_key(str(captions[-1])) in _TOTALS and captions.count(captions[-1]) == 1:
+        raise InputError(
+            f"{table.name}, row {table.cells.index[-1]}: the last row, {captions[-1]!r}, may sum "
+            "up the others. Delete it or, if it is a sequence of that class, move it up."
+        )
 
 
 def _spans(ids: Keys) -> list[slice]:
@@ -213,10 +218,12 @@ def _times(
     where = partial(table.place, position)
     try:
         times = column_times(table, position, ids.codes, numbers, options)
-    except InputError:
+    except InputError as error:
         if roles.described[position] != ORDERS:
             raise
+        _refuse_totals(table, table.texts(position))
         roles.described[position] = LEFT_OUT  # nobody asked for this clock
+        warn(f"{error} Until then, the frames have no times and keep the order of the rows.")
         return None
     order = np.argsort(ids.codes, kind="stable")
     falls = (times[order][1:] < times[order][:-1])[np.diff(ids.codes[order]) == 0]
