@@ -90,7 +90,7 @@ def paired_columns(table: Table) -> tuple[int, int]:
 
 
 def label_column(table: Table, taken: set[int], options: Options) -> int:
-    """Find the labels: by the option, by a usual name, or as the one other column, if it is text."""
+    """Find the labels: by the option, by a usual name, or as the one other column of text."""
     keys = list(map(name_key, table.names))
     if name_key(options.label_column) in keys:
         return keys.index(name_key(options.label_column))

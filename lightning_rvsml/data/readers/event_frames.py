@@ -16,7 +16,8 @@ from lightning_rvsml.data.readers.recordings import Recordings, Table, shown
 
 _UNITS = (
     "Start and stop are in the recording's own time, which time_column names. As start_frame and "
-    "stop_frame they are the numbers in its column frame, or else count from 0."
+    "stop_frame they are the numbers in its column frame, if it has one. As start_row and "
+    "stop_row they count from 0."
 )
 _SLIGHT_OVERLAP = 0.05  # of the shorter event
 
@@ -119,7 +120,7 @@ def _report_points(events: ListedEvents, points: np.ndarray, options: Options) -
     if not points.any():
         return
     place, label = events.place(int(points.argmax())), events.labels[points.argmax()]
-    problem = f"{place}: there is no frame in the event {shown(label)}, which is a point in time"
+    problem = f"{place}: there is no frame in the event {shown(label)}, as in a point in time"
     if points.all() and "*" not in str(options.events):
-        raise InputError(f"{problem}, as all others are. Give the events a length. {_UNITS}")
+        raise InputError(f"{problem}, nor in any other. Give the events a length. {_UNITS}")
     warn(f"{problem}. Such events are skipped: {points.sum():,} of {len(points):,}.")
