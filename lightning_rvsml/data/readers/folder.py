@@ -8,9 +8,16 @@ from pathlib import Path
 import numpy as np
 
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.data.readers.events import events_path
-from lightning_rvsml.data.readers.listing import ignoring_advice, recording_files
+from lightning_rvsml.data.readers.events import events_files
+from lightning_rvsml.data.readers.listing import (
+    ignoring_advice,
+    may_hold_recordings,
+    recording_files,
+)
+from lightning_rvsml.data.readers.names import names_a_person
+from lightning_rvsml.data.readers.opening import problem_with
 from lightning_rvsml.data.readers.options import Options, UnsuitedOption
+from lightning_rvsml.data.readers.path_readings import name_readings
 from lightning_rvsml.data.readers.recordings import (
     Recordings,
     clean,
@@ -31,7 +38,7 @@ def read_folder(
     root: Path, options: Options, read_files: Callable[[list[Path]], list[Recordings]]
 ) -> Recordings:
     """Read a folder's files with `read_files`, and take labels and groups from their paths."""
-    events = [] if options.events is None else [events_path(root, options.events)]
+    events = [] if options.events is None else events_files(root, options.events)
     files = recording_files(root, options, besides=events)
     paths = {str(file): clean(file.relative_to(root).as_posix()) for file in files}
     if options.path_pattern is None and options.continuous:
@@ -44,8 +51,7 @@ def read_folder(
     parts = read_files(files)
     if "label" in roles and options.wants_labels:
         parts = [replace(one, labels=_from_paths("label", one, fields, options)) for one in parts]
-    # The subfolders of continuous recordings only stand in for a missing group column.
-    stated = options.path_pattern is not None or all(one.groups is None for one in parts)
+    stated = options.path_pattern is not None or not _name_their_groups(parts)
     if "group" in roles and options.wants_groups and stated:
         parts = [replace(one, groups=_from_paths("group", one, fields, options)) for one in parts]
     found = joined(parts)
@@ -61,10 +67,15 @@ def read_folder(
 
 
 def pattern_advice(root: Path) -> str:
-    """Suggest a pattern that takes the labels from the names of a flat folder's files."""
-    names = (re.fullmatch(r"\D*[^\W\d_]([\W_]*)\d+\.\D+", file.name) for file in root.glob("*.*"))
-    between = next((match[1] for match in names if match), "_")
-    return f"If the files' names hold them, set path_pattern='{{label}}{between}#'."
+    """Suggest patterns that take the labels from the names of a flat folder's files."""
+    names = sorted(
+        clean(file.name)
+        for file in root.iterdir()
+        if may_hold_recordings(file) and not problem_with(file)
+    )
+    if readings := names and name_readings(names):
+        return f"If the files' names hold them: {'; '.join(readings)} (--data.path_pattern)."
+    return "If the files' names hold them, set a path_pattern such as '{label}_#'."
 
 
 def _from_paths(
@@ -89,6 +100,13 @@ def _from_paths(
                 "(--data.ignore_columns)."
             )
     return values
+
+
+def _name_their_groups(parts: list[Recordings]) -> bool:
+    """Tell whether files have a column of groups or people, for which subfolders only stand in."""
+    columns = (item for one in parts for item in one.possible_groups.items())
+    people = {one for name, own in columns if names_a_person(name, plural=True) for one in own}
+    return len(people) > 1 or any(one.groups is not None for one in parts)
 
 
 def _group_folders(paths: dict[str, str]) -> dict[str, Fields]:
@@ -130,6 +148,7 @@ def _match(file: str, path: str, options: Options) -> Fields:
     lazy = "".join(
         _FIELDS.get(p, "(?:.*/)?") if i % 2 else re.escape(p) for i, p in enumerate(pieces)
     )
+    lazy = lazy.replace(r"?)\d+", r"?)(?<!\d)\d+")  # in "wave10", no digit belongs to the label
     stem = re.sub(r"\.\w+(\.gz)?$", "", path, flags=re.IGNORECASE)
     for text in (stem, path):
         if match := re.fullmatch(lazy, text, re.IGNORECASE):
@@ -175,7 +194,7 @@ def _stacked(found: Recordings, owners: list[str], numbers: list[str]) -> Record
         ],
         ids=list(members),
         labels=found.labels and [found.labels[i] for i in firsts],
-        groups=found.groups and [found.groups[i] for i in firsts],
+        **found.groups_at(firsts),
         feature_names=found.feature_names if len(found.sequences[0]) == 1 else None,
         columns=found.columns,
     )

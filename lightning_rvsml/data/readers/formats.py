@@ -12,13 +12,11 @@ from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.data.readers import delimited
 from lightning_rvsml.data.readers.archive import archive_files
 from lightning_rvsml.data.readers.clocks import without_clocks
-from lightning_rvsml.data.readers.events import (
-    RECORDING_COLUMNS,
-    as_wanted,
-    events_path,
-    with_events,
-)
+from lightning_rvsml.data.readers.event_columns import events_header
+from lightning_rvsml.data.readers.event_tables import RECORDING_COLUMNS
+from lightning_rvsml.data.readers.events import as_wanted, with_events
 from lightning_rvsml.data.readers.folder import read_folder
+from lightning_rvsml.data.readers.groups import with_groups
 from lightning_rvsml.data.readers.numpy_files import check_layout, read_npy, read_npz
 from lightning_rvsml.data.readers.opening import (
     PARQUET_SUFFIXES,
@@ -52,7 +50,8 @@ def read_path(
         The sequences, with their labels as text. `label_values` converts these once the labels of
         all files are known.
     """
-    return as_remembered(partial(path_recordings, path), options, remembered or {}).as_set(name)
+    found = as_remembered(partial(path_recordings, path), options, remembered or {})
+    return with_groups(found).as_set(name)
 
 
 def path_recordings(source: str | Path, options: Options) -> Recordings:
@@ -70,13 +69,11 @@ def path_recordings(source: str | Path, options: Options) -> Recordings:
     options = replace(options, wants_labels=options.wants_labels or not options.wants_stream)
     found = _read_file_or_folder(path, options)
     if options.events is not None and options.wants_labels:
-        found = with_events(found, _events_table(path, options), options)
+        found = with_events(found, path, options, partial(_events_table, options=options))
     return as_wanted(found, options, str(path))
 
 
-def _events_table(recordings: Path, options: Options) -> Table:
-    if not (path := events_path(recordings, str(options.events))).is_file():
-        raise UnsuitedOption(f"There is no table of events {path}.", "events")
+def _events_table(path: Path, options: Options) -> Table:
     _check_file(path)
     if suffix_of(path) in PARQUET_SUFFIXES:
         return _read_parquet(path)
@@ -85,10 +82,9 @@ def _events_table(recordings: Path, options: Options) -> Table:
         label_column=options.label_column,
         decimal=options.decimal,
         ignore_files=options.ignore_files,
-        header=True,
-        layout="long",
+        encoding=options.encoding,
     )
-    return delimited.parse([delimited.scan(path, own)], own)
+    return delimited.parse([delimited.scan(path, own, events_header)], own)
 
 
 def _read_file_or_folder(path: Path, options: Options) -> Recordings:
@@ -107,7 +103,8 @@ def _read_file_or_folder(path: Path, options: Options) -> Recordings:
         raise InputError(f"{error.filename} cannot be opened: permission denied.") from None
 
     if options.wants_groups and options.insists_on("group") and found.groups is None:
-        raise InputError(f"{path} has no group column {options.group_column!r}. Add it.")
+        problem = f"{path} has no group column {options.group_column!r}. Add it."
+        raise UnsuitedOption(problem, "group_column")
     if options.features is None:
         check_layout(found, path, options)
         return without_clocks(found, str(path))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -33,6 +33,7 @@ class Table:
     in_memory: bool = False
     parts: tuple[str, ...] = ()  # the files or DataFrames that it joins, each one sequence
     part_sizes: tuple[int, ...] = ()
+    times: Times | None = None  # of each row, where the file states its start and rate
 
     @cached_property
     def names(self) -> list[str]:
@@ -89,9 +90,11 @@ class Recordings:
     feature_names: list[str] | None = None
     columns: dict[str, str] = field(default_factory=dict)  # the role of each
     origins: list[str] | None = None  # the file or DataFrame of each sequence, among several
-    layout: Literal["wide"] | None = None
+    reading: dict[str, Any] = field(default_factory=dict)  # options that the data itself showed
+    possible_groups: dict[str, list[Any]] = field(default_factory=dict)  # by their column
     events: list[list[Span]] | None = None  # of continuous recordings, in place of `labels`
     times: list[Times | None] | None = None  # of their frames
+    counters: list[dict[str, np.ndarray] | None] | None = None  # frames' numbers, by `counted_in`
 
     def as_set(self, name: str) -> SequenceSet:
         """Join and check the frames. Messages call the set `name`."""
@@ -101,8 +104,16 @@ class Recordings:
             times=self.times if any(one is not None for one in self.times or ()) else None,
             feature_names=self.feature_names,
             columns=self.columns,
-            reading={"layout": self.layout} if self.layout else None,
+            reading=self.reading or None,
         )
+
+    def groups_at(self, members: list[int]) -> dict[str, Any]:
+        """Return the fields about groups, for sequences that stem from these `members`."""
+        possible = self.possible_groups.items()
+        return {
+            "groups": self.groups and [self.groups[i] for i in members],
+            "possible_groups": {name: [values[i] for i in members] for name, values in possible},
+        }
 
 
 def together_or_apart(read: Callable[[list[Any]], Recordings], run: list[Any]) -> list[Recordings]:
@@ -145,9 +156,22 @@ def joined(parts: list[Recordings]) -> Recordings:
             role = "label" if key == "events" else key[:-1]
             raise InputError(f"{lacking[0]} has no {role} column, but others have one. Add it.")
         lists[key] = None if lacking else [value for part in parts for value in vars(part)[key]]
-    lists["times"] = [times for part in parts for times in part.times or [None] * len(part.ids)]
+    for key in ("times", "counters"):
+        lists[key] = [own for part in parts for own in vars(part)[key] or [None] * len(part.ids)]
     columns = {name: role for part in parts for name, role in part.columns.items()}
-    return replace(model, sequences=sequences, columns=columns, **lists)
+    possible = _joined_possible_groups(parts)
+    return replace(model, sequences=sequences, columns=columns, possible_groups=possible, **lists)
+
+
+def _joined_possible_groups(parts: list[Recordings]) -> dict[str, list[Any]]:
+    """Join the columns of one name, whatever its case. A part that lacks one has empty values."""
+    names = {name_key(name): name for part in parts for name in part.possible_groups}
+    found: dict[str, list[Any]] = {name: [] for name in names.values()}
+    for part in parts:
+        own = {name_key(name): values for name, values in part.possible_groups.items()}
+        for key, name in names.items():
+            found[name] += own.get(key, [""] * len(part.ids))
+    return found
 
 
 def clean(text: str) -> str:
@@ -207,16 +231,13 @@ def shown(text: str) -> str:
     return repr(text if len(text) <= 40 else text[:40] + "...")
 
 
-def find_features(
-    path: Path | str, names: Sequence[str], wanted: Sequence[str], *, minds_case: bool = False
-) -> list[int]:
-    """Find each wanted feature's position among `names`. `minds_case` tells "v" from "V"."""
+def find_features(path: Path | str, names: Sequence[str], wanted: Sequence[str]) -> list[int]:
+    """Find each wanted feature's position among `names`. Case only counts to tell "v" from "V"."""
     positions: dict[str, list[int]] = {}
     for position, name in enumerate(names):
         positions.setdefault(name_key(name), []).append(position)
     found = {str(name): positions.get(name_key(str(name)), []) for name in wanted}
-    if minds_case:
-        found = {k: [i for i in v if names[i] == k] or v for k, v in found.items()}
+    found = {k: [i for i in v if clean(names[i]) == clean(k)] or v for k, v in found.items()}
     if missing := [name for name, matches in found.items() if not matches]:
         raise InputError(
             f"{path} has no column for the feature {listed(missing)}. Its columns are "

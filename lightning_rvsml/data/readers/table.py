@@ -8,8 +8,10 @@ import numpy as np
 from lightning_rvsml.core.errors import InputError, warn
 from lightning_rvsml.core.sequences import warn_if_rounded
 from lightning_rvsml.data.readers.cells import NumberParser
-from lightning_rvsml.data.readers.clocks import LEFT_OUT, ORDERS, names_a_clock
+from lightning_rvsml.data.readers.clocks import LEFT_OUT, ORDERS
+from lightning_rvsml.data.readers.groups import possible_groups, set_aside
 from lightning_rvsml.data.readers.keys import Keys, sequence_ids
+from lightning_rvsml.data.readers.names import counted_in, names_a_clock
 from lightning_rvsml.data.readers.options import Options
 from lightning_rvsml.data.readers.recordings import (
     Recordings,
@@ -17,6 +19,7 @@ from lightning_rvsml.data.readers.recordings import (
     clean,
     fill_gaps,
     integers_or_texts,
+    listed,
     name_key,
     without_padding,
 )
@@ -36,10 +39,11 @@ def cut(table: Table, options: Options) -> Recordings:
     roles, numbers = named_roles(table, options), NumberParser(options.decimal, table.separator)
     if not len(table.cells):
         raise InputError(f"{table.name} has a header but no rows. Check that it is complete.")
-    wide = wide_columns(table, roles, options)
-    roles, names = wide or (long_roles(table, roles, options), None)
-    values = _values(table, roles.others, numbers)
+    wide = wide_columns(table, set_aside(table, roles, options, None), options)
     ids = sequence_ids(table, roles, options, by_row=bool(wide))
+    roles, names = wide or (long_roles(table, set_aside(table, roles, options, ids), options), None)
+    values = _values(table, roles.others, numbers)
+    possible = possible_groups(table, roles, ids, options)
     continuous = options.continuous and not wide
     labels = None if continuous else _per_sequence(table, roles, "label", ids, options)
     groups = _per_sequence(table, roles, "group", ids, options)
@@ -47,12 +51,9 @@ def cut(table: Table, options: Options) -> Recordings:
     numbers.finish()
     along: dict[str, Any] = {}
     if wide:
-        sequences = _from_rows(table, roles, values, len(names) if names else 1, options)
-        if labels and name_key(str(labels[-1])) in _TOTALS and labels.count(labels[-1]) == 1:
-            raise InputError(
-                f"{table.name}, row {table.cells.index[-1]}: the last row, {labels[-1]!r}, may sum "
-                "up the others. Delete it or, if it is a sequence of that class, move it up."
-            )
+        features = len(names) if names else options.features_per_frame or 1
+        sequences = _from_rows(table, roles, values, features, options)
+        _refuse_totals(table, labels or [""])
     else:
         where = partial(table.place, roles.used.get("time", [0])[0])
         order = frame_order(times, ids.codes, ids.texts, where, table.cells.index)
@@ -60,16 +61,16 @@ def cut(table: Table, options: Options) -> Recordings:
         along = _along_the_frames(table, roles, ids, times, order, options)
         names = [clean(table.names[i]) for i in roles.others] if table.named else None
     numbered = not table.parts and (wide or "id" in roles.used)  # else ids are names of files
-    firsts = np.unique(ids.codes, return_index=True)[1]
     return Recordings(
         sequences=sequences,
         ids=integers_or_texts(ids.texts) if numbered else ids.texts,
         labels=labels,
         groups=groups,
+        possible_groups=possible,
         feature_names=names,
         columns={clean(n): roles.described.get(i, "not used") for i, n in enumerate(table.names)},
-        origins=[table.parts[i] for i in table.owners()[firsts]] if table.parts else None,
-        layout="wide" if wide else None,
+        origins=[table.parts[i] for i in table.owners()[ids.starts]] if table.parts else None,
+        reading={"layout": "wide"} if wide else {},
         **along,
     )
 
@@ -85,7 +86,7 @@ def _along_the_frames(
     """Return each sequence's times and, for continuous recordings, its events."""
     found: dict[str, Any] = {}
     spans = _spans(ids)
-    if options.continuous and "label" in roles.used and options.events is None:
+    if options.continuous and "label" in roles.used:
         labels = Keys.of(table, roles.used["label"])
         found["events"] = [labels.runs_in(order[span]) for span in spans]
     if times is not None:
@@ -95,7 +96,30 @@ def _along_the_frames(
     if stamps is not None:
         stamps = stamps[order]
         found["times"] = [stamps[span] for span in spans]
+    if options.events is not None:
+        found["counters"] = [_counters(table, roles, order[span]) for span in spans]
     return found
+
+
+def _counters(table: Table, roles: Roles, rows: np.ndarray) -> dict[str, np.ndarray]:
+    """Find the columns that number a recording's `rows`, by what they count."""
+    found: dict[str, np.ndarray] = {}
+    for position, name in enumerate(table.names):
+        kind = None if roles.described.get(position) == "ignored" else counted_in(name)
+        if kind and table.column(position).dtype.kind in "iuf":
+            numbers = table.column(position).iloc[rows].to_numpy(np.float64, na_value=np.nan)
+            if (np.diff(numbers) >= 0).all() and numbers[-1] > numbers[0]:
+                found.setdefault(kind, numbers)
+    return found
+
+
+def _refuse_totals(table: Table, captions: list[Any]) -> None:
+    """Refuse a last row that is the only one with a caption such as "Total"."""
+    if name_key(str(captions[-1])) in _TOTALS and captions.count(captions[-1]) == 1:
+        raise InputError(
+            f"{table.name}, row {table.cells.index[-1]}: the last row, {captions[-1]!r}, may sum "
+            "up the others. Delete it or, if it is a sequence of that class, move it up."
+        )
 
 
 def _spans(ids: Keys) -> list[slice]:
@@ -153,6 +177,14 @@ def _from_frames(
         if values.shape[1] > 2:  # enough values for a row to be a sequence
             raise InputError(problem)
         warn(problem)
+    lengths = np.bincount(ids.codes)
+    strays = np.flatnonzero(lengths <= min(2, np.median(lengths) / 8))
+    if len(strays) and not table.parts:
+        warn(
+            f"{table.name}, row {table.cells.index[ids.starts[strays[0]]]}: the id "
+            f"{listed([ids.texts[i] for i in strays])} has only one or two frames, where most have "
+            f"{np.median(lengths):.0f}. If that is a stray row or a mistyped id, correct it."
+        )
     return [values[span] for span in spans]
 
 
@@ -186,10 +218,12 @@ def _times(
     where = partial(table.place, position)
     try:
         times = column_times(table, position, ids.codes, numbers, options)
-    except InputError:
+    except InputError as error:
         if roles.described[position] != ORDERS:
             raise
+        _refuse_totals(table, table.texts(position))
         roles.described[position] = LEFT_OUT  # nobody asked for this clock
+        warn(f"{error} Until then, the frames have no times and keep the order of the rows.")
         return None
     order = np.argsort(ids.codes, kind="stable")
     falls = (times[order][1:] < times[order][:-1])[np.diff(ids.codes[order]) == 0]
