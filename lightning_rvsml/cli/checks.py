@@ -52,7 +52,8 @@ class DataSummary(Callback):
                 [s[2] for own in data.events_of(split) for s in own],
             )
         if trainer.is_global_zero:
-            print(summary(split, data.feature_names, data.columns, noun, labels=classes))
+            names, step = data.feature_names, data.step
+            print(summary(split, names, data.columns, noun, labels=classes, step=step))
 
 
 def _check_monitors(trainer: Trainer, validates: bool) -> None:

@@ -2,11 +2,8 @@
 
 import numpy as np
 
-from lightning_rvsml.core.division import Division, sessions
-from lightning_rvsml.core.overlaps import pauses_between
+from lightning_rvsml.core.division import Division, on_one_clock, sessions
 from lightning_rvsml.core.sequence_set import SequenceSet
-
-_MOSTLY = 0.9  # of the sequences follow each other without overlap, if they are on one clock
 
 
 def of_a_division(whole: SequenceSet) -> str:
@@ -45,7 +42,7 @@ def of_a_set(train: SequenceSet | None, scored: SequenceSet, name: str) -> str:
         return _by_units(name, f"group{'s' * (len(own) > 1)}{_column(train)}", own, known)
     if train is not None and train.spans is not None and scored.spans is not None:
         spans = np.concatenate([train.spans, scored.spans])
-        if _on_one_clock(spans):
+        if on_one_clock(spans):
             numbers = next(sessions(spans), np.zeros(len(spans), int))
             known, own = map(set, np.split(numbers, [len(train)]))
             return _by_units(name, f"session{'s' * (len(own) > 1)}", own, known)
@@ -64,16 +61,11 @@ def _untested(division: Division, whole: SequenceSet) -> str:
     if division.parted:
         noun = nouns.get(division.parted[-1], "sequence and its copies")
         reason = f"Most classes come from one {noun}"
-    elif whole.spans is not None and _on_one_clock(whole.spans):
+    elif whole.spans is not None and on_one_clock(whole.spans):
         reason = "The times show one session"
     else:
         reason = "The data does not say who was recorded or when"
     return f"{reason}, so the score does not test new people or another day."
-
-
-def _on_one_clock(spans: np.ndarray) -> bool:
-    """Tell whether times go on from one sequence to the next, instead of starting anew."""
-    return len(spans) > 1 and bool((pauses_between(spans)[1] >= 0).mean() >= _MOSTLY)
 
 
 def _column(found: SequenceSet) -> str:

@@ -15,6 +15,7 @@ from lightning_rvsml.core.labels import Label, warn_of_lookalikes
 from lightning_rvsml.core.outliers import usual_range_of, warn_of_outliers_in
 from lightning_rvsml.core.outputs import write_bytes
 from lightning_rvsml.core.sequence_set import SequenceSet
+from lightning_rvsml.core.timing import Step
 from lightning_rvsml.data.readers.archive import archive_file
 from lightning_rvsml.data.readers.formats import read_path
 from lightning_rvsml.data.readers.opening import SUFFIXES, suffix_of
@@ -22,6 +23,7 @@ from lightning_rvsml.data.readers.options import Options, ReadingOptions
 from lightning_rvsml.data.readers.path_readings import name_readings
 from lightning_rvsml.data.readers.read import label_values, unlabelled_advice, with_label_values
 from lightning_rvsml.data.readers.recordings import spelled_alike
+from lightning_rvsml.data.resampling import Timed
 from lightning_rvsml.plots.canvas import as_png
 from lightning_rvsml.plots.examples import examples
 
@@ -56,7 +58,9 @@ def inspect(options: list[str]) -> None:
     warn_of_lookalikes(found.classes)
     warn_of_outliers_in(found, usual_range_of(found), path, found.feature_names)
 
-    print(summary(found, found.feature_names, found.columns, "sequences", most=100))
+    step = (timed := Timed(found, path)).step()
+    found = timed.as_sequences(step)
+    print(summary(found, found.feature_names, found.columns, "sequences", most=100, step=step))
     content = as_png(examples(found, found.feature_names))
     picture = given.output or create_folder(Path("runs"), "inspect") / "sequences.png"
     write_bytes(picture, content)
@@ -70,6 +74,7 @@ def summary(
     noun: str,
     most: int = _NAMES_SHOWN,
     labels: list[Label] | None = None,
+    step: Step | None = None,
 ) -> str:
     """Describe a set in a few lines.
 
@@ -80,6 +85,7 @@ def summary(
         noun: What to call its members.
         most: The most names that a line lists.
         labels: Labels to count in place of the members' own, such as those of events.
+        step: The time between its frames.
     """
 
     def some(names: Iterable[object]) -> str:
@@ -96,6 +102,8 @@ def summary(
         f"Classes: {some(f'{label} ({size:,})' for label, size in sizes.items())}",
         f"Lengths: {lengths.min():,} to {lengths.max():,} frames, median {lengths.median():,}",
     ]
+    if step is not None:
+        lines[-1] += f"; the step between frames is {step}"
     if split.groups is not None:
         groups = Counter(split.groups.tolist())
         lines.append(f"{len(groups)} groups: {some(f'{g} ({n:,})' for g, n in groups.items())}")

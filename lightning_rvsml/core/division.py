@@ -15,6 +15,7 @@ Masks = tuple[np.ndarray, np.ndarray]  # of the members to learn from, and of th
 
 _BREAK = 10  # times the usual wait from one sequence to the next; a longer pause ends a session
 _LONGER_BREAK = 4  # times the next shorter one; such breaks make a coarser kind of session
+_MOSTLY = 0.9  # of the sequences follow each other without overlap, if they are on one clock
 _LEAST_ELSEWHERE = 0.1  # of a class, outside its largest session or recording
 
 
@@ -117,6 +118,11 @@ class Division:
             if not lost.any():
                 return rest, held
             held = held & ~lost & ~overlapping(self.places, self.places[lost & ~held])
+
+
+def on_one_clock(spans: np.ndarray) -> bool:
+    """Tell whether (members, 2) times go on from one member to the next, and do not start anew."""
+    return len(spans) > 1 and bool((pauses_between(spans)[1] >= 0).mean() >= _MOSTLY)
 
 
 def sessions(spans: np.ndarray) -> Iterator[np.ndarray]:

@@ -86,6 +86,10 @@ class Clock:
         usual = joined[joined < 1.75 * _middle(joined)].mean()
         return Step(float(f"{usual:.6g}"), self.in_seconds)
 
+    def span(self, first: int = 0, stop: int = 0) -> np.ndarray:
+        """Give the times of the frame `first`, and of the one before `stop` or the end."""
+        return self.start + self.elapsed[[first, stop - 1]]
+
     def in_own_terms(self, step: Step, name: str) -> float:
         """Express a model's step in the unit of `elapsed`, and refuse what suggests another unit.
 

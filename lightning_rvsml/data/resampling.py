@@ -108,7 +108,7 @@ def _with_frames(found: SequenceSet, frames: list[np.ndarray]) -> SequenceSet:
 
 
 def _span(clock: Clock | None, first: int, stop: int) -> np.ndarray:
-    return np.full(2, np.nan) if clock is None else clock.start + clock.elapsed[[first, stop - 1]]
+    return np.full(2, np.nan) if clock is None else clock.span(first, stop)
 
 
 def _events_in(piece: Piece, events: list[Span]) -> list[Span]:

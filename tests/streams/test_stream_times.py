@@ -90,3 +90,17 @@ def test_labelled_recordings_are_parted_at_a_gap_too():
     assert (before[-1], after[0]) == ((start, CUT, label), (0, stop - CUT, label))
     lengths = [len(x) for x in rv.data.read(frame, cut_events=True)[0]]
     assert lengths[4:6] == [CUT - start, stop - CUT] and len(lengths) == 10
+
+
+def test_events_of_one_recording_stay_together_unless_a_clock_shows_sessions():
+    def division(starts):
+        tables = [at_rate(25, i).assign(id=i) for i in range(4)]
+        timed = [
+            one.assign(time=one.time + start) for one, start in zip(tables, starts, strict=True)
+        ]
+        pd.concat(timed).to_csv("days.csv", index=False)
+        whole = rv.data.FileDataModule(train="days.csv", cut_events=True).training_set()
+        return whole.division.unit, whole.units().tolist()
+
+    assert division([0] * 4) == ("groups", np.repeat(range(4), 9).tolist())
+    assert division([0, 60, 86400, 86460]) == ("sessions", [0] * 18 + [1] * 18)

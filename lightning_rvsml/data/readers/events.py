@@ -1,14 +1,20 @@
 """The events of continuous recordings: from a table beside them, and cut out as sequences."""
 
 import re
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from lightning_rvsml.core.division import on_one_clock
 from lightning_rvsml.core.errors import InputError, warn
-from lightning_rvsml.core.events import Span
+from lightning_rvsml.core.events import Span, Times
+from lightning_rvsml.core.timing import Clock
 from lightning_rvsml.data.readers.cells import MISSING
 from lightning_rvsml.data.readers.event_frames import spans_of
 from lightning_rvsml.data.readers.options import Options, UnsuitedOption
@@ -91,7 +97,7 @@ def as_wanted(found: Recordings, options: Options, source: str) -> Recordings:
     found = replace(found, events=without_background(found.events, options.background, source))
     if "{label}" in (options.path_pattern or ""):
         _check_labels_of_paths(found)
-    return found if options.wants_stream else _cut_out(found, source)
+    return found if options.wants_stream else _cut_out(found, options, source)
 
 
 def without_background(
@@ -119,21 +125,41 @@ def _check_labels_of_paths(found: Recordings) -> None:
             )
 
 
-def _cut_out(found: Recordings, source: str) -> Recordings:
+def _cut_out(found: Recordings, options: Options, source: str) -> Recordings:
     """Make each event a sequence, whose id joins its recording's and its first frame."""
-    spans = [(i, *span) for i, own in enumerate(found.events or ()) for span in own]
+    times: list[Any] = found.times or [None] * len(found.ids)
+    spans = [
+        (i, *span)
+        for i, own in enumerate(found.events or ())
+        for span in _parted_at_gaps(own, times[i], f"{found.ids[i]!r} of {source}")
+    ]
     if not spans:
         raise UnsuitedOption(f"{source} has no labelled frame to cut out.", "cut_events")
-    times: list[Any] = found.times or [None] * len(found.ids)
     whole = all(b - a == len(found.sequences[i]) for i, a, b, _ in spans)
+    # If the recordings are on one clock, that tells more: which of them are of one session.
+    ends = np.array([Clock(own).span() for own in times if own is not None]).reshape(-1, 2)
+    are_groups = options.seeks_groups and not whole and len(times) > 1 and not on_one_clock(ends)
     return replace(
         found,
         sequences=[found.sequences[i][a:b] for i, a, b, _ in spans],
         ids=[found.ids[i] if whole else f"{found.ids[i]}:{a}" for i, a, _, _ in spans],
         labels=[label for *_, label in spans],
         **found.groups_at([i for i, *_ in spans]),
+        cut_from=[f"{Path(source).name}/{found.ids[i]}" for i, *_ in spans] if are_groups else None,
         origins=None,
         events=None,
         counters=None,
         times=[None if times[i] is None else times[i][a:b] for i, a, b, _ in spans],
     )
+
+
+def _parted_at_gaps(events: list[Span], times: Times | None, name: str) -> list[Span]:
+    gaps = [] if times is None else [one.first for one in Clock(times).pieces(None, name)[1:]]
+    parted = [
+        (*borders, label)
+        for start, stop, label in events
+        for borders in pairwise([start, *gaps[bisect(gaps, start) : bisect(gaps, stop - 1)], stop])
+    ]
+    if len(parted) > len(events):
+        warn(f"The times of {name} have long gaps. These part its events, so that none spans one.")
+    return parted

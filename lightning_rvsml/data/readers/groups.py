@@ -67,7 +67,10 @@ def possible_groups(
 
 
 def with_groups(found: Recordings) -> Recordings:
-    """Take the groups from a column of people or else of sessions, unless there are groups."""
+    """Take the groups from a column of people or else of sessions, unless there are groups.
+
+    Without such a column, events that were cut from one recording are a group.
+    """
     if found.groups is not None:
         return found
     for name in sorted(found.possible_groups, key=partial(names_a_session, plural=True)):
@@ -93,7 +96,7 @@ def with_groups(found: Recordings) -> Recordings:
             columns=found.columns | (roles or {name: "group"}),
             reading=found.reading | {"group_column": name},
         )
-    return found
+    return replace(found, groups=found.cut_from)
 
 
 def _are_the_labels(texts: list[str], labels: list[Any] | None) -> bool:

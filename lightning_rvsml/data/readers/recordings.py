@@ -92,6 +92,7 @@ class Recordings:
     origins: list[str] | None = None  # the file or DataFrame of each sequence, among several
     reading: dict[str, Any] = field(default_factory=dict)  # options that the data itself showed
     possible_groups: dict[str, list[Any]] = field(default_factory=dict)  # by their column
+    cut_from: list[str] | None = None  # the recording of each event, if those may be the groups
     events: list[list[Span]] | None = None  # of continuous recordings, in place of `labels`
     times: list[Times | None] | None = None  # of their frames
     counters: list[dict[str, np.ndarray] | None] | None = None  # frames' numbers, by `counted_in`
