@@ -63,7 +63,7 @@ class Command(LightningCLI):
         self._configs, self._flags, path = expand(name, options)
         self._checkpoint = read_checkpoint(path) if path else None
         self.folder: Path | None = None
-        self.notes: list[str] = []  # printed below the scores
+        self.notes: list[str] = []  # printed above the scores
         set_parsing_settings(docstring_parse_attribute_docstrings=True)
         try:
             super().__init__(
@@ -294,7 +294,7 @@ class Command(LightningCLI):
             }
             rows |= zero_shot_rows(metrics)
             notes = "".join(f"{line}\n" for line in self.notes)
-            print(f"{format_scores(rows, metrics)}{notes}Saved in {self.folder}")
+            print(f"{notes}{format_scores(rows, metrics)}Saved in {self.folder}")
 
     def _path(self, name: str) -> Path:
         assert self.folder is not None

@@ -1,4 +1,4 @@
-"""The lines below the table of scores, which say what a score means."""
+"""The lines above the table of scores, which say what a score means."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace

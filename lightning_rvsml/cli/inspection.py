@@ -15,7 +15,7 @@ from lightning_rvsml.core.labels import Label, warn_of_lookalikes
 from lightning_rvsml.core.outliers import usual_range_of, warn_of_outliers_in
 from lightning_rvsml.core.outputs import write_bytes
 from lightning_rvsml.core.sequence_set import SequenceSet
-from lightning_rvsml.core.timing import Step
+from lightning_rvsml.core.timing import COUNTING, Step
 from lightning_rvsml.data.readers.archive import archive_file
 from lightning_rvsml.data.readers.formats import read_path
 from lightning_rvsml.data.readers.opening import SUFFIXES, suffix_of
@@ -102,7 +102,7 @@ def summary(
         f"Classes: {some(f'{label} ({size:,})' for label, size in sizes.items())}",
         f"Lengths: {lengths.min():,} to {lengths.max():,} frames, median {lengths.median():,}",
     ]
-    if step is not None:
+    if step not in (None, COUNTING):
         lines[-1] += f"; the step between frames is {step}"
     if split.groups is not None:
         groups = Counter(split.groups.tolist())

@@ -33,6 +33,9 @@ class Step:
         return f"{self.value:.4g}" + " s" * self.in_seconds
 
 
+COUNTING = Step(1, in_seconds=False)  # of times that may only number the frames
+
+
 @dataclass(frozen=True)
 class Piece:
     """A recording's frames from `first` to before `stop`, without a gap among them."""
@@ -101,7 +104,7 @@ class Clock:
         if self._unit and not step.in_seconds:  # the model's data may have had the same unit
             values.append(step.value * self._unit)
         value = min(values, key=lambda value: abs(np.log(value / own.value)))
-        finer = coarser = _MOST_FROM_A_COUNTER if Step(1, False) in (own, step) else _MOST_FACTOR
+        finer = coarser = _MOST_FROM_A_COUNTER if COUNTING in (own, step) else _MOST_FACTOR
         if own.in_seconds and step.in_seconds:
             finer = _MOST_FINER
         if not value / finer <= own.value <= value * coarser:

@@ -66,8 +66,8 @@ def _draw_mistake(
 ) -> None:
     classes = evaluation.labels[row], evaluation.predicted[row]
     member, gallery = int(evaluation.indices[row]), evaluation.gallery
-    query, among = evaluation.queries[member], np.isin(gallery.labels, classes)
-    rivals = gallery.subset(among)
+    query, among = evaluation.queries[member], torch.isin(gallery.labels, torch.stack(classes))
+    rivals = gallery.subset(among.numpy())
     plain = unlearned_search(rivals)
     own = plain if predictor.decides_by_scores() else GallerySearch(predictor.views, rivals)
     distances = own.compare(query).distances[0].cpu()

@@ -11,7 +11,7 @@ from lightning.pytorch import Trainer
 from torch import Tensor
 from torch.utils.data import DataLoader, DistributedSampler
 
-from lightning_rvsml.core.errors import warn
+from lightning_rvsml.core.errors import InputError, warn
 from lightning_rvsml.core.labels import Label, match_classes
 from lightning_rvsml.core.sequence_set import Batch, SequenceSet
 from lightning_rvsml.core.sequences import Sequences, concatenate

@@ -170,10 +170,11 @@ def test_the_plain_row_is_standardised_and_sampled_only_where_it_says_so(run, mo
     assert "Plain DTW is estimated on a sample of 200 of the 300 sequences." in printed
 
 
-def test_a_model_is_not_validated_on_what_it_learned_from(run):
+def test_a_model_is_not_validated_on_what_it_learned_from(run, capsys):
     leaky("hidden", 0)
     with pytest.raises(SystemExit):
         run(f"--ckpt_path={run()[2]}", "--data.train=train.csv", name="validate")
+    assert "would flatter" in capsys.readouterr().err
     scores, _, folder = run("--data.val_fraction=0.2")
     again = run(f"--ckpt_path={folder}", "--data.train=train.csv", name="validate")[0]
     assert again["val/accuracy"] == scores["val/accuracy"]

@@ -59,7 +59,7 @@ def test_folds_are_even_overall_and_in_each_class():
 
 
 def test_a_fraction_that_cannot_be_met_is_an_error():
-    data = rv.SequenceDataModule(train=(random_sequences(0, 3), "a b c".split()), val_fraction=0.2)
+    data = rv.SequenceDataModule(train=(random_sequences(0, 3), ["a", "b", "c"]), val_fraction=0.2)
     with pytest.raises(ValueError, match="at least two sequences"):
         data.setup("fit")
 
