@@ -24,7 +24,12 @@ from lightning_rvsml.models.sequence_model import SequenceModel
 from lightning_rvsml.plots.canvas import as_png
 from lightning_rvsml.plots.mistakes import mistakes
 from lightning_rvsml.plots.run import confusion_of
-from lightning_rvsml.retrieval.diagnosis import feature_importance, group_scores, suspects
+from lightning_rvsml.retrieval.diagnosis import (
+    feature_importance,
+    group_scores,
+    importance_sample,
+    suspects,
+)
 from lightning_rvsml.retrieval.own_sequences import OwnSequences
 from lightning_rvsml.retrieval.predictor import Search
 from lightning_rvsml.training import workarounds
@@ -115,6 +120,9 @@ class Run(Command):
             search: Search = "virtual" if predictor.decides_by_scores() else "shortlist"
             arguments = judged.as_predictor(), queries, judged.k, search
             tables["features"] = partial(feature_importance, *arguments)
+            sample, blocks = importance_sample(predictor, queries)
+            if len(sample) < len(queries) and blocks > 1:
+                self.notes.append(f"features.csv is estimated on {len(sample)} of the sequences.")
         for name, table in tables.items():
             try:
                 if columns := table():

@@ -27,6 +27,8 @@ _AVERAGED = 3  # the nearest sequences of a class, whose distances are averaged
 _LEAST_LOG_RATIO = -0.1  # how far the model may lower the logarithm of a suspicion
 _MOST_BLOCKS = 32  # of adjacent features
 _PREDICTIONS, _FEWEST_QUERIES, _MOST_QUERIES = 640, 32, 128  # for all features together
+_FREE_FRAMES, _SHARE_OF_FRAMES = 50_000, 0.1  # to predict; the share is of the training set's
+_FEWEST_OF_LONG, _FEWEST_BLOCKS = 8, 6
 
 
 def group_scores(evaluations: Mapping[str, Evaluation]) -> Table:
@@ -56,16 +58,30 @@ def suspects(predictor: Predictor) -> Table:
     return {name: [] for name in names} | _columns(sorted(rows, key=lambda row: -row["suspicion"]))
 
 
-def feature_importance(predictor: Predictor, queries: SequenceSet, k: int, search: Search) -> Table:
-    """Measure what is lost when a feature comes from another sequence, most important first."""
-    schema, random = predictor.schema, torch.Generator().manual_seed(0)
-    groups = torch.arange(schema.features).tensor_split(min(schema.features, _MOST_BLOCKS))
-    count = min(max(_PREDICTIONS // len(groups), _FEWEST_QUERIES), _MOST_QUERIES)
+def importance_sample(predictor: Predictor, queries: SequenceSet) -> tuple[Tensor, int]:
+    """Choose the queries on which features are judged, and into how many runs those are joined.
+
+    Long sequences get fewer of both, so that this takes a small part of a fit's time.
+    """
+    schema, trained = predictor.schema, predictor.gallery.sequences or queries
+    frames = max(_FREE_FRAMES, _SHARE_OF_FRAMES * int(trained.lengths.sum()))
+    affordable = int(frames / int(queries.lengths.median()))
+    blocks = min(schema.features, _MOST_BLOCKS, max(affordable // _FEWEST_OF_LONG, _FEWEST_BLOCKS))
+    count = min(max(_PREDICTIONS // blocks, _FEWEST_QUERIES), _MOST_QUERIES)
+    count = min(count, max(affordable // (blocks + 1), _FEWEST_OF_LONG))
     truth = match_classes(queries.classes, predictor.gallery.classes)[0][queries.labels]
     known = (truth < len(predictor.gallery.classes)).nonzero()[:, 0]
-    chosen = known[torch.randperm(len(known), generator=random)[:count]]
-    if len(chosen) < 2 or len(groups) < 2:
+    order = torch.randperm(len(known), generator=torch.Generator().manual_seed(0))
+    return known[order[:count]], blocks
+
+
+def feature_importance(predictor: Predictor, queries: SequenceSet, k: int, search: Search) -> Table:
+    """Measure what is lost when a feature comes from another sequence, most important first."""
+    schema, (chosen, blocks) = predictor.schema, importance_sample(predictor, queries)
+    if len(chosen) < 2 or blocks < 2:
         return {}
+    groups = torch.arange(schema.features).tensor_split(blocks)
+    truth = match_classes(queries.classes, predictor.gallery.classes)[0][queries.labels]
     sequences, truth = queries.take(chosen).sequences, truth[chosen]
     donors = zip(sequences[torch.arange(len(chosen)).roll(1)], sequences.lengths, strict=True)
     others = torch.cat([interpolate(x.T[None], int(n), mode="linear")[0].T for x, n in donors])
