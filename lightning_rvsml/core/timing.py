@@ -111,8 +111,8 @@ class Clock:
             raise InputError(
                 f"{name} has a step of {own} between frames, but the training data has {step}. "
                 "So large a factor suggests another unit of time. Use the same unit, or name it "
-                "in both headers, as in 'time (ms)'. To take the frames as they are, set "
-                "resample=False (--data.resample false), or drop the times."
+                "in both headers, as in 'time (ms)'. To take the frames as they are, drop the "
+                "times (--data.time_column null), or fit with resample=False."
             )
         return value
 
