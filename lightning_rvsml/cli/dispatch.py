@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import warnings
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -34,7 +35,7 @@ def run_command(name: str, options: list[str]) -> None:
     try:
         with workarounds.quiet_lightning(logging.WARNING):
             warnings.filterwarnings("ignore", category=DeprecationWarning)  # as Python's default
-            warnings.showwarning = _show_in_one_line  # type: ignore[assignment]
+            warnings.showwarning = partial(_show_once, set())  # type: ignore[assignment]
             _dispatch(name, options)
     except ArgumentError as error:
         _fail(f"{error}\nSee rvsml {name} --help.", 2)
@@ -88,5 +89,8 @@ def _fail(message: str, status: int, cause: BaseException | None = None) -> None
     raise SystemExit(status)
 
 
-def _show_in_one_line(message: Warning | str, *_: Any) -> None:
-    print(f"warning: {message}", file=sys.stderr)
+def _show_once(shown: set[str], message: Warning | str, *_: Any) -> None:
+    """Print a warning in one line, and not again for each fold or each reading of the data."""
+    if str(message) not in shown:
+        shown.add(str(message))
+        print(f"warning: {message}", file=sys.stderr)

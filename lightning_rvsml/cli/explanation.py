@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from lightning_rvsml.cli import held_out
+from lightning_rvsml.core.division import are_windows
 from lightning_rvsml.core.intervals import share_interval
 from lightning_rvsml.core.overlaps import overlapping
 from lightning_rvsml.core.sequence_set import SequenceSet, joint_places
@@ -69,8 +70,8 @@ def _clusters(queries: SequenceSet, whole: SequenceSet | None) -> np.ndarray:
     if whole is None:
         return queries.division.clusters()
     numbers = np.zeros(len(whole.source), int)
-    numbers[whole.rows] = whole.division.clusters()
-    return numbers[queries.rows]
+    numbers[whole.rows.numpy()] = whole.division.clusters()
+    return numbers[queries.rows.numpy()]
 
 
 def _interval(
@@ -138,8 +139,15 @@ def _stream_part(evaluation: StreamEvaluation, members: Any) -> StreamEvaluation
 
 
 def _shared(train: SequenceSet, queries: SequenceSet) -> np.ndarray:
-    known, own = joint_places(train, queries)
-    return overlapping(own, known)
+    """Mark the queries that share frames with the training set, by their values or their times."""
+    if train.places is not None and queries.places is not None:  # found before resampling
+        shared = overlapping(queries.places, train.places)
+    else:
+        shared = overlapping(*joint_places(queries, train))
+    if train.spans is None or queries.spans is None or train.groups is not None:
+        return shared
+    in_time = are_windows(np.concatenate([train.spans, queries.spans]))
+    return shared | (overlapping(queries.spans, train.spans) & in_time)
 
 
 def _add_copies(found: Explanation, shared: np.ndarray, metric: str, score: Any) -> None:

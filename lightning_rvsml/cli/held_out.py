@@ -1,9 +1,12 @@
 """The line that says what was held out, and so what a score does not test."""
 
+from typing import Any
+
 import numpy as np
 
 from lightning_rvsml.core.division import Division, on_one_clock, sessions
 from lightning_rvsml.core.sequence_set import SequenceSet
+from lightning_rvsml.data.readers.recordings import spelling_key
 
 
 def of_a_division(whole: SequenceSet) -> str:
@@ -38,7 +41,7 @@ def of_a_set(train: SequenceSet | None, scored: SequenceSet, name: str) -> str:
     ):
         return "the end of the recording. The score does not test new people or another day."
     if train is not None and train.groups is not None and scored.groups is not None:
-        known, own = set(train.groups.astype(str)), set(scored.groups.astype(str))
+        known, own = ({*map(spelling_key, {*g.astype(str)})} for g in (train.groups, scored.groups))
         return _by_units(name, f"group{'s' * (len(own) > 1)}{_column(train)}", own, known)
     if train is not None and train.spans is not None and scored.spans is not None:
         spans = np.concatenate([train.spans, scored.spans])
@@ -49,7 +52,7 @@ def of_a_set(train: SequenceSet | None, scored: SequenceSet, name: str) -> str:
     return f"the {name} set. The score is for new people or days only if that set comes from them."
 
 
-def _by_units(name: str, noun: str, own: set[object], known: set[object]) -> str:
+def _by_units(name: str, noun: str, own: set[Any], known: set[Any]) -> str:
     start, plain = f"the {name} set, with {len(own):,} {noun}.", noun.split()[0].removesuffix("s")
     if not own & known:
         return f"{start} Training had other ones, so the score is for a new {plain}."

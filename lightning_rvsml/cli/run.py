@@ -179,7 +179,7 @@ class Run(Command):
         self._rows[f"{self.model.display_name()} ({scored})"] = prefix
 
     def _cross_validate(self, wanted: int) -> dict[str, float]:
-        data, scores = self.datamodule, []
+        data, scores, sizes = self.datamodule, [], []
         if not isinstance(data, BaseDataModule):
             raise InputError("--folds needs a DataModule of this package. Use --data.train FILE.")
         data.prepare_data()
@@ -196,11 +196,13 @@ class Run(Command):
         for fold, (model, trainer) in enumerate(cross_validate(data, wanted, start)):
             scores.append(self._score(trainer, model, "test", "cv/", plain))
             self._scored[f"fold {fold}"] = model
+            sizes.append(len(model.last_evaluation.queries) if model.last_evaluation else 1)
         summary: dict[str, float] = {}
         for name in set(scores[0]).intersection(*scores):  # a mean needs every fold
             values = [fold[name] for fold in scores]
             summary |= {f"{name}_fold{i}": value for i, value in enumerate(values)}
-            summary |= {name: statistics.mean(values), f"{name}_std": statistics.stdev(values)}
+            summary[name] = statistics.fmean(values, sizes)
+            summary[f"{name}_std"] = statistics.stdev(values)
         evaluations = [model.last_evaluation for model in self._scored.values()]
         summary |= self._explain(evaluations, f"{folds} folds", "cv/", data.training_set())
         self._add_rows(f"{folds} folds", "cv/", summary, plain)

@@ -9,6 +9,7 @@ import numpy as np
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.holdout import assign_folds, hold_out
 from lightning_rvsml.core.overlaps import overlapping, pauses_between
+from lightning_rvsml.core.time_units import unix_unit
 
 Unit = Literal["groups", "sessions", "recordings", "stretches", "sequences"]
 Masks = tuple[np.ndarray, np.ndarray]  # of the members to learn from, and of those held out
@@ -34,14 +35,15 @@ class Division:
         numbers: (members,) the unit of each, from 0. With stretches, copies have one number.
         parted: The coarser kinds that the data has, but that cannot be held out.
         labels: (members,) class indices.
-        places: (members, 2), as `find_places` gives them.
+        lines: Lists of (members, 2) spans, which overlap where members share frames: those of
+            `find_places` and, before them, the times if those show windows.
     """
 
     unit: Unit
     numbers: np.ndarray
     parted: tuple[Unit, ...]
     labels: np.ndarray
-    places: np.ndarray
+    lines: tuple[np.ndarray, ...]
 
     @classmethod
     def of(
@@ -53,13 +55,17 @@ class Division:
     ) -> "Division":
         """Choose the units. `spans` are the (members, 2) times of the first and the last frame."""
         parted: dict[Unit, None] = {}
-        for unit, numbers in _candidates(places, groups, spans):
+        lines = (spans, places) if spans is not None and are_windows(spans) else (places,)
+        for unit, numbers in _candidates(lines, groups, spans):
             least = _LEAST_ELSEWHERE if unit in ("sessions", "recordings") else 0
-            if _most_classes_span(labels, numbers, least):
+            if most_classes_span(labels, numbers, least):
                 parted.pop(unit, None)
-                return cls(unit, numbers, tuple(parted), labels, places)
+                # Different people may well be recorded at the same time.
+                return cls(
+                    unit, numbers, tuple(parted), labels, lines[-1:] if unit == "groups" else lines
+                )
             parted[unit] = None
-        return cls("sequences", np.arange(len(labels)), tuple(parted), labels, places)
+        return cls("sequences", np.arange(len(labels)), tuple(parted), labels, ())
 
     def split(self, fraction: float, seed: int) -> Masks:
         """Hold out about `fraction` of each class."""
@@ -85,7 +91,8 @@ class Division:
     def clusters(self) -> np.ndarray:
         """Number the members so that a score may take different numbers for independent."""
         if self.unit == "stretches":
-            return self.places[:, 0] // int(np.median(np.diff(self.places)))
+            line = self.lines[0]
+            return ((line[:, 0] - line.min()) // np.median(np.diff(line))).astype(int)
         return self.numbers
 
     def _folds(self, count: int, seed: int) -> np.ndarray:
@@ -111,18 +118,30 @@ class Division:
     def _apart(self, held: np.ndarray) -> Masks:
         """Learn from nothing that shares frames with the held-out part, yet from every class."""
         while True:
-            rest = ~held
-            if self.unit != "sequences":
-                rest &= ~overlapping(self.places, self.places[held])
+            rest = ~held & ~self._sharing_with(held)
             lost = ~np.isin(self.labels, self.labels[rest])
             if not lost.any():
                 return rest, held
-            held = held & ~lost & ~overlapping(self.places, self.places[lost & ~held])
+            held = held & ~lost & ~self._sharing_with(lost & ~held)
+
+    def _sharing_with(self, members: np.ndarray) -> np.ndarray:
+        return np.any([members, *(overlapping(line, line[members]) for line in self.lines)], 0)
 
 
 def on_one_clock(spans: np.ndarray) -> bool:
     """Tell whether (members, 2) times go on from one member to the next, and do not start anew."""
     return len(spans) > 1 and bool((pauses_between(spans)[1] >= 0).mean() >= _MOSTLY)
+
+
+def are_windows(spans: np.ndarray) -> bool:
+    """Tell whether (members, 2) times overlap because they are of one recording, not by chance."""
+    if len(spans) < 3 or np.isnan(spans).any():
+        return False
+    order, pauses = pauses_between(spans)
+    strides = np.diff(spans[order, 0])
+    regular = np.isclose(strides, np.median(strides), rtol=0.01).mean() >= 0.75
+    is_dated = unix_unit(spans.min()) is not None
+    return bool((pauses < 0).any() and (strides > 0).mean() >= _MOSTLY and (regular or is_dated))
 
 
 def sessions(spans: np.ndarray) -> Iterator[np.ndarray]:
@@ -144,7 +163,7 @@ def sessions(spans: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def _candidates(
-    places: np.ndarray, groups: np.ndarray | None, spans: np.ndarray | None
+    lines: tuple[np.ndarray, ...], groups: np.ndarray | None, spans: np.ndarray | None
 ) -> Iterator[tuple[Unit, np.ndarray]]:
     if groups is not None:
         # An enrolled sequence has an empty name, and is a group of its own.
@@ -153,13 +172,18 @@ def _candidates(
         yield "groups", np.unique(named, return_inverse=True)[1]
     if spans is not None:
         yield from (("sessions", numbers) for numbers in sessions(spans))
-    order, pauses = pauses_between(places)
-    if (pauses < 0).any():
-        yield "recordings", np.r_[0, pauses >= 0].cumsum()[order.argsort()]
-        yield "stretches", np.unique(places[:, 0], return_inverse=True)[1]
+    chains = []
+    for line in lines:
+        order, pauses = pauses_between(line)
+        chains.append(np.r_[0, pauses >= 0].cumsum()[order.argsort()])
+    # Whatever links the chosen units in the other way is left out of training.
+    recordings = min(chains, key=np.max)
+    if recordings.max() < len(recordings) - 1:
+        yield "recordings", recordings
+        yield "stretches", np.unique(lines[0][:, 0], return_inverse=True)[1]
 
 
-def _most_classes_span(labels: np.ndarray, numbers: np.ndarray, least: float) -> bool:
+def most_classes_span(labels: np.ndarray, numbers: np.ndarray, least: float = 0) -> bool:
     """Tell whether most classes have more than the share `least` outside their largest unit."""
     pairs, counts = np.unique(labels * len(labels) + numbers, return_counts=True)
     sizes = np.bincount(labels)

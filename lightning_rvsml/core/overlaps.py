@@ -11,6 +11,7 @@ from lightning_rvsml.core.sequences import Sequences
 _SPARE_BITS = 20
 _MOST_BITS = 8  # that one step counts for, so that a spike or two are no evidence
 _PARTS_OF_A_BIT = 16  # whole numbers add up alike wherever a stretch of frames stands
+_FEWEST_SLIDES, _SAMPLED_SLIDES = 12, 200  # pairs of neighbours
 _BASE = 0x9E3779B97F4A7C15
 _COARSE = np.uint32(0xFFFFE000)  # keeps 10 bits of a float32's digits
 
@@ -20,7 +21,8 @@ def find_places(blocks: Iterable[Sequences]) -> np.ndarray:
 
     Two sequences share frames if they are equal, if one lies within the other, or if one ends as
     the other starts. A shared stretch must vary enough to rule out chance, which takes about six
-    frames of a noisy signal. The time grows in proportion to the frames, apart from one sort.
+    frames of a noisy signal. Windows of one length and stride that come in order need only one.
+    The time grows in proportion to the frames, apart from one sort.
 
     Args:
         blocks: The sequences, in blocks that all have the same dtype.
@@ -33,6 +35,7 @@ def find_places(blocks: Iterable[Sequences]) -> np.ndarray:
     stretches, stops = _Stretches(frames), lengths.cumsum()
     links = _copies(stretches, frames, stops - lengths, stops)
     links += _overlaps(stretches, steps, stops - lengths, stops)
+    links += _slides(stretches, stops - lengths, stops)
     roots, shifts = _joined(len(lengths), links)
     first, last = np.zeros_like(shifts), np.zeros_like(shifts)
     np.minimum.at(first, roots, shifts)
@@ -44,7 +47,7 @@ def find_places(blocks: Iterable[Sequences]) -> np.ndarray:
 def overlapping(places: np.ndarray, others: np.ndarray) -> np.ndarray:
     """Mark those of the (members, 2) `places` that share a frame with any of the `others`."""
     others = others[others[:, 0].argsort()]
-    reach = np.r_[-1, np.maximum.accumulate(others[:, 1])]
+    reach = np.r_[-np.inf, np.maximum.accumulate(others[:, 1])]
     return reach[np.searchsorted(others[:, 0], places[:, 1])] > places[:, 0]
 
 
@@ -115,6 +118,29 @@ def _overlaps(
     kept = links[:, 2] == 0  # only the longest of those that open alike has been looked for
     kept[np.unique(links[:, 0], return_index=True)[1]] = True
     return list(map(tuple, links[kept].tolist()))
+
+
+def _slides(stretches: _Stretches, starts: np.ndarray, stops: np.ndarray) -> list[_Link]:
+    """Link neighbours if most go on from the one before by the same overlap, however plain."""
+    pairs = np.flatnonzero(np.diff(stops - starts) == 0)
+    if len(pairs) < _FEWEST_SLIDES:
+        return []
+    sample = pairs[:: 1 + len(pairs) // _SAMPLED_SLIDES]
+    sizes = np.arange(1, int(np.median((stops - starts)[sample])))[:, None]
+
+    def agree(early: np.ndarray, late: np.ndarray, size: np.ndarray) -> np.ndarray:
+        fits = size < stops[early] - starts[early]
+        size = np.where(fits, size, 1)
+        ending = stretches(stops[early] - size, stops[early])
+        return fits & (ending == stretches(starts[late], starts[late] + size))
+
+    # What is alike by nature, such as a rest at both ends, also agrees the other way round.
+    shares = (agree(sample, sample + 1, sizes) & ~agree(sample + 1, sample, sizes)).mean(1)
+    if not len(shares) or shares.max() < 0.6:
+        return []
+    size = sizes[np.flatnonzero(shares >= 0.9 * shares.max())[-1]]
+    linked = pairs[agree(pairs, pairs + 1, size)].tolist()
+    return [(i + 1, i, int(stops[i] - starts[i] - size[0])) for i in linked]
 
 
 def _joined(count: int, links: list[_Link]) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,6 @@
 """The sampling step and the gaps of a recording, and where to sample it at another step."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import pairwise
@@ -13,7 +13,8 @@ from lightning_rvsml.core.sequences import MAX_FRAMES
 from lightning_rvsml.core.time_units import seconds_per_unit
 
 GAP = 50  # usual steps; a longer wait parts a recording
-_BURST_WAIT, _BURST_SHARE, _FEWEST_BURSTS = 8, 0.03, 4  # such waits, so often, part packets
+_PACKET_WAIT = 8  # usual steps; a longer wait may part two packets
+_FEWEST_PACKETS, _LARGEST_PACKET, _SLOWEST_PACKET = 5, 128, 2.5  # in frames, and in seconds
 _BLOCK = 16  # frames, over whose median a stamp's jitter cancels
 _DRIFT = 0.04  # by which a rate may differ, and count as the same
 # The largest factors between two steps that are taken for another rate, and not for another unit.
@@ -82,43 +83,39 @@ class Clock:
     @cached_property
     def step(self) -> Step | None:
         """The usual time between frames, without dropouts. None if the stamps do not tell."""
-        steps = [np.diff(times) for *_, times in self._parts if times is not None]
-        if not steps:
+        parts = [times for *_, times in self._parts if times is not None]
+        if not parts:
             return None
-        joined = np.concatenate(steps)
-        usual = joined[joined < 1.75 * _middle(joined)].mean()
+        steps = np.concatenate([np.diff(times) for times in parts])
+        middle, mean = _middle(steps), steps.mean()
+        # Rounded stamps have double steps too, but stay within a step of a line.
+        rounded = all(np.ptp(one - mean * np.arange(len(one))) <= 2 * middle for one in parts)
+        usual = mean if rounded else steps[steps < 1.75 * middle].mean()
         return Step(float(f"{usual:.6g}"), self.in_seconds)
 
     def span(self, first: int = 0, stop: int = 0) -> np.ndarray:
         """Give the times of the frame `first`, and of the one before `stop` or the end."""
         return self.start + self.elapsed[[first, stop - 1]]
 
-    def in_own_terms(self, step: Step, name: str) -> float:
-        """Express a model's step in the unit of `elapsed`, and refuse what suggests another unit.
-
-        Messages call the recording `name`.
-        """
-        if (own := self.step) is None:
+    def in_own_terms(self, step: Step) -> float:
+        """Express a model's step in the unit of `elapsed`."""
+        if self.step is None or self._unit is None or step.in_seconds:
             return step.value
-        values = [step.value]
-        if self._unit and not step.in_seconds:  # the model's data may have had the same unit
-            values.append(step.value * self._unit)
-        value = min(values, key=lambda value: abs(np.log(value / own.value)))
+        own = self.step.value  # the model's data may have had this unit, without naming it
+        return min(step.value, step.value * self._unit, key=lambda value: abs(np.log(value / own)))
+
+    def suits(self, step: Step) -> bool:
+        """Tell whether its own step may be another rate than a model's, and not another unit."""
+        if (own := self.step) is None:
+            return True
         finer = coarser = _MOST_FROM_A_COUNTER if COUNTING in (own, step) else _MOST_FACTOR
         if own.in_seconds and step.in_seconds:
             finer = _MOST_FINER
-        if not value / finer <= own.value <= value * coarser:
-            raise InputError(
-                f"{name} has a step of {own} between frames, but the training data has {step}. "
-                "So large a factor suggests another unit of time. Use the same unit, or name it "
-                "in both headers, as in 'time (ms)'. To take the frames as they are, drop the "
-                "times (--data.time_column null), or fit with resample=False."
-            )
-        return value
+        return 1 / finer <= own.value / self.in_own_terms(step) <= coarser
 
     def pieces(self, step: Step | None, name: str) -> list[Piece]:
-        """Part the recording at its gaps, and plan to resample the pieces that lack the `step`."""
-        value = None if step is None else self.in_own_terms(step, name)
+        """Part the recording at its gaps, and plan to resample it to a `step` that it suits."""
+        value = self.in_own_terms(step) if step and self.suits(step) else None
         return [
             Piece(first, stop, None if value is None else _positions(times, value, name))
             for first, stop, times in self._parts
@@ -130,10 +127,8 @@ class Clock:
         waits = np.diff(self.elapsed)
         if not (ticks := waits > 0).any():
             return [(0, len(self.elapsed), None)]
-        long = waits > _BURST_WAIT * _middle(waits[ticks])
-        if long.sum() >= max(_FEWEST_BURSTS, _BURST_SHARE * len(waits)):
-            packets = np.diff(np.flatnonzero(np.r_[True, long, True]))
-            ticks = long if packets.max() <= 3 * _middle(packets) else ticks
+        long = waits > _PACKET_WAIT * _middle(waits[ticks])
+        ticks = long if _part_packets(waits, long) else ticks
         gaps = np.flatnonzero(waits > GAP * _middle(waits[ticks])) + 1
         return [
             (a, b, _spread(self.elapsed[a:b], ticks[a : b - 1]))
@@ -147,6 +142,18 @@ def common_step(clocks: Iterable[Clock]) -> Step | None:
     return steps[(len(steps) - 1) // 2] if steps else None
 
 
+def check_unit(clocks: Sequence[Clock], step: Step, name: str) -> None:
+    """Refuse recordings, called `name`, if the steps of most suggest another unit than `step`'s."""
+    unsuited = [clock for clock in clocks if not clock.suits(step)]
+    if 2 * len(unsuited) > sum(clock.step is not None for clock in clocks):
+        raise InputError(
+            f"{name} has a step of {common_step(unsuited)} between frames, but the training data "
+            f"has {step}. So large a factor suggests another unit of time. Use the same unit, or "
+            "name it in both headers, as in 'time (ms)'. To take the frames as they are, drop the "
+            "times (--data.time_column null), or fit with resample=False."
+        )
+
+
 def interpolated(frames: np.ndarray, positions: np.ndarray) -> np.ndarray:
     """Sample (frames, features) linearly at fractional frame numbers, (positions,)."""
     before = positions.astype(int)
@@ -158,6 +165,15 @@ def _middle(values: np.ndarray) -> float:
     """Give the lower median, which is one of the values."""
     middle = (len(values) - 1) // 2
     return float(np.partition(values, middle)[middle])
+
+
+def _part_packets(waits: np.ndarray, long: np.ndarray) -> bool:
+    """Tell whether the `long` waits take most of the time and are regular, as between packets."""
+    if 2 * waits[long].sum() <= waits.sum():
+        return False
+    sizes = np.diff(np.flatnonzero(np.r_[True, long, True]))
+    many = len(sizes) >= _FEWEST_PACKETS and sizes.max() <= _LARGEST_PACKET
+    return sizes.max() <= 3 * np.median(sizes) and (many or waits.max() <= _SLOWEST_PACKET)
 
 
 def _spread(times: np.ndarray, ticks: np.ndarray) -> np.ndarray | None:

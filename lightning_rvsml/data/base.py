@@ -17,7 +17,7 @@ from lightning_rvsml.core.schema import Schema
 from lightning_rvsml.core.sequence_set import Batch, SequenceSet
 from lightning_rvsml.core.timing import Step
 from lightning_rvsml.data.descriptions import ClassPhrases, describe_classes
-from lightning_rvsml.data.preparation import Sets, check_one_dataset, unpadded
+from lightning_rvsml.data.preparation import Sets, check_one_dataset, unpadded, with_places_of
 from lightning_rvsml.data.resampling import Timed
 from lightning_rvsml.data.unseen import check_scored, set_aside, unseen_indices
 from lightning_rvsml.data.workarounds import ResumingSampler, fail_if_terminated, hide_validation
@@ -264,7 +264,8 @@ class BaseDataModule(LightningDataModule, ABC):
         if self._has_times:
             self.step = self._fitted.step if self._fitted else next(iter(timed.values())).step()
         if not self.continuous:
-            return {name: one.as_sequences(self.step) for name, one in timed.items()}
+            resampled = {name: one.as_sequences(self.step) for name, one in timed.items()}
+            return with_places_of(sets, resampled)
         # A recording to predict stays whole, so that its events are found in its own time.
         return sets | {
             n: one.as_recordings(self.step) for n, one in timed.items() if n != "predict"

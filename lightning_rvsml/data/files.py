@@ -74,7 +74,8 @@ class FileDataModule(ReadingOptions, _Paths, BaseDataModule):
                 given = options.changed()
                 remembered = remembered | {k: given[k] for k in given if k in _OPTIONAL_TO_PREDICT}
                 wanted = replace(wanted, **{k: DEFAULTS[k] for k in _OPTIONAL_TO_PREDICT})
-            grouped = name != "predict" and any(one.groups is not None for one in sets.values())
+            may_have_groups = "train" not in sets or sets["train"].groups is not None
+            grouped = name in ("val", "test") and may_have_groups
             found = self._read_split(name, source, wanted, remembered, grouped)
             if not found.classes and found.events is None and name != "predict":
                 raise InputError(unlabelled_advice(source, options))
@@ -113,7 +114,7 @@ class FileDataModule(ReadingOptions, _Paths, BaseDataModule):
     def _read_split(
         self, name: str, source: Any, options: Options, remembered: dict[str, Any], grouped: bool
     ) -> SequenceSet:
-        """Read one split. If earlier ones were `grouped`, try for its groups too, to score them."""
+        """Read one split. If training may have been `grouped`, try for its groups too, to score them."""
         if grouped:
             with suppress(InputError):
                 return read_path(source, replace(options, wants_groups=True), name, remembered)

@@ -13,7 +13,7 @@ from lightning_rvsml.core.labels import (
     warn_of_lookalikes,
 )
 from lightning_rvsml.core.padding import without_padding
-from lightning_rvsml.core.sequence_set import SequenceSet
+from lightning_rvsml.core.sequence_set import SequenceSet, joint_places
 from lightning_rvsml.core.sequences import check_features
 
 Sets = dict[str, SequenceSet]  # by name: "train", "val", "test", "predict" or "enroll"
@@ -52,6 +52,15 @@ def check_one_dataset(sets: Sets) -> None:
                 f"{name} has the classes {one.classes}, but {first_name} has {first.classes}. Let "
                 "load give all sets the same classes."
             )
+
+
+def with_places_of(read: Sets, resampled: Sets) -> Sets:
+    """Note which sequences shared frames as they were `read`, if resampling has hidden that."""
+    labelled = [name for name in read if name != "predict"]
+    if all(resampled[name].source is read[name].source for name in labelled):
+        return resampled
+    places = zip(labelled, joint_places(*(read[name] for name in labelled)), strict=True)
+    return resampled | {name: replace(resampled[name], places=own) for name, own in places}
 
 
 def unpadded(sets: Sets, zero_padding: bool | None) -> Sets:

@@ -9,7 +9,9 @@ from lightning_rvsml.core.errors import warn
 from lightning_rvsml.core.events import Span, Times
 from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import Sequences
-from lightning_rvsml.core.timing import Clock, Piece, Step, common_step
+from lightning_rvsml.core.timing import Clock, Piece, Step, check_unit, common_step
+
+_FEWEST_FRAMES = 10
 
 
 class Timed:
@@ -20,21 +22,22 @@ class Timed:
         self._clocks = [None if times is None else Clock(times) for times in found.times or ()]
 
     def step(self) -> Step | None:
-        """Give the step that most members have."""
+        """Give the step that most members have. A few frames each are visits, and no samples."""
+        if self._found.lengths.median() < _FEWEST_FRAMES:
+            return None
         return common_step(filter(None, self._clocks))
 
     def as_sequences(self, step: Step | None) -> SequenceSet:
         """Resample the members to a `step`, and close their gaps. Of the times, spans are kept."""
         if not self._clocks:
             return self._found
-        found = replace(self._found, times=None, spans=self._spans())
+        stated = self._found.spans
+        found = replace(self._found, times=None, spans=self._spans() if stated is None else stated)
         if step is None or not self._changes(pieces := self._pieces(step), step, "are closed"):
             return found
         pairs = zip(found.sequences(), pieces, strict=True)
         frames = [np.concatenate([one.frames_of(x.numpy()) for one in own]) for x, own in pairs]
-        # Overlapping windows no longer share frames once each has a grid of its own.
-        places = found.find_places() if found.classes else None
-        return replace(_with_frames(found, frames), places=places)
+        return _with_frames(found, frames)
 
     def as_recordings(self, step: Step | None) -> SequenceSet:
         """Resample continuous recordings and their events, and make a member of each piece."""
@@ -62,6 +65,15 @@ class Timed:
         return np.array([_span(clock, 0, 0) for clock in self._clocks])
 
     def _pieces(self, step: Step | None) -> list[list[Piece]]:
+        clocks = list(filter(None, self._clocks))
+        if step is not None:
+            check_unit(clocks, step, self._name)
+            if strays := [clock for clock in clocks if not clock.suits(step)]:
+                warn(
+                    f"{len(strays):,} of the sequences of {self._name} have a step such as "
+                    f"{common_step(strays)}, far from the training step of {step}. That may be "
+                    "another unit of time, so they are not resampled."
+                )
         members = zip(self._clocks, self._found.ids, self._found.lengths.tolist(), strict=True)
         return [
             clock.pieces(step, f"Sequence {name!r} of {self._name}") if clock else [Piece(0, size)]
@@ -87,6 +99,8 @@ class Timed:
 def pieces_of(times: Times, step: Step | None, name: str) -> list[Piece]:
     """Plan the pieces of one continuous recording, and say if they differ from it."""
     clock = Clock(times)
+    if step is not None:
+        check_unit([clock], step, name)
     pieces = clock.pieces(step, name)
     if any(one.positions is not None for one in pieces):
         say_resampled(name, clock.step, step)

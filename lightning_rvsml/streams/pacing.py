@@ -5,11 +5,11 @@ from bisect import bisect_left
 import numpy as np
 
 from lightning_rvsml.core.events import Times
-from lightning_rvsml.core.timing import GAP, Clock, Step, interpolated
+from lightning_rvsml.core.timing import GAP, Clock, Step, check_unit, interpolated
 from lightning_rvsml.data.resampling import say_resampled
 
 _PLAY = 2  # steps by which stamps may run ahead or behind, as jitter, before frames are changed
-_OPENING = 1024  # frames, within which the stream's own step must show
+_OPENING = 256  # frames, by which the stream's own step is judged
 _MOST_HELD = 4096  # frames that wait for the clock to move on
 _MOST_MARKS = 8192
 
@@ -23,27 +23,36 @@ class Pacer:
 
     def __init__(self, step: Step | None) -> None:
         self._step, self._value = step, step.value if step else 1.0
-        self._opening: Times | None = None  # the first times, until they show a step
+        self._opening: Times | None = None
         self._own_step: Step | None = None
         self._held: list[np.ndarray] = []  # the last frame that was given, and those after it
         self._time, self._lag = 0.0, 0.0  # of that frame; steps by which the clock is ahead
         self._pushed = self._given = 0
         self._marks = [(-1, -1)]  # pairs of a given frame's number and the pushed one's
-        self._said = False
+        self._checked = self._said = False
 
     def check(self, times: Times | None) -> None:
         """Refuse times in another unit than the model's, before anything is changed."""
-        if times is None or self._step is None or self._own_step is not None:
+        if times is None or self._step is None or self._checked:
             return
         opening = (times if self._opening is None else self._opening.append(times))[:_OPENING]
         clock = Clock(opening)
-        self._value = clock.in_own_terms(self._step, "The stream")
-        self._opening, self._own_step = opening, clock.step
+        if len(opening) == _OPENING:  # fewer frames may all be of one packet
+            check_unit([clock], self._step, "The stream")
+        self._value, self._own_step = clock.in_own_terms(self._step), clock.step
+        self._opening, self._checked = opening, len(opening) == _OPENING
+
+    def finish(self) -> list[np.ndarray]:
+        """End the stream, and give the frames that still wait."""
+        if self._step and self._opening is not None and not self._checked:
+            self._checked = True
+            check_unit([Clock(self._opening)], self._step, "The stream")
+        return self._flush()
 
     def push(self, frames: np.ndarray, times: Times | None) -> list[np.ndarray]:
         """Give the (frames, features) that are ready, in pieces between which there is a gap."""
         if times is None or self._step is None:
-            ready = self.flush()
+            ready = self._flush()
             self._pushed += len(frames)
             self._count(len(frames), self._pushed - 1)
             return [np.concatenate([*ready, frames]) if ready else frames]
@@ -51,7 +60,7 @@ class Pacer:
         for frame, time in zip(frames, (clock.start + clock.elapsed).tolist(), strict=True):
             steps = (time - self._time) / self._value
             if self._held and not (0 <= steps <= GAP + len(self._held) <= _MOST_HELD):
-                pieces[-1] += self.flush()
+                pieces[-1] += self._flush()
                 pieces += [[]] * (steps > GAP)
             self._held.append(frame)
             self._pushed += 1
@@ -60,7 +69,7 @@ class Pacer:
                 self._time = time
         return [np.concatenate(piece) for piece in pieces]
 
-    def flush(self) -> list[np.ndarray]:
+    def _flush(self) -> list[np.ndarray]:
         """Give the frames that still wait, as they are."""
         waiting, self._held, self._lag = self._held[1:], [], 0.0
         self._count(len(waiting), self._pushed - 1)

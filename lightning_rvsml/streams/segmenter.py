@@ -130,7 +130,7 @@ class OnlineSegmenter:
     def finish(self) -> list[Event]:
         """End the stream, and get its last events."""
         self._finished = True
-        return [one for last in self._pacer.flush() for one in self._add(last)] + self._end_piece()
+        return [one for last in self._pacer.finish() for one in self._add(last)] + self._end_piece()
 
     def _start_piece(self) -> None:
         segmenter = self._segmenter

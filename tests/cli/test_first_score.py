@@ -54,6 +54,18 @@ def leaky(cause, seed):
     elif cause == "overlap":
         walks = rng.normal(size=(40, 30, 2)).cumsum(1) + rng.normal(0, 9, (40, 1, 2))
         xs = [walks[s, 2 * (i % 6) :][:20] for i, s in enumerate(source)]
+    elif cause == "normalised":  # only the times show the overlap
+        starts = 100 * source + np.arange(240) % 6
+        signal = rng.normal(size=(4000, 2)).cumsum(0)
+        xs = [(x - x.mean(0)) / x.std(0) for x in (signal[a : a + 20] for a in starts)]
+        columns = {"time": [1.7e9 * bool(seed) + a + np.arange(20) for a in starts]}
+    elif cause == "beside":  # what comes first cannot be held out, or starts from 0
+        stamps = 1.7e9 + 7200 * source + 3 * (np.arange(240) % 6)
+        columns = [
+            {"subject": 7 + labels, "session": source},
+            {"time": [np.arange(20) / 10] * 240, "timestamp": stamps[:, None] + np.arange(20) / 10},
+            {"time": [np.arange(20) / 10] * 240, "start_time": pd.to_datetime(stamps, unit="s")},
+        ][seed]
     elif cause == "copy":
         xs = xs[6 * source]
     order = rng.permutation(240)
@@ -69,6 +81,8 @@ def leaky(cause, seed):
         ("session", "whole sessions, of which the times show 40"),
         ("overlap", "overlapping windows"),
         ("copy", "copies"),
+        ("normalised", "overlapping windows"),
+        ("beside", "whole"),
     ],
 )
 def test_labels_that_depend_only_on_the_source_score_near_chance(run, cause, said, seed):
@@ -122,6 +136,24 @@ def test_copies_in_the_test_set_are_counted_and_left_out_of_a_second_score(run):
     assert "Copies: 30 of the 70" in printed
 
 
+def test_shared_frames_are_counted_although_resampling_hides_them(run):
+    rng = np.random.default_rng(0)
+    signal, times = rng.normal(size=(900, 2)), rng.choice([0.1, 0.1, 0.4], 900).cumsum()
+    for name, first in (("train.csv", 0), ("test.csv", 17)):
+        cuts = [slice(a, a + 40) for a in range(first, 800, 40)]
+        own = [times[cut] - times[cut][0] for cut in cuts]
+        write(name, [signal[cut] for cut in cuts], np.arange(20) % 2, time=own)
+    assert "Copies: 20 of the 20" in run("--data.test=test.csv")[1]
+
+
+@pytest.mark.parametrize("count", [3, 4, 6])
+def test_folds_of_single_sequences_are_scored_and_weighed_by_their_size(run, count):
+    write("train.csv", np.random.default_rng(0).normal(size=(count, 12)), np.arange(count) % 2)
+    scores, printed, _ = run("--figures=true", "--diagnose=true")
+    right, scored = map(int, re.search(r"Right: (\d+) of (\d+)", printed).groups())
+    assert scores["cv/accuracy"] == pytest.approx(right / scored) and scored == count - (count == 3)
+
+
 def test_a_score_has_its_count_and_interval_and_no_false_alarm(run):
     for name, seed in (("train.csv", 0), ("test.csv", 1)):
         write(name, *(part[:18] for part in labelled_sequences(seed)))
@@ -141,8 +173,18 @@ def test_a_test_set_is_told_apart_by_its_groups_or_sessions(run, people, said):
             groups = [own[i // 3 % 2] for i in range(len(xs))]
             starts = [86400 * ord(group) + 2 * i + 99 * seed for i, group in enumerate(groups)]
             times = [a + np.arange(len(x)) / 50 for a, x in zip(starts, xs, strict=True)]
-            write(name, xs, labels, **{"group": groups} if kind == "group" else {"time": times})
-        assert said.replace("group", kind) in run("--data.test=test.csv")[1]
+            write(
+                name,
+                xs,
+                labels,
+                **{"group": [g.upper() for g in groups] if seed else groups}
+                if kind == "group"
+                else {"time": times},
+            )
+        _, printed, folder = run("--data.test=test.csv")
+        assert said.replace("group", kind) in printed
+        _, printed, _ = run(f"--ckpt_path={folder}", "--data.test=test.csv", name="test")
+        assert said.replace("group", kind) in printed
 
 
 def test_uneven_classes_get_a_balanced_accuracy_and_the_worst_are_named(run):

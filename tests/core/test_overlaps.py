@@ -31,6 +31,13 @@ def test_shuffled_windows_of_any_length_go_back_to_their_places(seed):
     assert (overlapping(found[:20], found[50:]) == expected).all() and 0 < expected.sum() < 20
 
 
+@pytest.mark.parametrize("shared", [1, 3, 25])
+def test_windows_in_order_are_linked_however_little_their_overlap_varies(shared):
+    walk = np.random.default_rng(0).integers(-1, 2, 3000).cumsum().astype(float)
+    spans = [(start, start + 30) for start in range(0, 40 * (30 - shared), 30 - shared)]
+    assert (shared_frames(places_of([walk[a:b] for a, b in spans])) == shared_frames(spans)).all()
+
+
 def test_short_copies_are_found_whatever_the_sign_of_their_zeros():
     found = places_of([[1.0, 0.0], [3.0, 4.0], [1.0, -0.0], [0.0, 1.0]])
     assert shared_frames(found)[0].tolist() == [2, 0, 2, 0]

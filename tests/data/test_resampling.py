@@ -102,6 +102,7 @@ STAMPS = {
     "rounded": EVEN.round(1),
     "whole_seconds": np.floor(EVEN + 0.5),
     "packets": np.arange(100) // 5 / 5 + np.arange(100) % 5 / 2000,
+    "large_packets": np.arange(100) // 50 * 2 + np.arange(100) % 50 / 1e4,
     "a_little_fast": EVEN * 0.98,
     "one_stamp": EVEN * 0,
 }
@@ -112,8 +113,23 @@ def test_even_frames_with_imperfect_stamps_stay_as_they_are(kind):
     table = sampled(EVEN).assign(time=STAMPS[kind])
     with warnings.catch_warnings(action="error", category=UserWarning):
         assert (seen(fitted(sampled(EVEN)), table) == table[["x", "y"]].to_numpy()).all()
-    if kind != "one_stamp":
+    if kind not in ("one_stamp", "large_packets"):
         assert fitted(table).schema.step.value == pytest.approx(0.04, rel=0.05)
+
+
+@pytest.mark.parametrize(("rate", "decimals"), [(75, 2), (700, 3), (8, 1)])
+def test_rounded_stamps_give_the_true_step(rate, decimals):
+    model = fitted(sampled((np.arange(200) / rate).round(decimals)))
+    assert model.schema.step.value == pytest.approx(1 / rate, rel=0.01)
+    assert model.gallery.stored().lengths.tolist() == [200]
+
+
+def test_odd_members_and_visits_are_taken_as_they_are():
+    with pytest.warns(UserWarning, match="1 of the sequences of train have a step such as 40"):
+        model = fitted(sampled(EVEN), sampled(EVEN), sampled(EVEN, scale=1000))
+    assert model.gallery.stored().lengths.tolist() == [100] * 3
+    model = fitted(sampled(np.array([0, 1, 30, 400])), sampled(np.array([0, 90, 95, 200, 700])))
+    assert model.gallery.stored().lengths.tolist() == [4, 5]
 
 
 def test_training_sequences_of_mixed_rates_get_the_usual_one():

@@ -210,3 +210,15 @@ def test_each_recording_may_have_a_table_of_its_own():
     Path("d/b/run-1_events.tsv").unlink()
     with pytest.raises(rv.InputError, match=r"run-1_motion\.csv needs one table.*of its own"):
         events_of("d", "*_events.tsv")
+
+
+@pytest.mark.parametrize(
+    "text", ["onset\tduration\ttrial_type\n10\t10\twave\n", "10.000000\t20.000000\twave\n"]
+)
+def test_seconds_are_not_taken_for_the_frames_of_a_recording_without_times(text):
+    Path("plain.csv").write_text("x\n" + "\n".join(str(i * i % 7) for i in range(40)))
+    Path("marks.tsv").write_text(text)
+    with pytest.raises(rv.InputError, match="may not count frames"):
+        rv.data.read("plain.csv", events="marks.tsv")
+    Path("marks.tsv").write_text("10\t20\twave\n")
+    assert len(rv.data.read("plain.csv", events="marks.tsv")[0][0]) == 10

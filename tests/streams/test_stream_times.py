@@ -59,9 +59,21 @@ def test_the_training_rate_changes_nothing_online_even_frame_by_frame(model):
     assert online(model, jittery, 1) == online(model, frame[["x", "y"]].to_numpy(), 1) != []
 
 
+def test_packets_give_the_same_events_in_chunks_of_any_size(model):
+    frame = at_rate(25).assign(time=lambda own: own.index // 25 + own.index % 25 / 1e4)
+    assert online(model, frame, 7) == online(model, frame, 10_000)
+    assert (
+        [one[2] for one in online(model, frame, 7)] == model.segment(frame).label.tolist() == LABELS
+    )
+
+
 def test_another_unit_is_refused(model):
     frame = at_rate(25).assign(time=lambda own: 1000 * own.time)
-    for attempt in (model.segment, model.segment_online(40).push):
+    for attempt in (
+        model.segment,
+        model.segment_online(40).push,
+        lambda f: online(model, f[:99], 9),
+    ):
         with pytest.raises(rv.InputError, match="suggests another unit"):
             attempt(frame)
 

@@ -52,6 +52,8 @@ def events_header(path: Path, rows: Rows, separator: str, options: Options) -> H
         if sum(times) > 1 or (any(times) and len(row) == 3):
             # The last row decides, since a mistake in the first would look like a label.
             last = [one for one in rows.values() if one[0] != "\\"][-1]
+            if re.fullmatch(r"\d+[.,]\d{6}", last[0]):  # as Audacity writes its seconds
+                return ["start (s)", "stop (s)", options.label_column], number, []
             if _TIME.match(last[0]):
                 return ["start", "stop", options.label_column], number, []
             return [options.label_column, "start", "stop"], number, []

@@ -63,6 +63,7 @@ def _frame_numbers(found: Recordings, member: int, events: ListedEvents) -> Axis
     # A plain "start" may mean a clock that was left out, or the rows rather than their numbers.
     unknown_clock = not counters and LEFT_OUT in found.columns.values()
     timed = starts.unit or re.search(r"time|\(", name, re.IGNORECASE) or unknown_clock
+    timed = timed or events.in_seconds
     if not whole or (not events.counts and (timed or (numbers != rows).any())):
         raise InputError(
             f"{events.table.name}: {shown(name)} may not count frames, but {found.ids[member]} has "

@@ -39,6 +39,7 @@ class ListedEvents:
     table: Table  # the rows at which the events start
     position: int  # of the starts in `table`
     counts: str | None  # what the starts count, as from `counted_in`; None for times
+    in_seconds: bool  # whether it has the form of BIDS, which never counts frames
     starts: Axis
     lengths: np.ndarray  # in the unit of the starts; 0 for a point
     written: list[str]  # such as "from 1 to 3", for messages
@@ -85,6 +86,7 @@ def listed_events(
         table=_rows(table, rows),
         position=start,
         counts=borders[0].counts if borders else None,
+        in_seconds=is_duration and name_key(table.names[start]) == "onset",
         starts=starts,
         lengths=lengths,
         written=[f"from {firsts[a]} {word} {lasts[b]}" for a, b in zip(rows, stops, strict=True)],

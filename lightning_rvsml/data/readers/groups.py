@@ -1,9 +1,11 @@
 """Columns that name a person or a session, of which one is the group unless another is given."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
+import numpy as np
+
+from lightning_rvsml.core.division import most_classes_span
 from lightning_rvsml.core.errors import InputError, warn
 from lightning_rvsml.data.readers.cells import FRACTION
 from lightning_rvsml.data.readers.keys import Keys
@@ -73,7 +75,13 @@ def with_groups(found: Recordings) -> Recordings:
     """
     if found.groups is not None:
         return found
-    for name in sorted(found.possible_groups, key=partial(names_a_session, plural=True)):
+
+    def rank(name: str) -> tuple[bool, bool]:
+        return not _can_be_held_out(found.possible_groups[name], found.labels), names_a_session(
+            name, plural=True
+        )
+
+    for name in sorted(found.possible_groups, key=rank):
         values = found.possible_groups[name]
         texts = [name_key(as_text(value)) for value in values]
         if len(set(texts) - {""}) < 2 or _are_the_labels(texts, found.labels):
@@ -97,6 +105,16 @@ def with_groups(found: Recordings) -> Recordings:
             reading=found.reading | {"group_column": name},
         )
     return replace(found, groups=found.cut_from)
+
+
+def _can_be_held_out(groups: list[Any], labels: list[Any] | None) -> bool:
+    if labels is None:
+        return True
+    classes, numbers = (
+        np.unique([name_key(as_text(value)) for value in values], return_inverse=True)[1]
+        for values in (labels, groups)
+    )
+    return most_classes_span(classes, numbers)
 
 
 def _are_the_labels(texts: list[str], labels: list[Any] | None) -> bool:

@@ -28,6 +28,7 @@ _IDENTIFIER = (
 _PERSON = (
     r"subject|subj|sub|participant|pid|speaker|spk|user|person|patient|volunteer|performer|actor"
     r"|signer|writer|athlete|individual|animal|proband|teilnehmer|sujet|sujeto"
+    r"|player|driver|child|student|operator|wearer|mouse|rat"
 )
 _SESSION = r"session|sess|ses|day|date|visit|night|recording|sitzung|datum"
 _NUMBERING = r"id|uid|uuid|identifier|no|nr|num|number|name|code|idx|index"

@@ -95,14 +95,17 @@ class Recordings:
     cut_from: list[str] | None = None  # the recording of each event, if those may be the groups
     events: list[list[Span]] | None = None  # of continuous recordings, in place of `labels`
     times: list[Times | None] | None = None  # of their frames
+    spans: list[np.ndarray | None] | None = None  # first and last date, from a clock beside `times`
     counters: list[dict[str, np.ndarray] | None] | None = None  # frames' numbers, by `counted_in`
 
     def as_set(self, name: str) -> SequenceSet:
         """Join and check the frames. Messages call the set `name`."""
+        dated = self.spans and all(one is not None for one in self.spans)
         return replace(
             as_sequence_set(self.sequences, self.labels, self.ids, self.groups, name=name),
             events=self.events,
             times=self.times if any(one is not None for one in self.times or ()) else None,
+            spans=np.array(self.spans) if dated else None,
             feature_names=self.feature_names,
             columns=self.columns,
             reading=self.reading or None,
@@ -157,7 +160,7 @@ def joined(parts: list[Recordings]) -> Recordings:
             role = "label" if key == "events" else key[:-1]
             raise InputError(f"{lacking[0]} has no {role} column, but others have one. Add it.")
         lists[key] = None if lacking else [value for part in parts for value in vars(part)[key]]
-    for key in ("times", "counters"):
+    for key in ("times", "spans", "counters"):
         lists[key] = [own for part in parts for own in vars(part)[key] or [None] * len(part.ids)]
     columns = {name: role for part in parts for name, role in part.columns.items()}
     possible = _joined_possible_groups(parts)
@@ -190,14 +193,15 @@ def fits_any(name: str, patterns: Iterable[str]) -> bool:
     return any(key == pattern or fnmatchcase(key, pattern) for pattern in map(name_key, patterns))
 
 
+def spelling_key(text: str) -> str:
+    """Spell a label or a group so that "01" is "1.0", and "sit_up" is "Sit up"."""
+    text = re.sub(r"[\s_-]+(?=\D)", " ", name_key(text))
+    return re.sub(r"^\+?(-?)0*(\d+)([.,]0+)?$", r"\1\2", text)
+
+
 def spelled_alike(first: str, second: str) -> bool:
-    """Tell whether texts name one label or group, as "01" and "1.0" or "sit_up" and "Sit up" do."""
-
-    def key(text: str) -> str:
-        text = re.sub(r"[\s_-]+(?=\D)", " ", name_key(text))
-        return re.sub(r"^\+?(-?)0*(\d+)([.,]0+)?$", r"\1\2", text)
-
-    return first == second or key(first) == key(second)
+    """Tell whether two texts name one label or group."""
+    return first == second or spelling_key(first) == spelling_key(second)
 
 
 def as_text(value: Any) -> str:

@@ -24,7 +24,13 @@ from lightning_rvsml.data.readers.recordings import (
     without_padding,
 )
 from lightning_rvsml.data.readers.roles import Roles, long_roles, named_roles
-from lightning_rvsml.data.readers.times import column_times, frame_order, implied_times, typed
+from lightning_rvsml.data.readers.times import (
+    column_times,
+    dated_spans,
+    frame_order,
+    implied_times,
+    typed,
+)
 from lightning_rvsml.data.readers.wide import wide_columns
 
 _TOTALS = ("total", "totals", "grand total", "sum", "average", "mean")
@@ -96,6 +102,10 @@ def _along_the_frames(
     if stamps is not None:
         stamps = stamps[order]
         found["times"] = [stamps[span] for span in spans]
+    if not options.continuous and options.time_column is not None:
+        # A date beside a time that starts from 0 still shows the sessions.
+        others = [i for i in roles.clocks if i not in roles.used.get("time", ())]
+        found["spans"] = dated_spans(table, others, ids.codes, options)
     if options.events is not None:
         found["counters"] = [_counters(table, roles, order[span]) for span in spans]
     return found

@@ -11,6 +11,7 @@ import numpy as np
 
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.events import Times
+from lightning_rvsml.core.time_units import unix_unit
 from lightning_rvsml.data.readers.cells import MISSING, NumberParser
 from lightning_rvsml.data.readers.options import Options, UnsuitedOption
 from lightning_rvsml.data.readers.recordings import Table, clean, shown
@@ -78,6 +79,22 @@ def implied_times(
         earlier, later = ordered[:-1][within], ordered[1:][within]
         if (later >= earlier).all() and ((later > earlier).any() or not within.any()):
             return times
+    return None
+
+
+def dated_spans(
+    table: Table, clocks: Sequence[int], owners: np.ndarray, options: Options
+) -> list[np.ndarray] | None:
+    """Give each sequence's first and last time by the first of `clocks` that has dates."""
+    for times in _candidates(table, clocks, owners, options):
+        values = np.asarray(times.values)
+        if values.dtype.kind == "M":
+            values = values.astype("M8[us]").view(np.int64)
+        if values.dtype.kind in "iuf" and (unit := unix_unit(float(values.min()))):
+            spans = np.full((2, owners.max() + 1), [[np.inf], [-np.inf]])
+            np.minimum.at(spans[0], owners, values * unit)
+            np.maximum.at(spans[1], owners, values * unit)
+            return list(spans.T)
     return None
 
 

@@ -44,13 +44,11 @@ def fitted_entries(fitted: Fitted, prefix: str = "") -> dict[str, Tensor]:
             "ids": kept.ids,
             "classes": kept.classes,
             "groups": None if kept.groups is None else kept.groups.tolist(),
+            "spans": None if kept.spans is None else kept.spans.tolist(),
             "enrolled": gallery.enrolled,
             "held_out": None if gallery.held_out is None else gallery.held_out.tolist(),
         }
         entries |= _store("gallery", kept.sequences(), kept.labels)
-        if kept.spans is not None:  # sessions show without the dates themselves
-            spans = kept.spans - np.nan_to_num(np.fmin.reduce(kept.spans, None, initial=np.nan))
-            facts["gallery"]["spans"] = spans.tolist()
     if isinstance(bank, UnitBank):
         facts["bank"] = {"unit_length": bank.width}
     elif bank is not None:
