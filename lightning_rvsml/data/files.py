@@ -114,7 +114,7 @@ class FileDataModule(ReadingOptions, _Paths, BaseDataModule):
     def _read_split(
         self, name: str, source: Any, options: Options, remembered: dict[str, Any], grouped: bool
     ) -> SequenceSet:
-        """Read one split. If training may have been `grouped`, try for its groups too, to score them."""
+        """Read one split. If training may be `grouped`, try for its groups too, to score them."""
         if grouped:
             with suppress(InputError):
                 return read_path(source, replace(options, wants_groups=True), name, remembered)
