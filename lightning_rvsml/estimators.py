@@ -22,7 +22,9 @@ from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.models.by_name import OPTIONS, model_by_name
 from lightning_rvsml.models.pickling import from_plain_state, plain_state
 from lightning_rvsml.models.sequence_model import SequenceModel
+from lightning_rvsml.retrieval.class_weight import ClassWeight
 from lightning_rvsml.retrieval.predictor import Search
+from lightning_rvsml.retrieval.ranking import vote
 from lightning_rvsml.training.fit import fit_alone
 from lightning_rvsml.training.virtual.base import VirtualSequences
 
@@ -68,6 +70,8 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
             arrays that look so are refused.
         probabilities: What `predict_proba` gives: the model's own, "calibrated", or "votes".
         zero_padding: Whether frames of zeros at one end are padding. By default `X` decides.
+        class_weight: How much each class counts in a decision: "balanced", or a dict by label. By
+            default rare classes count more.
 
     Attributes:
         model_: The fitted LightningModule.
@@ -105,6 +109,7 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         channels_first: bool | None = None,
         probabilities: Probabilities | None = None,
         zero_padding: bool | None = None,
+        class_weight: ClassWeight = None,
     ) -> None:
         self.encoder, self.measure, self.n_neighbors = encoder, measure, n_neighbors
         self.search = search
@@ -112,7 +117,7 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         self.normalize, self.max_epochs, self.batch_size = normalize, max_epochs, batch_size
         self.accelerator, self.verbose, self.random_state = accelerator, verbose, random_state
         self.channels_first, self.probabilities = channels_first, probabilities
-        self.zero_padding = zero_padding
+        self.zero_padding, self.class_weight = zero_padding, class_weight
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Learn from all of `X`.
@@ -146,7 +151,7 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
             raise InputError(f"scikit-learn's searches and folds split X by rows. {REMEDY}")
         _check_neighbors(self.n_neighbors, count)
         options = {name: getattr(self, name) for name in OPTIONS}
-        model = model_by_name(self.encoder, self.n_neighbors, options)
+        model = model_by_name(self.encoder, self.n_neighbors, self.class_weight, options)
         trainer = fit_alone(
             model,
             data,
@@ -180,6 +185,8 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         voters = found.winners[:, None]
         if found.neighbors is not None:
             voters = predictor.gallery.stored().labels[found.neighbors]
+            overruled = vote(voters) != found.winners  # by a rare or a weighted class
+            voters = found.winners[:, None].where(overruled[:, None], voters)
         return _vote_shares(voters.numpy(), found.winners.numpy(), len(model.classes))
 
     def novelty(self, X: Any) -> np.ndarray:

@@ -15,6 +15,7 @@ from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.models.model import HasEncoder
 from lightning_rvsml.models.sequence_model import SequenceModel
+from lightning_rvsml.retrieval.class_weight import ClassWeight
 from lightning_rvsml.training.data import TrainingData
 from lightning_rvsml.training.optimizer import checked_rates
 from lightning_rvsml.training.settings import own_encoder, restore
@@ -39,6 +40,8 @@ class DeepBaseline(HasEncoder, SequenceModel):
         normalize: "none", "center", "rescale" (centre, then one scale for all features) or
             "standardize" (centre and scale each feature).
         k: How many neighbours vote on a label.
+        class_weight: How much each class counts in a decision: "balanced", or a dict by label. By
+            default rare classes count more.
     """
 
     can_hold_out = False  # it draws its frames from the whole training set
@@ -55,8 +58,9 @@ class DeepBaseline(HasEncoder, SequenceModel):
         weight_decay: float = 0.01,
         normalize: Normalization = "standardize",
         k: int = 1,
+        class_weight: ClassWeight = None,
     ) -> None:
-        super().__init__(measure=measure, normalize=normalize, k=k)
+        super().__init__(measure=measure, normalize=normalize, k=k, class_weight=class_weight)
         self.loss = restore(loss, FrameLoss, name="loss", example="NCA()")
         self.embedder = Embedder(own_encoder(encoder))
         if not self.encoder.frame_wise:

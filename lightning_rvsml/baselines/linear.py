@@ -17,6 +17,7 @@ from lightning_rvsml.encoders.normalizer import Normalization
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.models.sequence_model import SequenceModel
+from lightning_rvsml.retrieval.class_weight import ClassWeight
 from lightning_rvsml.training.data import TrainingData
 from lightning_rvsml.training.settings import restore
 from lightning_rvsml.training.virtual.base import Targets
@@ -38,6 +39,8 @@ class LinearBaseline(SequenceModel):
         normalize: "none", "center", "rescale" (centre, then one scale for all features) or
             "standardize" (centre and scale each feature).
         k: How many neighbours vote on a label.
+        class_weight: How much each class counts in a decision: "balanced", or a dict by label. By
+            default rare classes count more.
 
     Attributes:
         weight: The projection, which applies to normalised frames.
@@ -53,8 +56,9 @@ class LinearBaseline(SequenceModel):
         components: int | None = 100,
         normalize: Normalization = "standardize",
         k: int = 1,
+        class_weight: ClassWeight = None,
     ) -> None:
-        super().__init__(measure=measure, normalize=normalize, k=k)
+        super().__init__(measure=measure, normalize=normalize, k=k, class_weight=class_weight)
         if components is not None:
             check_count("components", components)
         self.method = restore(method, LinearMethod, name="method", example="ITML()")

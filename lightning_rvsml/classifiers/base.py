@@ -16,6 +16,7 @@ from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.models.checkpoint.state_dict import Fitted
 from lightning_rvsml.models.loading import own_model
 from lightning_rvsml.models.sequence_model import SequenceModel
+from lightning_rvsml.retrieval.class_weight import ClassWeight
 from lightning_rvsml.training.data import TrainingData
 from lightning_rvsml.training.fit import device_settings, fit_alone
 from lightning_rvsml.training.fit_state import FitState
@@ -38,8 +39,9 @@ class Classifier(SequenceModel):
         l2_normalize: bool,
         normalize: Normalization,
         keep_gallery: bool,
+        class_weight: ClassWeight,
     ) -> None:
-        super().__init__(measure=DTW(), normalize=normalize, k=1)
+        super().__init__(measure=DTW(), normalize=normalize, k=1, class_weight=class_weight)
         if rvsml_epochs is not None:
             check_count("rvsml_epochs", rvsml_epochs)
         if rvsml is not None:

@@ -18,6 +18,7 @@ from lightning_rvsml.core.errors import check_count
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.encoders.normalizer import Normalization
 from lightning_rvsml.models.sequence_model import SequenceModel
+from lightning_rvsml.retrieval.class_weight import ClassWeight
 from lightning_rvsml.training.data import TrainingData
 from lightning_rvsml.training.objectives.base import Objective
 from lightning_rvsml.training.optimizer import checked_rates
@@ -42,6 +43,8 @@ class IndRNN(Classifier):
         lr: AdamW's highest rate. It rises for a tenth of the steps and then falls to 0.
         weight_decay: AdamW's weight decay.
         keep_gallery: Store the training sequences in checkpoints. Predicting does not need them.
+        class_weight: How much each class counts in a decision: "balanced", or a dict by label. By
+            default rare classes count more.
     """
 
     def __init__(
@@ -58,6 +61,7 @@ class IndRNN(Classifier):
         lr: float = 3e-3,
         weight_decay: float = 0.01,
         keep_gallery: bool = True,
+        class_weight: ClassWeight = None,
     ) -> None:
         super().__init__(
             _Network(width, depth, length, dropout),
@@ -66,6 +70,7 @@ class IndRNN(Classifier):
             l2_normalize=l2_normalize,
             normalize=normalize,
             keep_gallery=keep_gallery,
+            class_weight=class_weight,
         )
         self.width, self.depth, self.length, self.dropout = width, depth, length, dropout
         self.lr, self.weight_decay = checked_rates(lr, weight_decay)

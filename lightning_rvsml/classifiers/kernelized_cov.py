@@ -15,6 +15,7 @@ from lightning_rvsml.encoders.base import Encoder
 from lightning_rvsml.encoders.normalizer import Normalization
 from lightning_rvsml.models.checkpoint.state_dict import Fitted
 from lightning_rvsml.models.sequence_model import SequenceModel
+from lightning_rvsml.retrieval.class_weight import ClassWeight
 from lightning_rvsml.training.data import TrainingData
 from lightning_rvsml.training.virtual.base import Targets
 
@@ -42,6 +43,8 @@ class KernelizedCOV(Classifier):
         gamma: The Gaussian kernel's rate, over the mean squared distance between descriptors.
         penalty: The SVM's C: the weight of training errors.
         keep_gallery: Store the training sequences in checkpoints. Predicting does not need them.
+        class_weight: How much each class counts in a decision: "balanced", or a dict by label. By
+            default rare classes count more.
     """
 
     refits = True
@@ -58,6 +61,7 @@ class KernelizedCOV(Classifier):
         gamma: float = 0.3,
         penalty: float = 100.0,
         keep_gallery: bool = True,
+        class_weight: ClassWeight = None,
     ) -> None:
         super().__init__(
             _CovarianceSVM(bandwidth),
@@ -66,6 +70,7 @@ class KernelizedCOV(Classifier):
             l2_normalize=l2_normalize,
             normalize=normalize,
             keep_gallery=keep_gallery,
+            class_weight=class_weight,
         )
         for name, value in (("bandwidth", bandwidth), ("gamma", gamma), ("penalty", penalty)):
             check_number(name, value)

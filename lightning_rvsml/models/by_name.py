@@ -23,6 +23,7 @@ from lightning_rvsml.models.members import default_members
 from lightning_rvsml.models.rocket import RocketRVSML
 from lightning_rvsml.models.sequence_model import SequenceModel
 from lightning_rvsml.models.temporal import TemporalRVSML
+from lightning_rvsml.retrieval.class_weight import ClassWeight
 from lightning_rvsml.training.virtual.base import with_length
 from lightning_rvsml.training.virtual.temporal_structure import TemporalStructure
 
@@ -46,12 +47,15 @@ _MEASURES: dict[str, Callable[[], Measure]] = {
 }
 
 
-def model_by_name(encoder: str | Encoder, k: int, options: dict[str, Any]) -> SequenceModel:
+def model_by_name(
+    encoder: str | Encoder, k: int, class_weight: ClassWeight, options: dict[str, Any]
+) -> SequenceModel:
     """Make an unfitted model, and refuse an option that it cannot use.
 
     Args:
         encoder: A key of `USABLE_OPTIONS`, or a network, of which the model trains a copy.
         k: How many neighbours vote on a label.
+        class_weight: How much each class counts in a decision.
         options: The values of `OPTIONS`, with None for the model's own default.
     """
     name = "temporal" if isinstance(encoder, Encoder) else _name("encoder", encoder, USABLE_OPTIONS)
@@ -71,13 +75,14 @@ def model_by_name(encoder: str | Encoder, k: int, options: dict[str, Any]) -> Se
     if "length" in given:
         given["virtual"] = with_length(given.get("virtual", TemporalStructure()), given["length"])
     settings = {n: v for n, v in given.items() if n not in ("length", "max_epochs", "batch_size")}
+    deciding: dict[str, Any] = {"k": k, "class_weight": class_weight}
     if name in ("rocket", "linear"):
-        return (RocketRVSML if name == "rocket" else LinearRVSML)(k=k, **settings)
+        return (RocketRVSML if name == "rocket" else LinearRVSML)(**deciding, **settings)
     if name == "ensemble":
-        return EnsembleRVSML(k=k, members=default_members(**settings))
+        return EnsembleRVSML(**deciding, members=default_members(**settings))
     network = encoder if isinstance(encoder, Encoder) else _NETWORKS[name]()
     augmented = isinstance(network, TemporalEncoder | PyramidEncoder | SkeletonEncoder)
-    return (TemporalRVSML if augmented else DeepRVSML)(k=k, encoder=network, **settings)
+    return (TemporalRVSML if augmented else DeepRVSML)(**deciding, encoder=network, **settings)
 
 
 def _name(option: str, value: Any, known: dict[str, Any]) -> str:

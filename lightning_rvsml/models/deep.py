@@ -9,6 +9,7 @@ from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.starts import Start
 from lightning_rvsml.models.model import HasEncoder
 from lightning_rvsml.models.sequence_model import SequenceModel
+from lightning_rvsml.retrieval.class_weight import ClassWeight
 from lightning_rvsml.training.alternation import Alternation
 from lightning_rvsml.training.data import TrainingData
 from lightning_rvsml.training.objectives.aligned import BatchPlanLoss, StoredPlanLoss
@@ -46,6 +47,8 @@ class DeepRVSML(HasEncoder, SequenceModel):
         keep_gallery: Store the training sequences in checkpoints. Without them a loaded model
             predicts by the nearest virtual sequence.
         k: How many neighbours vote on a label.
+        class_weight: How much each class counts in a decision: "balanced", or a dict by label. By
+            default rare classes count more.
     """
 
     virtual: VirtualSequences
@@ -64,8 +67,9 @@ class DeepRVSML(HasEncoder, SequenceModel):
         normalize: Normalization = "standardize",
         keep_gallery: bool = True,
         k: int = 1,
+        class_weight: ClassWeight = None,
     ) -> None:
-        super().__init__(measure=measure, normalize=normalize, k=k)
+        super().__init__(measure=measure, normalize=normalize, k=k, class_weight=class_weight)
         self.virtual = own_virtual(virtual, start, refresh_every)
         self.measure = measure_for(self.virtual, self.measure)
         self.start, self.refresh_every, self.keep_gallery = start, refresh_every, keep_gallery

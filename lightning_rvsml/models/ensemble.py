@@ -16,6 +16,7 @@ from lightning_rvsml.models.joint_fit import JointFit, Weighing
 from lightning_rvsml.models.members import checked_weights, member_view, own_members, prior_weight
 from lightning_rvsml.models.sequence_model import SequenceModel
 from lightning_rvsml.retrieval.bank import Bank
+from lightning_rvsml.retrieval.class_weight import ClassWeight
 from lightning_rvsml.retrieval.views import View
 from lightning_rvsml.training import workarounds
 from lightning_rvsml.training.data import TrainingData
@@ -41,6 +42,8 @@ class EnsembleRVSML(SequenceModel):
         keep_gallery: Store the training sequences in checkpoints. Without them a loaded model
             predicts by the nearest virtual sequence of its first member.
         k: How many neighbours vote on a label.
+        class_weight: How much each class counts in a decision: "balanced", or a dict by label. By
+            default rare classes count more.
     """
 
     transient = (*SequenceModel.transient, "_joint")
@@ -54,11 +57,14 @@ class EnsembleRVSML(SequenceModel):
         weights: Sequence[float] | None = None,
         keep_gallery: bool = True,
         k: int = 1,
+        class_weight: ClassWeight = None,
     ) -> None:
         copies = own_members(members)
         if any(isinstance(member, EnsembleRVSML) for member in copies):
             raise InputError("An ensemble cannot be a member. List its members instead.")
-        super().__init__(measure=copies[0].measure, normalize=copies[0].normalize, k=k)
+        super().__init__(
+            measure=copies[0].measure, normalize=copies[0].normalize, k=k, class_weight=class_weight
+        )
         for place, member in enumerate(copies):  # as children, which Lightning gives its Trainer
             self.add_module(f"member{place}", member)
         self.weights, self.keep_gallery = checked_weights(weights, copies), keep_gallery
@@ -180,9 +186,9 @@ class EnsembleRVSML(SequenceModel):
     def _record(self, weighing: Weighing | None) -> None:
         if weighing is not None:
             self._learned = weighing.weights
-        if weighing is not None and weighing.scales is not None:
-            trained, transfer = weighing.scales
-            self.calibration = replace(self.calibration, trained=trained, transfer=transfer)
+        if weighing is not None and weighing.calibration is not None:
+            own = self.calibration
+            self.calibration = replace(weighing.calibration, gate=own.gate, sizes=own.sizes)
 
     def _build(self, schema: Schema, bank: Bank | None, normalizer: Normalizer | None) -> None:
         self.schema, self.bank = schema, bank

@@ -16,6 +16,7 @@ from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.starts import Start
 from lightning_rvsml.models.checkpoint.state_dict import Fitted
 from lightning_rvsml.models.sequence_model import SequenceModel
+from lightning_rvsml.retrieval.class_weight import ClassWeight
 from lightning_rvsml.retrieval.views import View
 from lightning_rvsml.training import workarounds
 from lightning_rvsml.training.alternation import Alternation
@@ -58,6 +59,8 @@ class LinearRVSML(SequenceModel):
         keep_gallery: Store the training sequences in checkpoints. Without them a loaded model
             predicts by the nearest virtual sequence.
         k: How many neighbours vote on a label.
+        class_weight: How much each class counts in a decision: "balanced", or a dict by label. By
+            default rare classes count more.
 
     Attributes:
         weight: W, (features, dimension), which applies to normalised frames.
@@ -85,8 +88,9 @@ class LinearRVSML(SequenceModel):
         select_betas: Sequence[float] = (1e-4, 1e-2, 1.0, 100.0),
         keep_gallery: bool = True,
         k: int = 1,
+        class_weight: ClassWeight = None,
     ) -> None:
-        super().__init__(measure=measure, normalize=normalize, k=k)
+        super().__init__(measure=measure, normalize=normalize, k=k, class_weight=class_weight)
         self.virtual = own_virtual(virtual, start, refresh_every)
         self.measure = measure_for(self.virtual, self.measure)
         self.start, self.refresh_every, self.keep_gallery = start, refresh_every, keep_gallery

@@ -41,6 +41,11 @@ def own_members(members: Sequence[Any] | None) -> list[SequenceModel]:
                 f"The member {type(copy).__name__} is already fitted, but an ensemble weighs its "
                 "members on sequences that they have not seen. Give it a new model."
             )
+        if copy.class_weight is not None:
+            raise InputError(
+                f"The member {type(copy).__name__} has a class_weight, but only the ensemble "
+                "decides. Give class_weight to the ensemble."
+            )
         copy.keep_gallery = False
     return copies
 

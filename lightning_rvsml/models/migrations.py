@@ -254,6 +254,7 @@ def _facts_2_to_3(old: Entries, entries: Entries) -> Entries:
             "trained": old.get("calibration"),
             "transfer": old.get("transfer_calibration"),
             "gate": old.get("gate"),
+            "sizes": None,  # so that no class counts as rare
         },
         "search": None,
         "own": {name: old[name] for name in ("selection", "member_weights") if old.get(name)},

@@ -7,6 +7,7 @@ from lightning_rvsml.encoders.normalizer import Normalization
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.models.sequence_model import SequenceModel
+from lightning_rvsml.retrieval.class_weight import ClassWeight
 from lightning_rvsml.retrieval.views import View
 from lightning_rvsml.training.data import TrainingData
 from lightning_rvsml.training.loaders import own_data, training_data
@@ -23,6 +24,8 @@ class PlainDistance(SequenceModel):
         shorten_to: Average pairs of adjacent frames, as often as it takes to bring the median
             training sequence down to this length. Each halving makes a search four times faster.
         k: How many neighbours vote on a label.
+        class_weight: How much each class counts in a decision: "balanced", or a dict by label. By
+            default rare classes count more.
     """
 
     refits, learns = True, False
@@ -34,8 +37,9 @@ class PlainDistance(SequenceModel):
         normalize: Normalization = "none",
         shorten_to: int | None = None,
         k: int = 1,
+        class_weight: ClassWeight = None,
     ) -> None:
-        super().__init__(measure=measure, normalize=normalize, k=k)
+        super().__init__(measure=measure, normalize=normalize, k=k, class_weight=class_weight)
         if shorten_to is not None:
             check_count("shorten_to", shorten_to)
         self.shorten_to = shorten_to

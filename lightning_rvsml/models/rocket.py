@@ -1,5 +1,7 @@
 """The fastest model: a closed form on fixed random convolutions. Not in the paper."""
 
+from dataclasses import replace
+
 import torch
 
 from lightning_rvsml.core.errors import InputError, check_count, check_number
@@ -11,6 +13,8 @@ from lightning_rvsml.encoders.random_convolutions import RandomConvolutions
 from lightning_rvsml.encoders.rocket import RocketEncoder
 from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.models.sequence_model import SequenceModel
+from lightning_rvsml.retrieval.balance import Balance, class_sizes, rarity_of
+from lightning_rvsml.retrieval.class_weight import ClassWeight
 from lightning_rvsml.training.data import TrainingData
 from lightning_rvsml.training.objectives.ridge import LANDMARKS, solve_ridge
 from lightning_rvsml.training.virtual.base import Targets, unit_targets
@@ -33,9 +37,12 @@ class RocketRVSML(SequenceModel):
             "standardize" (centre and scale each feature).
         keep_gallery: Store the training sequences in checkpoints. Predicting does not need them.
         k: How many neighbours vote on a label with `search="exact"`.
+        class_weight: How much each class counts in a decision: "balanced", or a dict by label. By
+            default rare classes count more.
     """
 
     refits = True
+    _balances: tuple[Balance, Balance] | None = None  # from the latest solve
 
     def __init__(
         self,
@@ -46,8 +53,9 @@ class RocketRVSML(SequenceModel):
         normalize: Normalization = "standardize",
         keep_gallery: bool = True,
         k: int = 1,
+        class_weight: ClassWeight = None,
     ) -> None:
-        super().__init__(measure=DTW(), normalize=normalize, k=k)
+        super().__init__(measure=DTW(), normalize=normalize, k=k, class_weight=class_weight)
         check_count("kernels", kernels)
         check_count("stages", stages)
         if beta is not None:
@@ -80,6 +88,13 @@ class RocketRVSML(SequenceModel):
             )
         for name in ("center", "weight", "bias"):
             encoder.get_buffer(name).copy_(getattr(ridge, name))
+        favours = self.class_weight is not None or rarity_of(class_sizes(train)).any()
+        self._balances = ridge.landmarks.balances(train, ridge.beta) if favours else None
+
+    def _start_gallery(self, data: TrainingData) -> None:
+        super()._start_gallery(data)
+        scores, neighbors = self._balances or (None, None)
+        self.calibration = replace(self.calibration, by_scores=scores, by_neighbors=neighbors)
 
     def _build_embedder(self, schema: Schema, dimension: int) -> None:
         size = RandomConvolutions.size(self.kernels, self.stages)

@@ -21,8 +21,14 @@ from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.models.checkpoint.state_dict import Fitted
 from lightning_rvsml.models.model import Model
 from lightning_rvsml.plots.run import run_figures
+from lightning_rvsml.retrieval.balance import class_sizes
 from lightning_rvsml.retrieval.bank import UnitBank
 from lightning_rvsml.retrieval.calibration import Calibration, ConfidenceScale
+from lightning_rvsml.retrieval.class_weight import (
+    ClassWeight,
+    check_weighted_labels,
+    checked_class_weight,
+)
 from lightning_rvsml.retrieval.editing import Edit, enrolled, forgotten
 from lightning_rvsml.retrieval.evaluation import NEIGHBORS_REPORTED, Evaluation
 from lightning_rvsml.retrieval.gallery import Gallery
@@ -58,10 +64,18 @@ class SequenceModel(Model):
     transient = (*Model.transient, "_predictor", "_batches")
     _predictor: Predictor | None = None
 
-    def __init__(self, *, measure: Measure, normalize: Normalization, k: int) -> None:
+    def __init__(
+        self,
+        *,
+        measure: Measure,
+        normalize: Normalization,
+        k: int,
+        class_weight: ClassWeight = None,
+    ) -> None:
         super().__init__(normalize=normalize)
         check_count("k", k)
         self.measure, self.k = restore(measure, Measure, name="measure", example="DTW()"), k
+        self.class_weight = checked_class_weight(class_weight)
         self.search: Search | None = None  # how `predict` and `Trainer.predict` search by default
 
     @property
@@ -104,6 +118,8 @@ class SequenceModel(Model):
         unknown: Any = "?",
     ) -> Any:
         """Give the label that most of the k nearest training sequences have; the nearest wins ties.
+
+        Rare classes are favoured where the distances set them apart, or as `class_weight` says.
 
         `search` is "exact", "shortlist" (see `nearest`) or "virtual", which takes the class of the
         nearest virtual sequence at a cost that does not depend on the training set.
@@ -202,7 +218,8 @@ class SequenceModel(Model):
     def as_predictor(self) -> Predictor:
         """Give the predictor, which searches and decides with this model's weights."""
         schema, views = super().fitted_schema(), self.configure_views()
-        parts = schema, views, self.gallery, self.calibration, self.bank, self.keep_gallery
+        fitted = schema, views, self.gallery, self.calibration, self.bank
+        parts = *fitted, self.keep_gallery, self.class_weight
         predictor = self._predictor
         if predictor is None or predictor.parts != parts:
             predictor = self._predictor = Predictor(*parts)
@@ -277,7 +294,8 @@ class SequenceModel(Model):
 
     def _start_gallery(self, data: TrainingData) -> None:
         # A resumed fit gets its calibration back from the checkpoint.
-        self.gallery, self.calibration = _gallery_of(data), Calibration()
+        self.gallery = _gallery_of(data)
+        self.calibration = Calibration(sizes=class_sizes(data.gallery).tolist())
 
     def _calibrate(self, scale: ConfidenceScale) -> None:
         self.calibration = replace(self.calibration, trained=scale)
@@ -299,6 +317,7 @@ class SequenceModel(Model):
         classes, count = data.classes, len(data.gallery)
         if self.k > count:
             raise InputError(f"k is {self.k}, but there are {count} sequences. Lower k.")
+        check_weighted_labels(self.class_weight, classes)
         if previous is not None:
             previous.check_classes(classes)
         elif self.learns and len(classes) < 2:

@@ -12,6 +12,7 @@ from lightning_rvsml.encoders.temporal import TemporalEncoder
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.starts import Start
 from lightning_rvsml.models.deep import DeepRVSML
+from lightning_rvsml.retrieval.class_weight import ClassWeight
 from lightning_rvsml.training.data import TrainingData
 from lightning_rvsml.training.objectives.aligned import BatchPlanLoss
 from lightning_rvsml.training.objectives.alignments import Alignments
@@ -56,6 +57,8 @@ class TemporalRVSML(DeepRVSML):
         keep_gallery: Store the training sequences in checkpoints. Without them a loaded model
             predicts by the nearest virtual sequence.
         k: How many neighbours vote on a label.
+        class_weight: How much each class counts in a decision: "balanced", or a dict by label. By
+            default rare classes count more.
     """
 
     def __init__(
@@ -72,6 +75,7 @@ class TemporalRVSML(DeepRVSML):
         normalize: Normalization = "standardize",
         keep_gallery: bool = True,
         k: int = 1,
+        class_weight: ClassWeight = None,
     ) -> None:
         if isinstance(augmentation, dict):
             augmentation = Augmentation(**augmentation)
@@ -91,6 +95,7 @@ class TemporalRVSML(DeepRVSML):
             normalize=normalize,
             keep_gallery=keep_gallery,
             k=k,
+            class_weight=class_weight,
         )
         described = isinstance(self.virtual, DescribedSequences)
         if push and not described and type(self.virtual) is not TemporalStructure:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from lightning_rvsml.core.errors import warn
+from lightning_rvsml.retrieval.balance import Balance
 from lightning_rvsml.retrieval.comparison import LogDistances
 
 # These four were chosen on the development sets.
@@ -34,11 +35,11 @@ class Evidence:
         weights = torch.tensor([view.weight for view in by_class], dtype=torch.float64)
         weights = (weights / weights.sum())[:, None, None]
         logs = torch.stack([view.ranking for view in by_class])
-        margins = _LARGE_MARGIN * ((logs - logs.amin(2, keepdim=True)) / _LARGE_MARGIN).log1p()
+        margins = compressed(logs - logs.amin(2, keepdim=True))
         per_frame = torch.stack([view.per_frame for view in by_class])
         floors = per_frame.new_tensor([2 * view.floor for view in by_class]).log()
         return cls(
-            (weights * margins).sum(0) * classes**_CLASS_POWER,
+            (weights * margins).sum(0) * class_factor(classes),
             (weights * per_frame).sum(0).amin(1).exp(),
             (per_frame.amin(2) < floors[:, None]).any(0),
         )
@@ -82,11 +83,25 @@ class ConfidenceScale:
 
 @dataclass(frozen=True)
 class Calibration:
-    """The confidence scales and the gate, estimated on the sequences that a fit held out."""
+    """What a fit has estimated on sequences that it did not learn from."""
 
     trained: ConfidenceScale | None = None
     transfer: ConfidenceScale | None = None  # for a gallery with new classes
     gate: float | None = None  # the `reject` that best separates seen from unseen classes
+    sizes: list[int] | None = None  # of the trained classes; with None, no class counts as rare
+    by_scores: Balance | None = None  # for rare classes, where class scores decide
+    by_neighbors: Balance | None = None  # the same for neighbours; else the gallery estimates it
+    by_transfer: Balance | None = None  # in its place for a gallery with new classes, if it differs
+
+
+def compressed(margins: Tensor) -> Tensor:
+    """Shrink large margins, which would otherwise give too much confidence."""
+    return _LARGE_MARGIN * (margins / _LARGE_MARGIN).log1p()
+
+
+def class_factor(classes: int) -> float:
+    """Give the factor of the sharpness for a choice among so many classes."""
+    return classes**_CLASS_POWER
 
 
 def fit_scale(samples: Sequence[Tensor]) -> ConfidenceScale | None:

@@ -21,6 +21,7 @@ from lightning_rvsml.retrieval.calibration import (
     fit_scale,
 )
 from lightning_rvsml.retrieval.comparison import Comparison, query_blocks
+from lightning_rvsml.retrieval.decision import DecisionRule
 from lightning_rvsml.retrieval.encodings import Encodings
 from lightning_rvsml.retrieval.prediction import Prediction
 from lightning_rvsml.retrieval.ranking import vote
@@ -48,7 +49,12 @@ class Confidence:
         self._trusts_model = self._searches_itself or self._stored is not None
 
     def by_neighbors(
-        self, queries: Sequences, k: int, shortlist: int | None, reported: int
+        self,
+        queries: Sequences,
+        k: int,
+        shortlist: int | None,
+        reported: int,
+        rule: DecisionRule | None,
     ) -> Iterator[Prediction]:
         """Let the `k` nearest vote, block by block. Novelty is None if it takes another search."""
         search, gallery = self.encodings.search, self._gallery.searched()
@@ -56,21 +62,29 @@ class Confidence:
         for batch in query_blocks(queries, len(gallery)):
             found = search.compare(batch, shortlist)
             distances, neighbors = found.nearest(max(k, min(reported, len(gallery))))
-            winners = vote(gallery.labels[neighbors[:, :k]])
             evidence, novelty = _evidence(found, gallery), None
             if self._trusts_model:
                 seen = evidence if self._hidden is None else _evidence(found, gallery, self._hidden)
                 novelty = seen.novelty
-            chances = evidence.probabilities(self._sharpness, winners)
+            if rule is None:
+                winners = vote(gallery.labels[neighbors[:, :k]])
+                chances = evidence.probabilities(self._sharpness, winners)
+            else:
+                scores = rule.by_neighbors(found.distances, gallery.labels, k, found.candidates)
+                winners, chances = scores.argmax(1), rule.probabilities(scores)
             yield Prediction(gallery.classes, winners, distances, neighbors, chances, novelty)
 
-    def by_virtual(self, queries: Sequences) -> Iterator[Prediction]:
+    def by_virtual(self, queries: Sequences, rule: DecisionRule | None) -> Iterator[Prediction]:
         """Take the class of the nearest virtual sequence, block by block."""
         classes = self._gallery.classes
         for evidence, distances in self._to_virtual(queries):
             nearest, winners = distances.min(1)
             novelty = evidence.novelty if self._gallery.sequences is None else None
-            chances = evidence.probabilities(USUAL_SHARPNESS, winners)
+            if rule is None:
+                chances = evidence.probabilities(USUAL_SHARPNESS, winners)
+            else:
+                scores = rule.by_class(distances)
+                winners, chances = scores.argmax(1), rule.probabilities(scores)
             yield Prediction(classes, winners, nearest[:, None], None, chances, novelty)
 
     def novelty(self, queries: Sequences, shortlist: int | None = None) -> Tensor:

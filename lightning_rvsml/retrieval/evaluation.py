@@ -11,6 +11,8 @@ from lightning_rvsml.core.sequences import FRAMES_PER_BLOCK
 from lightning_rvsml.encoders.embedder import Embedder, Encode
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.retrieval.calibration import ConfidenceScale, Evidence, fit_scale
+from lightning_rvsml.retrieval.comparison import Comparison
+from lightning_rvsml.retrieval.decision import DecisionRule
 from lightning_rvsml.retrieval.known_distances import KnownDistances
 from lightning_rvsml.retrieval.own_sequences import OwnSequences
 from lightning_rvsml.retrieval.ranking import average_precisions, knn_labels
@@ -58,6 +60,7 @@ class Evaluator:
     scored: Tensor | None = None  # set if class scores decide: the label of each score
     calibrates: bool = False
     known: KnownDistances | None = None
+    rule: DecisionRule | None = None  # set if some classes are favoured
 
     def __post_init__(self) -> None:
         self._samples: list[Tensor] = []
@@ -77,10 +80,7 @@ class Evaluator:
         if hidden is not None and hidden.any():
             found = found.without(hidden)
         nearest, neighbors = found.nearest(min(NEIGHBORS_REPORTED, len(gallery)))
-        if self.scored is None or found.encoded is None:
-            predicted = knn_labels(found.distances, gallery.labels, self.k)
-        else:
-            predicted = self.scored[found.encoded.frames.argmax(1).cpu()]
+        predicted = self._predicted(found)
         precisions = average_precisions(found.distances, labels, gallery.labels, hidden)
         self._blocks.append((batch.indices, labels, predicted, precisions, neighbors, nearest))
 
@@ -94,6 +94,17 @@ class Evaluator:
         order = columns[0].argsort()
         ordered = {name: column[order] for name, column in zip(_COLUMNS, columns, strict=True)}
         return Evaluation(**ordered, queries=queries, gallery=self.search.gallery, own=self.own)
+
+    def _predicted(self, found: Comparison) -> Tensor:
+        labels = self.search.gallery.labels
+        if self.scored is not None and found.encoded is not None:
+            scores = found.encoded.frames.cpu()
+            if self.rule is not None:  # it takes the squared distances to the unit vectors
+                scores = self.rule.by_class(scores.square().sum(1, keepdim=True) + 1 - 2 * scores)
+            return self.scored[scores.argmax(1)]
+        if self.rule is None:
+            return knn_labels(found.distances, labels, self.k)
+        return self.rule.by_neighbors(found.distances, labels, self.k).argmax(1)
 
 
 def evaluator_for(

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import torch
 from torch import Tensor
 
 from lightning_rvsml.core.errors import InputError
@@ -38,6 +39,15 @@ class Gallery:
         """Tell whether `searched`, or else the gallery, has a class that was not trained on."""
         classes = self.classes if searched is None else searched.present_classes()
         return len(match_classes(classes, self.trained_classes)[1]) > len(self.trained_classes)
+
+    def unlearned_among(self, split: SequenceSet) -> Tensor:
+        """Mark the (members,) of `split` that this gallery has as held out or enrolled."""
+        if self.sequences is None:
+            return torch.zeros(len(split), dtype=torch.bool)
+        marked = torch.arange(len(self.sequences)) >= len(self.sequences) - (self.enrolled or 0)
+        marked = marked if self.held_out is None else marked | self.held_out
+        ids = set(self.sequences.subset(marked.numpy()).ids)
+        return torch.tensor([one in ids for one in split.ids])
 
     def without_sequences(self) -> "Gallery":
         """Keep only the trained classes, as for a model that is saved without its gallery."""

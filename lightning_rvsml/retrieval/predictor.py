@@ -16,10 +16,13 @@ from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.measures.index import Neighbors
 from lightning_rvsml.retrieval.bank import Bank
 from lightning_rvsml.retrieval.calibration import Calibration
+from lightning_rvsml.retrieval.class_weight import ClassWeight, checked_class_weight
 from lightning_rvsml.retrieval.confidence import Confidence
+from lightning_rvsml.retrieval.decision import DecisionRule
 from lightning_rvsml.retrieval.encodings import Encodings
 from lightning_rvsml.retrieval.gallery import Gallery
 from lightning_rvsml.retrieval.prediction import Prediction, unless_novel
+from lightning_rvsml.retrieval.preference import Preference
 from lightning_rvsml.retrieval.ranking import vote
 from lightning_rvsml.retrieval.views import View
 
@@ -42,6 +45,7 @@ class Predictor:
         calibration: The confidence scales, from held-out sequences.
         bank: The virtual sequences, if there are any.
         keeps_gallery: False if the model is meant to do without the gallery's sequences.
+        class_weight: How much each class counts in a decision. None favours the rare ones.
     """
 
     def __init__(
@@ -52,13 +56,17 @@ class Predictor:
         calibration: Calibration,
         bank: Bank | None = None,
         keeps_gallery: bool = True,
+        class_weight: ClassWeight = None,
     ) -> None:
-        self.parts = schema, views, gallery, calibration, bank, keeps_gallery
+        class_weight = checked_class_weight(class_weight)  # a copy, which the user cannot change
+        self.parts = schema, views, gallery, calibration, bank, keeps_gallery, class_weight
+        self.preference = Preference(gallery, calibration, class_weight)
         self.schema, self.views, self.gallery = gallery.widen(schema), views, gallery
         self.calibration, self.bank, self._keeps_gallery = calibration, bank, keeps_gallery
         self.embedder, self.measure = views[0].embedder, views[0].measure
         self._encodings: Encodings | None = None
         self._confidence: Confidence | None = None
+        self._rules: dict[bool, tuple[Encodings, DecisionRule | None]] = {}
         self.set_ranges()
 
     def set_ranges(self) -> None:
@@ -75,9 +83,8 @@ class Predictor:
 
     def edited(self, gallery: Gallery, kept: Tensor) -> "Predictor":
         """Make the predictor of an edited gallery: the old sequences at `kept`, then new ones."""
-        schema, views, _, calibration, bank, keeps_gallery = self.parts
         try:
-            edited = Predictor(schema, views, gallery, calibration, bank, keeps_gallery)
+            edited = Predictor(*self.parts[:2], gallery, *self.parts[3:])
             vars(edited)["_encodings"] = self.encodings().edited(gallery, kept)
         except BaseException:
             self.set_ranges()
@@ -104,6 +111,18 @@ class Predictor:
             )
         return "exact" if kept else "virtual"
 
+    def rule(self, search: Search) -> DecisionRule | None:
+        """Give the rule that favours some classes, or None if the nearest ones simply decide."""
+        encodings, virtual = self.encodings(), search == "virtual"
+        if virtual not in self._rules or self._rules[virtual][0] is not encodings:
+            if virtual:
+                rule = self.preference.for_virtual()
+            else:
+                split = self.gallery.searched()
+                rule = self.preference.for_neighbors(split, lambda: encodings.search)
+            self._rules[virtual] = encodings, rule
+        return self._rules[virtual][1]
+
     def nearest(
         self, sequences: Sequences, k: int, search: Search, shortlist: int | None = None
     ) -> Neighbors:
@@ -118,9 +137,12 @@ class Predictor:
     ) -> Prediction:
         """Label the sequences, and list at least `reported` neighbours if any are used."""
         search, classes = self.chosen_search(search), self.gallery.classes
+        if self.rule(search) is not None:
+            found = self._with_probabilities(sequences, k, search, reported)
+            return replace(found, probabilities=None, novelty=None)
         if search == "virtual":
-            found = [d.min(1) for d, _ in self.encodings().virtual.class_distances(sequences)]
-            distances, winners = map(torch.cat, zip(*found, strict=True))
+            nearest = [d.min(1) for d, _ in self.encodings().virtual.class_distances(sequences)]
+            distances, winners = map(torch.cat, zip(*nearest, strict=True))
             return Prediction(classes, winners, distances[:, None])
         check_count("k", k)
         gallery = self.gallery.searched()
@@ -182,12 +204,12 @@ class Predictor:
     def _with_probabilities(
         self, sequences: Sequences, k: int, search: Search, reported: int = 0
     ) -> Prediction:
-        confidence = self._current_confidence()
+        confidence, rule = self._current_confidence(), self.rule(search)
         if search == "virtual":
-            return Prediction.joined(confidence.by_virtual(sequences))
+            return Prediction.joined(confidence.by_virtual(sequences, rule))
         check_count("k", k)
         shortlist = _shortlist(search, k)
-        return Prediction.joined(confidence.by_neighbors(sequences, k, shortlist, reported))
+        return Prediction.joined(confidence.by_neighbors(sequences, k, shortlist, reported, rule))
 
     def _current_confidence(self) -> Confidence:
         encodings = self.encodings()

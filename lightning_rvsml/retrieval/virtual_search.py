@@ -22,7 +22,7 @@ from lightning_rvsml.retrieval.comparison import (
 from lightning_rvsml.retrieval.gallery import Gallery
 from lightning_rvsml.retrieval.views import View
 
-_FLOOR = 1e-6  # virtual elements are about 1 apart
+VIRTUAL_FLOOR = 1e-6  # virtual elements are about 1 apart
 _RIVALS = torch.arange(8)  # sequences of each class, evenly spaced
 
 
@@ -69,8 +69,10 @@ class VirtualSearch:
     def log_distances(self, distances: Tensor, lengths: Tensor) -> LogDistances:
         """Take the logarithms of what `class_distances` gave."""
         sizes = lengths[:, None] if sums_frames(self._measure) else 1
-        logs, per_frame = ((d.double() + _FLOOR).log() for d in (distances, distances / sizes))
-        return LogDistances(logs, per_frame, _FLOOR)
+        logs, per_frame = (
+            (d.double() + VIRTUAL_FLOOR).log() for d in (distances, distances / sizes)
+        )
+        return LogDistances(logs, per_frame, VIRTUAL_FLOOR)
 
     def _distances(self, encoded: Sequences) -> Tensor:
         if self.index is None:

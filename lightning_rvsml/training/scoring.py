@@ -91,9 +91,13 @@ class GalleryScoring:
         """The evaluator, made in the first step to get its autocast and DDP's broadcast buffers."""
         new_classes = self._predictor.gallery.has_new_classes(self._gallery)
         search = GallerySearch(self._predictor.views, self._gallery, new_classes)
-        calibrates = self._calibrate is not None
+        calibrates, preference = self._calibrate is not None, self._predictor.preference
+        if self._scored is None:
+            rule = preference.for_neighbors(self._gallery, lambda: search)
+        else:
+            rule = preference.for_virtual()
         return Evaluator(
-            search, self._k, self._ranks, self._own, self._scored, calibrates, self._known
+            search, self._k, self._ranks, self._own, self._scored, calibrates, self._known, rule
         )
 
     def add(self, batch: Any) -> None:

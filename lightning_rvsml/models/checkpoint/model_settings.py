@@ -10,7 +10,7 @@ from torch import Tensor
 from lightning_rvsml.core.construction import constructors, our_parameters, own_parameters
 from lightning_rvsml.training.settings import PARTS, describe, raw_arguments
 
-_ADJUSTABLE = ("k", "measure", "price")  # attributes that a user may set after a fit
+_ADJUSTABLE = ("k", "measure", "price", "class_weight")  # a user may set these after a fit
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from lightning_rvsml.core.schema import Schema
 from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.models.migrations import FORMAT_VERSION, as_facts, check_format, facts_of
+from lightning_rvsml.retrieval.balance import Balance
 from lightning_rvsml.retrieval.bank import Bank, UnitBank
 from lightning_rvsml.retrieval.calibration import Calibration, ConfidenceScale
 from lightning_rvsml.retrieval.gallery import Gallery
@@ -64,18 +65,17 @@ def pop_fitted(state_dict: dict[str, Any], prefix: str = "") -> Fitted | None:
     entries = {name.removeprefix(prefix + PREFIX): state_dict.pop(name).cpu() for name in names}
     facts = facts_of(entries["facts"])
     check_format(facts["format_version"])
-    described, calibration = facts["schema"], facts["calibration"]
+    described = facts["schema"]
     typed = {
         "dtype": torch.float64 if described["dtype"] == "float64" else torch.float32,
         "padded_ends": tuple(described["padded_ends"]),
     }
     schema = Schema(**described | typed, usual_range=entries.get("usual_range"))
-    scales = (calibration[n] and ConfidenceScale(**calibration[n]) for n in ("trained", "transfer"))
     return Fitted(
         schema,
         _bank(facts.get("bank"), entries, schema),
         _gallery(facts.get("gallery"), entries, schema),
-        Calibration(next(scales), next(scales), calibration["gate"]),
+        _calibration(facts["calibration"]),
         facts["search"],
         facts["own"],
     )
@@ -84,6 +84,12 @@ def pop_fitted(state_dict: dict[str, Any], prefix: str = "") -> Fitted | None:
 def copy_fitted_entries(source: dict[str, Any], destination: dict[str, Any]) -> None:
     """Copy what `fitted_entries` wrote from one state dict to another."""
     destination.update({key: value for key, value in source.items() if key.startswith(PREFIX)})
+
+
+def _calibration(facts: dict[str, Any]) -> Calibration:
+    kinds: dict[str, type] = dict.fromkeys(("trained", "transfer"), ConfidenceScale)
+    kinds |= dict.fromkeys(("by_scores", "by_neighbors", "by_transfer"), Balance)
+    return Calibration(**facts | {n: kind(**facts[n]) for n, kind in kinds.items() if facts.get(n)})
 
 
 def _bank(facts: dict[str, Any] | None, entries: dict[str, Tensor], schema: Schema) -> Bank | None:

@@ -5,6 +5,7 @@ import math
 import os
 import statistics
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from lightning_rvsml.core.outputs import write_bytes
 from lightning_rvsml.core.padding import End
 from lightning_rvsml.core.sequences import Sequences, as_sequences
 from lightning_rvsml.data.queries import read_queries
+from lightning_rvsml.retrieval.decision import DecisionRule
 from lightning_rvsml.retrieval.onnx.averages import with_averages
 from lightning_rvsml.retrieval.onnx.graph import DOUBLE, FLOAT, Graph, Value
 from lightning_rvsml.retrieval.onnx.precision import survives_float32
@@ -67,7 +69,9 @@ def export(
     virtual = search == "virtual"
     scores = (
         virtual and _virtual_scores(predictor, virtual_recordings and not recordings)
-    ) or _gallery_scores(predictor, prototypes, 0 if virtual else k, recordings)
+    ) or _gallery_scores(
+        predictor, prototypes, 0 if virtual else k, predictor.rule(search), recordings
+    )
     narrow = survives_float32(_sample(predictor)) and (xs is None or survives_float32(queries))
     content = _content(scores, predictor, FLOAT if narrow else DOUBLE)
     inputs = queries.to(torch.float32 if narrow else torch.float64)
@@ -115,13 +119,15 @@ def _virtual_scores(predictor: Predictor, private: bool) -> VirtualScores | None
 
 
 def _gallery_scores(
-    predictor: Predictor, per_class: int | None, k: int, recordings: bool
+    predictor: Predictor, per_class: int | None, k: int, rule: DecisionRule | None, recordings: bool
 ) -> GalleryScores:
     search = predictor.encodings().search if recordings else with_averages(predictor, per_class)
     chosen = choose_prototypes(search, per_class)
     # A prototype that stands in for several sequences casts the votes of as many.
     share = min(k / len(predictor.gallery.searched()), 1)
-    return GalleryScores(search, chosen, max(1, round(share * len(chosen))))
+    if rule is not None and not recordings:
+        rule = replace(rule, handicaps=None)  # they belong to single sequences
+    return GalleryScores(search, chosen, max(1, round(share * len(chosen))), rule)
 
 
 def _sample(predictor: Predictor) -> Sequences:

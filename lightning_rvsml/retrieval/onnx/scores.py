@@ -13,11 +13,14 @@ from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.measures.index import smallest
 from lightning_rvsml.retrieval.bank import UnitBank
 from lightning_rvsml.retrieval.comparison import nearest_by_class, query_blocks, sums_frames
+from lightning_rvsml.retrieval.decision import DecisionRule
 from lightning_rvsml.retrieval.onnx.graph import Value
 from lightning_rvsml.retrieval.onnx.measures import distances
 from lightning_rvsml.retrieval.onnx.tracing import traced
 from lightning_rvsml.retrieval.predictor import Predictor
 from lightning_rvsml.retrieval.search import EncodedGallery, GallerySearch
+
+_TIE = 1e-5  # a lead that survives float32
 
 
 class GalleryScores:
@@ -25,10 +28,13 @@ class GalleryScores:
 
     The `k` nearest prototypes vote. For each vote that a class has fewer than the winner, its score
     falls by twice the distance to the last voter, so that the winner's is the highest.
+    With a `rule`, the scores are the rule's instead.
     """
 
-    def __init__(self, search: GallerySearch, prototypes: Tensor, k: int) -> None:
-        self._search, self._prototypes, self._k = search, prototypes, k
+    def __init__(
+        self, search: GallerySearch, prototypes: Tensor, k: int, rule: DecisionRule | None
+    ) -> None:
+        self._search, self._prototypes, self._k, self._rule = search, prototypes, k, rule
         self._labels = search.gallery.labels[prototypes]
         self.count, self.floor = len(prototypes), search.floor
 
@@ -44,12 +50,14 @@ class GalleryScores:
             ]
             found = frames.graph.apply("Sum", *logs).apply("Exp")
         scores = _by_class(found, self._labels)
-        if self._k == 1:
+        if self._k == 1 and self._rule is None:
             return scores
         nearest, voters = frames.graph.smallest(found, self._k)
         classes = torch.arange(int(self._labels.max()) + 1)[:, None]
         ballots = frames.graph.constant(self._labels).take(voters).apply("Equal", classes)
         votes = ballots.cast().reduce("Sum", 1, keep=False)
+        if self._rule is not None:
+            return self._favoured(self._rule, found, voters, votes)
         penalty = nearest.reduce("Max", 0) * 2.0 + self.floor
         return scores - (votes.reduce("Max", 0) - votes) * penalty
 
@@ -58,6 +66,10 @@ class GalleryScores:
         rows = []
         for batch in query_blocks(queries, self.count):
             found = self._search.compare(batch, self._prototypes.repeat(len(batch), 1)).distances
+            if self._rule is not None:
+                labels, chosen = self._search.gallery.labels, self._prototypes
+                rows.append(-self._rule.by_neighbors(found, labels, self._k, chosen))
+                continue
             classes = len(self._search.gallery.classes)
             nearest, voters = smallest(found, self._k)
             votes = one_hot(self._labels[voters], classes).sum(1)
@@ -65,6 +77,19 @@ class GalleryScores:
             by_class = nearest_by_class(found, self._labels, classes).double()
             rows.append(by_class + lacking * (2 * nearest[:, -1:] + self.floor))
         return -torch.cat(rows)
+
+    def _favoured(self, rule: DecisionRule, found: Value, voters: Value, votes: Value) -> Value:
+        """Compute what `DecisionRule.by_neighbors` does, for (prototypes,) distances."""
+        graph, costs = found.graph, _costs(rule, found)
+        labels = graph.constant(self._labels).take(voters)
+        winner = labels.take(votes.take(labels).apply("ArgMax"))  # the nearest wins a tie
+        ahead = graph.constant(rule.bonuses) - costs.reduce("Min", 0) + _TIE
+        if rule.handicaps is not None:
+            costs = costs + rule.handicaps[self._prototypes]
+        wins = winner.apply("Equal", torch.arange(len(rule.shifts)))
+        counted = votes.apply("Max", rule.least_votes).apply("Min", votes.reduce("Max", 0))
+        lead = counted.apply("Log") / rule.sharpness
+        return wins.where(ahead, _by_class(costs, self._labels)) + lead + rule.shifts
 
     def _distances(self, part: EncodedGallery, frames: Value, example: Tensor) -> Value:
         view, others = part.view, part.encoded[self._prototypes]
@@ -78,16 +103,26 @@ class GalleryScores:
 
 
 class VirtualScores:
-    """A class's score is minus the distance to its nearest virtual sequence."""
+    """A class's score is minus the distance to its nearest virtual sequence, or else the rule's."""
 
     count = 0  # of prototypes
     floor = 1e-6
 
     def __init__(self, predictor: Predictor) -> None:
         self._predictor, self._virtual = predictor, predictor.encodings().virtual
+        self._rule = predictor.rule("virtual")
 
     def in_graph(self, frames: Value, example: Tensor) -> Value:
         """Compute (classes,) scores. `example` is any raw (frames, features) sequence."""
+        scores, rule = self._nearness(frames, example), self._rule
+        return scores if rule is None else (_costs(rule, scores * -1.0) - rule.shifts) * -1.0
+
+    def expected(self, queries: Sequences) -> Tensor:
+        """Compute the (queries, classes) scores that the graph should give."""
+        found = torch.cat([one for one, _ in self._virtual.class_distances(queries)])
+        return -found.double() if self._rule is None else self._rule.by_class(found)
+
+    def _nearness(self, frames: Value, example: Tensor) -> Value:
         bank, measure = self._predictor.bank, self._predictor.measure
         with self._predictor.embedder.evaluating():
             query = traced(self._predictor.embedder, frames, example)
@@ -99,9 +134,9 @@ class VirtualScores:
         found = distances(measure, query, bank.sequences(), gallery_as_rows=False)
         return _by_class(found, bank.classes)
 
-    def expected(self, queries: Sequences) -> Tensor:
-        """Compute the (queries, classes) scores that the graph should give."""
-        return -torch.cat([found for found, _ in self._virtual.class_distances(queries)]).double()
+
+def _costs(rule: DecisionRule, found: Value) -> Value:
+    return found if rule.floor is None else (found.apply("Max", 0.0) + rule.floor).apply("Log")
 
 
 def _by_class(found: Value, labels: Tensor) -> Value:

@@ -8,7 +8,9 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from lightning_rvsml.core.sequences import Sequences
+from lightning_rvsml.retrieval.balance import class_sizes, rarity_of, spread_over_classes
 from lightning_rvsml.training.data import TrainingData
+from lightning_rvsml.training.objectives.left_out import LandmarkFit
 
 LANDMARKS = 2048
 _AT_ONCE = 256  # sequences
@@ -27,6 +29,7 @@ class Ridge:
     weight: Tensor
     bias: Tensor
     beta: float
+    landmarks: LandmarkFit
 
 
 def solve_ridge(
@@ -38,7 +41,10 @@ def solve_ridge(
     others only add to sums, so they are never held. Each rank describes its own share.
     """
     train, ranks = data.split, data.ranks
-    order = torch.randperm(len(train), generator=random)
+    if len(train) > LANDMARKS and rarity_of(class_sizes(train)).any():
+        order = spread_over_classes(train.labels, random)  # or a rare class might get no landmark
+    else:
+        order = torch.randperm(len(train), generator=random)
     chosen, others = order[:LANDMARKS].sort().values, order[LANDMARKS:].sort().values
 
     def described(members: Tensor) -> Tensor:
@@ -59,6 +65,7 @@ def solve_ridge(
     kept = variances > _NEGLIGIBLE * variances[-1]
     variances, axes = variances[kept], axes[:, kept]
     basis, points, wanted = axes / variances.sqrt(), axes * variances.sqrt(), targets(chosen)
+    alone = LandmarkFit(chosen, axes, variances)
     moments = _Moments(len(variances), len(train.classes))
     for members in _own_blocks(others, data):
         scaled = described(members).sub_(center).mul_(gain).flatten(1)
@@ -80,7 +87,7 @@ def solve_ridge(
     beta = min(_RIDGES.tolist(), key=left_out_error) if beta is None else beta
     solution = correlation / (variances + beta)[:, None]
     weight = gain.flatten()[:, None] * (landmarks.T @ (basis @ solution).float())
-    return Ridge(center.flatten(), weight, (prior - mean @ solution).float(), beta)
+    return Ridge(center.flatten(), weight, (prior - mean @ solution).float(), beta, alone)
 
 
 class _Moments:
