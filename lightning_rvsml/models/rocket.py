@@ -89,7 +89,7 @@ class RocketRVSML(SequenceModel):
         for name in ("center", "weight", "bias"):
             encoder.get_buffer(name).copy_(getattr(ridge, name))
         favours = self.class_weight is not None or rarity_of(class_sizes(train)).any()
-        self._balances = ridge.landmarks.balances(train, ridge.beta) if favours else None
+        self._balances = ridge.landmarks.balances(train) if favours else None
 
     def _start_gallery(self, data: TrainingData) -> None:
         super()._start_gallery(data)

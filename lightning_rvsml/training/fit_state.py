@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
@@ -16,6 +17,7 @@ from lightning_rvsml.training.batches import states_lengths, training_batch
 from lightning_rvsml.training.data import TrainingData
 from lightning_rvsml.training.epoch_means import EpochMeans
 from lightning_rvsml.training.objectives.base import Objective, Progress
+from lightning_rvsml.training.objectives.oversampling import Oversampling
 from lightning_rvsml.training.random_state import restore_random_state, save_random_state
 
 
@@ -39,6 +41,10 @@ class FitState:
         """The objective, if it has plans to refresh."""
         return self.objective if isinstance(self.objective, Alternation) else None
 
+    @cached_property
+    def _oversampling(self) -> Oversampling:
+        return Oversampling(self.data.split)
+
     def begin(self, model: LightningModule, embedder: Embedder) -> None:
         """Restore a resumed fit's random state, and refresh the plans if they are outdated."""
         restore_random_state(self.random_state, model.device, self.data.ranks)
@@ -53,7 +59,7 @@ class FitState:
         batch = training_batch(batch, self.data.split, indexed=self.data.indexed)
         if padded:
             batch.sequences = self.schema.unpadded(batch.sequences)
-        means = self.objective(embedder, batch, progress_of(model.trainer))
+        means = self.objective(embedder, self._oversampling(batch), progress_of(model.trainer))
         return self.logged(model, means, len(batch))
 
     def logged(self, model: LightningModule, means: dict[str, Tensor], weight: int) -> Tensor:

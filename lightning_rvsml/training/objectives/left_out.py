@@ -21,30 +21,27 @@ from lightning_rvsml.retrieval.decision import costs_of
 
 @dataclass(frozen=True)
 class LandmarkFit:
-    """The regression on the landmarks alone, from which any of them can be left out exactly."""
+    """How a regression fits its landmarks, from which follows what it would give without some."""
 
     members: Tensor  # (landmarks,) positions in the training set
-    axes: Tensor  # (landmarks, components) eigenvectors of their centred Gram matrix
-    variances: Tensor  # (components,) its eigenvalues
+    scores: Tensor  # (landmarks, classes)
+    roots: Tensor  # (landmarks, components); their part of the hat matrix is `roots @ roots.T`
 
-    def scores(self, targets: Tensor, units: Tensor, beta: float) -> tuple[Tensor, Tensor]:
-        """Give (landmarks, classes) scores: as fitted, and with each of the `units` left out."""
-        roots = self.axes * (self.variances / (self.variances + beta)).sqrt()
-        roots = torch.cat([roots, roots.new_full((len(roots), 1), len(roots) ** -0.5)], 1)
-        fitted = roots @ (roots.T @ targets)  # the hat matrix is roots @ roots.T
-        residuals = targets - fitted
-        errors = residuals / (1 - roots.square().sum(1, keepdim=True))
+    def left_out(self, labels: Tensor, units: Tensor) -> Tensor:
+        """Give each landmark's (classes,) scores from a fit without the landmarks of its unit."""
+        targets = one_hot(labels, self.scores.shape[1])
+        residuals = targets - self.scores
+        errors = residuals / (1 - self.roots.square().sum(1, keepdim=True))
         for rows in units.argsort().split(units.unique(return_counts=True)[1].tolist()):
             if 1 < len(rows) < len(units):
-                rest = torch.eye(len(rows)) - roots[rows] @ roots[rows].T
+                rest = torch.eye(len(rows)) - self.roots[rows] @ self.roots[rows].T
                 errors[rows] = torch.linalg.solve(rest, residuals[rows])
-        return fitted, targets - errors
+        return targets - errors
 
-    def balances(self, train: SequenceSet, beta: float) -> tuple[Balance, Balance]:
+    def balances(self, train: SequenceSet) -> tuple[Balance, Balance]:
         """Fit the rare classes' shifts for the highest score, and for the nearest neighbours."""
         labels, units = train.labels[self.members], left_out_units(train)[self.members]
-        sizes = class_sizes(train)
-        fitted, left_out = self.scores(one_hot(labels, len(sizes)).double(), units, beta)
+        sizes, fitted, left_out = class_sizes(train), self.scores, self.left_out(labels, units)
         floor = floor_for(Sequences.from_frames(fitted, [len(fitted)]))
         distances = torch.cdist(left_out, fitted).square()
         nearest = nearest_by_class(

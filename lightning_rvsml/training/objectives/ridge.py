@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot
+from torch.nn.functional import one_hot, pad
 
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.retrieval.balance import class_sizes, rarity_of, spread_over_classes
@@ -28,7 +28,6 @@ class Ridge:
     center: Tensor
     weight: Tensor
     bias: Tensor
-    beta: float
     landmarks: LandmarkFit
 
 
@@ -65,7 +64,6 @@ def solve_ridge(
     kept = variances > _NEGLIGIBLE * variances[-1]
     variances, axes = variances[kept], axes[:, kept]
     basis, points, wanted = axes / variances.sqrt(), axes * variances.sqrt(), targets(chosen)
-    alone = LandmarkFit(chosen, axes, variances)
     moments = _Moments(len(variances), len(train.classes))
     for members in _own_blocks(others, data):
         scaled = described(members).sub_(center).mul_(gain).flatten(1)
@@ -87,7 +85,10 @@ def solve_ridge(
     beta = min(_RIDGES.tolist(), key=left_out_error) if beta is None else beta
     solution = correlation / (variances + beta)[:, None]
     weight = gain.flatten()[:, None] * (landmarks.T @ (basis @ solution).float())
-    return Ridge(center.flatten(), weight, (prior - mean @ solution).float(), beta, alone)
+    bias, roots = prior - mean @ solution, (points - mean) / (variances + beta).sqrt()
+    roots = pad(roots, (0, 1), value=len(train) ** -0.5)  # the last column is the bias's
+    fit = LandmarkFit(chosen, points @ solution + bias, roots)
+    return Ridge(center.flatten(), weight, bias.float(), fit)
 
 
 class _Moments:

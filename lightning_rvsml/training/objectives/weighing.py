@@ -9,12 +9,13 @@ from torch.nn.functional import cross_entropy
 
 from lightning_rvsml.core.ranks import Ranks
 from lightning_rvsml.core.sequence_set import Batch, SequenceSet
-from lightning_rvsml.core.sequences import FRAMES_PER_BLOCK, concatenate
+from lightning_rvsml.core.sequences import FRAMES_PER_BLOCK
 from lightning_rvsml.retrieval.balance import Balance, class_sizes, fit_balance, rarity_of
 from lightning_rvsml.retrieval.calibration import ConfidenceScale, Evidence, fit_scale
 from lightning_rvsml.retrieval.comparison import LogDistances, nearest_by_class
 from lightning_rvsml.retrieval.search import EncodedGallery
 from lightning_rvsml.retrieval.views import View
+from lightning_rvsml.training.objectives.oversampling import refilled
 
 _HELD_OUT = 0.25
 _MOST_QUERIES = 500
@@ -41,14 +42,7 @@ class HeldOut:
             return batch
         choices = (~self._held).nonzero()[:, 0]
         others = self._train.take(choices[torch.randint(len(choices), [int((~kept).sum())])])
-        if not kept.any():
-            return others
-        own = batch.select(kept)
-        return Batch(
-            concatenate([own.sequences, others.sequences.to(own.sequences.frames)]),
-            torch.cat([own.labels, others.labels]),
-            torch.cat([own.indices, others.indices]),
-        )
+        return refilled(batch, kept, others)
 
     def log_distances(self, view: View, ranks: Ranks, new_classes: bool = False) -> LogDistances:
         """Compute a view's (queries, searched) distances to sequences of the rest."""
