@@ -190,8 +190,8 @@ def _sequence_entries(name: str, sequences: Sequences, labels: Tensor) -> dict[s
 def _estimator_attributes(old: dict[str, Any]) -> dict[str, Any]:
     """Give an old estimator the options with which it answers as it did, and can be refitted."""
     kept = {name: one for name, one in old.items() if name not in ("classes_", "_sklearn_version")}
-    new = {"channels_first": None, "probabilities": None, "zero_padding": False}
-    new |= {"class_weight": None} | kept
+    unset = dict.fromkeys(["channels_first", "probabilities", "class_weight"])
+    new = unset | {"zero_padding": False} | kept
     name = new["encoder"].lower() if isinstance(new["encoder"], str) else "temporal"
     for option in set(OPTIONS) - set(USABLE_OPTIONS.get(name, OPTIONS)):
         new[option] = "dtw" if option == "measure" else None

@@ -59,14 +59,15 @@ def fit_balance(
     """Fit the shifts to queries that were not learned from.
 
     A rare class with few such queries is shifted by a prior instead: part of the way to the
-    nearest queries of other classes, which therefore keep their labels.
+    nearest queries of other classes, which therefore keep their labels. The prior is at least the
+    shift that learned queries need, since new ones lie further from their class.
 
     Args:
         costs: (queries, classes), with inf where a query could not be compared with a class.
         labels: (queries,) true classes.
         sizes: (classes,) numbers of training sequences.
         rarity: (classes,) from `rarity_of`.
-        learned: Marks the (queries,) that the model was trained on. They only bound the prior.
+        learned: Marks the (queries,) that the model was trained on. They only set the prior.
     """
     learned = torch.zeros_like(labels, dtype=torch.bool) if learned is None else learned
     own = one_hot(labels, len(sizes)).bool()
@@ -78,19 +79,20 @@ def fit_balance(
     reach = torch.where(learned, _REACH_IF_LEARNED, _REACH)[:, None]
     room = (reach * margins).where(~own & margins.isfinite(), torch.nan)
     prior = room.nanquantile(_STRAYS, 0, interpolation="lower").nan_to_num() * (rarity > 0)
-    counts = labels[~learned].bincount(minlength=len(sizes))
-    weights = sizes / counts * (DEFAULT_POWER * rarity).exp()
-    margins, labels = margins[~learned].where(counts > 0, torch.inf), labels[~learned]
-    sharpness, shifts = _fit_softmax(margins, labels, weights[labels], rarity)
-    doubt = 1 / (1 + counts * (sharpness is not None))  # the prior counts as one query
-    shifts = shifts * (counts > 0)
-    return Balance(sharpness, (shifts + doubt * (prior - shifts.clamp_min(0))).tolist())
+    guess, least = _fit_softmax(margins[learned], labels[learned], sizes, rarity)
+    sharpness, shifts = _fit_softmax(margins[~learned], labels[~learned], sizes, rarity)
+    counts = labels[~learned].bincount(minlength=len(sizes)) * (sharpness is not None)
+    doubt = (prior.maximum(least) - shifts.clamp_min(0)) / (1 + counts)  # a prior of one query
+    return Balance(sharpness or guess, (shifts + doubt).tolist())
 
 
 def _fit_softmax(
-    margins: Tensor, labels: Tensor, weights: Tensor, rarity: Tensor
+    margins: Tensor, labels: Tensor, sizes: Tensor, rarity: Tensor
 ) -> tuple[float | None, Tensor]:
     """Fit a sharpness and (classes,) shifts by weighted logistic regression with normal priors."""
+    counts = labels.bincount(minlength=len(sizes))
+    weights = (sizes / counts * (DEFAULT_POWER * rarity).exp())[labels]
+    margins = margins.where(counts > 0, torch.inf)
     gaps = margins.sort(1).values[:, :2].diff(dim=1)
     if not (gap := float(gaps[gaps.isfinite()].mean())) > 0:
         return None, torch.zeros_like(rarity)
@@ -117,4 +119,4 @@ def _fit_softmax(
 
         optimizer.step(loss)
         sharpness, shifts = (one.detach() for one in parameters())
-    return float(sharpness) / gap, shifts * gap
+    return float(sharpness) / gap, shifts * gap * (counts > 0)

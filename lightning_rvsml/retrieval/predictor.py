@@ -83,8 +83,9 @@ class Predictor:
 
     def edited(self, gallery: Gallery, kept: Tensor) -> "Predictor":
         """Make the predictor of an edited gallery: the old sequences at `kept`, then new ones."""
+        schema, views, _, calibration, bank, keeps_gallery, weights = self.parts
         try:
-            edited = Predictor(*self.parts[:2], gallery, *self.parts[3:])
+            edited = Predictor(schema, views, gallery, calibration, bank, keeps_gallery, weights)
             vars(edited)["_encodings"] = self.encodings().edited(gallery, kept)
         except BaseException:
             self.set_ranges()

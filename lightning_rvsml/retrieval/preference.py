@@ -69,7 +69,7 @@ class Preference:
             balance = _leave_each_out(search(), self._rarity(classes, sizes), new)
             return self._rule(balance, classes, sizes, search().floor)
         # The stored shifts make up for how far off the learned sequences lie. The others do not.
-        balance = self._faded(stored, classes, sizes)
+        balance = self._faded(stored, classes, class_sizes(split.subset(~new.numpy())))
         handicaps = torch.tensor(balance.shifts).double().clamp_min(0)[split.labels] * new
         return self._rule(balance, classes, sizes, search().floor, handicaps)
 
@@ -110,7 +110,7 @@ class Preference:
         return rarity_of(self._trained_sizes(classes)).minimum(rarity_of(sizes))
 
     def _faded(self, stored: Balance, classes: list[Label], sizes: Tensor) -> Balance:
-        """Reorder a fit's shifts by `classes`, and lessen those of classes that have grown."""
+        """Reorder a fit's shifts by `classes`, and lessen those of classes that are less rare now."""
         before = rarity_of(self._trained_sizes(classes))
         share = (self._rarity(classes, sizes) / before).nan_to_num()
         return Balance(stored.sharpness, (self._reordered(stored.shifts, classes) * share).tolist())

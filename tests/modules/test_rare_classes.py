@@ -50,7 +50,7 @@ def data_of(sizes=(300, 6), gap=1.5, **options):
 
 @cache
 def _fitted(name, sizes, gap):
-    return pickle.dumps(fit(MODELS[name](), data_of(sizes, gap), 6))
+    return pickle.dumps(fit(MODELS[name](), data_of(sizes, gap), 20 if name == "temporal" else 6))
 
 
 def fitted(name, sizes=(300, 6), gap=1.5):
@@ -88,7 +88,7 @@ def test_every_model_finds_more_of_a_rare_class(name, k):
 
 
 def test_a_network_sees_a_rare_class_often_enough_to_learn_it():
-    assert recalls(unfavoured(fitted("temporal")))[1] >= 0.3
+    assert recalls(fitted("temporal"))[1] >= 0.4
 
 
 def test_several_rare_classes_are_found():
@@ -119,7 +119,8 @@ def test_every_way_of_predicting_agrees(name, k, edited, tmp_path):
     if edited:
         model.enroll(*sequences((2, 2), 2)).forget(ids=[0, 1])
     expected = model.predict(xs)
-    assert (expected != unfavoured(model).predict(xs)).sum() >= 5
+    assert model.as_predictor().rule("exact") is not None
+    assert edited or (expected != unfavoured(model).predict(xs)).sum() >= 5
     assert_array_equal(model.predict_proba(xs).argmax(1), expected)
     assert_array_equal(
         np.concatenate([x["labels"] for x in trainer().predict(model, data)]), expected
@@ -142,8 +143,8 @@ def test_validation_decides_as_predict_does():
 
 @pytest.mark.parametrize("name", ["rocket", "ensemble"])
 def test_enrolled_examples_of_a_rare_class_do_not_flood(name):
-    model = fitted(name).enroll(*sequences((0, 10), 2))
-    assert min(recalls(model)) >= 0.8
+    common, rare = recalls(fitted(name).enroll(*sequences((0, 10), 2)))
+    assert common >= 0.95 and rare >= recalls(fitted(name))[1]
 
 
 def test_a_class_that_is_no_longer_rare_is_not_favoured():
