@@ -186,9 +186,9 @@ class EnsembleRVSML(SequenceModel):
     def _record(self, weighing: Weighing | None) -> None:
         if weighing is not None:
             self._learned = weighing.weights
-        if weighing is not None and weighing.calibration is not None:
-            own = self.calibration
-            self.calibration = replace(weighing.calibration, gate=own.gate, sizes=own.sizes)
+        if weighing is not None and weighing.scales is not None:
+            trained, transfer = weighing.scales
+            self.calibration = replace(self.calibration, trained=trained, transfer=transfer)
 
     def _build(self, schema: Schema, bank: Bank | None, normalizer: Normalizer | None) -> None:
         self.schema, self.bank = schema, bank

@@ -12,7 +12,7 @@ from lightning_rvsml.core.sequence_set import Batch
 from lightning_rvsml.encoders.embedder import Embedder
 from lightning_rvsml.models.members import member_view, prior_weight, unfitted_copy
 from lightning_rvsml.models.sequence_model import SequenceModel
-from lightning_rvsml.retrieval.calibration import Calibration
+from lightning_rvsml.retrieval.calibration import ConfidenceScale
 from lightning_rvsml.retrieval.comparison import LogDistances
 from lightning_rvsml.retrieval.views import FusedView
 from lightning_rvsml.training.alternation import Alternation
@@ -23,15 +23,15 @@ from lightning_rvsml.training.objectives.weighing import HeldOut, stacked_weight
 _HELD_STEPS = 0.5  # of all steps
 _HELD_STEPS_WITHOUT_AN_END = 1000
 
-_Distances = tuple[LogDistances, LogDistances]  # without new classes and with them
+_Distances = tuple[LogDistances, LogDistances]  # to the classes, without new classes and with them
 
 
 @dataclass(frozen=True)
 class Weighing:
-    """The members' weights and the calibration, estimated on held-out sequences."""
+    """The members' weights and confidence scales, estimated on held-out sequences."""
 
     weights: list[float]
-    calibration: Calibration | None = None
+    scales: tuple[ConfidenceScale | None, ConfidenceScale | None] | None = None  # trained, transfer
 
 
 class JointFit:
@@ -122,21 +122,15 @@ class JointFit:
                 solved[member] = self._distances(twin, held)
             found.append(solved[member])
         trained, transferring = zip(*found, strict=True)
-        logs = torch.stack([held.by_class(distances).ranking for distances in trained])
+        logs = torch.stack([distances.ranking for distances in trained])
         weights = stacked_weights(logs, held.queries.labels, priors)
-        calibration = Calibration(
-            trained=held.scale(trained),
-            transfer=held.scale(transferring),
-            by_neighbors=held.balance(trained, weights),
-            by_transfer=held.balance(transferring, weights),
-        )
-        return Weighing(weights, calibration)
+        return Weighing(weights, (held.scale(trained), held.scale(transferring)))
 
     def _distances(self, member: SequenceModel, held: HeldOut) -> _Distances:
         view, ranks = member_view(member), self._data.ranks
-        trained = held.log_distances(view, ranks)
+        trained = held.class_distances(view, ranks)
         unaffected = type(view) is FusedView
-        return trained, trained if unaffected else held.log_distances(view, ranks, True)
+        return trained, trained if unaffected else held.class_distances(view, ranks, True)
 
     def _with_plans(self) -> list[tuple[SequenceModel, Alternation]]:
         pairs = zip(self._members, self._fits, strict=True)

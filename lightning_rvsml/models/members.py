@@ -86,7 +86,9 @@ def member_view(member: SequenceModel, weight: float = 1.0) -> View:
         "solved": not member.automatic_optimization,
     }
     if embedder.encoder.gives_scores:
-        return ScoreView(embedder, member.measure, classes=member.classes, **shared)
+        balances = member.calibration.balances
+        shared |= {"classes": member.classes, "balance": balances and balances.member}
+        return ScoreView(embedder, member.measure, **shared)
     # Compare the exact type, since a subclass may encode differently.
     kind = PyramidView if type(embedder.encoder) is PyramidEncoder else FusedView
     return kind(embedder, member.measure, **shared)

@@ -13,7 +13,7 @@ from lightning_rvsml.encoders.random_convolutions import RandomConvolutions
 from lightning_rvsml.encoders.rocket import RocketEncoder
 from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.models.sequence_model import SequenceModel
-from lightning_rvsml.retrieval.balance import Balance, class_sizes, rarity_of
+from lightning_rvsml.retrieval.balance import ScoreBalances, class_sizes, rarity_of
 from lightning_rvsml.retrieval.class_weight import ClassWeight
 from lightning_rvsml.training.data import TrainingData
 from lightning_rvsml.training.objectives.ridge import LANDMARKS, solve_ridge
@@ -42,7 +42,7 @@ class RocketRVSML(SequenceModel):
     """
 
     refits = True
-    _balances: tuple[Balance, Balance] | None = None  # from the latest solve
+    _balances: ScoreBalances | None = None  # from the latest solve
 
     def __init__(
         self,
@@ -93,8 +93,7 @@ class RocketRVSML(SequenceModel):
 
     def _start_gallery(self, data: TrainingData) -> None:
         super()._start_gallery(data)
-        scores, neighbors = self._balances or (None, None)
-        self.calibration = replace(self.calibration, by_scores=scores, by_neighbors=neighbors)
+        self.calibration = replace(self.calibration, balances=self._balances)
 
     def _build_embedder(self, schema: Schema, dimension: int) -> None:
         size = RandomConvolutions.size(self.kernels, self.stages)

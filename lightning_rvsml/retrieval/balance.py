@@ -28,6 +28,15 @@ class Balance:
     shifts: list[float]  # for each class; 0 unless it is rare
 
 
+@dataclass(frozen=True)
+class ScoreBalances:
+    """The balances of a closed form, for each way in which its class scores may be used."""
+
+    highest: Balance  # the highest score decides
+    neighbors: Balance  # the nearest scores of training sequences decide
+    member: Balance  # an ensemble takes their distances to the classes' unit vectors
+
+
 def rarity_of(sizes: Tensor) -> Tensor:
     """Give (classes,) logarithms of how far each class falls short; 0 unless it is rare."""
     return (sizes.max().double() / _RARE_RATIO / sizes).log().clamp_min(0).where(sizes > 0, 0)
@@ -82,7 +91,8 @@ def fit_balance(
     guess, least = _fit_softmax(margins[learned], labels[learned], sizes, rarity)
     sharpness, shifts = _fit_softmax(margins[~learned], labels[~learned], sizes, rarity)
     counts = labels[~learned].bincount(minlength=len(sizes)) * (sharpness is not None)
-    doubt = (prior.maximum(least) - shifts.clamp_min(0)) / (1 + counts)  # a prior of one query
+    prior = least.where(least.abs() > prior, prior)
+    doubt = (prior - shifts.clamp_min(0)) / (1 + counts)  # the prior counts as one query
     return Balance(sharpness or guess, (shifts + doubt).tolist())
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lightning_rvsml.core.errors import warn
-from lightning_rvsml.retrieval.balance import Balance
+from lightning_rvsml.retrieval.balance import ScoreBalances
 from lightning_rvsml.retrieval.comparison import LogDistances
 
 # These four were chosen on the development sets.
@@ -89,9 +89,7 @@ class Calibration:
     transfer: ConfidenceScale | None = None  # for a gallery with new classes
     gate: float | None = None  # the `reject` that best separates seen from unseen classes
     sizes: list[int] | None = None  # of the trained classes; with None, no class counts as rare
-    by_scores: Balance | None = None  # for rare classes, where class scores decide
-    by_neighbors: Balance | None = None  # the same for neighbours; else the gallery estimates it
-    by_transfer: Balance | None = None  # in its place for a gallery with new classes, if it differs
+    balances: ScoreBalances | None = None  # for rare classes; else the gallery estimates one
 
 
 def compressed(margins: Tensor) -> Tensor:

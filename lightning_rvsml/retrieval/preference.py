@@ -25,6 +25,7 @@ from lightning_rvsml.retrieval.comparison import nearest_by_class, query_blocks
 from lightning_rvsml.retrieval.decision import DecisionRule
 from lightning_rvsml.retrieval.gallery import Gallery
 from lightning_rvsml.retrieval.search import GallerySearch
+from lightning_rvsml.retrieval.views import ScoreView
 from lightning_rvsml.retrieval.virtual_search import VIRTUAL_FLOOR
 
 _MOST_LEFT_OUT = 300  # sequences of the gallery that search the others
@@ -44,6 +45,11 @@ class Preference:
     def __post_init__(self) -> None:
         if not self.gallery.is_edited:  # or a weighted class may have been forgotten
             check_weighted_labels(self.class_weight, self.gallery.classes)
+        uncounted = self.calibration.sizes is None and self.gallery.sequences is None
+        if self.class_weight == "balanced" and uncounted:
+            raise InputError(
+                "This model has not stored its classes' sizes. Give a dict of weights."
+            )
 
     def for_virtual(self) -> DecisionRule | None:
         """Make the rule for distances to the virtual sequences, which class scores also give."""
@@ -51,9 +57,9 @@ class Preference:
         sizes = self._trained_sizes(classes) if kept is None else class_sizes(kept)
         if not self._favours(classes, sizes):
             return None
-        stored = self.calibration.by_scores
-        balance = self._faded(stored, classes, sizes) if stored else Balance(None, [0] * len(sizes))
-        return self._rule(balance, classes, sizes, None if stored else VIRTUAL_FLOOR)
+        if (stored := self.calibration.balances) is None:
+            return self._rule(Balance(None, [0] * len(sizes)), classes, sizes, VIRTUAL_FLOOR)
+        return self._rule(self._faded(stored.highest, classes, sizes), classes, sizes, None)
 
     def for_neighbors(
         self, split: SequenceSet, search: Callable[[], GallerySearch]
@@ -62,16 +68,24 @@ class Preference:
         classes, sizes = split.classes, class_sizes(split)
         if not self._favours(classes, sizes):
             return None
-        new, stored = self.gallery.unlearned_among(split), self.calibration.by_neighbors
-        if self.gallery.has_new_classes(split):
-            stored = self.calibration.by_transfer or stored
+        new, stored = self.gallery.unlearned_among(split), self.calibration.balances
         if stored is None:
-            balance = _leave_each_out(search(), self._rarity(classes, sizes), new)
-            return self._rule(balance, classes, sizes, search().floor)
+            return self._rule(self._estimated(search(), new), classes, sizes, search().floor)
         # The stored shifts make up for how far off the learned sequences lie. The others do not.
-        balance = self._faded(stored, classes, class_sizes(split.subset(~new.numpy())))
+        balance = self._faded(stored.neighbors, classes, class_sizes(split.subset(~new.numpy())))
         handicaps = torch.tensor(balance.shifts).double().clamp_min(0)[split.labels] * new
         return self._rule(balance, classes, sizes, search().floor, handicaps)
+
+    def _estimated(self, search: GallerySearch, new: Tensor) -> Balance:
+        """Add the shifts that views of class scores bring to those that the other views need."""
+        classes, sizes = search.gallery.classes, class_sizes(search.gallery)
+        balance = _leave_each_out(search, self._rarity(classes, sizes), new)
+        for view in search.views:
+            if isinstance(view, ScoreView) and view.balance is not None:
+                own = self._faded(view.balance, classes, sizes).shifts
+                pairs = zip(balance.shifts, own, strict=True)
+                balance = Balance(None, [max(a, 0) + view.weight * max(b, 0) for a, b in pairs])
+        return balance
 
     def _rule(
         self,
@@ -110,7 +124,7 @@ class Preference:
         return rarity_of(self._trained_sizes(classes)).minimum(rarity_of(sizes))
 
     def _faded(self, stored: Balance, classes: list[Label], sizes: Tensor) -> Balance:
-        """Reorder a fit's shifts by `classes`, and lessen those of classes that are less rare now."""
+        """Reorder a fit's shifts by `classes`, and lessen them where a class is less rare now."""
         before = rarity_of(self._trained_sizes(classes))
         share = (self._rarity(classes, sizes) / before).nan_to_num()
         return Balance(stored.sharpness, (self._reordered(stored.shifts, classes) * share).tolist())
@@ -144,5 +158,5 @@ def _leave_each_out(search: GallerySearch, rarity: Tensor, new: Tensor) -> Balan
             costs = torch.where(together, torch.inf, costs)
             rows.append(nearest_by_class(costs, split.labels, classes))
         costs, labels = torch.cat(rows), split.labels[chosen]
-        return fit_balance(costs, labels, class_sizes(split), rarity, learned | (not all(weights)))
+        return fit_balance(costs, labels, class_sizes(split), rarity, learned)
     return Balance(None, [0] * classes)

@@ -13,6 +13,7 @@ from lightning_rvsml.encoders.base import Encoder
 from lightning_rvsml.encoders.compact import compact_encoder
 from lightning_rvsml.encoders.embedder import Embedder, Encode, encode_set
 from lightning_rvsml.measures.base import Measure
+from lightning_rvsml.retrieval.balance import Balance
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,7 @@ class ScoreView(FusedView):
     aligns: ClassVar[bool] = False
 
     classes: list[Label]  # of the scores
+    balance: Balance | None = None  # for rare classes, from this view alone
 
     def encode_gallery(self, encode: Encode, gallery: SequenceSet) -> Sequences:
         columns = match_classes(gallery.classes, self.classes)[0][gallery.labels]

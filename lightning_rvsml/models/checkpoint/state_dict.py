@@ -11,7 +11,7 @@ from lightning_rvsml.core.schema import Schema
 from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.models.migrations import FORMAT_VERSION, as_facts, check_format, facts_of
-from lightning_rvsml.retrieval.balance import Balance
+from lightning_rvsml.retrieval.balance import Balance, ScoreBalances
 from lightning_rvsml.retrieval.bank import Bank, UnitBank
 from lightning_rvsml.retrieval.calibration import Calibration, ConfidenceScale
 from lightning_rvsml.retrieval.gallery import Gallery
@@ -87,9 +87,10 @@ def copy_fitted_entries(source: dict[str, Any], destination: dict[str, Any]) -> 
 
 
 def _calibration(facts: dict[str, Any]) -> Calibration:
-    kinds: dict[str, type] = dict.fromkeys(("trained", "transfer"), ConfidenceScale)
-    kinds |= dict.fromkeys(("by_scores", "by_neighbors", "by_transfer"), Balance)
-    return Calibration(**facts | {n: kind(**facts[n]) for n, kind in kinds.items() if facts.get(n)})
+    parts = {n: facts[n] and ConfidenceScale(**facts[n]) for n in ("trained", "transfer")}
+    if balances := facts.get("balances"):
+        parts["balances"] = ScoreBalances(**{n: Balance(**one) for n, one in balances.items()})
+    return Calibration(**facts | parts)
 
 
 def _bank(facts: dict[str, Any] | None, entries: dict[str, Tensor], schema: Schema) -> Bank | None:

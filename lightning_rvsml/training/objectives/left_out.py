@@ -9,7 +9,7 @@ from torch.nn.functional import one_hot
 from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.retrieval.balance import (
-    Balance,
+    ScoreBalances,
     class_sizes,
     fit_balance,
     left_out_units,
@@ -38,8 +38,8 @@ class LandmarkFit:
                 errors[rows] = torch.linalg.solve(rest, residuals[rows])
         return targets - errors
 
-    def balances(self, train: SequenceSet) -> tuple[Balance, Balance]:
-        """Fit the rare classes' shifts for the highest score, and for the nearest neighbours."""
+    def balances(self, train: SequenceSet) -> ScoreBalances:
+        """Fit the rare classes' shifts to the scores of the landmarks that are left out."""
         labels, units = train.labels[self.members], left_out_units(train)[self.members]
         sizes, fitted, left_out = class_sizes(train), self.scores, self.left_out(labels, units)
         floor = floor_for(Sequences.from_frames(fitted, [len(fitted)]))
@@ -47,9 +47,7 @@ class LandmarkFit:
         nearest = nearest_by_class(
             distances.masked_fill(units[:, None] == units, torch.inf), labels, len(sizes)
         )
-        # Up to a constant for each row, this is the squared distance to a class's unit vector.
-        to_units = (-2 * left_out).where(nearest.isfinite(), torch.inf)
-        return (
-            fit_balance(to_units, labels, sizes, rarity_of(sizes)),
-            fit_balance(costs_of(nearest, floor), labels, sizes, rarity_of(sizes)),
-        )
+        ideal = left_out.square().sum(1, keepdim=True) + 1 - 2 * left_out
+        ideal = ideal.where(nearest.isfinite(), torch.inf)  # a class may be left out whole
+        costs = ideal, costs_of(nearest, floor), costs_of(ideal, floor)
+        return ScoreBalances(*(fit_balance(one, labels, sizes, rarity_of(sizes)) for one in costs))

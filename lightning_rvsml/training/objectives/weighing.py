@@ -10,9 +10,8 @@ from torch.nn.functional import cross_entropy
 from lightning_rvsml.core.ranks import Ranks
 from lightning_rvsml.core.sequence_set import Batch, SequenceSet
 from lightning_rvsml.core.sequences import FRAMES_PER_BLOCK
-from lightning_rvsml.retrieval.balance import Balance, class_sizes, fit_balance, rarity_of
 from lightning_rvsml.retrieval.calibration import ConfidenceScale, Evidence, fit_scale
-from lightning_rvsml.retrieval.comparison import LogDistances, nearest_by_class
+from lightning_rvsml.retrieval.comparison import LogDistances
 from lightning_rvsml.retrieval.search import EncodedGallery
 from lightning_rvsml.retrieval.views import View
 from lightning_rvsml.training.objectives.oversampling import refilled
@@ -44,29 +43,19 @@ class HeldOut:
         others = self._train.take(choices[torch.randint(len(choices), [int((~kept).sum())])])
         return refilled(batch, kept, others)
 
-    def log_distances(self, view: View, ranks: Ranks, new_classes: bool = False) -> LogDistances:
-        """Compute a view's (queries, searched) distances to sequences of the rest."""
+    def class_distances(self, view: View, ranks: Ranks, new_classes: bool = False) -> LogDistances:
+        """Compute a view's (queries, classes) distances to the nearest of each class."""
         gallery = EncodedGallery(view, self._searched, new_classes)
-        found = torch.zeros(len(self.queries), len(self._searched), dtype=torch.float64)
+        labels, classes = self._searched.labels, len(self._train.classes)
+        found = torch.zeros(len(self.queries), classes, dtype=torch.float64)
         for batch in self.queries.batches(FRAMES_PER_BLOCK, ranks):
-            found[batch.indices] = gallery.compare(batch).log_distances[0].ranking
+            found[batch.indices] = gallery.compare(batch).by_class(labels, classes)[0].ranking
         found = ranks.sum(found)
         return LogDistances(found, found, gallery.floor, view.confidence_weight)
 
-    def by_class(self, found: LogDistances) -> LogDistances:
-        """Reduce a view's `log_distances` to (queries, classes)."""
-        return found.by_class(self._searched.labels, len(self._train.classes))
-
-    def balance(self, found: Sequence[LogDistances], weights: Sequence[float]) -> Balance:
-        """Fit the rare classes' shifts to the weighted mean of the views' `log_distances`."""
-        terms = [weight * one.ranking for weight, one in zip(weights, found, strict=True)]
-        sizes = class_sizes(self._train)
-        costs = nearest_by_class(sum(terms[1:], terms[0]), self._searched.labels, len(sizes))
-        return fit_balance(costs, self.queries.labels, sizes, rarity_of(sizes))
-
-    def scale(self, found: Sequence[LogDistances]) -> ConfidenceScale | None:
-        """Fit a scale to the views' `log_distances`."""
-        evidence = Evidence.of([self.by_class(one) for one in found], len(self._train.classes))
+    def scale(self, by_class: Sequence[LogDistances]) -> ConfidenceScale | None:
+        """Fit a scale to the views' `class_distances`."""
+        evidence = Evidence.of(by_class, len(self._train.classes))
         return fit_scale([evidence.sample(self.queries.labels)])
 
 
