@@ -4,21 +4,23 @@
     python benchmarks/rare_classes.py --data DIR --sets ItalyPowerDemand --thin 4
 
 DIR holds one folder per UEA or UCR dataset. Sets without a rare class are skipped, since nothing
-changes for them. Both scores come from the same fit.
+changes for them.
 """
 
 import argparse
-from dataclasses import replace
+import math
+import time
 from fnmatch import fnmatch
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
-import torch
 
 import lightning_rvsml as rv
 from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.data import FileDataModule
 from lightning_rvsml.data.readers.archive import archive_files
+from lightning_rvsml.retrieval import balance
 from lightning_rvsml.retrieval.balance import class_sizes, rarity_of
 from lightning_rvsml.training.fit import fit_alone
 
@@ -39,20 +41,25 @@ def read(folder: Path, thin: int | None) -> tuple[SequenceSet, SequenceSet]:
     return train.subset(~first | (first.cumsum() <= (thin or len(train)))), test
 
 
-def compare(name: str, train: SequenceSet, test: SequenceSet, seed: int) -> list[float]:
-    """Give the accuracy without and with the default, and then the balanced accuracy likewise."""
-    model = MODELS[name]()
+def scores(name: str, train: SequenceSet, test: SequenceSet, seed: int) -> list[float]:
+    """Give the accuracy, the balanced accuracy, and the CPU seconds to fit and predict."""
+    model, start = MODELS[name](), time.process_time()
     data = rv.SequenceDataModule(train=(train.sequences(), train.labels), val_fraction=0, seed=seed)
     fit_alone(model, data, seed=seed, accelerator="cpu")
-    favoured = model.predict(test.sequences())
-    model.calibration = replace(model.calibration, sizes=None)  # no class is rare any more
-    right = (torch.stack([model.predict(test.sequences()), favoured]) == test.labels).double()
-    recalls = torch.stack([right[:, test.labels == one].mean(1) for one in test.labels.unique()])
-    return (100 * torch.cat([right.mean(1), recalls.mean(0)])).tolist()
+    right = 100 * np.equal(np.asarray(model.predict(test.sequences())), test.labels.numpy())
+    recalls = [right[test.labels == label].mean() for label in test.labels.unique()]
+    return [right.mean(), np.mean(recalls), time.process_time() - start]
 
 
-def row(title: str, scores: np.ndarray) -> str:
-    return "| {} | {:.2f} | {:.2f} | {:.2f} | {:.2f} |".format(title, *scores)
+def compare(name: str, train: SequenceSet, test: SequenceSet, seed: int) -> np.ndarray:
+    """Give each of the `scores` twice: where no class counts as rare, and by default."""
+    with patch.object(balance, "RARE_RATIO", math.inf):
+        without = scores(name, train, test, seed)
+    return np.column_stack([without, scores(name, train, test, seed)]).flatten()
+
+
+def row(title: str, values: np.ndarray) -> str:
+    return f"| {title} | " + " | ".join(f"{value:.2f}" for value in values) + " |"
 
 
 def main() -> None:
@@ -72,7 +79,9 @@ def main() -> None:
     if not sets:
         parser.error("none of these sets has a rare class")
     for model in given.models:
-        print(f"| {model} | Accuracy without | With | Balanced without | With |")
+        print(
+            f"| {model} | Accuracy without | With | Balanced without | With | Seconds without | With |"
+        )
         means = []
         for name, pair in sets.items():
             means.append(np.mean([compare(model, *pair, seed) for seed in given.seeds], 0))

@@ -9,7 +9,7 @@ from torch.nn.functional import cross_entropy, one_hot
 from lightning_rvsml.core.sequence_set import SequenceSet
 
 # These were chosen on the sets of benchmarks/rare_classes.py.
-_RARE_RATIO = 3.0  # a class is rare if the largest is more than so many times its size
+RARE_RATIO = 3.0  # a class is rare if the largest is more than so many times its size
 DEFAULT_POWER = 0.5  # a rare class's default weight is exp(power * rarity)
 _USUAL_GAP = 4.0  # the expected logit between the two nearest classes
 _SHARED_SPREAD, _OWN_SPREAD = 0.3, 0.15  # of the shifts, in mean gaps for each unit of rarity
@@ -39,7 +39,7 @@ class ScoreBalances:
 
 def rarity_of(sizes: Tensor) -> Tensor:
     """Give (classes,) logarithms of how far each class falls short; 0 unless it is rare."""
-    return (sizes.max().double() / _RARE_RATIO / sizes).log().clamp_min(0).where(sizes > 0, 0)
+    return (sizes.max().double() / RARE_RATIO / sizes).log().clamp_min(0).where(sizes > 0, 0)
 
 
 def class_sizes(split: SequenceSet) -> Tensor:

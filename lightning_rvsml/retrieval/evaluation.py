@@ -102,8 +102,9 @@ class Evaluator:
             if self.rule is not None:  # it takes the squared distances to the unit vectors
                 scores = self.rule.by_class(scores.square().sum(1, keepdim=True) + 1 - 2 * scores)
             return self.scored[scores.argmax(1)]
+        voted = knn_labels(found.distances, labels, self.k)  # which also checks k
         if self.rule is None:
-            return knn_labels(found.distances, labels, self.k)
+            return voted
         return self.rule.by_neighbors(found.distances, labels, self.k).argmax(1)
 
 

@@ -53,8 +53,8 @@ class Preference:
 
     def for_virtual(self) -> DecisionRule | None:
         """Make the rule for distances to the virtual sequences, which class scores also give."""
-        classes, kept = self.gallery.classes, self.gallery.sequences
-        sizes = self._trained_sizes(classes) if kept is None else class_sizes(kept)
+        classes, kept = self.gallery.classes, self.gallery.sequences is not None
+        sizes = class_sizes(self.gallery.searched()) if kept else self._trained_sizes(classes)
         if not self._favours(classes, sizes):
             return None
         if (stored := self.calibration.balances) is None:
