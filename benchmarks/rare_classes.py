@@ -79,9 +79,7 @@ def main() -> None:
     if not sets:
         parser.error("none of these sets has a rare class")
     for model in given.models:
-        print(
-            f"| {model} | Accuracy without | With | Balanced without | With | Seconds without | With |"
-        )
+        print(f"| {model} | Accuracy without | With | Balanced | With | Seconds | With |")
         means = []
         for name, pair in sets.items():
             means.append(np.mean([compare(model, *pair, seed) for seed in given.seeds], 0))

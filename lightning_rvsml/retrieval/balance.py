@@ -8,7 +8,7 @@ from torch.nn.functional import cross_entropy, one_hot
 
 from lightning_rvsml.core.sequence_set import SequenceSet
 
-# These were chosen on the sets of benchmarks/rare_classes.py.
+# docs/results.md names the sets on which these were chosen.
 RARE_RATIO = 3.0  # a class is rare if the largest is more than so many times its size
 DEFAULT_POWER = 0.5  # a rare class's default weight is exp(power * rarity)
 _USUAL_GAP = 4.0  # the expected logit between the two nearest classes
@@ -91,7 +91,7 @@ def fit_balance(
     guess, least = _fit_softmax(margins[learned], labels[learned], sizes, rarity)
     sharpness, shifts = _fit_softmax(margins[~learned], labels[~learned], sizes, rarity)
     counts = labels[~learned].bincount(minlength=len(sizes)) * (sharpness is not None)
-    prior = least.where(least.abs() > prior, prior)
+    prior = least.where(least.abs() > prior, prior)  # a negative one matters to `class_weight`
     doubt = (prior - shifts.clamp_min(0)) / (1 + counts)  # the prior counts as one query
     return Balance(sharpness or guess, (shifts + doubt).tolist())
 
