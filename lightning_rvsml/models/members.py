@@ -41,6 +41,11 @@ def own_members(members: Sequence[Any] | None) -> list[SequenceModel]:
                 f"The member {type(copy).__name__} is already fitted, but an ensemble weighs its "
                 "members on sequences that they have not seen. Give it a new model."
             )
+        if copy.class_weight is not None:
+            raise InputError(
+                f"The member {type(copy).__name__} has a class_weight, but only the ensemble "
+                "decides. Give class_weight to the ensemble."
+            )
         copy.keep_gallery = False
     return copies
 
@@ -81,7 +86,9 @@ def member_view(member: SequenceModel, weight: float = 1.0) -> View:
         "solved": not member.automatic_optimization,
     }
     if embedder.encoder.gives_scores:
-        return ScoreView(embedder, member.measure, classes=member.classes, **shared)
+        balances = member.calibration.balances
+        shared |= {"classes": member.classes, "balance": balances and balances.member}
+        return ScoreView(embedder, member.measure, **shared)
     # Compare the exact type, since a subclass may encode differently.
     kind = PyramidView if type(embedder.encoder) is PyramidEncoder else FusedView
     return kind(embedder, member.measure, **shared)

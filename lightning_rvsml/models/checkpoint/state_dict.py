@@ -12,6 +12,7 @@ from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.core.timing import Step
 from lightning_rvsml.models.migrations import FORMAT_VERSION, as_facts, check_format, facts_of
+from lightning_rvsml.retrieval.balance import Balance, ScoreBalances
 from lightning_rvsml.retrieval.bank import Bank, UnitBank
 from lightning_rvsml.retrieval.calibration import Calibration, ConfidenceScale
 from lightning_rvsml.retrieval.gallery import Gallery
@@ -67,19 +68,18 @@ def pop_fitted(state_dict: dict[str, Any], prefix: str = "") -> Fitted | None:
     entries = {name.removeprefix(prefix + PREFIX): state_dict.pop(name).cpu() for name in names}
     facts = facts_of(entries["facts"])
     check_format(facts["format_version"])
-    described, calibration = facts["schema"], facts["calibration"]
+    described = facts["schema"]
     typed = {
         "dtype": torch.float64 if described["dtype"] == "float64" else torch.float32,
         "padded_ends": tuple(described["padded_ends"]),
         "step": described.get("step") and Step(**described["step"]),
     }
     schema = Schema(**described | typed, usual_range=entries.get("usual_range"))
-    scales = (calibration[n] and ConfidenceScale(**calibration[n]) for n in ("trained", "transfer"))
     return Fitted(
         schema,
         _bank(facts.get("bank"), entries, schema),
         _gallery(facts.get("gallery"), entries, schema),
-        Calibration(next(scales), next(scales), calibration["gate"]),
+        _calibration(facts["calibration"]),
         facts["search"],
         facts["own"],
     )
@@ -88,6 +88,13 @@ def pop_fitted(state_dict: dict[str, Any], prefix: str = "") -> Fitted | None:
 def copy_fitted_entries(source: dict[str, Any], destination: dict[str, Any]) -> None:
     """Copy what `fitted_entries` wrote from one state dict to another."""
     destination.update({key: value for key, value in source.items() if key.startswith(PREFIX)})
+
+
+def _calibration(facts: dict[str, Any]) -> Calibration:
+    parts = {n: facts[n] and ConfidenceScale(**facts[n]) for n in ("trained", "transfer")}
+    if balances := facts.get("balances"):
+        parts["balances"] = ScoreBalances(**{n: Balance(**one) for n, one in balances.items()})
+    return Calibration(**facts | parts)
 
 
 def _bank(facts: dict[str, Any] | None, entries: dict[str, Tensor], schema: Schema) -> Bank | None:

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot
+from torch.nn.functional import one_hot, pad
 
 from lightning_rvsml.core.sequences import Sequences
+from lightning_rvsml.retrieval.balance import class_sizes, rarity_of, spread_over_classes
 from lightning_rvsml.training.data import TrainingData
+from lightning_rvsml.training.objectives.left_out import LandmarkFit
 
 LANDMARKS = 2048
 _AT_ONCE = 256  # sequences
@@ -26,7 +28,7 @@ class Ridge:
     center: Tensor
     weight: Tensor
     bias: Tensor
-    beta: float
+    landmarks: LandmarkFit
 
 
 def solve_ridge(
@@ -38,7 +40,10 @@ def solve_ridge(
     others only add to sums, so they are never held. Each rank describes its own share.
     """
     train, ranks = data.split, data.ranks
-    order = torch.randperm(len(train), generator=random)
+    if len(train) > LANDMARKS and rarity_of(class_sizes(train)).any():
+        order = spread_over_classes(train.labels, random)  # or a rare class might get no landmark
+    else:
+        order = torch.randperm(len(train), generator=random)
     chosen, others = order[:LANDMARKS].sort().values, order[LANDMARKS:].sort().values
 
     def described(members: Tensor) -> Tensor:
@@ -80,7 +85,10 @@ def solve_ridge(
     beta = min(_RIDGES.tolist(), key=left_out_error) if beta is None else beta
     solution = correlation / (variances + beta)[:, None]
     weight = gain.flatten()[:, None] * (landmarks.T @ (basis @ solution).float())
-    return Ridge(center.flatten(), weight, (prior - mean @ solution).float(), beta)
+    bias, roots = prior - mean @ solution, (points - mean) / (variances + beta).sqrt()
+    roots = pad(roots, (0, 1), value=len(train) ** -0.5)  # the last column is the bias's
+    fit = LandmarkFit(chosen, points @ solution + bias, roots)
+    return Ridge(center.flatten(), weight, bias.float(), fit)
 
 
 class _Moments:

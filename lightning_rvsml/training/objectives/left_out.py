@@ -1,0 +1,53 @@
+"""The class scores that a ridge regression gives to sequences that it has not learned from."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from lightning_rvsml.core.sequence_set import SequenceSet
+from lightning_rvsml.core.sequences import Sequences
+from lightning_rvsml.retrieval.balance import (
+    ScoreBalances,
+    class_sizes,
+    fit_balance,
+    left_out_units,
+    rarity_of,
+)
+from lightning_rvsml.retrieval.comparison import floor_for, nearest_by_class
+from lightning_rvsml.retrieval.decision import costs_of
+
+
+@dataclass(frozen=True)
+class LandmarkFit:
+    """How a regression fits its landmarks, from which follows what it would give without some."""
+
+    members: Tensor  # (landmarks,) positions in the training set
+    scores: Tensor  # (landmarks, classes)
+    roots: Tensor  # (landmarks, components); their part of the hat matrix is `roots @ roots.T`
+
+    def left_out(self, labels: Tensor, units: Tensor) -> Tensor:
+        """Give each landmark's (classes,) scores from a fit without the landmarks of its unit."""
+        targets = one_hot(labels, self.scores.shape[1])
+        residuals = targets - self.scores
+        errors = residuals / (1 - self.roots.square().sum(1, keepdim=True))
+        for rows in units.argsort().split(units.unique(return_counts=True)[1].tolist()):
+            if 1 < len(rows) < len(units):
+                rest = torch.eye(len(rows)) - self.roots[rows] @ self.roots[rows].T
+                errors[rows] = torch.linalg.solve(rest, residuals[rows])
+        return targets - errors
+
+    def balances(self, train: SequenceSet) -> ScoreBalances:
+        """Fit the rare classes' shifts to the scores of the landmarks that are left out."""
+        labels, units = train.labels[self.members], left_out_units(train)[self.members]
+        sizes, fitted, left_out = class_sizes(train), self.scores, self.left_out(labels, units)
+        floor = floor_for(Sequences.from_frames(fitted, [len(fitted)]))
+        distances = torch.cdist(left_out, fitted).square()
+        nearest = nearest_by_class(
+            distances.masked_fill(units[:, None] == units, torch.inf), labels, len(sizes)
+        )
+        ideal = left_out.square().sum(1, keepdim=True) + 1 - 2 * left_out
+        ideal = ideal.where(nearest.isfinite(), torch.inf)  # a class may be left out whole
+        costs = ideal, costs_of(nearest, floor), costs_of(ideal, floor)
+        return ScoreBalances(*(fit_balance(one, labels, sizes, rarity_of(sizes)) for one in costs))
