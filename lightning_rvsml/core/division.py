@@ -16,6 +16,7 @@ Masks = tuple[np.ndarray, np.ndarray]  # of the members to learn from, and of th
 
 _BREAK = 10  # times the usual wait from one sequence to the next; a longer pause ends a session
 _LONGER_BREAK = 4  # times the next shorter one; such breaks make a coarser kind of session
+_STRETCHES = 4  # of each class, where one unit at a time is left out
 _MOSTLY = 0.9  # of the sequences follow each other without overlap, if they are on one clock
 _LEAST_ELSEWHERE = 0.1  # of a class, outside its largest session or recording
 
@@ -87,6 +88,14 @@ class Division:
         folds = self._folds(count, seed)
         pairs = (self._apart(folds == fold) for fold in range(count))
         return [(rest, held) for rest, held in pairs if held.any()]
+
+    def units(self) -> np.ndarray:
+        """Number the members so that those which are left out together are alike."""
+        if self.unit == "stretches":
+            return np.unique(
+                self.labels * _STRETCHES + self._folds(_STRETCHES, 0), return_inverse=True
+            )[1]
+        return self.numbers
 
     def clusters(self) -> np.ndarray:
         """Number the members so that a score may take different numbers for independent."""

@@ -150,7 +150,7 @@ class SequenceSet(Dataset[Batch]):
 
     def units(self) -> np.ndarray:
         """Number the members, (members,), so that those which belong together are alike."""
-        return self.division.numbers
+        return self.division.units()
 
     def split(self, fraction: float, seed: int) -> tuple["SequenceSet", "SequenceSet"]:
         """Divide into a part to learn from and about `fraction` of each class, by `division`."""

@@ -147,6 +147,8 @@ def _settings_2_to_3(path: str, arguments: Entries) -> tuple[str, Entries]:
         arguments = arguments | {"log_model": False}  # it uploaded the recordings unasked
     if path == "lightning_rvsml.data.FileDataModule":
         arguments = {"zero_padding": False} | arguments
+    if path in ("lightning_rvsml.data.FileDataModule", "lightning_rvsml.data.StreamDataModule"):
+        arguments = {"resample": False} | arguments
     return _MOVED_IN_3.get(path, path), arguments
 
 

@@ -1,7 +1,9 @@
 """The fastest model: a closed form on fixed random convolutions. Not in the paper."""
 
 from dataclasses import replace
+from typing import Any
 
+import numpy as np
 import torch
 
 from lightning_rvsml.core.errors import InputError, check_count, check_number
@@ -12,9 +14,11 @@ from lightning_rvsml.encoders.normalizer import Normalization
 from lightning_rvsml.encoders.random_convolutions import RandomConvolutions
 from lightning_rvsml.encoders.rocket import RocketEncoder
 from lightning_rvsml.measures.dtw import DTW
+from lightning_rvsml.models.checkpoint.state_dict import Fitted
 from lightning_rvsml.models.sequence_model import SequenceModel
 from lightning_rvsml.retrieval.balance import ScoreBalances, class_sizes, rarity_of
 from lightning_rvsml.retrieval.class_weight import ClassWeight
+from lightning_rvsml.retrieval.views import FittedView, View
 from lightning_rvsml.training.data import TrainingData
 from lightning_rvsml.training.objectives.ridge import LANDMARKS, solve_ridge
 from lightning_rvsml.training.virtual.base import Targets, unit_targets
@@ -42,6 +46,8 @@ class RocketRVSML(SequenceModel):
     """
 
     refits = True
+    transient = (*SequenceModel.transient, "_solved")
+    _solved: FittedView | None = None  # spares a score the pass over the training set
     _balances: ScoreBalances | None = None  # from the latest solve
 
     def __init__(
@@ -88,12 +94,24 @@ class RocketRVSML(SequenceModel):
             )
         for name in ("center", "weight", "bias"):
             encoder.get_buffer(name).copy_(getattr(ridge, name))
+        landmarks = train.subset(np.isin(np.arange(len(train)), ridge.landmarks.members))
+        scores = ridge.landmarks.scores.to(train.source.frames.dtype)
+        self._solved = FittedView(self.embedder, self.measure, members=landmarks, scores=scores)
         favours = self.class_weight is not None or rarity_of(class_sizes(train)).any()
         self._balances = ridge.landmarks.balances(train) if favours else None
 
     def _start_gallery(self, data: TrainingData) -> None:
         super()._start_gallery(data)
         self.calibration = replace(self.calibration, balances=self._balances)
+
+    def _scoring_views(self) -> list[View]:
+        if self._solved is None:
+            return self.configure_views()
+        return [replace(self._solved, embedder=self.embedder, measure=self.measure)]
+
+    def _restore(self, fitted: Fitted, state_dict: dict[str, Any], prefix: str) -> None:
+        super()._restore(fitted, state_dict, prefix)
+        self._solved = None
 
     def _build_embedder(self, schema: Schema, dimension: int) -> None:
         size = RandomConvolutions.size(self.kernels, self.stages)

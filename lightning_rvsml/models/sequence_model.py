@@ -260,6 +260,7 @@ class SequenceModel(Model):
             self.trainer,
             stage,
             self.as_predictor(),
+            self._scoring_views(),
             self.k,
             self._calibrate if calibrates else None,
             self._fit.known_distances if fitting else None,
@@ -287,6 +288,9 @@ class SequenceModel(Model):
         decide = predictor.assess if self.assesses else predictor.decide
         found = decide(sequences, self.k, self.search, NEIGHBORS_REPORTED)
         return {"indices": indices, **found.as_dict()}
+
+    def _scoring_views(self) -> list[View]:
+        return self.configure_views()
 
     def _read(self, xs: Any) -> tuple[Predictor, Sequences]:
         predictor = self.as_predictor()

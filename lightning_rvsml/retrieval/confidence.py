@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -133,7 +132,7 @@ class Confidence:
     def _hidden(self) -> Tensor | None:
         """Mark the validation sequences: they lie scattered, and make novel ones look familiar."""
         held, labels = self._gallery.held_out, self._gallery.searched().labels
-        if held is None or self._searches_itself:
+        if held is None or not held.any() or self._searches_itself:
             return None
         return held & torch.isin(labels, labels[~held])
 
@@ -159,11 +158,11 @@ def _evidence(found: Comparison, split: SequenceSet, hidden: Tensor | None = Non
 
 
 def _leave_each_out(search: GallerySearch) -> ConfidenceScale | None:
-    """Fit a scale by leave-one-group-out, or by leave-one-out if no class spans two groups."""
+    """Fit a scale by leaving out what belongs together, or else each sequence on its own."""
     split = search.gallery
     chosen = torch.randperm(len(split), generator=torch.Generator().manual_seed(0))
     chosen, alone = chosen[:_MOST_LEFT_OUT], torch.arange(len(split))
-    divisions = [alone] if split.groups is None else [_group_numbers(split.groups), alone]
+    divisions = torch.from_numpy(split.units()), alone
     samples: list[list[Tensor]] = [[] for _ in divisions]
     for batch in query_blocks(split.take(chosen).sequences, len(split)):
         members, found = chosen[batch.indices], search.compare(batch)
@@ -171,11 +170,3 @@ def _leave_each_out(search: GallerySearch) -> ConfidenceScale | None:
             evidence = _evidence(found, split, groups[members, None] == groups)
             rows.append(evidence.sample(split.labels[members]))
     return next(filter(None, map(fit_scale, samples)), None)
-
-
-def _group_numbers(groups: np.ndarray) -> Tensor:
-    """Number the groups. An enrolled sequence has an empty name, and is a group of its own."""
-    numbers = np.unique(groups, return_inverse=True)[1]
-    return torch.from_numpy(
-        np.where(groups.astype(str) == "", -1 - np.arange(len(groups)), numbers)
-    )

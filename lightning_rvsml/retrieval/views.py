@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
+from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
 from lightning_rvsml.core.labels import Label, match_classes
@@ -46,6 +47,24 @@ class View:
     def compared(self, encoded: Sequences, new_classes: bool) -> Sequences:
         """Pick what is compared of an encoding, in a gallery with or without untrained classes."""
         return encoded
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FittedView(View):
+    """Reuses the class scores that a fit gave to some of its sequences, exact up to rounding."""
+
+    members: SequenceSet
+    scores: Tensor  # (members, classes)
+
+    def encode_gallery(self, encode: Encode, gallery: SequenceSet) -> Sequences:
+        if gallery.source is not self.members.source:
+            return encode_set(encode, gallery)
+        places = torch.full([len(gallery.source)], -1)
+        places[self.members.rows] = torch.arange(len(self.members))
+        scores, missing = self.scores[places[gallery.rows]], places[gallery.rows] < 0
+        if missing.any():
+            scores[missing] = encode_set(encode, gallery.subset(missing.numpy())).frames.to(scores)
+        return Sequences.from_frames(scores, torch.ones_like(gallery.rows))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """One validation or test, from its batches to its evaluation."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Protocol
@@ -25,6 +25,7 @@ from lightning_rvsml.retrieval.known_distances import KnownDistances
 from lightning_rvsml.retrieval.own_sequences import OwnSequences
 from lightning_rvsml.retrieval.predictor import Predictor
 from lightning_rvsml.retrieval.search import GallerySearch
+from lightning_rvsml.retrieval.views import View
 from lightning_rvsml.training import workarounds
 from lightning_rvsml.training.batches import labelled, own_batch, states_lengths
 from lightning_rvsml.training.loaders import own_data
@@ -51,6 +52,7 @@ class GalleryScoring:
         trainer: The Trainer that runs the stage.
         stage: "val" or "test".
         predictor: What is scored.
+        views: Its views, or ones that search as those do.
         k: How many neighbours vote.
         calibrate: Gets the scale that the queries suggest, if they are to calibrate the model.
         known: Distances that earlier validations of the fit have found.
@@ -61,12 +63,13 @@ class GalleryScoring:
         trainer: Trainer,
         stage: str,
         predictor: Predictor,
+        views: Sequence[View],
         k: int,
         calibrate: Callable[[ConfidenceScale], None] | None,
         known: KnownDistances | None,
     ) -> None:
         self._trainer, self.stage, self._predictor, self._k = trainer, stage, predictor, k
-        self._calibrate, self._known = calibrate, known
+        self._views, self._calibrate, self._known = views, calibrate, known
         self._ranks, self._positions = workarounds.ranks_of(trainer), Positions(trainer)
         own, data = predictor.gallery, own_data(trainer, "validate" if stage == "val" else stage)
         self._queries = None if data is None else data.split(stage)
@@ -92,7 +95,7 @@ class GalleryScoring:
     def _evaluator(self) -> Evaluator:
         """The evaluator, made in the first step to get its autocast and DDP's broadcast buffers."""
         new_classes = self._predictor.gallery.has_new_classes(self._gallery)
-        search = GallerySearch(self._predictor.views, self._gallery, new_classes)
+        search = GallerySearch(self._views, self._gallery, new_classes)
         calibrates, preference = self._calibrate is not None, self._predictor.preference
         if self._scored is None:
             rule = preference.for_neighbors(self._gallery, lambda: search)

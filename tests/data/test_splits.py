@@ -3,12 +3,15 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from reference import random_sequences
+from training import fit
 
 import lightning_rvsml as rv
 from lightning_rvsml.core.holdout import assign_folds, hold_out
 from lightning_rvsml.core.sequence_set import SequenceSet
+from lightning_rvsml.training.objectives.weighing import HeldOut
 
 LABELS = np.repeat([0, 1, 2, 3], [50, 20, 2, 1])
 
@@ -144,3 +147,25 @@ def test_events_and_times_stay_with_their_recordings():
     for part in (*whole.split(0.4, 0), *next(whole.folds(3, 0)), whole.thinned(2, 0)):
         assert part.events == [events[i] for i in part.ids] and part.feature_names == list("xyz")
         assert part.times == [times[i] for i in part.ids] and len(part) < 6
+
+
+@pytest.mark.parametrize("recordings", [2, 8])
+def test_an_ensemble_is_weighed_on_windows_that_it_has_not_seen(recordings):
+    whole, cuts = windows(0, recordings)
+    held = HeldOut(whole, 0)
+    learned = held.without_queries(whole.take(range(len(whole))), indexed=True).indices
+    one, other = cuts[learned.numpy()][:, None], cuts[held.queries.ids]
+    assert not ((one[..., 0] == other[:, 0]) & (abs(one[..., 1] - other[:, 1]) < 30)).any()
+    assert len(other) > 10
+
+
+def test_the_threshold_of_a_saved_model_suits_a_new_session():
+    rng, session = np.random.default_rng(0), np.arange(240) // 6
+    looks = rng.normal(size=(40, 12))
+    tables = [
+        pd.DataFrame({"time": 9000 * s + 20 * i + np.arange(12), "x": rng.normal(looks[s], 0.02)})
+        for i, s in enumerate(session)
+    ]
+    data = rv.SequenceDataModule(train=(tables[:180], session[:180] % 2), val_fraction=0)
+    fit(rv.PlainDistance(), data).save("model.ckpt")
+    assert (rv.load("model.ckpt").predict(tables[180:], reject=0.1) == "?").mean() < 0.4

@@ -168,3 +168,19 @@ def test_quiet_sequences_are_told_apart_among_loud_ones():
 
     model = fitted(recordings(np.random.default_rng(0)), labels)
     assert np.mean(model.predict(recordings(np.random.default_rng(1))) == labels) > 0.88
+
+
+@pytest.mark.parametrize("landmarks", [10, 2048])
+def test_a_score_after_the_fit_reuses_its_class_scores(landmarks, monkeypatch):
+    monkeypatch.setattr(ridge, "LANDMARKS", landmarks)
+    data = toy_data(train=(XS, LABELS), test=(QUERIES, TRUTH), val_fraction=0)
+    model, described = fit(small_rocket(), data), []
+    hook = model.embedder.encoder.convolutions.register_forward_hook(
+        lambda _, given, __: described.append(len(given[0]))
+    )
+    found, distances = score(model, data), model.last_evaluation.distances
+    hook.remove()
+    assert sum(described) == len(QUERIES) + max(len(XS) - landmarks, 0)
+    model.save("model.ckpt")
+    assert score(loaded := rv.load("model.ckpt"), data) == pytest.approx(found, abs=1e-6)
+    assert_allclose(distances, loaded.last_evaluation.distances, atol=1e-4)

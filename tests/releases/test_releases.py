@@ -64,6 +64,8 @@ def test_config_keys_keep_their_defaults(release):
         now = printed_config(option)
         if option.endswith(("NTU", "NTU120")):  # as in the changelog
             before["data.init_args.protocol"] = None
+        if option.endswith("fast"):
+            before["folds"] = "auto"
         before |= {key: True for key in before if key.endswith(".fit_to_data")}
         before |= {key: None for key in before if key.endswith(".normalize_each")}
         assert {key: now.get(key, "missing") for key in before} == before

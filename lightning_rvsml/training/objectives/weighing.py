@@ -1,7 +1,6 @@
 """The weights of an ensemble's members, from sequences that none of them has learned from."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -23,14 +22,12 @@ _STEPS, _RATE = 80, 0.1
 
 
 class HeldOut:
-    """Divides a training set into `queries` and the `rest`, by whole groups where that works."""
+    """Divides a training set into `queries` and the `rest`, as its `division` allows."""
 
     def __init__(self, train: SequenceSet, seed: int) -> None:
         fraction = min(_HELD_OUT, _MOST_QUERIES / len(train))
         self.rest, held = train.split(fraction, seed)
-        if not len(held):
-            self.rest, held = replace(train, groups=None).split(fraction, seed)
-        self._train, self._held = train, torch.isin(train.rows, held.rows)
+        self._train, self._held = train, ~torch.isin(train.rows, self.rest.rows)
         self.queries = held.thinned(2 * _MOST_QUERIES, seed)  # a group may be large
         self._searched = self.rest.thinned(_MOST_SEARCHED, seed)
 
