@@ -1,5 +1,6 @@
 """How far the borders between classes must move, so that the rare ones are found."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -10,6 +11,7 @@ from lightning_rvsml.core.sequence_set import SequenceSet
 
 # docs/results.md names the sets on which these were chosen.
 RARE_RATIO = 3.0  # a class is rare if the largest is more than so many times its size
+GREAT_RARITY = math.log(5)  # that of a class with a fifteenth of the largest's sequences
 DEFAULT_POWER = 0.5  # a rare class's default weight is exp(power * rarity)
 _USUAL_GAP = 4.0  # the expected logit between the two nearest classes
 _SHARED_SPREAD, _OWN_SPREAD = 0.3, 0.15  # of the shifts, in mean gaps for each unit of rarity
@@ -87,7 +89,8 @@ def fit_balance(
     margins = costs - costs.amin(1, keepdim=True)
     reach = torch.where(learned, _REACH_IF_LEARNED, _REACH)[:, None]
     room = (reach * margins).where(~own & margins.isfinite(), torch.nan)
-    prior = room.nanquantile(_STRAYS, 0, interpolation="lower").nan_to_num() * (rarity > 0)
+    prior = room.nanquantile(_STRAYS, 0, interpolation="lower").nan_to_num()
+    prior = prior * (rarity / GREAT_RARITY).clamp_max(1)
     guess, least = _fit_softmax(margins[learned], labels[learned], sizes, rarity)
     sharpness, shifts = _fit_softmax(margins[~learned], labels[~learned], sizes, rarity)
     counts = labels[~learned].bincount(minlength=len(sizes)) * (sharpness is not None)

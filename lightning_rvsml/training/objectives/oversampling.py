@@ -5,14 +5,16 @@ from torch import Tensor
 
 from lightning_rvsml.core.sequence_set import Batch, SequenceSet
 from lightning_rvsml.core.sequences import concatenate
-from lightning_rvsml.retrieval.balance import DEFAULT_POWER, class_sizes, rarity_of
+from lightning_rvsml.retrieval.balance import DEFAULT_POWER, GREAT_RARITY, class_sizes, rarity_of
 
 
 class Oversampling:
     """Swaps sequences of rare classes into batches, as often as their default weights say."""
 
     def __init__(self, train: SequenceSet) -> None:
-        extra = (DEFAULT_POWER * rarity_of(class_sizes(train))).expm1()[train.labels]
+        rarity = rarity_of(class_sizes(train))
+        uneven = rarity.max() > GREAT_RARITY  # less uneven sets gained nothing
+        extra = (DEFAULT_POWER * rarity * uneven).expm1()[train.labels]
         self._train, self._rare = train, extra.nonzero()[:, 0]
         self._chances, self._share = extra[self._rare], float(extra.mean() / (1 + extra.mean()))
 
