@@ -87,7 +87,8 @@ def copy_fitted_entries(source: dict[str, Any], destination: dict[str, Any]) -> 
 
 
 def _calibration(facts: dict[str, Any]) -> Calibration:
-    parts = {n: facts[n] and ConfidenceScale(**facts[n]) for n in ("trained", "transfer")}
+    scales = ("trained", "transfer")
+    parts: dict[str, Any] = {n: facts[n] and ConfidenceScale(**facts[n]) for n in scales}
     if balances := facts.get("balances"):
         parts["balances"] = ScoreBalances(**{n: Balance(**one) for n, one in balances.items()})
     return Calibration(**facts | parts)
