@@ -57,13 +57,6 @@ def spread_over_classes(labels: Tensor, random: torch.Generator) -> Tensor:
     return order[turns.argsort(stable=True)]
 
 
-def left_out_units(split: SequenceSet) -> Tensor:
-    """Number the (members,) that are left out together. Each is alone if no class spans units."""
-    units = torch.from_numpy(split.units())
-    pairs = (units * len(split.classes) + split.labels).unique()
-    return units if len(pairs) > len(split.labels.unique()) else torch.arange(len(split))
-
-
 def fit_balance(
     costs: Tensor, labels: Tensor, sizes: Tensor, rarity: Tensor, learned: Tensor | None = None
 ) -> Balance:

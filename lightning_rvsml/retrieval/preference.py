@@ -15,7 +15,6 @@ from lightning_rvsml.retrieval.balance import (
     Balance,
     class_sizes,
     fit_balance,
-    left_out_units,
     rarity_of,
     spread_over_classes,
 )
@@ -149,7 +148,7 @@ def _leave_each_out(search: GallerySearch, rarity: Tensor, new: Tensor) -> Balan
     weights = [view.weight * (not view.embedder.encoder.gives_scores) for view in views]
     chosen = spread_over_classes(split.labels, torch.Generator().manual_seed(0))[:_MOST_LEFT_OUT]
     learned = ~new[chosen] & any(view.memorizes for view in views)
-    units, classes, rows = left_out_units(split), len(split.classes), []
+    units, classes, rows = torch.from_numpy(split.units()), len(split.classes), []
     with suppress(InputError):  # max_run may allow every query, but not every pair
         for batch in query_blocks(split.take(chosen).sequences, len(split)):
             found = search.compare(batch).log_distances

@@ -14,7 +14,7 @@ from lightning_rvsml.cli import main
 from lightning_rvsml.data import FileDataModule
 from lightning_rvsml.estimators import RVSMLClassifier
 
-CASES = Path(__file__).parents[1] / "cases" / "other_rate"
+CASES = Path(__file__).parents[1] / "io" / "cases" / "other_rate"
 EVEN = np.arange(100) / 25
 
 

@@ -21,11 +21,11 @@ from lightning_rvsml.data import FileDataModule
 from lightning_rvsml.estimators import RVSMLClassifier
 from lightning_rvsml.models.migrations import as_facts, facts_of
 from lightning_rvsml.models.sequence_model import SequenceModel
-from lightning_rvsml.retrieval.balance import fit_balance, left_out_units, rarity_of
+from lightning_rvsml.retrieval.balance import fit_balance, rarity_of
 from lightning_rvsml.training.objectives import ridge
 from lightning_rvsml.training.objectives.left_out import LandmarkFit
 
-CASE = Path(__file__).parent / "cases" / "rare_class"
+CASE = Path(__file__).parents[1] / "io" / "cases" / "rare_class"
 MODELS = {
     "rocket": lambda **options: rv.RocketRVSML(kernels=224, **options),
     "plain": rv.PlainDistance,
@@ -200,8 +200,8 @@ def test_a_rare_class_that_only_its_groups_set_apart_does_not_flood_new_groups(n
 
 def test_members_are_left_out_alone_if_no_class_spans_two_groups():
     split = SequenceSet.of(rv.Sequences(sequences((2, 2), 0)[0]), [0, 0, 1, 1])
-    for groups, units in (("aabb", [0, 1, 2, 3]), ("abbb", [0, 1, 1, 1])):
-        assert left_out_units(replace(split, groups=np.array(list(groups)))).tolist() == units
+    for groups, units in (("aabb", [0, 1, 2, 3]), ("abab", [0, 1, 0, 1])):
+        assert replace(split, groups=np.array(list(groups))).units().tolist() == units
 
 
 def test_without_examples_a_border_stops_short_of_the_other_classes():

@@ -182,5 +182,6 @@ def test_a_score_after_the_fit_reuses_its_class_scores(landmarks, monkeypatch):
     hook.remove()
     assert sum(described) == len(QUERIES) + max(len(XS) - landmarks, 0)
     model.save("model.ckpt")
-    assert score(loaded := rv.load("model.ckpt"), data) == pytest.approx(found, abs=1e-6)
+    loaded = rv.load("model.ckpt")
+    assert score(loaded, data) == pytest.approx(found, abs=1e-6)
     assert_allclose(distances, loaded.last_evaluation.distances, atol=1e-4)

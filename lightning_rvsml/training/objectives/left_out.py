@@ -12,7 +12,6 @@ from lightning_rvsml.retrieval.balance import (
     ScoreBalances,
     class_sizes,
     fit_balance,
-    left_out_units,
     rarity_of,
 )
 from lightning_rvsml.retrieval.comparison import floor_for, nearest_by_class
@@ -40,7 +39,7 @@ class LandmarkFit:
 
     def balances(self, train: SequenceSet) -> ScoreBalances:
         """Fit the rare classes' shifts to the scores of the landmarks that are left out."""
-        labels, units = train.labels[self.members], left_out_units(train)[self.members]
+        labels, units = train.labels[self.members], torch.from_numpy(train.units())[self.members]
         sizes, fitted, left_out = class_sizes(train), self.scores, self.left_out(labels, units)
         floor = floor_for(Sequences.from_frames(fitted, [len(fitted)]))
         distances = torch.cdist(left_out, fitted).square()
