@@ -30,7 +30,12 @@ _NAMING = ("--config=", "--model", "--optimizer", "--lr_scheduler")
 # For each command: name, type, default and help.
 _OPTIONS: dict[str, list[tuple[str, Any, Any, str]]] = {
     "run": [
-        ("plain", bool | Measure, True, "Also score plain DTW or OPW, or the measure given."),
+        (
+            "plain",
+            bool | Literal["raw"] | Measure,
+            True,
+            "Also score plain DTW or OPW. raw, or a measure, takes the frames as they are.",
+        ),
         (
             "folds",
             int | Literal["auto"] | None,

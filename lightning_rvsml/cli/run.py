@@ -15,6 +15,7 @@ from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.data.base import BaseDataModule
 from lightning_rvsml.data.readers.archive import archive_files
 from lightning_rvsml.data.writing import write_table
+from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.measures.opw import OPW
 from lightning_rvsml.models.model import Model
@@ -162,10 +163,10 @@ class Run(Command):
             return None
         own = model.measure if isinstance(model.measure, DTW | OPW) else DTW()
         return PlainRow(
-            measure=own if given is True else given,
+            measure=given if isinstance(given, Measure) else own,
             k=model.k,
             exact=given is not True or (isinstance(data, BaseDataModule) and data.is_benchmark),
-            scales_costs=given is True,
+            scales_costs=not isinstance(given, Measure),
             is_quick=isinstance(model, RocketRVSML),
             folds=folds,
         )

@@ -146,7 +146,9 @@ class SequenceSet(Dataset[Batch]):
     @cached_property
     def division(self) -> Division:
         """What belongs together: groups, sessions, or sequences that share frames."""
-        return Division.of(self.labels.numpy(), self.find_places(), self.groups, self.spans)
+        # A copy, since spawning a process moves a tensor's memory from under its NumPy views.
+        labels = self.labels.numpy().copy()
+        return Division.of(labels, self.find_places(), self.groups, self.spans)
 
     def units(self) -> np.ndarray:
         """Number the members, (members,), so that those which belong together are alike."""

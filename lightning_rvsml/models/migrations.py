@@ -111,7 +111,11 @@ def migrate_config(text: str, config: Entries) -> Entries:
         config: The same, parsed.
     """
     version = config_format(text, config)
-    return config if version is None else migrate_settings(config, version)
+    if version is None:
+        return config
+    if version < 3 and config.get("plain") is True:
+        config = config | {"plain": "raw"}
+    return migrate_settings(config, version)
 
 
 def config_format(text: str, config: Entries) -> int | None:

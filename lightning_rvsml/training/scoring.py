@@ -81,7 +81,7 @@ class GalleryScoring:
             predictor.schema.check_set(data.split(stage), stage, data.feature_names)
             gallery = gallery_for(stage, data, own)
             if trainer.state.fn == "validate" and "val" in data.divided:
-                _check_not_learned(data.split(stage), predictor)
+                _check_not_learned(data, predictor)
             by_scores = by_scores and gallery is not data.splits.get("enroll")
             if trainer.state.fn != "fit" and "gallery" in data.splits and not own.is_edited:
                 _warn_if_another_gallery(data.splits["gallery"], own)
@@ -181,18 +181,22 @@ def own_sequences(
     return OwnSequences(gallery, model.held_out if model and whole else None)
 
 
-def _check_not_learned(queries: SequenceSet, predictor: Predictor) -> None:
-    """Refuse to validate on a part of the training set that the model's fit did not hold out."""
-    own = predictor.gallery
+def _check_not_learned(data: BaseDataModule, predictor: Predictor) -> None:
+    """Refuse to validate by default on a part of the training set that the model has learned."""
+    own, queries = predictor.gallery, data.split("val")
     if own.sequences is None or own.held_out is None or not predictor.views[0].memorizes:
         return
     sample = queries.take(torch.arange(len(queries))[:: 1 + len(queries) // 64]).sequences
     learned = OwnSequences(own.sequences.subset(~own.held_out.numpy())).hidden(sample).any(1)
-    if learned.double().mean() > 0.5:
-        raise InputError(
-            "The model has learned from the sequences that would validate it, which would flatter "
-            "it. Give val, or use the val_fraction and the seed of a fit that held some out."
-        )
+    if learned.double().mean() <= 0.5:
+        return
+    problem = (
+        "The model has learned from the sequences that validate it, so the score would flatter "
+        "it. Give val, or use the val_fraction and the seed of a fit that held some out."
+    )
+    if data.val_fraction is None:
+        raise InputError(problem)
+    warn(problem)
 
 
 def _warn_if_another_gallery(searched: SequenceSet, model: Gallery) -> None:

@@ -65,6 +65,7 @@ def rows(path):
 @pytest.mark.slow
 def test_a_real_run_is_quiet_and_fills_its_folder():
     command = [sys.executable, "-m", "lightning_rvsml", "run", "--data.train", "train.csv"]
+    command += ["--plain", "raw"]
     done = subprocess.run([*command, "--data.test", "test.csv"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "warn" not in (done.stdout + done.stderr).lower()
@@ -243,7 +244,7 @@ def test_without_a_test_file_the_run_scores_held_out_data(capsys):
 
 
 def test_cross_validation_reports_the_mean_and_the_deviation(capsys):
-    folder = rvsml("run", *LINEAR, "--folds=3")
+    folder = rvsml("run", *LINEAR, "--folds=3", "--plain=raw")
     scores = metrics(folder)
     folds = [scores[f"cv/plain_map_fold{i}"] for i in range(3)]
     assert len(set(folds)) == 3

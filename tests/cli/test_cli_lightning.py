@@ -110,7 +110,7 @@ class Theirs(L.LightningDataModule):
 @pytest.mark.slow
 def test_the_command_takes_a_foreign_datamodule():
     data = [f"--data={__name__}.Theirs", "--data.noise=1.5"]
-    folder = command("run", *data, "--model=LinearRVSML")
+    folder = command("run", *data, "--model=LinearRVSML", "--plain=raw")
     scores, (xs, labels) = (
         json.loads((folder / "metrics.json").read_text()),
         labelled_sequences(1, noise=1.5),

@@ -204,7 +204,7 @@ def test_the_plain_row_is_standardised_and_sampled_only_where_it_says_so(run, mo
         write(name, xs, labels)
     scores, printed, _ = run("--data.test=test.csv")
     assert scores["test/plain_accuracy"] > 0.95 and "estimated" not in printed
-    assert run("--data.test=test.csv", "--plain=DTW")[0]["test/plain_accuracy"] < 0.7
+    assert run("--data.test=test.csv", "--plain=raw")[0]["test/plain_accuracy"] < 0.7
     monkeypatch.setattr(plain_row, "_FREE_WORK", 0)
     monkeypatch.setattr(plain_row, "_WORK_PER_FRAME", 1)
     scores, printed, _ = run("--data.test=test.csv")

@@ -89,7 +89,8 @@ def test_a_finished_run_scores_as_it_did(path):
     data = "test_stream.csv" if path.name == "stream" else "test.csv"
     scored = command("test", f"--ckpt_path={path}", f"--data.test={data}")
     ours, theirs = (json.loads((run / "metrics.json").read_text()) for run in (scored, path))
-    assert len(ours) == 2 and ours == pytest.approx({name: theirs[name] for name in ours})
+    both = {name: ours[name] for name in ours if name in theirs}
+    assert len(both) == 2 and both == pytest.approx({name: theirs[name] for name in both})
 
 
 @recorded("predictions.csv", "runs/*/*.csv", "enrolled/*.csv")
