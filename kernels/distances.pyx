@@ -232,3 +232,6 @@ def last_row(x, y, out, cancelled):
         flags = flush_subnormals()
         striped_warp(stripes_of(partner, columns, features, cells), query, rows, row, flag)
         restore_subnormals(flags)
+
+
+include "convolutions.pxi"

@@ -5,6 +5,7 @@ are MiniRocket's, differences as a second input MultiRocket's, and competing ker
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -13,14 +14,13 @@ from torch.nn.functional import embedding, normalize
 
 from lightning_rvsml.core.sequences import Sequences, tracing
 from lightning_rvsml.encoders.timeline import timeline_of
+from lightning_rvsml.measures.kernels.convolutions import POOLINGS, RIVALS, pooled_convolutions
 
 TAPS = np.arange(-4, 5)
 _DILATIONS = 7
 FAMILIES = ("centered", "uncentered", "smooth", "slopes")
 _GROUPS = _DILATIONS * len(FAMILIES)
-RIVALS = 8  # kernels that compete for each frame
 _MOST_CHANNELS = 16  # that one group of kernels sees
-_POOLINGS = 3
 STEEPNESS = 1000.0  # of the step at a threshold; a true step would let rounding decide
 SILENCE = 1e-4  # of the responses' deviation; keeps rounding in a still stage from counting
 _FRAMES_AT_ONCE = 2048  # keeps a group's responses in cache
@@ -51,7 +51,7 @@ class RandomConvolutions(nn.Module):
     @staticmethod
     def size(kernels: int, stages: int) -> int:
         """Count the numbers that describe a sequence."""
-        return (1 + stages) * _GROUPS * _POOLINGS * _group_width(kernels)
+        return (1 + stages) * _GROUPS * POOLINGS * _group_width(kernels)
 
     def draw(self, sample: Sequences, random: torch.Generator) -> None:
         """Draw new kernels, with scales and thresholds that suit the sequences of `sample`."""
@@ -76,8 +76,11 @@ class RandomConvolutions(nn.Module):
         sequences = sequences.to(
             self.weights.device, torch.promote_types(self.weights.dtype, torch.float32)
         )
+        frames = sequences.frames
         if tracing.active:
             return self._described(sequences)
+        if frames.is_cpu and not (frames.requires_grad and torch.is_grad_enabled()):
+            return _descriptors(*self._pool_compiled(sequences))
         order = sequences.lengths.argsort(descending=True, stable=True)
         lengths, parts, start = sequences.lengths[order].tolist(), [], 0
         with torch.autocast(sequences.frames.device.type, enabled=False):
@@ -92,16 +95,28 @@ class RandomConvolutions(nn.Module):
         slopes = timeline_of(sequences).around(frames, [1]) - frames
         signals = [slopes if family == "slopes" else frames for family in FAMILIES]
         pool = self._pool_at_once if tracing.active else self._pool_in_turn
-        shares, wins, peaks = (
-            pooled.unflatten(0, (len(sequences), -1)) for pooled in pool(signals, stages)
+        return _descriptors(*(one.unflatten(0, (len(sequences), -1)) for one in pool(signals, stages)))
+
+    def _pool_compiled(self, sequences: Sequences) -> Sequence[Tensor]:
+        """Give each pooling's (sequences, stages, groups, kernels), from the Cython kernel."""
+        frames = sequences.frames.detach()
+        slopes = timeline_of(sequences).around(frames, [1]) - frames
+        mixes, weights, thresholds = (
+            tensor.to(frames) for tensor in (self.mixes, self.weights, self.thresholds)
         )
-        whole = [shares.mean(1, True), wins.mean(1, True), peaks.amax(1, True)]
-        shares, wins, peaks = (
-            torch.cat(parts, 1) for parts in zip(whole, (shares, wins, peaks), strict=True)
+        sloped = torch.tensor([family == "slopes" for family in FAMILIES] * _DILATIONS)
+        sloped = sloped[:, None, None]
+        pooled = pooled_convolutions(
+            torch.cat([frames, slopes], 1).numpy(),
+            sequences.lengths.numpy(),
+            dilations=self.dilations,
+            mixes=torch.cat([mixes * ~sloped, mixes * sloped], 1).numpy(),
+            weights=weights.numpy(),
+            offsets=_step_offsets(thresholds).numpy(),
+            steepness=STEEPNESS,
+            stages=self.stages,
         )
-        # Relative wins and compressed peaks keep loud sequences from drowning quiet ones.
-        wins = wins / (wins.mean(3, keepdim=True) + SILENCE)
-        return torch.cat([shares, (wins + 1e-3).sqrt(), (3 * peaks).asinh()], 2)
+        return torch.from_numpy(pooled).unbind(2)
 
     def _pool_in_turn(self, signals: list[Tensor], stages: "_Stages") -> list[Tensor]:
         """Pool one group after another, which keeps its responses in cache.
@@ -161,6 +176,17 @@ class _Stages:
     def means(self, cells: Tensor) -> Tensor:
         """Average (..., stages, cells, kernels) over the real cells of each stage."""
         return (self._shares @ cells).squeeze(-2)
+
+
+def _descriptors(shares: Tensor, wins: Tensor, peaks: Tensor) -> Tensor:
+    """Join the poolings, each (sequences, stages, groups, kernels), and add the whole sequence."""
+    whole = [shares.mean(1, True), wins.mean(1, True), peaks.amax(1, True)]
+    shares, wins, peaks = (
+        torch.cat(parts, 1) for parts in zip(whole, (shares, wins, peaks), strict=True)
+    )
+    # Relative wins and compressed peaks keep loud sequences from drowning quiet ones.
+    wins = wins / (wins.mean(3, keepdim=True) + SILENCE)
+    return torch.cat([shares, (wins + 1e-3).sqrt(), (3 * peaks).asinh()], 2)
 
 
 def _step_offsets(thresholds: Tensor) -> Tensor:

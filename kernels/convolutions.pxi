@@ -1,0 +1,135 @@
+# Dilated convolutions, pooled over the stages of a sequence without storing their responses.
+#
+# Each lane holds one contest of RIVALS kernels, so that finding a frame's winner needs no shuffle.
+# The lanes of a block share their dilation, but each has its own mix of the features.
+
+DEF TAPS = 9
+DEF RIVALS = 8
+DEF POOLINGS = 3
+
+cdef struct Block:
+    int64_t channels
+    int64_t terms  # of a channel's mix
+    int64_t dilation
+    const int64_t* sources  # (channels, terms) features
+    const vec* factors  # (channels, terms)
+    const vec* weights  # (TAPS, channels, RIVALS)
+    const vec* offsets  # (RIVALS,)
+    real steepness
+
+
+cdef inline void mix(
+    const Block* block, const real* frames, int64_t features, int64_t length, vec* signal
+) noexcept nogil:
+    cdef int64_t t, channel, term
+    cdef vec total
+    for t in range(length):
+        for channel in range(block.channels):
+            total = splat(0)
+            for term in range(channel * block.terms, (channel + 1) * block.terms):
+                total = total + block.factors[term] * frames[t * features + block.sources[term]]
+            signal[t * block.channels + channel] = total
+
+
+cdef inline void add_frame(const Block* block, const vec* responses, vec* pooled) noexcept nogil:
+    """Add a frame to the (POOLINGS, RIVALS) shares above the thresholds, wins and peaks."""
+    cdef vec highest = responses[0], zero = splat(0), step
+    cdef int r
+    for r in range(1, RIVALS):
+        highest = vmax(highest, responses[r])
+    cdef vec size = vmax(highest, -highest)
+    for r in range(RIVALS):
+        step = block.offsets[r] + responses[r] * block.steepness
+        pooled[r] = pooled[r] + vmin(vmax(step, zero), splat(1))
+        pooled[RIVALS + r] = pooled[RIVALS + r] + if_less(responses[r], highest, zero, size)
+        pooled[2 * RIVALS + r] = vmax(pooled[2 * RIVALS + r], responses[r])
+
+
+cdef inline void pool_stage(
+    const Block* block, const vec* signal, int64_t length, int64_t start, int64_t stop, vec* pooled
+) noexcept nogil:
+    """Pool the frames from `start` to `stop`, two at a time, so that a weight is loaded once."""
+    cdef vec first[RIVALS]
+    cdef vec second[RIVALS]
+    cdef const vec* weights
+    cdef const vec* these
+    cdef const vec* those
+    cdef int64_t t = start, tap, at, channel, channels = block.channels
+    cdef int r
+    for r in range(RIVALS):
+        pooled[r] = pooled[RIVALS + r] = splat(0)
+        pooled[2 * RIVALS + r] = splat(-REAL_INF)
+    while t < stop:
+        for r in range(RIVALS):
+            first[r] = second[r] = splat(0)
+        weights = block.weights
+        for tap in range(TAPS):
+            at = t + (tap - TAPS // 2) * block.dilation
+            these = signal + min(max(at, 0), length - 1) * channels
+            those = signal + min(max(at + 1, 0), length - 1) * channels
+            for channel in range(channels):
+                for r in range(RIVALS):
+                    first[r] = first[r] + weights[r] * these[channel]
+                    second[r] = second[r] + weights[r] * those[channel]
+                weights += RIVALS
+        add_frame(block, first, pooled)
+        if t + 1 < stop:
+            add_frame(block, second, pooled)
+        t += 2
+    for r in range(2 * RIVALS):
+        pooled[r] = pooled[r] * splat(1.0 / (stop - start))
+
+
+def convolve(
+    frames, starts, lengths, dilations, sources, factors, weights, offsets, real steepness, places,
+    out, cancelled
+):
+    cdef Arrays arrays = Arrays()
+    cdef Ragged sequences = ragged(arrays, frames, starts, lengths)
+    cdef const int64_t* dilation = arrays.integers(dilations)
+    cdef const int64_t* place = arrays.integers(places)
+    cdef const int* flag = arrays.flag(cancelled)
+    cdef real* found = arrays.output(out)
+    cdef int64_t blocks = len(dilations), stages = out.shape[1], size = out.shape[3]
+    cdef int64_t contests = out.shape[4] // RIVALS, row = size * contests * RIVALS
+    cdef Block block = Block(
+        channels=sources.shape[1],
+        terms=sources.shape[2],
+        dilation=0,
+        sources=arrays.integers(sources),
+        factors=<const vec*>arrays.reals(factors),
+        weights=<const vec*>arrays.reals(weights),
+        offsets=<const vec*>arrays.reals(offsets),
+        steepness=steepness,
+    )
+    cdef vec* signal = arrays.vectors(longest_of(sequences) * block.channels)
+    cdef vec pooled[POOLINGS * RIVALS]
+    cdef real* target
+    cdef int64_t b, n, stage, length, start, stop, lane, i
+    cdef unsigned previous
+    with nogil:
+        previous = flush_subnormals()
+        for b in range(blocks):
+            block.dilation = dilation[b]
+            for n in range(sequences.count):
+                if raised(flag):
+                    break
+                length = sequences.lengths[n]
+                mix(
+                    &block, sequences.frames + sequences.starts[n] * sequences.features,
+                    sequences.features, length, signal
+                )
+                for stage in range(stages):
+                    start = length * stage // stages
+                    stop = max(length * (stage + 1) // stages, start + 1)
+                    pool_stage(&block, signal, length, start, stop, pooled)
+                    for i in range(POOLINGS * RIVALS):
+                        target = found + ((n * stages + stage) * POOLINGS + i // RIVALS) * row
+                        target += i % RIVALS * contests
+                        for lane in range(LANES):
+                            target[place[b * LANES + lane]] = lanes_of(&pooled[i])[lane]
+            block.sources += block.channels * block.terms
+            block.factors += block.channels * block.terms
+            block.weights += TAPS * block.channels * RIVALS
+            block.offsets += RIVALS
+        restore_subnormals(previous)
