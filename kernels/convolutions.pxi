@@ -16,6 +16,7 @@ cdef struct Block:
     const vec* weights  # (TAPS, channels, RIVALS)
     const vec* offsets  # (RIVALS,)
     real steepness
+    real floor  # if above 0, responses are divided by the norm of their centred window and this
 
 
 cdef inline void mix(
@@ -31,10 +32,32 @@ cdef inline void mix(
             signal[t * block.channels + channel] = total
 
 
-cdef inline void add_frame(const Block* block, const vec* responses, vec* pooled) noexcept nogil:
+cdef inline void find_gains(
+    const Block* block, const vec* signal, int64_t length, vec* gains
+) noexcept nogil:
+    cdef int64_t t, channel, tap, at
+    cdef vec squares, total, step
+    for t in range(length):
+        squares = splat(0)
+        for channel in range(block.channels):
+            total = splat(0)
+            for tap in range(TAPS):  # steps from the middle tap, so that an offset cannot cancel
+                at = min(max(t + (tap - TAPS // 2) * block.dilation, 0), length - 1)
+                step = signal[at * block.channels + channel] - signal[t * block.channels + channel]
+                total, squares = total + step, squares + step * step
+            squares = squares - total * total * splat(1.0 / TAPS)
+        gains[t] = splat(1) / vsqrt(squares + splat(block.floor * block.floor))
+
+
+cdef inline void add_frame(
+    const Block* block, vec* responses, const vec* gain, vec* pooled
+) noexcept nogil:
     """Add a frame to the (POOLINGS, RIVALS) shares above the thresholds, wins and peaks."""
-    cdef vec highest = responses[0], zero = splat(0), step
     cdef int r
+    if block.floor:
+        for r in range(RIVALS):
+            responses[r] = responses[r] * gain[0]
+    cdef vec highest = responses[0], zero = splat(0), step
     for r in range(1, RIVALS):
         highest = vmax(highest, responses[r])
     cdef vec size = vmax(highest, -highest)
@@ -46,7 +69,8 @@ cdef inline void add_frame(const Block* block, const vec* responses, vec* pooled
 
 
 cdef inline void pool_stage(
-    const Block* block, const vec* signal, int64_t length, int64_t start, int64_t stop, vec* pooled
+    const Block* block, const vec* signal, const vec* gains, int64_t length, int64_t start,
+    int64_t stop, vec* pooled
 ) noexcept nogil:
     """Pool the frames from `start` to `stop`, two at a time, so that a weight is loaded once."""
     cdef vec first[RIVALS]
@@ -72,17 +96,17 @@ cdef inline void pool_stage(
                     first[r] = first[r] + weights[r] * these[channel]
                     second[r] = second[r] + weights[r] * those[channel]
                 weights += RIVALS
-        add_frame(block, first, pooled)
+        add_frame(block, first, gains + t, pooled)
         if t + 1 < stop:
-            add_frame(block, second, pooled)
+            add_frame(block, second, gains + t + 1, pooled)
         t += 2
     for r in range(2 * RIVALS):
         pooled[r] = pooled[r] * splat(1.0 / (stop - start))
 
 
 def convolve(
-    frames, starts, lengths, dilations, sources, factors, weights, offsets, real steepness, places,
-    out, cancelled
+    frames, starts, lengths, dilations, sources, factors, weights, offsets, real steepness,
+    real floor, places, out, cancelled
 ):
     cdef Arrays arrays = Arrays()
     cdef Ragged sequences = ragged(arrays, frames, starts, lengths)
@@ -101,8 +125,10 @@ def convolve(
         weights=<const vec*>arrays.reals(weights),
         offsets=<const vec*>arrays.reals(offsets),
         steepness=steepness,
+        floor=floor,
     )
     cdef vec* signal = arrays.vectors(longest_of(sequences) * block.channels)
+    cdef vec* gains = arrays.vectors(longest_of(sequences))
     cdef vec pooled[POOLINGS * RIVALS]
     cdef real* target
     cdef int64_t b, n, stage, length, start, stop, lane, i
@@ -119,10 +145,12 @@ def convolve(
                     &block, sequences.frames + sequences.starts[n] * sequences.features,
                     sequences.features, length, signal
                 )
+                if floor:
+                    find_gains(&block, signal, length, gains)
                 for stage in range(stages):
                     start = length * stage // stages
                     stop = max(length * (stage + 1) // stages, start + 1)
-                    pool_stage(&block, signal, length, start, stop, pooled)
+                    pool_stage(&block, signal, gains, length, start, stop, pooled)
                     for i in range(POOLINGS * RIVALS):
                         target = found + ((n * stages + stage) * POOLINGS + i // RIVALS) * row
                         target += i % RIVALS * contests

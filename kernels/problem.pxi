@@ -14,6 +14,7 @@ cdef extern from "simd.h" nogil:
     vec if_less(vec a, vec b, vec yes, vec no)
     vec vmin(vec a, vec b)
     vec vmax(vec a, vec b)
+    vec vsqrt(vec x)
     vec vexp(vec x)
     vec vlog(vec x)
     real* lanes_of(vec* value)

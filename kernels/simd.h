@@ -63,9 +63,14 @@ PRIMITIVE vec if_less(vec a, vec b, vec yes, vec no) {
 #ifdef NATIVE
 PRIMITIVE vec vmin(vec a, vec b) { return NATIVE(min)(a, b); }
 PRIMITIVE vec vmax(vec a, vec b) { return NATIVE(max)(a, b); }
+PRIMITIVE vec vsqrt(vec x) { return NATIVE(sqrt)(x); }
 #else
 PRIMITIVE vec vmin(vec a, vec b) { return if_less(a, b, a, b); }
 PRIMITIVE vec vmax(vec a, vec b) { return if_less(b, a, a, b); }
+PRIMITIVE vec vsqrt(vec x) {
+    for (int lane = 0; lane < LANES; lane++) x[lane] = PICK(sqrtf, sqrt)(x[lane]);
+    return x;
+}
 #endif
 
 #define MANTISSA_BITS PICK(23, 52)
@@ -114,6 +119,7 @@ PRIMITIVE vec splat(real value) { return value; }
 PRIMITIVE vec if_less(vec a, vec b, vec yes, vec no) { return a < b ? yes : no; }
 PRIMITIVE vec vmin(vec a, vec b) { return a < b ? a : b; }
 PRIMITIVE vec vmax(vec a, vec b) { return b < a ? a : b; }
+PRIMITIVE vec vsqrt(vec x) { return PICK(sqrtf, sqrt)(x); }
 PRIMITIVE vec vexp(vec x) { return x > PICK(-87.0f, -708.0) ? PICK(expf, exp)(x) : 0; }
 PRIMITIVE vec vlog(vec x) { return PICK(logf, log)(x); }
 

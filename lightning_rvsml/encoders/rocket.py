@@ -1,13 +1,18 @@
-"""Class scores from pooled random convolutions."""
+"""Class scores from fixed random descriptors."""
 
 import torch
 from torch import Tensor
 
-from lightning_rvsml.core.sequences import Sequences
+from lightning_rvsml.core.sequences import Sequences, blocks
 from lightning_rvsml.encoders.base import Encoder
-from lightning_rvsml.encoders.random_convolutions import RandomConvolutions
+from lightning_rvsml.encoders.pooled_convolutions import GROUPS, group_width
+from lightning_rvsml.encoders.quantiles import LEVELS, IntervalQuantiles
+from lightning_rvsml.encoders.random_convolutions import RandomConvolutions, RandomShapes
+from lightning_rvsml.measures.kernels.convolutions import POOLINGS
 
-_SCORED_AT_ONCE = 256  # sequences
+DESCRIBED_AT_ONCE = 64  # sequences
+_QUANTILES_PER_KERNEL = 8  # at each level, for each kernel of one group
+_SAMPLED_FRAMES = 32_768  # on which the convolutions are drawn
 
 
 class RocketEncoder(Encoder):
@@ -22,24 +27,55 @@ class RocketEncoder(Encoder):
         super().__init__()
         self.kernels, self.stages = kernels, stages
 
+    @property
+    def size(self) -> int:
+        """How many numbers describe a sequence."""
+        width = group_width(self.kernels)
+        pooled = (1 + self.stages) * width + group_width(GROUPS * width // 2)
+        return POOLINGS * GROUPS * pooled + LEVELS * _QUANTILES_PER_KERNEL * width
+
     def build(self, features: int, dimension: int) -> None:
-        size = RandomConvolutions.size(self.kernels, self.stages)
-        self.convolutions = RandomConvolutions(
-            features, self.typical_length, self.kernels, self.stages
-        )
-        self.register_buffer("center", torch.zeros(size))
-        self.register_buffer("weight", torch.zeros(size, dimension))
+        length, width = self.typical_length, group_width(self.kernels)
+        self.convolutions = RandomConvolutions(features, length, self.kernels, self.stages)
+        self.shapes = RandomShapes(features, length, GROUPS * width // 2)
+        self.quantiles = IntervalQuantiles(features, length, _QUANTILES_PER_KERNEL * width)
+        self.register_buffer("center", torch.zeros(self.size))
+        self.register_buffer("weight", torch.zeros(self.size, dimension))
         self.register_buffer("bias", torch.zeros(dimension))
 
+    def draw(self, sample: Sequences, random: torch.Generator) -> None:
+        """Draw new descriptors that suit `sample`: normalised sequences in a random order."""
+        few = sample[next(blocks(sample.lengths, _SAMPLED_FRAMES))].to("cpu", torch.float32)
+        self.convolutions.draw(few, random)
+        self.shapes.draw(few, random)
+        self.quantiles.draw(self._placed(sample), random)
+
+    def describe(self, sequences: Sequences) -> list[Tensor]:
+        """Give the parts of the descriptors, each (sequences, rows, values of one kind).
+
+        They are the convolutions over the whole sequence and over its stages, the shapes, and the
+        quantiles.
+        """
+        sequences = self._placed(sequences)
+        with torch.autocast(sequences.frames.device.type, enabled=False):
+            return [
+                *self.convolutions(sequences),
+                self.shapes(sequences),
+                self.quantiles(sequences),
+            ]
+
     def forward(self, sequences: Sequences) -> Sequences:
-        if len(sequences) <= _SCORED_AT_ONCE:
+        if len(sequences) <= DESCRIBED_AT_ONCE:
             scores = self._scores(sequences)
         else:
-            starts = range(0, len(sequences), _SCORED_AT_ONCE)
-            scores = torch.cat([self._scores(sequences[i : i + _SCORED_AT_ONCE]) for i in starts])
+            starts = range(0, len(sequences), DESCRIBED_AT_ONCE)
+            scores = torch.cat([self._scores(sequences[i : i + DESCRIBED_AT_ONCE]) for i in starts])
         return Sequences.from_frames(scores, [1] * len(sequences))
 
+    def _placed(self, sequences: Sequences) -> Sequences:
+        return sequences.to(self.bias.device, torch.promote_types(self.bias.dtype, torch.float32))
+
     def _scores(self, sequences: Sequences) -> Tensor:
-        descriptors = self.convolutions(sequences).flatten(1)
+        descriptors = torch.cat([part.flatten(1) for part in self.describe(sequences)], 1)
         with torch.autocast(descriptors.device.type, enabled=False):
-            return (descriptors - self.center) @ self.weight.to(descriptors) + self.bias
+            return descriptors.sub_(self.center) @ self.weight.to(descriptors) + self.bias

@@ -6,6 +6,7 @@ optimizers need none.
 """
 
 import json
+import math
 from collections.abc import Callable, Mapping
 from copy import copy
 from typing import Any
@@ -227,11 +228,38 @@ def _model_2_to_3(entries: Entries) -> Entries:
             migrated[f"embedder.encoder.{key}"] = value
         elif name != "normalizer":  # an ensemble had one that it never used
             migrated[key] = value
+    if "convolutions" in layers:
+        migrated |= _with_unused_descriptors(migrated, "embedder.encoder.")
     if "memory.facts" in entries:
         facts = facts_of(entries["memory.facts"])
         check_format(facts["format_version"])
         migrated["fitted.facts"] = as_facts(_facts_2_to_3(facts, entries))
     return migrated
+
+
+def _with_unused_descriptors(entries: Entries, prefix: str) -> Entries:
+    """Give a closed form the shapes and quantiles that format 3 adds, with weights of 0."""
+    mixes, width = (
+        entries[f"{prefix}convolutions.mixes"],
+        entries[f"{prefix}convolutions.weights"].shape[2],
+    )
+    groups, features, channels = mixes.shape
+    shapes, quantiles = 8 * math.ceil(width / 16), (6, 8 * width)
+    sizes = {
+        "shapes.mixes": (groups, features, min(features, 4)),
+        "shapes.weights": (groups, 9 * min(features, 4), shapes),
+        "shapes.thresholds": (groups, shapes),
+        "quantiles.mixes": (features, channels),
+        "quantiles.thresholds": quantiles,
+        "quantiles.gains": quantiles,
+    }
+    added = {name: mixes.new_zeros(size) for name, size in sizes.items()}
+    added["quantiles.picks"] = mixes.new_zeros(quantiles, dtype=torch.int64)
+    for name in ("center", "weight"):
+        old = entries[prefix + name]
+        unused = old.new_zeros(3 * groups * shapes + math.prod(quantiles), *old.shape[1:])
+        added[name] = torch.cat([old, unused])
+    return {prefix + name: value for name, value in added.items()}
 
 
 def _old_layers(entries: Entries) -> tuple[str, ...]:

@@ -11,7 +11,6 @@ from lightning_rvsml.core.schema import Schema
 from lightning_rvsml.core.sequences import blocks
 from lightning_rvsml.encoders.embedder import Embedder
 from lightning_rvsml.encoders.normalizer import Normalization
-from lightning_rvsml.encoders.random_convolutions import RandomConvolutions
 from lightning_rvsml.encoders.rocket import RocketEncoder
 from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.models.checkpoint.state_dict import Fitted
@@ -23,18 +22,21 @@ from lightning_rvsml.training.data import TrainingData
 from lightning_rvsml.training.objectives.ridge import LANDMARKS, solve_ridge
 from lightning_rvsml.training.virtual.base import Targets, unit_targets
 
-_SAMPLED_FRAMES = 16_384  # on which the thresholds are drawn
+_SAMPLED, _SAMPLED_FRAMES = 64, 2**18  # the most sequences and frames that thresholds are drawn on
 _MOST_VALUES = 2**29  # in the weights, and in the landmarks' descriptors
 
 
 class RocketRVSML(SequenceModel):
-    """Pools random convolutions over the stages of a sequence, and regresses them onto the classes.
+    """Regresses the classes on random convolutions, shapes and quantiles of a sequence.
+
+    Some of these say when things happen. Left-out sequences decide how much those count.
 
     A sequence is encoded as one frame of class scores, and the highest decides. `nearest` and MAP
     rank the training sequences by the distance between scores. The fit takes no epochs.
 
     Args:
-        kernels: How many convolutions there are, rounded up to a multiple of 224.
+        kernels: How many convolutions there are, rounded up to a multiple of 224. The shapes and
+            the quantiles grow with them.
         stages: The equal parts of a sequence that are pooled, besides the whole.
         beta: The weight of the ridge. By default leave-one-out chooses it, from 1e-4 to 10.
         normalize: "none", "center", "rescale" (centre, then one scale for all features) or
@@ -80,22 +82,23 @@ class RocketRVSML(SequenceModel):
     def configure_objective(self, data: TrainingData, targets: Targets | None) -> None:
         [seed, *_] = data.ranks.gather([int(torch.randint(2**62, ()))])
         random, train = torch.Generator().manual_seed(seed), data.split
-        order = torch.randperm(len(train), generator=random)
+        order = torch.randperm(len(train), generator=random)[:_SAMPLED]
         sample = train.take(order[next(blocks(train.lengths[order], _SAMPLED_FRAMES))])
         encoder, normalize = self.embedder.encoder, self.embedder.normalize
         assert isinstance(encoder, RocketEncoder)
         with torch.no_grad():
-            encoder.convolutions.draw(normalize(sample.sequences), random)
+            encoder.draw(normalize(sample.sequences), random)
             ridge = solve_ridge(
-                lambda sequences: encoder.convolutions(normalize(sequences)),
+                lambda sequences: encoder.describe(normalize(sequences)),
                 data,
                 self.beta,
                 random,
             )
         for name in ("center", "weight", "bias"):
             encoder.get_buffer(name).copy_(getattr(ridge, name))
-        landmarks = train.subset(np.isin(np.arange(len(train)), ridge.landmarks.members))
-        scores = ridge.landmarks.scores.to(train.source.frames.dtype)
+        members = ridge.landmarks.members
+        landmarks = train.subset(np.isin(np.arange(len(train)), members))
+        scores = ridge.landmarks.scores[members.argsort()].to(train.source.frames.dtype)
         self._solved = FittedView(self.embedder, self.measure, members=landmarks, scores=scores)
         favours = self.class_weight is not None or rarity_of(class_sizes(train)).any()
         self._balances = ridge.landmarks.balances(train) if favours else None
@@ -114,7 +117,7 @@ class RocketRVSML(SequenceModel):
         self._solved = None
 
     def _build_embedder(self, schema: Schema, dimension: int) -> None:
-        size = RandomConvolutions.size(self.kernels, self.stages)
+        size = RocketEncoder(self.kernels, self.stages).size
         most = _MOST_VALUES // max(dimension, LANDMARKS)
         if size > most:
             raise InputError(

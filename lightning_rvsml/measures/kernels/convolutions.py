@@ -19,6 +19,7 @@ def pooled_convolutions(
     offsets: np.ndarray,
     steepness: float,
     stages: int,
+    floor: float = 0.0,
 ) -> np.ndarray:
     """Convolve stacked sequences with groups of kernels of nine taps. Edge frames repeat.
 
@@ -30,6 +31,8 @@ def pooled_convolutions(
         weights: (groups, taps x channels, kernels).
         offsets: (groups, kernels). A frame's share is `offset + steepness * response`, in [0, 1].
         steepness: See `offsets`.
+        floor: If above 0, a response is divided by `hypot(floor, norm)`, where `norm` is that of
+            the window under the kernel, with each channel centred.
         stages: Into how many equal parts a sequence is cut.
 
     Returns:
@@ -51,7 +54,7 @@ def pooled_convolutions(
 
     sources, factors = _terms(mixes, group)
     filters = np.repeat(dilations, blocks), sources, _aligned(factors, frames.dtype)
-    filters += by_lane(weights), by_lane(offsets), steepness, group * width + contest
+    filters += by_lane(weights), by_lane(offsets), steepness, floor, group * width + contest
     out = np.empty((len(lengths), stages, POOLINGS, groups, width), frames.dtype)
     starts = lengths.cumsum() - lengths
 

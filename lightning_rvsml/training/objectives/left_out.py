@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot
+from torch.nn.functional import one_hot, pad
 
 from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import Sequences
@@ -16,6 +16,17 @@ from lightning_rvsml.retrieval.balance import (
 )
 from lightning_rvsml.retrieval.comparison import floor_for, nearest_by_class
 from lightning_rvsml.retrieval.decision import costs_of
+
+_RIDGES = torch.logspace(-4, 1, 11, dtype=torch.float64)  # over a descriptor's mean square length
+_NEGLIGIBLE = 1e-7  # of the largest eigenvalue
+
+
+@dataclass(frozen=True)
+class Regression:
+    """A ridge regression on principal coordinates."""
+
+    solution: Tensor  # (components, classes)
+    roots: Tensor  # as in `LandmarkFit`
 
 
 @dataclass(frozen=True)
@@ -50,3 +61,41 @@ class LandmarkFit:
         ideal = ideal.where(nearest.isfinite(), torch.inf)  # a class may be left out whole
         costs = ideal, costs_of(nearest, floor), costs_of(ideal, floor)
         return ScoreBalances(*(fit_balance(one, labels, sizes, rarity_of(sizes)) for one in costs))
+
+
+def principal_axes(gram: Tensor) -> tuple[Tensor, Tensor]:
+    """Give the eigenvalues of a Gram matrix that are more than rounding, and their vectors."""
+    variances, axes = torch.linalg.eigh(gram.double())
+    kept = variances > _NEGLIGIBLE * variances[-1]
+    return variances[kept], axes[:, kept]
+
+
+def regress(
+    points: Tensor,
+    variances: Tensor,
+    correlation: Tensor,
+    wanted: Tensor,
+    count: int,
+    beta: float | None,
+) -> Regression:
+    """Solve a ridge regression. Without `beta`, leaving out one landmark at a time chooses it.
+
+    Args:
+        points: The landmarks' centred coordinates, (landmarks, components).
+        variances: The sums of squares along each component, over all sequences.
+        correlation: The sums of coordinates times targets over all, (components, classes).
+        wanted: The landmarks' centred targets, (landmarks, classes).
+        count: How many sequences there are in all.
+        beta: The weight of the ridge.
+    """
+    squares = points.square()
+
+    def left_out_error(ridge: float) -> float:
+        shrinking = 1 / (variances + ridge)[:, None]
+        residuals = wanted - points @ (shrinking * correlation)
+        return float((residuals / (1 - 1 / count - squares @ shrinking)).square().sum())
+
+    beta = min(_RIDGES.tolist(), key=left_out_error) if beta is None else beta
+    # The last column of the roots is the bias's.
+    roots = pad(points / (variances + beta).sqrt(), (0, 1), value=count**-0.5)
+    return Regression(correlation / (variances + beta)[:, None], roots)

@@ -5,20 +5,19 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot, pad
+from torch.nn.functional import one_hot
 
 from lightning_rvsml.core.sequences import Sequences
+from lightning_rvsml.encoders.rocket import DESCRIBED_AT_ONCE
 from lightning_rvsml.retrieval.balance import class_sizes, rarity_of, spread_over_classes
 from lightning_rvsml.training.data import TrainingData
-from lightning_rvsml.training.objectives.left_out import LandmarkFit
+from lightning_rvsml.training.objectives.emphasis import MOST_COMPARED, part_weights
+from lightning_rvsml.training.objectives.left_out import LandmarkFit, principal_axes, regress
 
 LANDMARKS = 2048
-_AT_ONCE = 256  # sequences
-_RIDGES = torch.logspace(-4, 1, 11, dtype=torch.float64)  # over a descriptor's mean square length
-_NEGLIGIBLE = 1e-7  # of the largest eigenvalue
-_STAGE_WEIGHT = 0.5  # of all stages together, where the whole sequence has 1
+_SUMMED_AT_ONCE = 256  # sequences
 
-Describe = Callable[[Sequences], Tensor]
+Describe = Callable[[Sequences], list[Tensor]]  # as `RocketEncoder.describe`
 
 
 @dataclass(frozen=True)
@@ -40,55 +39,54 @@ def solve_ridge(
     others only add to sums, so they are never held. Each rank describes its own share.
     """
     train, ranks = data.split, data.ranks
-    if len(train) > LANDMARKS and rarity_of(class_sizes(train)).any():
+    if len(train) > MOST_COMPARED and rarity_of(class_sizes(train)).any():
         order = spread_over_classes(train.labels, random)  # or a rare class might get no landmark
     else:
         order = torch.randperm(len(train), generator=random)
-    chosen, others = order[:LANDMARKS].sort().values, order[LANDMARKS:].sort().values
+    chosen, others = order[:LANDMARKS], order[LANDMARKS:].sort().values
+    shapes = [part.shape[1:] for part in describe(train.take(chosen[:1]).sequences)]
+    sizes = [shape.numel() for shape in shapes]
 
-    def described(members: Tensor) -> Tensor:
-        return describe(train.take(members).sequences).cpu().float()
+    def described(members: Tensor, own: Tensor) -> Tensor:
+        """Give the (members, descriptors), with zeros in all but the rows `own`."""
+        found = torch.zeros(len(members), sum(sizes), dtype=torch.float32)
+        for rows in _blocks(own, DESCRIBED_AT_ONCE):
+            parts = describe(train.take(members[rows]).sequences)
+            found[rows] = torch.cat([part.flatten(1) for part in parts], 1).to(found)
+        return found
 
     def targets(members: Tensor) -> Tensor:
         return one_hot(train.labels[members], len(train.classes)).double()
 
-    landmarks = torch.zeros(len(chosen), *described(chosen[:1]).shape[1:], dtype=torch.float32)
-    for rows in _own_blocks(torch.arange(len(chosen)), data):
-        landmarks[rows] = described(chosen[rows])
-    landmarks = ranks.sum(landmarks)
+    landmarks = ranks.sum(described(chosen, _own(torch.arange(len(chosen)), data)))
     center = landmarks.mean(0)
-    gain = _gains(landmarks.sub_(center))
-    landmarks = landmarks.mul_(gain).flatten(1)
+    parts = landmarks.sub_(center).split(sizes, 1)
+    gains = [_gains(part, shape) for part, shape in zip(parts, shapes, strict=True)]
+    grams = torch.stack([_gram(part.mul_(gain)) for part, gain in zip(parts, gains, strict=True)])
+    weights = part_weights(grams, train, chosen, beta)
+    gain = torch.cat([one * weight for one, weight in zip(gains, weights, strict=True)])
 
-    variances, axes = torch.linalg.eigh((landmarks @ landmarks.T).double())
-    kept = variances > _NEGLIGIBLE * variances[-1]
-    variances, axes = variances[kept], axes[:, kept]
+    variances, axes = principal_axes(torch.tensordot(weights, grams, 1))
     basis, points, wanted = axes / variances.sqrt(), axes * variances.sqrt(), targets(chosen)
-    moments = _Moments(len(variances), len(train.classes))
-    for members in _own_blocks(others, data):
-        scaled = described(members).sub_(center).mul_(gain).flatten(1)
-        moments.add((scaled @ landmarks.T).double() @ basis, targets(members))
-    moments.sum_over(data)
-    moments.add(points, wanted)
-
-    mean, prior, scatter, correlation = moments.centered()
+    mean, prior = points.new_zeros(len(variances)), wanted.mean(0)
+    correlation = points.T @ (wanted - prior)
     if len(others):
+        moments = _Moments(len(variances), len(train.classes))
+        for members in _blocks(_own(others, data), _SUMMED_AT_ONCE):
+            scaled = described(members, torch.arange(len(members))).sub_(center).mul_(gain)
+            moments.add((scaled @ landmarks.T).double() @ basis, targets(members))
+        moments.sum_over(data)
+        moments.add(points, wanted)
+        mean, prior, scatter, correlation = moments.centered()
         variances, turn = torch.linalg.eigh(scatter)
         basis, points, mean = basis @ turn, points @ turn, mean @ turn
         correlation = turn.T @ correlation
 
-    def left_out_error(ridge: float) -> float:
-        shrunk = (points - mean) / (variances + ridge)
-        leverage = (shrunk * (points - mean)).sum(1, keepdim=True) + 1 / len(train)
-        return float(((wanted - prior - shrunk @ correlation) / (1 - leverage)).square().sum())
-
-    beta = min(_RIDGES.tolist(), key=left_out_error) if beta is None else beta
-    solution = correlation / (variances + beta)[:, None]
-    weight = gain.flatten()[:, None] * (landmarks.T @ (basis @ solution).float())
-    bias, roots = prior - mean @ solution, (points - mean) / (variances + beta).sqrt()
-    roots = pad(roots, (0, 1), value=len(train) ** -0.5)  # the last column is the bias's
-    fit = LandmarkFit(chosen, points @ solution + bias, roots)
-    return Ridge(center.flatten(), weight, bias.float(), fit)
+    fitted = regress(points - mean, variances, correlation, wanted - prior, len(train), beta)
+    weight = gain[:, None] * ((basis @ fitted.solution).float().T @ landmarks).T
+    bias = prior - mean @ fitted.solution
+    fit = LandmarkFit(chosen, points @ fitted.solution + bias, fitted.roots)
+    return Ridge(center, weight, bias.float(), fit)
 
 
 class _Moments:
@@ -111,15 +109,28 @@ class _Moments:
         return sums[:size] / count, sums[size:] / count, products[:, :size], products[:, size:]
 
 
-def _own_blocks(members: Tensor, data: TrainingData) -> tuple[Tensor, ...]:
-    own = members[data.ranks.owns(torch.arange(len(members)))]
-    return own.split(_AT_ONCE) if len(own) else ()
+def _own(members: Tensor, data: TrainingData) -> Tensor:
+    return members[data.ranks.owns(torch.arange(len(members)))]
 
 
-def _gains(centered: Tensor) -> Tensor:
-    """Compute factors that give all descriptors a similar variance, and a norm near 1."""
-    deviations = centered.norm(dim=0) / len(centered) ** 0.5
+def _blocks(members: Tensor, size: int) -> tuple[Tensor, ...]:
+    return members.split(size) if len(members) else ()
+
+
+def _gram(rows: Tensor) -> Tensor:
+    """Compute `rows @ rows.T` from the blocks of one triangle, which halves the work."""
+    gram = rows.new_empty(len(rows), len(rows))
+    for start in range(0, len(rows), _SUMMED_AT_ONCE // 2):
+        block = slice(start, start + _SUMMED_AT_ONCE // 2)
+        products = rows[block] @ rows[start:].T
+        gram[block, start:], gram[start:, block] = products, products.T
+    return gram
+
+
+def _gains(centered: Tensor, shape: torch.Size) -> Tensor:
+    """Compute factors that give a part's descriptors a similar variance, and a norm near 1."""
+    squares = sum(rows.square().sum(0) for rows in centered.split(DESCRIBED_AT_ONCE))
+    deviations = torch.sqrt(squares / len(centered)).view(shape)
     # The floor keeps a descriptor that barely varies in training from exploding later.
-    gains = 1 / (deviations + 0.05 * deviations.mean(2, keepdim=True) + 1e-3)
-    gains[1:] *= (_STAGE_WEIGHT / (len(gains) - 1)) ** 0.5
-    return gains / (gains * deviations).norm().clamp_min(1.0)
+    gains = 1 / (deviations + 0.05 * deviations.mean(1, keepdim=True) + 1e-3)
+    return (gains / (gains * deviations).norm().clamp_min(1.0)).flatten()

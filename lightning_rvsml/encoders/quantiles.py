@@ -1,0 +1,107 @@
+"""Quantiles of intervals, which tell what values occur where. The idea is QUANT's.
+
+QUANT (Dempster, Schmidt and Webb, 2024) gives them to trees. Here each passes a soft step at a
+random threshold, so that a linear map can weigh them.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import embedding
+
+from lightning_rvsml.core.sequences import Sequences, tracing
+from lightning_rvsml.encoders.mixing import random_mixes
+from lightning_rvsml.encoders.timeline import timeline_of
+
+LEVELS = 6  # of halved intervals
+_SIGNALS = 4  # the values, their first and second differences, and their spectrum
+_MOST_CHANNELS = 16
+_SHORTEST, _LONGEST = 32, 2048  # frames after resampling
+_STEEPNESS = 4.0  # of a step, per deviation of its quantile
+
+
+class IntervalQuantiles(nn.Module):
+    """Picks `count` random quantiles from the intervals of each level. Call `draw` first.
+
+    A sequence is resampled to a power of two near the typical length. The intervals of a level
+    overlap by half. Every other quantile is taken relative to its interval's mean.
+    """
+
+    mixes: Tensor  # (features, channels)
+    picks: Tensor  # (levels, count) places among a level's sorted values
+    thresholds: Tensor  # (levels, count)
+    gains: Tensor  # (levels, count)
+
+    def __init__(self, features: int, typical_length: int, count: int) -> None:
+        super().__init__()
+        self.length = min(max(1 << (typical_length - 1).bit_length(), _SHORTEST), _LONGEST)
+        self.register_buffer("mixes", torch.zeros(features, min(features, _MOST_CHANNELS)))
+        self.register_buffer("picks", torch.zeros(LEVELS, count, dtype=torch.int64))
+        self.register_buffer("thresholds", torch.zeros(LEVELS, count))
+        self.register_buffer("gains", torch.zeros(LEVELS, count))
+
+    def draw(self, sample: Sequences, random: torch.Generator) -> None:
+        """Draw new quantiles, each with a step between its values in two sequences of `sample`."""
+        self.mixes.copy_(random_mixes(1, *self.mixes.shape, random)[0])
+        for level, picks in enumerate(self.picks):
+            values = _SIGNALS * self.mixes.shape[1] * self._intervals(level).numel()
+            picks.copy_(torch.randint(values, picks.shape, generator=random))
+        quantiles = self.quantiles(sample).cpu()
+        rows = torch.randint(len(sample), (2, *self.picks.shape), generator=random)
+        self.thresholds.copy_(quantiles.gather(0, rows).mean(0))
+        deviations = (quantiles - quantiles.mean(0)).square_().mean(0).sqrt()
+        # The floor keeps rounding from moving the step of a quantile that hardly varies.
+        self.gains.copy_(_STEEPNESS / (deviations + 1e-4 * quantiles.abs().mean() + 1e-12))
+
+    def forward(self, sequences: Sequences) -> Tensor:
+        """Describe the sequences as (sequences, levels, count) values from -1 to 1."""
+        return ((self.quantiles(sequences) - self.thresholds) * self.gains).clamp(-1, 1)
+
+    def quantiles(self, sequences: Sequences) -> Tensor:
+        """Give the (sequences, levels, count) quantiles themselves."""
+        signals, found = self._signals(sequences), []
+        relative = (torch.arange(self.picks.shape[1]) % 2).to(signals)
+        for level in range(LEVELS):
+            intervals, picks = self._intervals(level), self.picks[level]
+            values = signals.index_select(2, intervals.flatten().to(signals.device))
+            values = _sorted(values.unflatten(2, intervals.shape))
+            means = values.mean(3).flatten(1).index_select(1, picks // intervals.shape[1])
+            found.append(values.flatten(1).index_select(1, picks) - relative * means)
+        return torch.stack(found, 1)
+
+    def _intervals(self, level: int) -> Tensor:
+        """List the (intervals, size) positions of a level."""
+        size = self.length >> level
+        return torch.arange(0, self.length - size + 1, max(size // 2, 1))[:, None] + torch.arange(
+            size
+        )
+
+    def _signals(self, sequences: Sequences) -> Tensor:
+        """Give (sequences, signals x channels, length)."""
+        frames = sequences.frames @ self.mixes.to(sequences.frames)
+        far_back, back, ahead, far_ahead = (
+            timeline_of(sequences).around(frames, [-2, -1, 1, 2]).chunk(4, 1)
+        )
+        slopes, bends = ahead + far_ahead - back - far_back, back + ahead - 2 * frames
+        first, last = sequences.offsets[:-1, None], sequences.offsets[1:, None] - 1
+        places = (last - first) * torch.arange(self.length)  # in whole numbers, which do not round
+        rows = first + places // (self.length - 1)
+        shares = (places % (self.length - 1)).to(frames)[..., None] / (self.length - 1)
+        signals = torch.cat([frames, slopes, bends], 1)
+        before, after = (
+            embedding(at.to(frames.device), signals) for at in (rows, (rows + 1).minimum(last))
+        )
+        signals = (before + shares * (after - before)).transpose(1, 2)
+        values = signals[:, : frames.shape[1]]
+        values = values - values.mean(2, keepdim=True)
+        waves = torch.view_as_real(torch.fft.rfft(torch.cat([values, torch.zeros_like(values)], 2)))
+        real, imaginary = waves[:, :, 1:].unbind(3)
+        spectrum = ((real.square() + imaginary.square()) / self.length + 1e-30).sqrt()
+        return torch.cat([signals, spectrum], 1)
+
+
+def _sorted(values: Tensor) -> Tensor:
+    """Sort along the last axis. NumPy does that many times faster than torch."""
+    if tracing.active or not values.is_cpu or values.requires_grad:
+        return values.sort().values
+    return torch.from_numpy(np.sort(values.numpy()))
