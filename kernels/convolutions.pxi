@@ -13,7 +13,7 @@ cdef struct Block:
     int64_t dilation
     const int64_t* sources  # (channels, terms) features
     const vec* factors  # (channels, terms)
-    const vec* weights  # (TAPS, channels, RIVALS)
+    const vec* weights  # (channels, TAPS, RIVALS)
     const vec* offsets  # (RIVALS,)
     real steepness
     real floor  # if above 0, responses are divided by the norm of their centred window and this
@@ -29,7 +29,7 @@ cdef inline void mix(
             total = splat(0)
             for term in range(channel * block.terms, (channel + 1) * block.terms):
                 total = total + block.factors[term] * frames[t * features + block.sources[term]]
-            signal[t * block.channels + channel] = total
+            signal[channel * length + t] = total
 
 
 cdef inline void find_gains(
@@ -43,7 +43,7 @@ cdef inline void find_gains(
             total = splat(0)
             for tap in range(TAPS):  # steps from the middle tap, so that an offset cannot cancel
                 at = min(max(t + (tap - TAPS // 2) * block.dilation, 0), length - 1)
-                step = signal[at * block.channels + channel] - signal[t * block.channels + channel]
+                step = signal[channel * length + at] - signal[channel * length + t]
                 total, squares = total + step, squares + step * step
             squares = squares - total * total * splat(1.0 / TAPS)
         gains[t] = splat(1) / vsqrt(squares + splat(block.floor * block.floor))
@@ -76,8 +76,7 @@ cdef inline void pool_stage(
     cdef vec first[RIVALS]
     cdef vec second[RIVALS]
     cdef const vec* weights
-    cdef const vec* these
-    cdef const vec* those
+    cdef vec this, following
     cdef int64_t t = start, tap, at, channel, channels = block.channels
     cdef int r
     for r in range(RIVALS):
@@ -87,14 +86,14 @@ cdef inline void pool_stage(
         for r in range(RIVALS):
             first[r] = second[r] = splat(0)
         weights = block.weights
-        for tap in range(TAPS):
-            at = t + (tap - TAPS // 2) * block.dilation
-            these = signal + min(max(at, 0), length - 1) * channels
-            those = signal + min(max(at + 1, 0), length - 1) * channels
-            for channel in range(channels):
+        for channel in range(channels):
+            for tap in range(TAPS):
+                at = t + (tap - TAPS // 2) * block.dilation
+                this = signal[channel * length + min(max(at, 0), length - 1)]
+                following = signal[channel * length + min(max(at + 1, 0), length - 1)]
                 for r in range(RIVALS):
-                    first[r] = first[r] + weights[r] * these[channel]
-                    second[r] = second[r] + weights[r] * those[channel]
+                    first[r] = first[r] + weights[r] * this
+                    second[r] = second[r] + weights[r] * following
                 weights += RIVALS
         add_frame(block, first, gains + t, pooled)
         if t + 1 < stop:

@@ -26,6 +26,7 @@ class Augmentation:
             sequences are then mirrored in x.
         fit_to_data: Take `offset` and `scale` as upper limits, and change each feature only as
             much as its level and its spread vary within the classes of the training set.
+            `warp` and `crop` shrink where a class's sequences are alike point by point.
     """
 
     warp: float = 0.1

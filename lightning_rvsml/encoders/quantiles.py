@@ -7,11 +7,10 @@ random threshold, so that a linear map can weigh them.
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding
 
 from lightning_rvsml.core.sequences import Sequences, tracing
 from lightning_rvsml.encoders.mixing import random_mixes
-from lightning_rvsml.encoders.timeline import timeline_of
+from lightning_rvsml.encoders.timeline import resampled, timeline_of
 
 LEVELS = 6  # of halved intervals
 _SIGNALS = 4  # the values, their first and second differences, and their spectrum
@@ -44,7 +43,7 @@ class IntervalQuantiles(nn.Module):
         """Draw new quantiles, each with a step between its values in two sequences of `sample`."""
         self.mixes.copy_(random_mixes(1, *self.mixes.shape, random)[0])
         for level, picks in enumerate(self.picks):
-            values = _SIGNALS * self.mixes.shape[1] * self._intervals(level).numel()
+            values = _SIGNALS * self.mixes.shape[1] * (2 * self.length - (self.length >> level))
             picks.copy_(torch.randint(values, picks.shape, generator=random))
         quantiles = self.quantiles(sample).cpu()
         rows = torch.randint(len(sample), (2, *self.picks.shape), generator=random)
@@ -62,19 +61,13 @@ class IntervalQuantiles(nn.Module):
         signals, found = self._signals(sequences), []
         relative = (torch.arange(self.picks.shape[1]) % 2).to(signals)
         for level in range(LEVELS):
-            intervals, picks = self._intervals(level), self.picks[level]
-            values = signals.index_select(2, intervals.flatten().to(signals.device))
-            values = _sorted(values.unflatten(2, intervals.shape))
-            means = values.mean(3).flatten(1).index_select(1, picks // intervals.shape[1])
+            size, picks = self.length >> level, self.picks[level]
+            shifted = signals[:, :, size // 2 : self.length - size + size // 2]
+            values = torch.cat([signals, shifted], 2) if level else signals
+            values = _sorted(values.view(len(sequences), -1, size))
+            means = values.mean(2).index_select(1, picks // size)
             found.append(values.flatten(1).index_select(1, picks) - relative * means)
         return torch.stack(found, 1)
-
-    def _intervals(self, level: int) -> Tensor:
-        """List the (intervals, size) positions of a level."""
-        size = self.length >> level
-        return torch.arange(0, self.length - size + 1, max(size // 2, 1))[:, None] + torch.arange(
-            size
-        )
 
     def _signals(self, sequences: Sequences) -> Tensor:
         """Give (sequences, signals x channels, length)."""
@@ -83,15 +76,10 @@ class IntervalQuantiles(nn.Module):
             timeline_of(sequences).around(frames, [-2, -1, 1, 2]).chunk(4, 1)
         )
         slopes, bends = ahead + far_ahead - back - far_back, back + ahead - 2 * frames
-        first, last = sequences.offsets[:-1, None], sequences.offsets[1:, None] - 1
-        places = (last - first) * torch.arange(self.length)  # in whole numbers, which do not round
-        rows = first + places // (self.length - 1)
-        shares = (places % (self.length - 1)).to(frames)[..., None] / (self.length - 1)
-        signals = torch.cat([frames, slopes, bends], 1)
-        before, after = (
-            embedding(at.to(frames.device), signals) for at in (rows, (rows + 1).minimum(last))
+        signals = resampled(
+            sequences.with_frames(torch.cat([frames, slopes, bends], 1)), self.length
         )
-        signals = (before + shares * (after - before)).transpose(1, 2)
+        signals = signals.transpose(1, 2)
         values = signals[:, : frames.shape[1]]
         values = values - values.mean(2, keepdim=True)
         waves = torch.view_as_real(torch.fft.rfft(torch.cat([values, torch.zeros_like(values)], 2)))

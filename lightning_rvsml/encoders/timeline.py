@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding
 
 from lightning_rvsml.core.sequences import Sequences, tracing
 
@@ -106,6 +107,21 @@ def timeline_of(sequences: Sequences) -> Timeline:
     if tracing.active:
         return _TracedTimeline(sequences.frames.shape[0])
     return Timeline(sequences.lengths.numpy(), sequences.frames.device)
+
+
+def resampled(sequences: Sequences, length: int) -> Tensor:
+    """Stretch each sequence linearly to `length` frames, giving (sequences, length, features)."""
+    frames, first, last = (
+        sequences.frames,
+        sequences.offsets[:-1, None],
+        sequences.offsets[1:, None] - 1,
+    )
+    places = (last - first) * torch.arange(length)  # in whole numbers, which do not round
+    steps = places // (length - 1)
+    shares = (places - steps * (length - 1)).to(frames)[..., None] / (length - 1)
+    before = embedding((first + steps).to(frames.device), frames)
+    after = embedding((first + steps + 1).minimum(last).to(frames.device), frames)
+    return before + shares * (after - before)
 
 
 def halvings_to(most: int, length: int) -> int:

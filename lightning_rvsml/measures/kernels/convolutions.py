@@ -52,14 +52,30 @@ def pooled_convolutions(
         picked = values.reshape(groups, -1, contests)[group, :, contest]
         return _aligned(picked.swapaxes(1, 2), frames.dtype)
 
+    by_channel = weights.reshape(groups, -1, mixes.shape[2], width).swapaxes(1, 2)
     sources, factors = _terms(mixes, group)
-    filters = np.repeat(dilations, blocks), sources, _aligned(factors, frames.dtype)
-    filters += by_lane(weights), by_lane(offsets), steepness, floor, group * width + contest
+    filters = {
+        "dilations": np.repeat(np.array(dilations, np.int64), blocks),
+        "sources": sources,
+        "factors": _aligned(factors, frames.dtype),
+        "weights": by_lane(by_channel),
+        "offsets": by_lane(offsets),
+        "places": (group * width + contest).astype(np.int64),
+    }
     out = np.empty((len(lengths), stages, POOLINGS, groups, width), frames.dtype)
     starts = lengths.cumsum() - lengths
 
     def compute(part: slice, cancelled: np.ndarray) -> float:
-        kernel.convolve(frames, starts[part], lengths[part], *filters, out[part], cancelled)
+        kernel.convolve(
+            frames,
+            starts[part],
+            lengths[part],
+            **filters,
+            steepness=steepness,
+            floor=floor,
+            out=out[part],
+            cancelled=cancelled,
+        )
         return 0.0
 
     work = (lengths + stages * kernel.lanes / 4) * len(laned) * RIVALS * (taps + 8)

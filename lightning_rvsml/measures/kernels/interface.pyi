@@ -25,6 +25,27 @@ class Variant(Protocol):
         packed: np.ndarray,
     ) -> None:
         """Interleave (blocks, lanes) sequences, each block ascending in length."""
+    def convolve(
+        self,
+        frames: np.ndarray,
+        starts: np.ndarray,
+        lengths: np.ndarray,
+        dilations: np.ndarray,
+        sources: np.ndarray,
+        factors: np.ndarray,
+        weights: np.ndarray,
+        offsets: np.ndarray,
+        steepness: float,
+        floor: float,
+        places: np.ndarray,
+        out: np.ndarray,
+        cancelled: np.ndarray,
+    ) -> None:
+        """Fill `out` as `pooled_convolutions` describes. The filters are laid out by block.
+
+        `places` holds, for each of the (blocks, lanes), where its first rival lies in a
+        (groups, kernels) table.
+        """
     def distances(
         self,
         solver: Settings,
