@@ -76,7 +76,7 @@ cdef inline void pool_stage(
     cdef vec first[RIVALS]
     cdef vec second[RIVALS]
     cdef const vec* weights
-    cdef vec this, following
+    cdef vec this, following, level = splat(0), next_level = splat(0)
     cdef int64_t t = start, tap, at, channel, channels = block.channels
     cdef int r
     for r in range(RIVALS):
@@ -87,10 +87,13 @@ cdef inline void pool_stage(
             first[r] = second[r] = splat(0)
         weights = block.weights
         for channel in range(channels):
+            if block.floor:  # the kernels are centred, but rounding would let a high level through
+                level = signal[channel * length + t]
+                next_level = signal[channel * length + min(t + 1, length - 1)]
             for tap in range(TAPS):
                 at = t + (tap - TAPS // 2) * block.dilation
-                this = signal[channel * length + min(max(at, 0), length - 1)]
-                following = signal[channel * length + min(max(at + 1, 0), length - 1)]
+                this = signal[channel * length + min(max(at, 0), length - 1)] - level
+                following = signal[channel * length + min(max(at + 1, 0), length - 1)] - next_level
                 for r in range(RIVALS):
                     first[r] = first[r] + weights[r] * this
                     second[r] = second[r] + weights[r] * following

@@ -1,13 +1,15 @@
 """Random mixes, through which fixed descriptors see frames of any width at a bounded cost."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 
-def random_mixes(groups: int, features: int, channels: int, random: torch.Generator) -> Tensor:
-    """Deal the features out to the channels, (groups, features, channels), so all are seen."""
+def random_mixes(shape: Sequence[int], random: torch.Generator) -> Tensor:
+    """Deal the features out to the channels of (groups, features, channels), so all are seen."""
+    groups, features, channels = shape
     if features == channels:
         return torch.eye(features).expand(groups, -1, -1)
     slots = groups * channels

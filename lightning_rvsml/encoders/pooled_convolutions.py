@@ -73,7 +73,7 @@ class PooledConvolutions(nn.Module):
         self, sample: Sequences, mixes: Tensor, count: int, random: torch.Generator
     ) -> Tensor:
         """Gather what the kernels would see at random frames, (groups, count, taps, channels)."""
-        frames, mixes = self._signals(sample, mixes)
+        frames, mixes = self._signals(sample.to("cpu", torch.float32), mixes)
         centers = torch.randint(len(frames), (count, 1), generator=random)
         owners = torch.bucketize(centers, sample.offsets, right=True)
         first, last = sample.offsets[owners - 1], sample.offsets[owners] - 1

@@ -41,7 +41,7 @@ class IntervalQuantiles(nn.Module):
 
     def draw(self, sample: Sequences, random: torch.Generator) -> None:
         """Draw new quantiles, each with a step between its values in two sequences of `sample`."""
-        self.mixes.copy_(random_mixes(1, *self.mixes.shape, random)[0])
+        self.mixes.copy_(random_mixes([1, *self.mixes.shape], random)[0])
         for level, picks in enumerate(self.picks):
             values = _SIGNALS * self.mixes.shape[1] * (2 * self.length - (self.length >> level))
             picks.copy_(torch.randint(values, picks.shape, generator=random))

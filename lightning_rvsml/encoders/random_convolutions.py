@@ -37,7 +37,7 @@ class RandomConvolutions(PooledConvolutions):
 
     def draw(self, sample: Sequences, random: torch.Generator) -> None:
         """Draw new kernels, with scales and thresholds that suit the sequences of `sample`."""
-        mixes = random_mixes(*self.mixes.shape, random)
+        mixes = random_mixes(self.mixes.shape, random)
         windows = self.sampled_windows(sample, mixes, _SAMPLED_WINDOWS, random)
         scales = spread(windows[:, :, len(TAPS) // 2], [1])
         weights = _random_kernels(self.weights.shape, [2], [1], random)
@@ -70,7 +70,7 @@ class RandomShapes(PooledConvolutions):
 
     def draw(self, sample: Sequences, random: torch.Generator) -> None:
         """Draw new shapes, with thresholds that about a seventh of the windows of `sample` pass."""
-        mixes = random_mixes(*self.mixes.shape, random)
+        mixes = random_mixes(self.mixes.shape, random)
         windows = self.sampled_windows(sample, mixes, _SAMPLED_WINDOWS, random)
         scales = spread(windows[:, :, len(TAPS) // 2], [1])
         weights = _random_kernels(self.weights.shape, [1, 3], [], random, sparse=False)

@@ -45,7 +45,7 @@ class RocketEncoder(Encoder):
 
     def draw(self, sample: Sequences, random: torch.Generator) -> None:
         """Draw new descriptors that suit `sample`: normalised sequences in a random order."""
-        few = sample[next(blocks(sample.lengths, _SAMPLED_FRAMES))].to("cpu", torch.float32)
+        few = sample[next(blocks(sample.lengths, _SAMPLED_FRAMES))]
         self.convolutions.draw(few, random)
         self.shapes.draw(few, random)
         self.quantiles.draw(self._placed(sample), random)

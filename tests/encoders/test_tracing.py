@@ -14,7 +14,7 @@ from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.encoders.compact import compact_encoder
 from lightning_rvsml.encoders.normalizer import Normalizer
-from lightning_rvsml.encoders.random_convolutions import RandomConvolutions
+from lightning_rvsml.encoders.rocket import RocketEncoder
 from lightning_rvsml.encoders.timeline import shortened
 from lightning_rvsml.retrieval.onnx.graph import DOUBLE, FLOAT, Graph, Value
 from lightning_rvsml.retrieval.onnx.tracing import traced
@@ -83,15 +83,12 @@ def linear():
 
 
 def rocket(kernels=200):
-    convolutions = RandomConvolutions(FEATURES, 70, kernels, 3)
-    convolutions.draw(Sequences([walk(60), walk(80)]), torch.Generator().manual_seed(0))
-    weight = nn.Parameter(torch.randn(convolutions.size(kernels, 3), 4) / 100)
-
-    def forward(self, xs):
-        scores = self.convolutions(xs).flatten(1) @ self.weight
-        return Sequences.from_frames(scores, [1] * len(xs))
-
-    return Custom(forward, convolutions=convolutions, weight=weight)
+    encoder = RocketEncoder(kernels, 3)
+    encoder.typical_length = 70
+    encoder.build(FEATURES, 4)
+    encoder.draw(Sequences([walk(60), walk(80), walk(70)]), torch.Generator().manual_seed(0))
+    encoder.weight.normal_(0, 0.01)
+    return encoder
 
 
 def inner():

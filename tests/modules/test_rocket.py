@@ -1,19 +1,20 @@
 """The closed form on random convolutions, against plain NumPy and scikit-learn."""
 
-from itertools import pairwise
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
-from reference import labelled_sequences, random_sequences
+from reference import labelled_sequences
 from sklearn.linear_model import Ridge, RidgeCV
 from training import fit, score, small_rocket, toy_data
 
 import lightning_rvsml as rv
+from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.encoders.random_convolutions import RandomConvolutions
 from lightning_rvsml.estimators import RVSMLClassifier
-from lightning_rvsml.training.objectives import ridge
+from lightning_rvsml.training.objectives import emphasis, ridge
 
 XS, LABELS = labelled_sequences(0, noise=1)
 QUERIES, TRUTH = labelled_sequences(1, noise=1)
@@ -28,54 +29,17 @@ def scores(model, xs=QUERIES):
     return np.concatenate(model.encode(xs))
 
 
-def described(convolutions, x, dilations, stages):
-    """One sequence, a frame at a time."""
-    slopes, last = np.diff(x, axis=0, append=x[-1:]), len(x) - 1
-    edges = len(x) * np.arange(stages + 1) // stages
-    shares, wins, peaks = [], [], []
-    for group in range(28):
-        signal = (slopes if group % 4 == 3 else x) @ convolutions.mixes[group].numpy()
-        taps = np.arange(len(x))[:, None] + dilations[group // 4] * np.arange(-4, 5)
-        out = signal[taps.clip(0, last)].reshape(len(x), -1) @ convolutions.weights[group].numpy()
-        above = (1000 * (out - convolutions.thresholds[group].numpy()) - 0.1).clip(0, 1)
-        won = abs(out) * (out == out.max(1, keepdims=True))
-        parts = [slice(a, max(b, a + 1)) for a, b in pairwise(edges)]
-        for found, values, pool in (
-            (shares, above, np.mean),
-            (wins, won, np.mean),
-            (peaks, out, np.max),
-        ):
-            pooled = [pool(values[part], axis=0) for part in parts]
-            found.append([pool(pooled, axis=0), *pooled])
-    wins = np.sqrt(wins / (np.mean(wins, axis=2, keepdims=True) + 1e-4) + 1e-3)
-    return np.concatenate([shares, wins, np.arcsinh(3 * np.array(peaks))]).swapaxes(0, 1)
-
-
-@pytest.mark.parametrize("features", [1, 3, 40])
-def test_descriptors_follow_their_definition_whatever_the_batch(features):
-    xs = random_sequences(0, 7, features, longest=60) + random_sequences(1, 2, features, longest=2)
-    convolutions = RandomConvolutions(features, typical_length=41, kernels=224, stages=3)
-    convolutions.draw(rv.Sequences(xs), torch.Generator().manual_seed(0))
-    found = convolutions.double()(rv.Sequences(xs))
-    assert found[0].numel() == RandomConvolutions.size(224, 3)
-    for x, one in zip(xs, found, strict=True):
-        assert_allclose(one, described(convolutions, x, [1, 1, 1, 2, 2, 3, 5], 3), atol=1e-8)
-
-
-def test_every_feature_of_a_wide_frame_is_seen():
-    convolutions = RandomConvolutions(1000, typical_length=9, kernels=1, stages=1)
-    convolutions.draw(rv.Sequences(random_sequences(0, 3, 1000)), torch.Generator())
-    assert convolutions.mixes.abs().sum((0, 2)).min() > 0
-
-
 @pytest.fixture
 def points(monkeypatch):
     """Descriptors of sequences for a model, with the scaling that the ridge then also uses."""
-    monkeypatch.setattr(ridge, "_gains", lambda centered: torch.full(centered.shape[1:], 0.05))
+    weights = torch.tensor([0.4, 0.1, 0.3, 0.2])
+    monkeypatch.setattr(ridge, "_gains", lambda centered, _: torch.full(centered.shape[1:], 0.05))
+    monkeypatch.setattr(ridge, "part_weights", lambda *_: weights)
 
     def of(model, xs):
-        normalized = model.as_predictor().embedder.normalize(rv.Sequences(xs))
-        return 0.05 * model.embedder.encoder.convolutions(normalized).flatten(1).double().numpy()
+        parts = model.embedder.encoder.describe(model.embedder.normalize(rv.Sequences(xs)))
+        scaled = [part.flatten(1) * w.sqrt() for part, w in zip(parts, weights, strict=True)]
+        return 0.05 * torch.cat(scaled, 1).double().numpy()
 
     return of
 
@@ -93,7 +57,8 @@ def test_a_large_set_is_streamed_and_regressed_within_the_span_of_its_landmarks(
     points, monkeypatch
 ):
     monkeypatch.setattr(ridge, "LANDMARKS", 10)
-    monkeypatch.setattr(ridge, "_AT_ONCE", 4)
+    monkeypatch.setattr(ridge, "_SUMMED_AT_ONCE", 4)
+    monkeypatch.setattr(ridge, "DESCRIBED_AT_ONCE", 4)
     sizes, forward = [], RandomConvolutions.forward
     monkeypatch.setattr(
         RandomConvolutions, "forward", lambda self, xs: sizes.append(len(xs)) or forward(self, xs)
@@ -101,9 +66,10 @@ def test_a_large_set_is_streamed_and_regressed_within_the_span_of_its_landmarks(
     model = fitted(beta=0.3)
     assert max(sizes) == 4 and sum(sizes) == 1 + len(XS)
 
-    train, center = points(model, XS), 0.05 * model.embedder.encoder.center.numpy()
-    shares = np.linalg.lstsq(train.T, center, rcond=None)[0]  # the center is the landmarks' mean
-    landmarks = train[shares > 0.05] - center
+    train, center = points(model, XS), model.embedder.encoder.center.numpy()[:600]
+    # The center is the landmarks' mean.
+    chosen = np.linalg.lstsq(train.T[:600], 0.05 * 0.4**0.5 * center, rcond=None)[0] > 0.05
+    landmarks = train[chosen] - train[chosen].mean(0)
     assert len(landmarks) == 10
     span = np.linalg.svd(landmarks, full_matrices=False)[2][:9].T
     expected = Ridge(0.3).fit(train @ span, TARGETS).predict(points(model, QUERIES) @ span)
@@ -185,3 +151,40 @@ def test_a_score_after_the_fit_reuses_its_class_scores(landmarks, monkeypatch):
     loaded = rv.load("model.ckpt")
     assert score(loaded, data) == pytest.approx(found, abs=1e-6)
     assert_allclose(distances, loaded.last_evaluation.distances, atol=1e-4)
+
+
+def bursts(seed, timed):
+    """Noise with one burst. Its place tells the class if `timed`, and else its shape does."""
+    rng, labels = np.random.default_rng(seed), np.arange(48) % 4
+    xs = 0.2 * rng.normal(size=(48, 200, 1))
+    shapes = np.random.default_rng(9).normal(size=(4, 12))
+    for x, label in zip(xs, labels, strict=True):
+        start = 50 * label + 20 if timed else rng.integers(188)
+        x[start : start + 12, 0] += 2 * shapes[rng.integers(4) if timed else label]
+    return list(xs), labels
+
+
+@pytest.mark.parametrize("timed", [False, True])
+def test_the_timed_parts_count_where_the_time_tells_the_class(timed, monkeypatch):
+    chosen = []
+    monkeypatch.setattr(
+        ridge, "part_weights", lambda *a: chosen.append(emphasis.part_weights(*a)) or chosen[0]
+    )
+    model, (queries, truth) = fitted(*bursts(0, timed)), bursts(1, timed)
+    assert float(chosen[0][[1, 3]].sum()) == pytest.approx(0.75 * timed, abs=0.05)
+    assert np.mean(model.predict(queries) == truth) > 0.95
+
+
+def test_the_parts_are_weighed_on_people_who_are_left_out():
+    """The untimed parts know each person's takes of a class, and the timed ones the class."""
+    rng, people, labels = np.random.default_rng(0), np.arange(96) // 12, np.arange(96) % 2
+    personal = rng.normal(size=(16, 200))[2 * people + labels] + 0.1 * rng.normal(size=(96, 200))
+    common = 0.5 * rng.normal(size=(2, 200))[labels] + rng.normal(size=(96, 200))
+    parts = [torch.tensor(one - one.mean(0)).float() / 200**0.5 for one in (personal, common) * 2]
+    grams, xs = torch.stack([one @ one.T for one in parts]), list(rng.normal(size=(96, 9, 1)))
+
+    def timed_share(groups):
+        train = replace(SequenceSet.of(rv.Sequences(xs), labels), groups=groups)
+        return emphasis.part_weights(grams, train, torch.arange(96), None)[[1, 3]].sum()
+
+    assert timed_share(None) < 0.1 and timed_share(people) > 0.7

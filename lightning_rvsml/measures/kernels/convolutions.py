@@ -32,7 +32,7 @@ def pooled_convolutions(
         offsets: (groups, kernels). A frame's share is `offset + steepness * response`, in [0, 1].
         steepness: See `offsets`.
         floor: If above 0, a response is divided by `hypot(floor, norm)`, where `norm` is that of
-            the window under the kernel, with each channel centred.
+            the window under the kernel, with each channel centred. The kernels must be centred too.
         stages: Into how many equal parts a sequence is cut.
 
     Returns:

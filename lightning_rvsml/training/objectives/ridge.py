@@ -129,8 +129,8 @@ def _gram(rows: Tensor) -> Tensor:
 
 def _gains(centered: Tensor, shape: torch.Size) -> Tensor:
     """Compute factors that give a part's descriptors a similar variance, and a norm near 1."""
-    squares = sum(rows.square().sum(0) for rows in centered.split(DESCRIBED_AT_ONCE))
-    deviations = torch.sqrt(squares / len(centered)).view(shape)
+    squares = [rows.square().sum(0) for rows in centered.split(DESCRIBED_AT_ONCE)]
+    deviations = (torch.stack(squares).sum(0) / len(centered)).sqrt().view(shape)
     # The floor keeps a descriptor that barely varies in training from exploding later.
     gains = 1 / (deviations + 0.05 * deviations.mean(1, keepdim=True) + 1e-3)
     return (gains / (gains * deviations).norm().clamp_min(1.0)).flatten()
