@@ -102,7 +102,7 @@ class JointFit:
         """Estimate the members' weights and the calibration from the held-out sequences."""
         if (held := self._held_out) is None or not self.holds_out:
             return None
-        priors, found = [prior_weight(member) for member in self._members], []
+        priors, found = [prior_weight(one, len(self._data.split)) for one in self._members], []
         if not len(held.queries):
             return Weighing(priors)
         for member in self._members:

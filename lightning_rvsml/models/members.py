@@ -1,5 +1,6 @@
 """The members of an ensemble: the default ones, and the checks of a user's."""
 
+import math
 from collections.abc import Sequence
 from copy import deepcopy
 from typing import Any
@@ -16,6 +17,8 @@ from lightning_rvsml.training.virtual.temporal_structure import TemporalStructur
 
 # The weight of plain DTW in an ensemble's confidence. It is fixed because learned weights overfit.
 PLAIN_CONFIDENCE_WEIGHT = 2 / 3
+# With this many sequences the closed form counts double. It needs far fewer than a network does.
+_FEW_SEQUENCES = 600
 
 
 def default_members(**network: Any) -> list[SequenceModel]:
@@ -70,8 +73,13 @@ def checked_weights(
     return [float(weight) for weight in weights]
 
 
-def prior_weight(member: SequenceModel) -> float:
-    """Give a member's weight before any held-out sequences are seen, by its kind."""
+def prior_weight(member: SequenceModel, sequences: float = math.inf) -> float:
+    """Give a member's weight before any held-out sequences are seen.
+
+    It depends on the member's kind, and on how many training `sequences` there are.
+    """
+    if isinstance(member, RocketRVSML):
+        return 0.6 * (1 + _FEW_SEQUENCES / sequences)
     if member.automatic_optimization:
         return 1.0
     return 0.2 if isinstance(member, PlainDistance) else 0.6
