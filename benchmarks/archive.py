@@ -30,7 +30,7 @@ from lightning import LightningDataModule
 from matplotlib.figure import Figure
 from matrix import HAS_FOLDS
 from records import ARCHIVE, RESULTS, Records, Rows, mean, run_name
-from tables import DATASETS, PAGE, rewrite_tables
+from tables import DATASETS, DOCS, rewrite_tables
 from threadpoolctl import threadpool_limits
 from timing import machine, quiet_trainer
 
@@ -78,10 +78,11 @@ def resampled(split: SequenceSet, length: int) -> np.ndarray:
 METHODS: dict[str, Method] = {
     **{name: partial(ours, name) for name in ("ensemble", "rocket", "temporal")},
     "DTW": plain_dtw,
+    "MiniRocket": partial(aeon_rocket, "MiniRocketClassifier"),
     "MultiRocket-Hydra": partial(aeon_rocket, "MultiRocketHydraClassifier"),
 }
 RECIPE_METHODS: dict[str, Method] = {
-    "MiniRocket": partial(aeon_rocket, "MiniRocketClassifier"),
+    "MiniRocket": METHODS["MiniRocket"],
     "MultiRocket": partial(aeon_rocket, "MultiRocketClassifier"),
 }
 
@@ -132,7 +133,7 @@ def score_recipes(given: argparse.Namespace) -> None:
 
 
 def score_archive(folders: list[Path], given: argparse.Namespace) -> None:
-    records, picture = ARCHIVE, PAGE.parent / "images" / "archive.png"
+    records, picture = ARCHIVE, DOCS / "images" / "archive.png"
     if given.output:
         records, picture = Records(given.output / "archive.json"), given.output / "archive.png"
     for seed, folder, method in product(given.seeds, folders, given.methods):
@@ -145,9 +146,10 @@ def score_archive(folders: list[Path], given: argparse.Namespace) -> None:
 
 
 def summarize(rows: Rows) -> tuple[int, dict[str, tuple[float, float]]]:
-    """How many sets all methods have run, and on those each one's mean accuracy and seconds."""
+    """Give the number of sets, and the mean accuracy and seconds of each method that ran on most."""
     done = {m: {r.split("/")[0] for r in rows if r.endswith(f"/{m}")} for m in METHODS}
-    done = {method: sets for method, sets in done.items() if sets}
+    most = max(map(len, done.values()))
+    done = {method: sets for method, sets in done.items() if 2 * len(sets) > most}
     shared = set.intersection(*done.values()) if done else set()
 
     def overall(method: str, name: str) -> float:

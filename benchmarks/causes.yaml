@@ -1,4 +1,4 @@
-# Why a row is likely to be far from the paper's. docs/results.md explains each word.
+# Why a row is likely to be far from the paper's. docs/results-paper.md explains each word.
 sad:
   itml: tuning
   scml: tuning, implementation

@@ -1,4 +1,4 @@
-"""Runs rows of the comparison on the real datasets, and rewrites the tables of docs/results.md.
+"""Runs rows of the comparison on the real datasets, and rewrites the tables of the results pages.
 
     python benchmarks/results.py --data DIR 'sad/linear_*' has/itml_opw '*/swmd_dtw'
     python benchmarks/results.py --data DIR --folds 0 -- 'has/deep_*'

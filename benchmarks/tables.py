@@ -1,4 +1,4 @@
-"""Rewrites each table of docs/results.md that stands between `<!-- table NAME -->` and its end.
+"""Rewrites each table of the results pages that stands between `<!-- table NAME -->` and its end.
 
 Each function in `TABLES` takes the rows of one file of records, and returns the table's lines as
 lists of cells, with the header first.
@@ -9,16 +9,20 @@ import re
 import statistics
 from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import chain, product
 from pathlib import Path
 
+import numpy as np
 import yaml
 from matrix import ACTION, CLASSIFIERS, DAILY, HAS_FOLDS, MEASURES
 from records import AFTER_TRAINING, ARCHIVE, RESULTS, SKELETONS, STREAMS, TIMES, Records, Rows, mean
+from scipy import stats
 
 Lines = list[list[str]]
 
 HERE = Path(__file__).parent
-PAGE = HERE.parent / "docs" / "results.md"
+DOCS = HERE.parent / "docs"
+PAGES = [DOCS / name for name in ("results.md", "results-by-set.md", "results-paper.md")]
 NOT_RUN = "not run"
 
 
@@ -157,14 +161,20 @@ def times(rows: Rows) -> Lines:
 # The UEA and UCR archives
 
 PUBLISHED = yaml.safe_load((HERE / "published.yaml").read_text())
+SETS = PUBLISHED["sets"]
 ARCHIVE_METHODS = {
-    "ensemble": "`EnsembleRVSML` (`best`)",
-    "rocket": "`RocketRVSML` (`fast`)",
+    "ensemble": "`best`",
+    "rocket": "`fast`",
     "temporal": "`TemporalRVSML`",
     "DTW": "Plain DTW",
+    "MiniRocket": "MiniRocket, aeon's",
     "MultiRocket-Hydra": "MultiRocket-Hydra, aeon's",
 }
-GROUPS = {role.capitalize(): sets for role, sets in PUBLISHED["sets"].items()}
+GROUPS = {
+    "Report": SETS["report"],
+    "Development, general": SETS["general"],
+    "Development, motion": SETS["motion"] | SETS["more_motion"],
+}
 GROUPS["All"] = {name: scores for sets in GROUPS.values() for name, scores in sets.items()}
 
 
@@ -177,41 +187,63 @@ def accuracy(rows: Rows, method: str, sets: list[str]) -> str:
 
 
 def archive(rows: Rows) -> Lines:
-    groups = [f"{title} ({len(sets)} sets)" for title, sets in GROUPS.items()]
-    lines = [["Method", *groups, "Seconds, median set", "Seconds, all sets"]]
+    lines = [["Method", *(f"{title} ({len(sets)})" for title, sets in GROUPS.items())]]
+    lines[0].append("Seconds, median set")
     for method, title in ARCHIVE_METHODS.items():
         seconds = by_row(rows, (f"{name}/{method}" for name in GROUPS["All"]), "cpu_seconds")
-        costs = (
-            [f"{statistics.median(seconds):.1f}", f"{sum(seconds):.0f}"] if seconds else ["", ""]
-        )
-        lines.append([title, *(accuracy(rows, method, list(s)) for s in GROUPS.values()), *costs])
+        cost = f"{statistics.median(seconds):.2f}" if seconds else ""
+        lines.append([title, *(accuracy(rows, method, list(s)) for s in GROUPS.values()), cost])
     for column, title in enumerate(PUBLISHED["classifiers"]):
         means = (average([one[column] for one in s.values()], 2) for s in GROUPS.values())
-        lines.append([f"{title}, published", *means, "", ""])
+        lines.append([f"{title}, published", *means, ""])
+    return lines
+
+
+def archive_wins(rows: Rows) -> Lines:
+    """Compare with each peer, set by set. Accuracies within 0.05 of each other tie."""
+
+    def of(method: str, sets: Iterable[str]) -> list[float]:
+        if method in ARCHIVE_METHODS:
+            return by_row(rows, (f"{name}/{method}" for name in sets), "accuracy")
+        return [GROUPS["All"][name][PUBLISHED["classifiers"].index(method.split(",")[0])] for name in sets]
+
+    def compared(own: list[float], theirs: list[float]) -> list[str]:
+        if not own or not theirs:
+            return [NOT_RUN, ""]
+        gaps = np.subtract(own, theirs)
+        low, high = stats.ttest_1samp(gaps, 0).confidence_interval()
+        counts = (gaps > 0.05).sum(), (abs(gaps) <= 0.05).sum(), (gaps < -0.05).sum()
+        return [f"{gaps.mean():+.2f} ({low:+.2f} to {high:+.2f})", " / ".join(map(str, counts))]
+
+    peers = [*(f"{title}, published" for title in PUBLISHED["classifiers"]), "MiniRocket"]
+    pairs = [*product(("ensemble", "rocket"), peers), ("ensemble", "rocket")]
+    lines = [["Ours", "Against", "Report sets", "Wins / ties / losses", "All sets", "Wins / ties / losses"]]
+    for own, peer in pairs:
+        sides = (compared(of(own, GROUPS[g]), of(peer, GROUPS[g])) for g in ("Report", "All"))
+        lines.append([ARCHIVE_METHODS[own], ARCHIVE_METHODS.get(peer, peer), *chain(*sides)])
     return lines
 
 
 def archive_sets(rows: Rows) -> Lines:
-    methods = ["ensemble", "rocket", "MultiRocket-Hydra"]
-    titles = (ARCHIVE_METHODS[method] for method in methods)
-    lines = [["Set", "Role", *titles, "The best published of three"]]
-    for role, sets in PUBLISHED["sets"].items():
-        for name, published in sets.items():
-            cells = (accuracy(rows, method, [name]) for method in methods)
-            lines.append([name, role, *cells, f"{max(published):.2f}"])
+    methods = ["ensemble", "rocket"]
+    lines = [["Set", "Role", *map(ARCHIVE_METHODS.__getitem__, methods), *PUBLISHED["classifiers"]]]
+    for role, sets in list(GROUPS.items())[:-1]:
+        for name in sorted(sets):
+            own = (average(by_run(rows, f"{name}/{method}", "accuracy")) for method in methods)
+            lines.append([name, role, *own, *(f"{value:.1f}" for value in sets[name])])
     return lines
 
 
 # After training
 
-DEVELOPMENT, REPORT = list(GROUPS["Development"]), list(GROUPS["Report"])
+DEVELOPMENT, REPORT = list(SETS["motion"]), list(SETS["more_motion"])
 NEW_CLASSES = {
     "HAS, fold 0": ["HAS"],
     "FiftyWords": ["FiftyWords"],
     "FiftyWords, as text": ["FiftyWords:text"],
     "Handwriting": ["Handwriting"],
     "Handwriting, as text": ["Handwriting:text"],
-    "Mean of the 10 development sets": DEVELOPMENT,
+    "Mean of the ten sets": DEVELOPMENT,
 }
 
 
@@ -241,7 +273,7 @@ def new_classes(rows: Rows) -> Lines:
 
 def confidence(rows: Rows) -> Lines:
     lines = [["Sets", "Turned away, mean", "Lowest to highest", "ECE, 10 bins", "ECE, 15 bins"]]
-    for role, listed in (("Development", DEVELOPMENT), ("Report", REPORT)):
+    for role, listed in (("Used in choosing the rules", DEVELOPMENT), ("Others", REPORT)):
         sets = [one for one in listed if f"confidence/ensemble/{one}" in rows]
         title = f"{role}, {len(sets)} of {len(listed)} sets"
         refused, *errors = (
@@ -333,7 +365,7 @@ def nw_ucla(rows: Rows) -> Lines:
     return lines
 
 
-# The page
+# The pages
 
 TABLES: dict[str, tuple[Callable[[Rows], Lines], Records]] = {
     **{dataset: (partial(comparison, dataset), RESULTS) for dataset in DATASETS},
@@ -341,6 +373,7 @@ TABLES: dict[str, tuple[Callable[[Rows], Lines], Records]] = {
     "temporal": (temporal, RESULTS),
     "times": (times, TIMES),
     "archive": (archive, ARCHIVE),
+    "archive_wins": (archive_wins, ARCHIVE),
     "archive_sets": (archive_sets, ARCHIVE),
     "new_classes": (new_classes, AFTER_TRAINING),
     "confidence": (confidence, AFTER_TRAINING),
@@ -371,4 +404,5 @@ def with_tables(page: str) -> str:
 
 
 def rewrite_tables() -> None:
-    PAGE.write_text(with_tables(PAGE.read_text(encoding="utf-8")), encoding="utf-8")
+    for page in PAGES:
+        page.write_text(with_tables(page.read_text(encoding="utf-8")), encoding="utf-8")

@@ -23,14 +23,14 @@ def results(benchmarks, monkeypatch):
     results, tables = benchmarks("results"), benchmarks("tables")
     for records in (results.RESULTS, results.TUNING):
         monkeypatch.setitem(vars(records), "path", Path(records.path.name))
-    monkeypatch.setattr(tables, "PAGE", Path("page.md"))
-    tables.PAGE.write_text("Before\n<!-- table sad -->\n<!-- end -->\nAfter\n")
+    monkeypatch.setattr(tables, "PAGES", [Path("page.md")])
+    Path("page.md").write_text("Before\n<!-- table sad -->\n<!-- end -->\nAfter\n")
     return results
 
 
 def test_the_page_shows_the_records_and_explains_every_gap(benchmarks):
     tables = benchmarks("tables")
-    page = tables.PAGE.read_text(encoding="utf-8")
+    page = "".join(one.read_text(encoding="utf-8") for one in tables.PAGES)
     assert tables.with_tables(page) == page
     assert tables.UNEXPLAINED not in page
     explained = set(re.findall(r"^- \*\*(.+?)\.\*\*", page, flags=re.MULTILINE))
