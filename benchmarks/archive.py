@@ -146,7 +146,7 @@ def score_archive(folders: list[Path], given: argparse.Namespace) -> None:
 
 
 def summarize(rows: Rows) -> tuple[int, dict[str, tuple[float, float]]]:
-    """Give the number of sets, and the mean accuracy and seconds of each method that ran on most."""
+    """Count the shared sets, and give the mean accuracy and seconds of methods that ran most."""
     done = {m: {r.split("/")[0] for r in rows if r.endswith(f"/{m}")} for m in METHODS}
     most = max(map(len, done.values()))
     done = {method: sets for method, sets in done.items() if 2 * len(sets) > most}

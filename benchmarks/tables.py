@@ -205,7 +205,10 @@ def archive_wins(rows: Rows) -> Lines:
     def of(method: str, sets: Iterable[str]) -> list[float]:
         if method in ARCHIVE_METHODS:
             return by_row(rows, (f"{name}/{method}" for name in sets), "accuracy")
-        return [GROUPS["All"][name][PUBLISHED["classifiers"].index(method.split(",")[0])] for name in sets]
+        return [
+            GROUPS["All"][name][PUBLISHED["classifiers"].index(method.split(",")[0])]
+            for name in sets
+        ]
 
     def compared(own: list[float], theirs: list[float]) -> list[str]:
         if not own or not theirs:
@@ -217,7 +220,16 @@ def archive_wins(rows: Rows) -> Lines:
 
     peers = [*(f"{title}, published" for title in PUBLISHED["classifiers"]), "MiniRocket"]
     pairs = [*product(("ensemble", "rocket"), peers), ("ensemble", "rocket")]
-    lines = [["Ours", "Against", "Report sets", "Wins / ties / losses", "All sets", "Wins / ties / losses"]]
+    lines = [
+        [
+            "Ours",
+            "Against",
+            "Report sets",
+            "Wins / ties / losses",
+            "All sets",
+            "Wins / ties / losses",
+        ]
+    ]
     for own, peer in pairs:
         sides = (compared(of(own, GROUPS[g]), of(peer, GROUPS[g])) for g in ("Report", "All"))
         lines.append([ARCHIVE_METHODS[own], ARCHIVE_METHODS.get(peer, peer), *chain(*sides)])

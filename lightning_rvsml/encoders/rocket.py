@@ -1,16 +1,21 @@
 """Class scores from fixed random descriptors."""
 
+import math
+
 import torch
 from torch import Tensor
 
-from lightning_rvsml.core.sequences import Sequences, blocks
+from lightning_rvsml.core.sequences import Sequences, blocks, tracing
+from lightning_rvsml.core.workers import workers_for
 from lightning_rvsml.encoders.base import Encoder
 from lightning_rvsml.encoders.pooled_convolutions import GROUPS, group_width
 from lightning_rvsml.encoders.quantiles import LEVELS, IntervalQuantiles
 from lightning_rvsml.encoders.random_convolutions import RandomConvolutions, RandomShapes
+from lightning_rvsml.measures.kernels import threads
 from lightning_rvsml.measures.kernels.convolutions import POOLINGS
 
-DESCRIBED_AT_ONCE = 64  # sequences
+_FRAMES_AT_ONCE = 8192
+_FRAMES_PER_SEQUENCE = 128  # that take as long as the work that a sequence of any length needs
 _QUANTILES_PER_KERNEL = 8  # at each level, for each kernel of one group
 _SAMPLED_FRAMES = 32_768  # on which the convolutions are drawn
 
@@ -65,11 +70,12 @@ class RocketEncoder(Encoder):
             ]
 
     def forward(self, sequences: Sequences) -> Sequences:
-        if len(sequences) <= DESCRIBED_AT_ONCE:
+        if tracing.active:
             scores = self._scores(sequences)
         else:
-            starts = range(0, len(sequences), DESCRIBED_AT_ONCE)
-            scores = torch.cat([self._scores(sequences[i : i + DESCRIBED_AT_ONCE]) for i in starts])
+            parts = [sequences[block] for block in described_blocks(sequences.lengths)]
+            with workers_for(self.bias.device) as workers:
+                scores = torch.cat(list(workers.map(self._scores, parts)))
         return Sequences.from_frames(scores, [1] * len(sequences))
 
     def _placed(self, sequences: Sequences) -> Sequences:
@@ -79,3 +85,11 @@ class RocketEncoder(Encoder):
         descriptors = torch.cat([part.flatten(1) for part in self.describe(sequences)], 1)
         with torch.autocast(descriptors.device.type, enabled=False):
             return descriptors.sub_(self.center) @ self.weight.to(descriptors) + self.bias
+
+
+def described_blocks(lengths: Tensor) -> list[slice]:
+    """Cut sequences into blocks that take about as long as each other to describe."""
+    work = lengths.numpy() + _FRAMES_PER_SEQUENCE
+    if not len(work):
+        return []
+    return threads.cut(work, math.ceil(work.sum() / math.ceil(work.sum() / _FRAMES_AT_ONCE)))

@@ -9,6 +9,7 @@ import torch
 from lightning_rvsml.core.errors import InputError, check_count, check_number
 from lightning_rvsml.core.schema import Schema
 from lightning_rvsml.core.sequences import blocks
+from lightning_rvsml.core.workers import workers_for
 from lightning_rvsml.encoders.embedder import Embedder
 from lightning_rvsml.encoders.normalizer import Normalization
 from lightning_rvsml.encoders.rocket import RocketEncoder
@@ -86,13 +87,14 @@ class RocketRVSML(SequenceModel):
         sample = train.take(order[next(blocks(train.lengths[order], _SAMPLED_FRAMES))])
         encoder, normalize = self.embedder.encoder, self.embedder.normalize
         assert isinstance(encoder, RocketEncoder)
-        with torch.no_grad():
+        with torch.no_grad(), workers_for(encoder.bias.device) as workers:
             encoder.draw(normalize(sample.sequences), random)
             ridge = solve_ridge(
                 lambda sequences: encoder.describe(normalize(sequences)),
                 data,
                 self.beta,
                 random,
+                workers,
             )
         for name in ("center", "weight", "bias"):
             encoder.get_buffer(name).copy_(getattr(ridge, name))

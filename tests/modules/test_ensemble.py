@@ -29,6 +29,7 @@ from lightning_rvsml.baselines import RVML, DeepBaseline, LinearBaseline
 from lightning_rvsml.classifiers import IndRNN, KernelizedCOV
 from lightning_rvsml.core.sequence_set import Batch
 from lightning_rvsml.estimators import RVSMLClassifier
+from lightning_rvsml.models import joint_fit
 from lightning_rvsml.retrieval.comparison import LogDistances
 from lightning_rvsml.retrieval.known_distances import KnownDistances
 from lightning_rvsml.retrieval.search import EncodedGallery
@@ -176,6 +177,13 @@ def test_other_weights_replace_all_that_was_prepared_for_searches():
     model.load_state_dict(other.state_dict())
     assert_array_equal(distances(model), distances(other))
     assert not np.allclose(before, distances(other))
+
+
+def test_on_few_sequences_the_closed_form_counts_most(monkeypatch):
+    monkeypatch.setattr(joint_fit, "stacked_weights", lambda _, __, priors: priors)
+    closed_form = 0.6 * (1 + 600 / 24)
+    expected = np.array([1, closed_form, 0.2]) / (1.2 + closed_form)
+    assert fit(small_ensemble(), toy_data(val_fraction=0)).member_weights == pytest.approx(expected)
 
 
 def test_a_checkpoint_from_before_the_weighing_predicts_and_an_early_stop_weighs():

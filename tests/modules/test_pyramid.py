@@ -110,6 +110,16 @@ def test_a_level_that_tells_the_classes_apart_is_not_shifted():
     assert not np.allclose(jittered[:, 2], xs[:, :, 2].ravel(), atol=0.1)
 
 
+@pytest.mark.parametrize(("noise", "retimed"), [(1e-4, False), (0.3, True)])
+def test_sequences_that_are_alike_point_by_point_are_not_retimed(noise, retimed):
+    rng, labels = np.random.default_rng(0), np.arange(40) % 2
+    xs = np.sin(np.linspace(0, 20, 100))[:, None] + noise * rng.normal(size=(40, 100, 1))
+    train, state = SequenceSet.of(rv.Sequences(xs), labels), torch.get_rng_state()
+    change = fitted(rv.Augmentation(), train, lambda xs: xs)
+    assert torch.equal(state, torch.get_rng_state())
+    assert (change.move(train.sequences()).lengths != 100).any() == retimed
+
+
 def test_the_estimator_augments_for_this_encoder():
     classifier = RVSMLClassifier(rv.PyramidEncoder(width=4), max_epochs=1)
     assert type(classifier.fit(*reference.labelled_sequences(0)).model_) is rv.TemporalRVSML

@@ -12,6 +12,8 @@ from training import fit, score, small_rocket, toy_data
 
 import lightning_rvsml as rv
 from lightning_rvsml.core.sequence_set import SequenceSet
+from lightning_rvsml.core.workers import Workers
+from lightning_rvsml.encoders import rocket
 from lightning_rvsml.encoders.random_convolutions import RandomConvolutions
 from lightning_rvsml.estimators import RVSMLClassifier
 from lightning_rvsml.training.objectives import emphasis, ridge
@@ -57,14 +59,14 @@ def test_a_large_set_is_streamed_and_regressed_within_the_span_of_its_landmarks(
     points, monkeypatch
 ):
     monkeypatch.setattr(ridge, "LANDMARKS", 10)
-    monkeypatch.setattr(ridge, "_SUMMED_AT_ONCE", 4)
-    monkeypatch.setattr(ridge, "DESCRIBED_AT_ONCE", 4)
+    monkeypatch.setattr(ridge, "_ROWS_AT_ONCE", 4)
+    monkeypatch.setattr(rocket, "_FRAMES_AT_ONCE", 3 * 128)
     sizes, forward = [], RandomConvolutions.forward
     monkeypatch.setattr(
         RandomConvolutions, "forward", lambda self, xs: sizes.append(len(xs)) or forward(self, xs)
     )
     model = fitted(beta=0.3)
-    assert max(sizes) == 4 and sum(sizes) == 1 + len(XS)
+    assert max(sizes) <= 4 and sum(sizes) == 1 + len(XS)
 
     train, center = points(model, XS), model.embedder.encoder.center.numpy()[:600]
     # The center is the landmarks' mean.
@@ -185,6 +187,20 @@ def test_the_parts_are_weighed_on_people_who_are_left_out():
 
     def timed_share(groups):
         train = replace(SequenceSet.of(rv.Sequences(xs), labels), groups=groups)
-        return emphasis.part_weights(grams, train, torch.arange(96), None)[[1, 3]].sum()
+        return emphasis.part_weights(grams, train, torch.arange(96), None, Workers())[[1, 3]].sum()
 
     assert timed_share(None) < 0.1 and timed_share(people) > 0.7
+
+
+def test_the_number_of_threads_changes_nothing_and_is_restored(monkeypatch):
+    monkeypatch.setattr(ridge, "LANDMARKS", 10)
+    monkeypatch.setattr(rocket, "_FRAMES_AT_ONCE", 300)
+    before, found = torch.get_num_threads(), []
+    try:
+        for threads in (1, 3):
+            torch.set_num_threads(threads)
+            found.append(scores(fitted()))
+            assert torch.get_num_threads() == threads
+    finally:
+        torch.set_num_threads(before)
+    assert_array_equal(*found)

@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from lightning_rvsml.core.sequence_set import SequenceSet
+from lightning_rvsml.core.workers import Workers
 from lightning_rvsml.training.objectives.left_out import LandmarkFit, principal_axes, regress
 
 MOST_COMPARED = 768  # landmarks; each share that is tried costs the cube of this
@@ -16,7 +17,9 @@ _TIMED_SHARES = torch.tensor([0, 0.4, 0.75])
 _EVIDENCE = 0.25  # of one sequence; half of a Gaussian likelihood's, since errors are correlated
 
 
-def part_weights(grams: Tensor, train: SequenceSet, members: Tensor, beta: float | None) -> Tensor:
+def part_weights(
+    grams: Tensor, train: SequenceSet, members: Tensor, beta: float | None, workers: Workers
+) -> Tensor:
     """Weigh the parts of the descriptors. The (parts,) weights add up to 1.
 
     A few shares of the timed parts are tried. They are averaged by how well each predicts the
@@ -27,19 +30,22 @@ def part_weights(grams: Tensor, train: SequenceSet, members: Tensor, beta: float
         train: The training set.
         members: The landmarks' positions in it, in a random order.
         beta: The weight of the ridge, or None to choose it for each share.
+        workers: What tries the shares side by side.
     """
     members, grams = members[:MOST_COMPARED], grams[:, :MOST_COMPARED, :MOST_COMPARED]
     tried = _AT_ANY_TIME.lerp(_AT_THEIR_TIME, _TIMED_SHARES[:, None])
-    errors = [_error(gram, train, members, beta) for gram in torch.tensordot(tried, grams, 1)]
+    labels, units = train.labels[members], torch.from_numpy(train.units())[members]
+    mixed = torch.tensordot(tried, grams, 1).unbind()
+    errors = list(workers.map(lambda gram: _error(gram, labels, units, beta), mixed))
     return (-_EVIDENCE * len(members) * torch.stack(errors).log()).softmax(0).float() @ tried
 
 
-def _error(gram: Tensor, train: SequenceSet, members: Tensor, beta: float | None) -> Tensor:
+def _error(gram: Tensor, labels: Tensor, units: Tensor, beta: float | None) -> Tensor:
     """Give the mean squared error of the scores of left-out landmarks."""
-    labels, units = train.labels[members], torch.from_numpy(train.units())[members]
     variances, axes = principal_axes(gram - gram.mean(0) - gram.mean(1, True) + gram.mean())
-    points, wanted = axes * variances.sqrt(), one_hot(labels, len(train.classes)).double()
+    points, wanted = axes * variances.sqrt(), one_hot(labels).double()
     centered = wanted - wanted.mean(0)
-    fitted = regress(points, variances, points.T @ centered, centered, len(members), beta)
-    fit = LandmarkFit(members, points @ fitted.solution + wanted.mean(0), fitted.roots)
+    fitted = regress(points, variances, points.T @ centered, centered, len(labels), beta)
+    scores = points @ fitted.solution + wanted.mean(0)
+    fit = LandmarkFit(torch.arange(len(labels)), scores, fitted.roots)
     return (fit.left_out(labels, units) - wanted).square().mean().nan_to_num(1.0).clamp_min(1e-12)

@@ -8,14 +8,15 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from lightning_rvsml.core.sequences import Sequences
-from lightning_rvsml.encoders.rocket import DESCRIBED_AT_ONCE
+from lightning_rvsml.core.workers import Workers
+from lightning_rvsml.encoders.rocket import described_blocks
 from lightning_rvsml.retrieval.balance import class_sizes, rarity_of, spread_over_classes
 from lightning_rvsml.training.data import TrainingData
 from lightning_rvsml.training.objectives.emphasis import MOST_COMPARED, part_weights
 from lightning_rvsml.training.objectives.left_out import LandmarkFit, principal_axes, regress
 
 LANDMARKS = 2048
-_SUMMED_AT_ONCE = 256  # sequences
+_ROWS_AT_ONCE = 128
 
 Describe = Callable[[Sequences], list[Tensor]]  # as `RocketEncoder.describe`
 
@@ -31,7 +32,11 @@ class Ridge:
 
 
 def solve_ridge(
-    describe: Describe, data: TrainingData, beta: float | None, random: torch.Generator
+    describe: Describe,
+    data: TrainingData,
+    beta: float | None,
+    random: torch.Generator,
+    workers: Workers,
 ) -> Ridge:
     """Regress the classes on descriptors. Without `beta`, leave-one-out chooses the ridge.
 
@@ -47,23 +52,28 @@ def solve_ridge(
     shapes = [part.shape[1:] for part in describe(train.take(chosen[:1]).sequences)]
     sizes = [shape.numel() for shape in shapes]
 
-    def described(members: Tensor, own: Tensor) -> Tensor:
-        """Give the (members, descriptors), with zeros in all but the rows `own`."""
-        found = torch.zeros(len(members), sum(sizes), dtype=torch.float32)
-        for rows in _blocks(own, DESCRIBED_AT_ONCE):
-            parts = describe(train.take(members[rows]).sequences)
-            found[rows] = torch.cat([part.flatten(1) for part in parts], 1).to(found)
-        return found
+    def described(members: Tensor) -> Tensor:
+        blocks = described_blocks(train.lengths[members])
+        found = (describe(train.take(members[block]).sequences) for block in blocks)
+        rows = [torch.cat([part.flatten(1) for part in parts], 1) for parts in found]
+        return torch.cat(rows).cpu().float()
 
     def targets(members: Tensor) -> Tensor:
         return one_hot(train.labels[members], len(train.classes)).double()
 
-    landmarks = ranks.sum(described(chosen, _own(torch.arange(len(chosen)), data)))
+    landmarks = torch.zeros(len(chosen), sum(sizes), dtype=torch.float32)
+    own = _own(torch.arange(len(chosen)), data)
+    own_rows = [own[block] for block in described_blocks(train.lengths[chosen[own]])]
+    own_members = [chosen[rows] for rows in own_rows]
+    for rows, found in zip(own_rows, workers.map(described, own_members), strict=True):
+        landmarks[rows] = found
+    landmarks = ranks.sum(landmarks)
     center = landmarks.mean(0)
     parts = landmarks.sub_(center).split(sizes, 1)
     gains = [_gains(part, shape) for part, shape in zip(parts, shapes, strict=True)]
-    grams = torch.stack([_gram(part.mul_(gain)) for part, gain in zip(parts, gains, strict=True)])
-    weights = part_weights(grams, train, chosen, beta)
+    scaled = [part.mul_(gain) for part, gain in zip(parts, gains, strict=True)]
+    grams = torch.stack([_gram(part, workers) for part in scaled])
+    weights = part_weights(grams, train, chosen, beta, workers)
     gain = torch.cat([one * weight for one, weight in zip(gains, weights, strict=True)])
 
     variances, axes = principal_axes(torch.tensordot(weights, grams, 1))
@@ -71,10 +81,14 @@ def solve_ridge(
     mean, prior = points.new_zeros(len(variances)), wanted.mean(0)
     correlation = points.T @ (wanted - prior)
     if len(others):
-        moments = _Moments(len(variances), len(train.classes))
-        for members in _blocks(_own(others, data), _SUMMED_AT_ONCE):
-            scaled = described(members, torch.arange(len(members))).sub_(center).mul_(gain)
-            moments.add((scaled @ landmarks.T).double() @ basis, targets(members))
+        moments, own = _Moments(len(variances), len(train.classes)), _own(others, data)
+        streamed = own.split(_ROWS_AT_ONCE) if len(own) else ()
+
+        def coordinates(members: Tensor) -> Tensor:
+            return (described(members).sub_(center).mul_(gain) @ landmarks.T).double() @ basis
+
+        for members, found in zip(streamed, workers.map(coordinates, streamed), strict=True):
+            moments.add(found, targets(members))
         moments.sum_over(data)
         moments.add(points, wanted)
         mean, prior, scatter, correlation = moments.centered()
@@ -113,23 +127,19 @@ def _own(members: Tensor, data: TrainingData) -> Tensor:
     return members[data.ranks.owns(torch.arange(len(members)))]
 
 
-def _blocks(members: Tensor, size: int) -> tuple[Tensor, ...]:
-    return members.split(size) if len(members) else ()
-
-
-def _gram(rows: Tensor) -> Tensor:
+def _gram(rows: Tensor, workers: Workers) -> Tensor:
     """Compute `rows @ rows.T` from the blocks of one triangle, which halves the work."""
-    gram = rows.new_empty(len(rows), len(rows))
-    for start in range(0, len(rows), _SUMMED_AT_ONCE // 2):
-        block = slice(start, start + _SUMMED_AT_ONCE // 2)
-        products = rows[block] @ rows[start:].T
-        gram[block, start:], gram[start:, block] = products, products.T
+    gram, starts = rows.new_empty(len(rows), len(rows)), range(0, len(rows), _ROWS_AT_ONCE)
+    strips = workers.map(lambda start: rows[start : start + _ROWS_AT_ONCE] @ rows[start:].T, starts)
+    for start, strip in zip(starts, strips, strict=True):
+        stop = start + len(strip)
+        gram[start:stop, start:], gram[start:, start:stop] = strip, strip.T
     return gram
 
 
 def _gains(centered: Tensor, shape: torch.Size) -> Tensor:
     """Compute factors that give a part's descriptors a similar variance, and a norm near 1."""
-    squares = [rows.square().sum(0) for rows in centered.split(DESCRIBED_AT_ONCE)]
+    squares = [rows.square().sum(0) for rows in centered.split(_ROWS_AT_ONCE)]
     deviations = (torch.stack(squares).sum(0) / len(centered)).sqrt().view(shape)
     # The floor keeps a descriptor that barely varies in training from exploding later.
     gains = 1 / (deviations + 0.05 * deviations.mean(1, keepdim=True) + 1e-3)
