@@ -73,6 +73,8 @@ nav:
       - classifiers.md
   - Measurements:
       - results.md
+      - results-by-set.md
+      - results-paper.md
       - speed.md
   - API reference:
       - api/models.md

@@ -20,5 +20,5 @@ model:
 data:
   init_args:
     features: [joints, velocity, bones]
-    origin: first_hip
+    origin: hip
     smoothing: 1.5
