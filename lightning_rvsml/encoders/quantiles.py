@@ -20,14 +20,13 @@ _STEEPNESS = 4.0  # of a step, per deviation of its quantile
 
 
 class IntervalQuantiles(nn.Module):
-    """Picks `count` random quantiles from the intervals of each level. Call `draw` first.
+    """Picks `count` quantiles from the intervals of each level. Call `draw` first.
 
     A sequence is resampled to a power of two near the typical length. The intervals of a level
     overlap by half. Every other quantile is taken relative to its interval's mean.
     """
 
     mixes: Tensor  # (features, channels)
-    picks: Tensor  # (levels, count) places among a level's sorted values
     thresholds: Tensor  # (levels, count)
     gains: Tensor  # (levels, count)
 
@@ -35,22 +34,19 @@ class IntervalQuantiles(nn.Module):
         super().__init__()
         self.length = min(max(1 << (typical_length - 1).bit_length(), _SHORTEST), _LONGEST)
         self.register_buffer("mixes", torch.zeros(features, min(features, _MOST_CHANNELS)))
-        self.register_buffer("picks", torch.zeros(LEVELS, count, dtype=torch.int64))
         self.register_buffer("thresholds", torch.zeros(LEVELS, count))
         self.register_buffer("gains", torch.zeros(LEVELS, count))
 
     def draw(self, sample: Sequences, random: torch.Generator) -> None:
-        """Draw new quantiles, each with a step between its values in two sequences of `sample`."""
+        """Draw a step for each quantile, between its values in two sequences of `sample`."""
         self.mixes.copy_(random_mixes([1, *self.mixes.shape], random)[0])
-        for level, picks in enumerate(self.picks):
-            values = _SIGNALS * self.mixes.shape[1] * (2 * self.length - (self.length >> level))
-            picks.copy_(torch.randint(values, picks.shape, generator=random))
         quantiles = self.quantiles(sample).cpu()
-        rows = torch.randint(len(sample), (2, *self.picks.shape), generator=random)
+        rows = torch.randint(len(sample), (2, *self.gains.shape), generator=random)
         self.thresholds.copy_(quantiles.gather(0, rows).mean(0))
         deviations = (quantiles - quantiles.mean(0)).square_().mean(0).sqrt()
         # The floor keeps rounding from moving the step of a quantile that hardly varies.
-        self.gains.copy_(_STEEPNESS / (deviations + 1e-4 * quantiles.abs().mean() + 1e-12))
+        gains = _STEEPNESS / (deviations + 1e-4 * quantiles.abs().mean())
+        self.gains.copy_(gains.clamp_max(torch.finfo(torch.float16).max))
 
     def forward(self, sequences: Sequences) -> Tensor:
         """Describe the sequences as (sequences, levels, count) values from -1 to 1."""
@@ -59,15 +55,23 @@ class IntervalQuantiles(nn.Module):
     def quantiles(self, sequences: Sequences) -> Tensor:
         """Give the (sequences, levels, count) quantiles themselves."""
         signals, found = self._signals(sequences), []
-        relative = (torch.arange(self.picks.shape[1]) % 2).to(signals)
+        relative = (torch.arange(self.gains.shape[1]) % 2).to(signals)
         for level in range(LEVELS):
-            size, picks = self.length >> level, self.picks[level]
+            size, picks = self.length >> level, self.picks(level).to(signals.device)
             shifted = signals[:, :, size // 2 : self.length - size + size // 2]
             values = torch.cat([signals, shifted], 2) if level else signals
             values = _sorted(values.view(len(sequences), -1, size))
             means = values.mean(2).index_select(1, picks // size)
             found.append(values.flatten(1).index_select(1, picks) - relative * means)
         return torch.stack(found, 1)
+
+    def picks(self, level: int) -> Tensor:
+        """Spread (count,) places over a level's sorted values, by multiples of the golden ratio.
+
+        They are no buffer, because averaging weights would round whole numbers down.
+        """
+        values = _SIGNALS * self.mixes.shape[1] * (2 * self.length - (self.length >> level))
+        return torch.arange(self.gains.shape[1]) * 2654435769 % 2**32 * values // 2**32
 
     def _signals(self, sequences: Sequences) -> Tensor:
         """Give (sequences, signals x channels, length)."""

@@ -254,7 +254,6 @@ def _with_unused_descriptors(entries: Entries, prefix: str) -> Entries:
         "quantiles.gains": quantiles,
     }
     added = {name: mixes.new_zeros(size) for name, size in sizes.items()}
-    added["quantiles.picks"] = mixes.new_zeros(quantiles, dtype=torch.int64)
     for name in ("center", "weight"):
         old = entries[prefix + name]
         unused = old.new_zeros(3 * groups * shapes + math.prod(quantiles), *old.shape[1:])

@@ -109,7 +109,7 @@ def test_quantiles_follow_their_definition_whatever_the_batch(features, gradient
         for level, size in enumerate([64, 32, 16, 8, 4, 2]):
             starts = [*range(0, 64, size), *range(size // 2, 64 - size, size)]
             values = np.sort([signal[a : a + size] for signal in signals for a in starts])
-            rows, places = np.divmod(module.picks[level].numpy(), size)
+            rows, places = np.divmod(module.picks(level).numpy(), size)
             expected = values[rows, places] - np.arange(200) % 2 * values[rows].mean(1)
             assert_allclose(found[level], expected, atol=1e-9)
 
