@@ -49,6 +49,7 @@ class EnsembleRVSML(SequenceModel):
     transient = (*SequenceModel.transient, "_joint")
     _joint: JointFit | None = None
     _learned: list[float] | None = None  # the members' weights
+    _transfer_weights: list[float] | None = None  # the same, for a gallery with new classes
 
     def __init__(
         self,
@@ -109,8 +110,13 @@ class EnsembleRVSML(SequenceModel):
         return type(self).__name__
 
     def configure_views(self) -> list[View]:
-        weighted = zip(self.members, self.member_weights, strict=True)
-        return [member_view(member, weight) for member, weight in weighted]
+        weights = self.member_weights
+        learned = self.weights is None and self._learned is not None
+        transfer = (self._transfer_weights if learned else None) or weights
+        return [
+            member_view(member, weight, other / sum(transfer))
+            for member, weight, other in zip(self.members, weights, transfer, strict=True)
+        ]
 
     def configure_objective(self, data: TrainingData, targets: Targets | None) -> JointFit:
         return JointFit(
@@ -185,7 +191,7 @@ class EnsembleRVSML(SequenceModel):
 
     def _record(self, weighing: Weighing | None) -> None:
         if weighing is not None:
-            self._learned = weighing.weights
+            self._learned, self._transfer_weights = weighing.weights, weighing.transfer_weights
         if weighing is not None and weighing.scales is not None:
             trained, transfer = weighing.scales
             self.calibration = replace(self.calibration, trained=trained, transfer=transfer)
@@ -194,11 +200,13 @@ class EnsembleRVSML(SequenceModel):
         self.schema, self.bank = schema, bank
 
     def _fitted(self) -> Fitted:
-        return replace(super()._fitted(), own={"member_weights": self._learned})
+        own = {"member_weights": self._learned, "transfer_weights": self._transfer_weights}
+        return replace(super()._fitted(), own=own)
 
     def _restore(self, fitted: Fitted, state_dict: dict[str, Any], prefix: str) -> None:
         super()._restore(fitted, state_dict, prefix)
         self._learned = fitted.own.get("member_weights")
+        self._transfer_weights = fitted.own.get("transfer_weights")
 
     def _networks(self) -> list[SequenceModel]:
         return [member for member in self.members if member.automatic_optimization]

@@ -31,6 +31,7 @@ class Weighing:
     """The members' weights and confidence scales, estimated on held-out sequences."""
 
     weights: list[float]
+    transfer_weights: list[float]  # for a gallery with new classes
     scales: tuple[ConfidenceScale | None, ConfidenceScale | None] | None = None  # trained, transfer
 
 
@@ -103,8 +104,10 @@ class JointFit:
         if (held := self._held_out) is None or not self.holds_out:
             return None
         priors, found = [prior_weight(one, len(self._data.split)) for one in self._members], []
+        # Few training sequences make a solved model no better at classes that it has not seen.
+        transfer_priors = [prior_weight(one) for one in self._members]
         if not len(held.queries):
-            return Weighing(priors)
+            return Weighing(priors, transfer_priors)
         for member in self._members:
             if member.automatic_optimization:
                 found.append(self._distances(member, held))
@@ -118,13 +121,14 @@ class JointFit:
                         f"The members' weights are not learned, because {type(member).__name__} "
                         f"cannot be fitted on only {len(held.rest):,} of the sequences: {error}"
                     )
-                    return Weighing(priors)
+                    return Weighing(priors, transfer_priors)
                 solved[member] = self._distances(twin, held)
             found.append(solved[member])
         trained, transferring = zip(*found, strict=True)
         logs = torch.stack([distances.ranking for distances in trained])
         weights = stacked_weights(logs, held.queries.labels, priors)
-        return Weighing(weights, (held.scale(trained), held.scale(transferring)))
+        transfer_weights = stacked_weights(logs, held.queries.labels, transfer_priors)
+        return Weighing(weights, transfer_weights, (held.scale(trained), held.scale(transferring)))
 
     def _distances(self, member: SequenceModel, held: HeldOut) -> _Distances:
         view, ranks = member_view(member), self._data.ranks

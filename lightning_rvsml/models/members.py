@@ -17,7 +17,7 @@ from lightning_rvsml.training.virtual.temporal_structure import TemporalStructur
 
 # The weight of plain DTW in an ensemble's confidence. It is fixed because learned weights overfit.
 PLAIN_CONFIDENCE_WEIGHT = 2 / 3
-# With this many sequences the closed form counts double. It needs far fewer than a network does.
+# With this many sequences a solved model counts double. It needs far fewer than a network does.
 _FEW_SEQUENCES = 600
 
 
@@ -78,18 +78,19 @@ def prior_weight(member: SequenceModel, sequences: float = math.inf) -> float:
 
     It depends on the member's kind, and on how many training `sequences` there are.
     """
-    if isinstance(member, RocketRVSML):
-        return 0.6 * (1 + _FEW_SEQUENCES / sequences)
     if member.automatic_optimization:
         return 1.0
-    return 0.2 if isinstance(member, PlainDistance) else 0.6
+    return 0.2 if isinstance(member, PlainDistance) else 0.6 * (1 + _FEW_SEQUENCES / sequences)
 
 
-def member_view(member: SequenceModel, weight: float = 1.0) -> View:
+def member_view(
+    member: SequenceModel, weight: float = 1.0, transfer_weight: float | None = None
+) -> View:
     """Make the view through which an ensemble sees a fitted member."""
     embedder, plain = member.embedder, isinstance(member, PlainDistance)
     shared: dict[str, Any] = {
         "weight": weight,
+        "transfer_weight": transfer_weight,
         "confidence_weight": PLAIN_CONFIDENCE_WEIGHT if plain else 1.0,
         "solved": not member.automatic_optimization,
     }

@@ -79,11 +79,13 @@ class Preference:
         """Add the shifts that views of class scores bring to those that the other views need."""
         classes, sizes = search.gallery.classes, class_sizes(search.gallery)
         balance = _leave_each_out(search, self._rarity(classes, sizes), new)
-        for view in search.views:
+        for view, weight in zip(search.views, search.weights, strict=True):
             if isinstance(view, ScoreView) and view.balance is not None:
-                own = self._faded(view.balance, classes, sizes).shifts
+                # Enrolling examples of a trained class leaves its scores as they are.
+                learned = class_sizes(search.gallery.subset(~new.numpy()))
+                own = self._faded(view.balance, classes, learned).shifts
                 pairs = zip(balance.shifts, own, strict=True)
-                balance = Balance(None, [max(a, 0) + view.weight * max(b, 0) for a, b in pairs])
+                balance = Balance(None, [max(a, 0) + weight * max(b, 0) for a, b in pairs])
         return balance
 
     def _rule(
@@ -145,7 +147,10 @@ def _leave_each_out(search: GallerySearch, rarity: Tensor, new: Tensor) -> Balan
     """Let some of a gallery search the rest. `new` marks the (gallery,) that were not learned."""
     split, views = search.gallery, search.views
     # Class scores fit their training sequences all but exactly, and so tell nothing here.
-    weights = [view.weight * (not view.embedder.encoder.gives_scores) for view in views]
+    weights = [
+        weight * (not view.embedder.encoder.gives_scores)
+        for view, weight in zip(views, search.weights, strict=True)
+    ]
     chosen = spread_over_classes(split.labels, torch.Generator().manual_seed(0))[:_MOST_LEFT_OUT]
     learned = ~new[chosen] & any(view.memorizes for view in views)
     units, classes, rows = torch.from_numpy(split.units()), len(split.classes), []

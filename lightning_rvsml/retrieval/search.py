@@ -94,6 +94,10 @@ class GallerySearch:
     ) -> None:
         self.views, self.gallery = [view for view in views if view.weight], gallery
         self.parts = parts or [EncodedGallery(view, gallery, new_classes) for view in self.views]
+        self.weights = [
+            view.transfer_weight if new_classes and view.transfer_weight else view.weight
+            for view in self.views
+        ]
         self.floor = min(part.floor for part in self.parts)
         self.per_frame = all(view.per_frame for view in self.views)
         assert self.per_frame or len(self.views) == 1, "only distances per frame can be combined"
@@ -117,7 +121,7 @@ class GallerySearch:
             return self.parts[0].compare(queries, shortlist)
         candidates = self._candidates(queries, shortlist)
         logs = [self._log_distances(part, queries, candidates, known) for part in self.parts]
-        terms = [view.weight * one.ranking for view, one in zip(self.views, logs, strict=True)]
+        terms = [weight * one.ranking for weight, one in zip(self.weights, logs, strict=True)]
         distances = sum(terms[1:], terms[0]).exp().to(self.gallery.source.frames.dtype)
         return Comparison(distances, logs, candidates)
 

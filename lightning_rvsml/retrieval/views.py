@@ -30,6 +30,7 @@ class View:
     confidence_weight: float = 1.0  # in probabilities and novelty
     memorizes: bool = True  # whether training sequences may end up far closer than new ones
     solved: bool = False  # whether its weights stay as they are during a fit
+    transfer_weight: float | None = None  # in place of `weight`, in a gallery with new classes
 
     @property
     def decides_by_scores(self) -> bool:

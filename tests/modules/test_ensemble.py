@@ -183,7 +183,14 @@ def test_on_few_sequences_the_closed_form_counts_most(monkeypatch):
     monkeypatch.setattr(joint_fit, "stacked_weights", lambda _, __, priors: priors)
     closed_form = 0.6 * (1 + 600 / 24)
     expected = np.array([1, closed_form, 0.2]) / (1.2 + closed_form)
-    assert fit(small_ensemble(), toy_data(val_fraction=0)).member_weights == pytest.approx(expected)
+    model = fit(small_ensemble(), toy_data(val_fraction=0))
+    assert model.member_weights == pytest.approx(expected)
+
+    # It is no better at new classes, so there it counts as usual, also in a stored model.
+    model.enroll(QUERIES[:2], "new").save("model.ckpt")
+    model.weights = [1, 0.6, 0.2]
+    found, usual = (one.nearest(QUERIES, 5)[0] for one in (rv.load("model.ckpt"), model))
+    assert_allclose(found, usual, rtol=1e-4)
 
 
 def test_a_checkpoint_from_before_the_weighing_predicts_and_an_early_stop_weighs():

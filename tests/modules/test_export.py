@@ -165,7 +165,9 @@ def test_the_gap_and_a_constant_feature_are_treated_as_in_the_model(gap):
 def test_as_many_neighbours_vote_as_in_the_model(kind, k):
     xs, labels = labelled_sequences(0)
     labels[:6] = labels[1:7]
-    model = fit(MODELS[kind](), toy_data(train=(xs, labels)), 1)
+    # Under learned weights the closed form leads, and all neighbours are of its class.
+    model = small_ensemble(weights=[1, 0.1, 1]) if kind == "ensemble" else MODELS[kind]()
+    fit(model, toy_data(train=(xs, labels)), 1)
     queries = xs + labelled_sequences(1)[0]
     nearest = nearest_of_each_class(model, queries)
     model.k = k

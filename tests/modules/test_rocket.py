@@ -167,14 +167,20 @@ def bursts(seed, timed):
 
 
 @pytest.mark.parametrize("timed", [False, True])
-def test_the_timed_parts_count_where_the_time_tells_the_class(timed, monkeypatch):
-    chosen = []
-    monkeypatch.setattr(
-        ridge, "part_weights", lambda *a: chosen.append(emphasis.part_weights(*a)) or chosen[0]
-    )
+def test_a_pattern_is_known_by_its_place_or_wherever_it_comes(timed):
     model, (queries, truth) = fitted(*bursts(0, timed)), bursts(1, timed)
-    assert float(chosen[0][[1, 3]].sum()) == pytest.approx(0.75 * timed, abs=0.05)
     assert np.mean(model.predict(queries) == truth) > 0.95
+
+
+@pytest.mark.parametrize(("telling", "most"), [(0, 2 / 3), (1, 3 / 8), (2, 3 / 7), (3, 3 / 8)])
+def test_the_part_that_tells_the_classes_apart_gets_its_highest_weight(telling, most):
+    rng, labels = np.random.default_rng(0), np.arange(400) % 2
+    parts = torch.tensor(rng.normal(size=(4, 400, 2000)) / 2000**0.5).float()
+    parts[telling] += 0.2 * parts[telling, :2][labels]
+    parts -= parts.mean(1, keepdim=True)
+    train = SequenceSet.of(rv.Sequences(list(rng.normal(size=(400, 9, 1)))), labels)
+    weights = emphasis.part_weights(parts @ parts.mT, train, torch.arange(400), None, Workers())
+    assert float(weights[telling]) == pytest.approx(most, abs=0.04)
 
 
 def test_the_parts_are_weighed_on_people_who_are_left_out():

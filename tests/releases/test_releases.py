@@ -3,6 +3,7 @@
 import json
 import pickle
 import shutil
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ from lightning_rvsml.cli import main
 from lightning_rvsml.cli.recipes import find_config
 
 HERE = Path(__file__).parent
+CLOSED_FORMS = {"fast": "embedder.encoder.", "best": "member1.embedder.encoder."}
 
 
 def recorded(*patterns):
@@ -51,9 +53,18 @@ def unpickled(path):
     return pickle.loads(Path("new.pickle").read_bytes())
 
 
-def assert_same_model(first, second):
+def assert_same_model(first, second, anew=None):
+    """The weights whose names start with `anew` come from a method that has since improved."""
     first, second = rv.load(first), rv.load(second)
-    weights = [{**dict(m.named_parameters()), **dict(m.named_buffers())} for m in (first, second)]
+    assert first.hparams == second.hparams or anew is None
+    weights = [
+        {
+            name: value
+            for name, value in chain(m.named_parameters(), m.named_buffers())
+            if not (anew and name.startswith(anew))
+        }
+        for m in (first, second)
+    ]
     torch.testing.assert_close(*weights, rtol=1e-4, atol=1e-5)
     assert first.continuous or first.train_ids.tolist() == second.train_ids.tolist()
 
@@ -79,8 +90,11 @@ def test_recipes_keep_their_names(release):
 @pytest.mark.slow
 def test_a_saved_config_repeats_its_run(path):
     again = command("run", f"--config={path}/config.yaml")
-    assert_same_model(again, path)
+    assert_same_model(again, path, CLOSED_FORMS.get(path.name))
     ours, theirs = (json.loads((run / "metrics.json").read_text()) for run in (again, path))
+    if path.name in CLOSED_FORMS:
+        assert ours["test/map"] > ours["test/plain_map"] + 0.1
+        del theirs["test/accuracy"], theirs["test/map"]
     assert {name: ours[name] for name in theirs} == pytest.approx(theirs, rel=1e-3)
 
 
@@ -111,9 +125,11 @@ def test_an_unfinished_fit_resumes_to_the_same_weights(path):
         pytest.skip("this build of torch draws other dropout masks than the stored fit's did")
     assert not torch.load(path / "last.ckpt")["rvsml"]["finished"]
     resumed = command("fit", f"--config={path}/config.yaml", f"--ckpt_path={path}/last.ckpt")
-    if path.name != "fast":  # which is solved in one go
+    if path.name == "fast":  # which is solved anew, in one go
+        assert_same_model(resumed, command("fit", f"--config={path}/config.yaml"))
+    else:
         assert set(pd.read_csv(resumed / "metrics.csv")["epoch"]) == {2, 3}
-    assert_same_model(resumed, path)
+        assert_same_model(resumed, path)
 
 
 @recorded("estimators.pickle")

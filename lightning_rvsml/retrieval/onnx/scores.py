@@ -45,8 +45,8 @@ class GalleryScores:
         found = measured[0]
         if self._search.per_frame:
             logs = [
-                (one + part.floor).apply("Log") * part.view.weight
-                for one, part in zip(measured, parts, strict=True)
+                (one + part.floor).apply("Log") * weight
+                for one, part, weight in zip(measured, parts, self._search.weights, strict=True)
             ]
             found = frames.graph.apply("Sum", *logs).apply("Exp")
         scores = _by_class(found, self._labels)

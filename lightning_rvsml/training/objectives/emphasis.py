@@ -1,4 +1,4 @@
-"""How much the closed form relies on when things happen, as chosen on left-out sequences."""
+"""How much the closed form relies on each part of its descriptors, as chosen on left-out sequences."""
 
 import torch
 from torch import Tensor
@@ -8,12 +8,18 @@ from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.workers import Workers
 from lightning_rvsml.training.objectives.left_out import LandmarkFit, principal_axes, regress
 
-MOST_COMPARED = 768  # landmarks; each share that is tried costs the cube of this
+MOST_COMPARED = 768  # landmarks; each weighting that is tried costs the cube of this
 
 # The weights of the parts of `RocketEncoder.describe`. These were chosen on the development sets.
-_AT_ANY_TIME = torch.tensor([4 / 7, 0, 3 / 7, 0])
-_AT_THEIR_TIME = torch.tensor([0, 1 / 2, 0, 1 / 2])
-_TIMED_SHARES = torch.tensor([0, 0.4, 0.75])
+_TRIED = torch.tensor(
+    [
+        # convolutions, stages, shapes, quantiles
+        [4 / 7, 0, 3 / 7, 0],  # for patterns that may come at any time
+        [12 / 35, 1 / 5, 9 / 35, 1 / 5],
+        [1 / 7, 3 / 8, 3 / 28, 3 / 8],  # for patterns that keep their place
+        [2 / 3, 1 / 3, 0, 0],  # for classes that differ in level or size, to which shapes are blind
+    ]
+)
 _EVIDENCE = 0.25  # of one sequence; half of a Gaussian likelihood's, since errors are correlated
 
 
@@ -22,22 +28,21 @@ def part_weights(
 ) -> Tensor:
     """Weigh the parts of the descriptors. The (parts,) weights add up to 1.
 
-    A few shares of the timed parts are tried. They are averaged by how well each predicts the
+    A few weightings are tried. They are averaged by how well each predicts the
     landmarks that are left out, together with whatever belongs to them.
 
     Args:
         grams: Each part's products between the landmarks, (parts, landmarks, landmarks).
         train: The training set.
         members: The landmarks' positions in it, in a random order.
-        beta: The weight of the ridge, or None to choose it for each share.
-        workers: What tries the shares side by side.
+        beta: The weight of the ridge, or None to choose it for each weighting.
+        workers: What tries the weightings side by side.
     """
     members, grams = members[:MOST_COMPARED], grams[:, :MOST_COMPARED, :MOST_COMPARED]
-    tried = _AT_ANY_TIME.lerp(_AT_THEIR_TIME, _TIMED_SHARES[:, None])
     labels, units = train.labels[members], torch.from_numpy(train.units())[members]
-    mixed = torch.tensordot(tried, grams, 1).unbind()
+    mixed = torch.tensordot(_TRIED, grams, 1).unbind()
     errors = list(workers.map(lambda gram: _error(gram, labels, units, beta), mixed))
-    return (-_EVIDENCE * len(members) * torch.stack(errors).log()).softmax(0).float() @ tried
+    return (-_EVIDENCE * len(members) * torch.stack(errors).log()).softmax(0).float() @ _TRIED
 
 
 def _error(gram: Tensor, labels: Tensor, units: Tensor, beta: float | None) -> Tensor:

@@ -44,7 +44,7 @@ def solve_ridge(
     others only add to sums, so they are never held. Each rank describes its own share.
     """
     train, ranks = data.split, data.ranks
-    if len(train) > MOST_COMPARED and rarity_of(class_sizes(train)).any():
+    if len(train) > min(LANDMARKS, MOST_COMPARED) and rarity_of(class_sizes(train)).any():
         order = spread_over_classes(train.labels, random)  # or a rare class might get no landmark
     else:
         order = torch.randperm(len(train), generator=random)
