@@ -1,4 +1,4 @@
-"""How much the closed form relies on each part of its descriptors, as chosen on left-out sequences."""
+"""How much the closed form relies on each part of its descriptors."""
 
 import torch
 from torch import Tensor
