@@ -175,8 +175,8 @@ def test_a_pattern_is_known_by_its_place_or_wherever_it_comes(timed):
 @pytest.mark.parametrize(("telling", "most"), [(0, 2 / 3), (1, 3 / 8), (2, 3 / 7), (3, 3 / 8)])
 def test_the_part_that_tells_the_classes_apart_gets_its_highest_weight(telling, most):
     rng, labels = np.random.default_rng(0), np.arange(400) % 2
-    parts = torch.tensor(rng.normal(size=(4, 400, 20_000)) / 20_000**0.5).float()
-    parts[telling] += 0.15 * parts[telling, :2][labels]
+    parts = torch.tensor(rng.normal(size=(4, 400, 2000)) / 2000**0.5).float()
+    parts[telling] += 0.15 * torch.eye(2, 2000)[labels]
     parts -= parts.mean(1, keepdim=True)
     train = SequenceSet.of(rv.Sequences(list(rng.normal(size=(400, 9, 1)))), labels)
     weights = emphasis.part_weights(parts @ parts.mT, train, torch.arange(400), None, Workers())
