@@ -52,7 +52,6 @@ def _one_run_a_line(rows: dict[str, dict[str, Any]]) -> str:
 RESULTS = Records(Path(__file__).with_name("results.json"))  # on the test sets
 TUNING = Records(Path(__file__).with_name("tuning.json"))  # on held-out training data
 ARCHIVE = Records(Path(__file__).with_name("archive.json"))  # on the UEA and UCR sets
-TIMES = Records(Path(__file__).with_name("times.json"))  # of training
 AFTER_TRAINING = Records(Path(__file__).with_name("after_training.json"))
 STREAMS = Records(Path(__file__).with_name("streams.json"))
 SKELETONS = Records(Path(__file__).with_name("skeletons.json"))

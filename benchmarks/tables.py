@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import yaml
 from matrix import ACTION, CLASSIFIERS, DAILY, HAS_FOLDS, MEASURES
-from records import AFTER_TRAINING, ARCHIVE, RESULTS, SKELETONS, STREAMS, TIMES, Records, Rows, mean
+from records import AFTER_TRAINING, ARCHIVE, RESULTS, SKELETONS, STREAMS, Records, Rows, mean
 from scipy import stats
 
 Lines = list[list[str]]
@@ -51,11 +51,6 @@ def by_row(rows: Rows, names: Iterable[str], score: str) -> list[float]:
 # The comparison with the paper
 
 PAPER = json.loads((HERE / "paper.json").read_text())  # MAP and accuracy by row
-PAPER_SECONDS = {  # Table 6
-    ACTION: {"ldmlt": 1905.24, "swmd": 970.70, "linear_dtw": 115.72, "linear_opw": 124.48},
-    "sad": {"ldmlt": 67329.29, "swmd": 7756.72, "linear_dtw": 662.41, "linear_opw": 208.67},
-    "has": {"ldmlt": 10863.32, "swmd": 1497.79, "linear_dtw": 212.37, "linear_opw": 150.29},
-}
 CAUSES = yaml.safe_load((HERE / "causes.yaml").read_text())
 GAP = 3  # points from the paper, beyond which a row needs a cause
 UNEXPLAINED = "unexplained"
@@ -131,30 +126,6 @@ def temporal(results: Rows) -> Lines:
         best = " / ".join(f"{max(column):.2f}" for column in zip(*rows, strict=True))
         left, right = ([timed(f"{dataset}/{name}") for name in side] for side in (own, peers))
         lines.append([title, *left, best, *right])
-    return lines
-
-
-def times(rows: Rows) -> Lines:
-    """Give each fit's time as a multiple of the time that RVSML takes with DTW."""
-    titles = {
-        "linear_opw": "RVSML with OPW",
-        "ldmlt": "LDMLT",
-        "ldmlt_whole": "LDMLT ranking all sequences",
-        "swmd": "SWMD",
-    }
-    lines = [
-        ["Fit", *(f"{DATASETS[d]}, {who}" for d in PAPER_SECONDS for who in ("ours", "paper"))]
-    ]
-    sides = [
-        side
-        for dataset, theirs in PAPER_SECONDS.items()
-        for side in ({fit: run["seconds"] for fit, run in rows.get(dataset, {}).items()}, theirs)
-    ]
-    lines.append(["RVSML with DTW"])
-    lines[-1] += [f"1 ({side['linear_dtw']:.1f} s)" if side else NOT_RUN for side in sides]
-    for fit, title in titles.items():
-        ratios = [f"{side[fit] / side['linear_dtw']:.1f}" if fit in side else "" for side in sides]
-        lines.append([title, *ratios])
     return lines
 
 
@@ -383,7 +354,6 @@ TABLES: dict[str, tuple[Callable[[Rows], Lines], Records]] = {
     **{dataset: (partial(comparison, dataset), RESULTS) for dataset in DATASETS},
     "classifiers": (classifiers, RESULTS),
     "temporal": (temporal, RESULTS),
-    "times": (times, TIMES),
     "archive": (archive, ARCHIVE),
     "archive_wins": (archive_wins, ARCHIVE),
     "archive_sets": (archive_sets, ARCHIVE),

@@ -9,8 +9,6 @@ from functools import partial
 
 from fits import dataset, parse
 from matrix import ACTION, all_rows
-from records import TIMES
-from tables import rewrite_tables
 from timing import best_of
 
 # A row of the comparison, and what is changed. No time includes tuning.
@@ -36,11 +34,10 @@ if __name__ == "__main__":
     parser.add_argument("--data", required=True, help="holds one folder per dataset")
     root, rows = f"--data.root={parser.parse_args().data}", all_rows()
     seconds_to_fit((f"--config={ACTION}/plain_dtw", root))  # a first fit imports much
-    times = {
-        (name, title): seconds_to_fit((*rows[f"{name}/{row}"].options, *changes, root))
-        for name in (ACTION, "sad", "has")
-        for title, (row, *changes) in FITS.items()
-    }
-    for (name, title), seconds in times.items():  # only now, so that all are of one run
-        TIMES.add(name, title, {"seconds": round(seconds, 2)})
-    rewrite_tables()
+    for name in (ACTION, "sad", "has"):
+        times = {
+            title: seconds_to_fit((*rows[f"{name}/{row}"].options, *changes, root))
+            for title, (row, *changes) in FITS.items()
+        }
+        for title, seconds in times.items():
+            print(f"{name}/{title}: {seconds:.1f} s, {seconds / times['linear_dtw']:.1f} times DTW")
