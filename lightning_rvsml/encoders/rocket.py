@@ -70,10 +70,11 @@ class RocketEncoder(Encoder):
             ]
 
     def forward(self, sequences: Sequences) -> Sequences:
-        if tracing.active:
+        cuts = [] if tracing.active else described_blocks(sequences.lengths)
+        if len(cuts) < 2:
             scores = self._scores(sequences)
         else:
-            parts = [sequences[block] for block in described_blocks(sequences.lengths)]
+            parts = [sequences[block] for block in cuts]
             with workers_for(self.bias.device) as workers:
                 scores = torch.cat(list(workers.map(self._scores, parts)))
         return Sequences.from_frames(scores, [1] * len(sequences))

@@ -24,7 +24,7 @@ from lightning_rvsml.training.objectives.ridge import LANDMARKS, solve_ridge
 from lightning_rvsml.training.virtual.base import Targets, unit_targets
 
 _SAMPLED, _SAMPLED_FRAMES = 64, 2**18  # the most sequences and frames that thresholds are drawn on
-_MOST_VALUES = 2**29  # in the weights, and in the landmarks' descriptors
+_MOST_VALUES = 2**30  # in the weights, and in the landmarks' descriptors
 
 
 class RocketRVSML(SequenceModel):

@@ -56,7 +56,8 @@ def unpickled(path):
 def assert_same_model(first, second, anew=None):
     """The weights whose names start with `anew` come from a method that has since improved."""
     first, second = rv.load(first), rv.load(second)
-    assert first.hparams == second.hparams or anew is None
+    if anew:
+        assert first.hparams == second.hparams
     weights = [
         {
             name: value

@@ -18,7 +18,8 @@ _TRIED = torch.tensor(
         [12 / 35, 1 / 5, 9 / 35, 1 / 5],
         [1 / 7, 3 / 8, 3 / 28, 3 / 8],  # for patterns that keep their place
         [2 / 3, 1 / 3, 0, 0],  # for classes that differ in level or size, to which shapes are blind
-    ]
+    ],
+    dtype=torch.float32,
 )
 _EVIDENCE = 0.25  # of one sequence; half of a Gaussian likelihood's, since errors are correlated
 
