@@ -20,7 +20,7 @@ from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.training import fit
 
 # Training sequences, frames, features, and test sequences.
-SHAPES = [(5000, 60, 3, 0), (5000, 60, 3, 1250), (400, 1000, 3, 0), (400, 1000, 3, 100)]
+SHAPES = [(5000, 60, 3, 1250), (400, 1000, 3, 0), (400, 1000, 3, 100)]
 PARTS = [
     (fit, "fit", "fits"),
     (commands, "fit", "fits"),

@@ -1,5 +1,6 @@
 """The fastest model: a closed form on fixed random convolutions. Not in the paper."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +10,7 @@ import torch
 from lightning_rvsml.core.errors import InputError, check_count, check_number
 from lightning_rvsml.core.schema import Schema
 from lightning_rvsml.core.sequences import blocks
-from lightning_rvsml.core.workers import workers_for
+from lightning_rvsml.core.workers import Workers, workers_for
 from lightning_rvsml.encoders.embedder import Embedder
 from lightning_rvsml.encoders.normalizer import Normalization
 from lightning_rvsml.encoders.rocket import RocketEncoder
@@ -20,6 +21,7 @@ from lightning_rvsml.retrieval.balance import ScoreBalances, class_sizes, rarity
 from lightning_rvsml.retrieval.class_weight import ClassWeight
 from lightning_rvsml.retrieval.views import FittedView, View
 from lightning_rvsml.training.data import TrainingData
+from lightning_rvsml.training.objectives.emphasis import MOST_COMPARED
 from lightning_rvsml.training.objectives.ridge import LANDMARKS, solve_ridge
 from lightning_rvsml.training.virtual.base import Targets, unit_targets
 
@@ -87,7 +89,10 @@ class RocketRVSML(SequenceModel):
         sample = train.take(order[next(blocks(train.lengths[order], _SAMPLED_FRAMES))])
         encoder, normalize = self.embedder.encoder, self.embedder.normalize
         assert isinstance(encoder, RocketEncoder)
-        with torch.no_grad(), workers_for(encoder.bias.device) as workers:
+        # A large set's time goes to large matrices, which torch's own threads divide better.
+        large = len(train) > MOST_COMPARED
+        threads = nullcontext(Workers()) if large else workers_for(encoder.bias.device)
+        with torch.no_grad(), threads as workers:
             encoder.draw(normalize(sample.sequences), random)
             ridge = solve_ridge(
                 lambda sequences: encoder.describe(normalize(sequences)),
