@@ -40,35 +40,39 @@ def run(capsys):
     return command
 
 
-def leaky(cause, seed):
-    """Write 40 sources of 6 sequences each. A source has a look of its own, and a random label."""
-    rng, source = np.random.default_rng(seed), np.arange(240) // 6
-    labels, columns = rng.permutation(np.arange(40) % 2)[source], {}
-    xs = rng.normal(size=(40, 20, 2))[source] + rng.normal(0, 0.2, (240, 20, 2))
+def leaky(cause, seed, sources=40):
+    """Write sources of 6 sequences each. A source has a look of its own, and a random label."""
+    count = 6 * sources
+    rng, source = np.random.default_rng(seed), np.arange(count) // 6
+    labels, columns = rng.permutation(np.arange(sources) % 2)[source], {}
+    xs = rng.normal(size=(sources, 20, 2))[source] + rng.normal(0, 0.2, (count, 20, 2))
     if cause == "person":
         columns = {["subject", "Participant", "speaker_id"][seed]: source}
     elif cause == "session":
-        seconds = (7200 * source + 3 * (np.arange(240) % 6))[:, None] + np.arange(20) / 10
+        seconds = (7200 * source + 3 * (np.arange(count) % 6))[:, None] + np.arange(20) / 10
         dates = [pd.Timestamp("2025-03-01") + pd.to_timedelta(one, "s") for one in seconds]
         columns = [{"time": dates}, {"timestamp": 1.7e12 + 1000 * seconds}, {"time": seconds}][seed]
     elif cause == "overlap":
-        walks = rng.normal(size=(40, 30, 2)).cumsum(1) + rng.normal(0, 9, (40, 1, 2))
+        walks = rng.normal(size=(sources, 30, 2)).cumsum(1) + rng.normal(0, 9, (sources, 1, 2))
         xs = [walks[s, 2 * (i % 6) :][:20] for i, s in enumerate(source)]
     elif cause == "normalised":  # only the times show the overlap
-        starts = 100 * source + np.arange(240) % 6
-        signal = rng.normal(size=(4000, 2)).cumsum(0)
+        starts = 100 * source + np.arange(count) % 6
+        signal = rng.normal(size=(100 * sources, 2)).cumsum(0)
         xs = [(x - x.mean(0)) / x.std(0) for x in (signal[a : a + 20] for a in starts)]
         columns = {"time": [1.7e9 * bool(seed) + a + np.arange(20) for a in starts]}
     elif cause == "beside":  # what comes first cannot be held out, or starts from 0
-        stamps = 1.7e9 + 7200 * source + 3 * (np.arange(240) % 6)
+        stamps = 1.7e9 + 7200 * source + 3 * (np.arange(count) % 6)
         columns = [
             {"subject": 7 + labels, "session": source},
-            {"time": [np.arange(20) / 10] * 240, "timestamp": stamps[:, None] + np.arange(20) / 10},
-            {"time": [np.arange(20) / 10] * 240, "start_time": pd.to_datetime(stamps, unit="s")},
+            {
+                "time": [np.arange(20) / 10] * count,
+                "timestamp": stamps[:, None] + np.arange(20) / 10,
+            },
+            {"time": [np.arange(20) / 10] * count, "start_time": pd.to_datetime(stamps, unit="s")},
         ][seed]
     elif cause == "copy":
         xs = xs[6 * source]
-    order = rng.permutation(240)
+    order = rng.permutation(count)
     shuffled = {name: [values[i] for i in order] for name, values in columns.items()}
     write("train.csv", [xs[i] for i in order], labels[order], **shuffled)
 
@@ -78,7 +82,7 @@ def leaky(cause, seed):
     ("cause", "said"),
     [
         ("person", "whole groups"),
-        ("session", "whole sessions, of which the times show 40"),
+        ("session", "whole sessions, of which the times show 80"),
         ("overlap", "overlapping windows"),
         ("copy", "copies"),
         ("normalised", "overlapping windows"),
@@ -86,11 +90,11 @@ def leaky(cause, seed):
     ],
 )
 def test_labels_that_depend_only_on_the_source_score_near_chance(run, cause, said, seed):
-    leaky(cause, seed)
+    leaky(cause, seed, sources=80)  # among 40, chance alone reaches 0.7 too often
     scores, printed, _ = run()
     assert scores["cv/accuracy"] < 0.7 and scores["cv/plain_accuracy"] < 0.7
-    assert scores["cv/accuracy_low"] < 0.55 and scores["cv/sequences"] == 240
-    assert said in printed and "from 40 independent parts" in printed
+    assert scores["cv/accuracy_low"] < 0.55 and scores["cv/sequences"] == 480
+    assert said in printed and "from 80 independent parts" in printed
 
 
 def test_the_same_data_flatters_if_nothing_shows_the_source_and_the_run_says_so(run):

@@ -279,7 +279,7 @@ def test_a_member_that_needs_all_sequences_leaves_the_weights_unlearned():
     members = [rv.LinearRVSML(select=True), rv.PlainDistance(k=5)]
     with pytest.warns(UserWarning, match="not learned, because LinearRVSML"):
         model = fit(rv.EnsembleRVSML(members=members), toy_data(train=(XS[:6], LABELS[:6])))
-    assert model.member_weights == pytest.approx([0.75, 0.25])
+    assert model.member_weights == pytest.approx(np.array([60.6, 0.2]) / 60.8)
     assert model.virtual == model.members[0].virtual
 
 
