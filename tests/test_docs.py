@@ -38,21 +38,20 @@ def test_the_citation_and_the_changelog_have_this_version():
 
 # Each figure of a row in the README, as the row of a page that it is from and its place in that.
 # `test_results.py` checks that the tables of the results page are the recorded scores.
-BEST, FAST = "results: `EnsembleRVSML` (`best`) | 8", "results: `RocketRVSML` (`fast`) | 8"
+BEST, FAST = "results: `best` | 9", "results: `fast` | 9"
 SOURCES = {
-    "83 UCR sets": [("results: `best` | 8", 0), ("results: HIVE-COTE 2, as published", 0)],
-    "The same sets": [("results: `fast` | 8", 0), ("results: MultiRocket-Hydra, as published", 0)],
-    "Spoken Arabic Digit": [("results: SAD | 99", 2), ("results: SAD | 99", 9)],
+    "20 UCR sets": [(BEST, 0), (FAST, 0), ("results: HIVE-COTE 2, published", 0)],
+    "Spoken Arabic Digit": [("results: SAD | 99", 1), ("results: SAD | 99", 7)],
     "MSR Action3D": [
         ("results: Action3D | 9", 2),
         ("results: Action3D | 9", 10),
-        ("results: `kernelized_cov` |", 1),
+        ("results-paper: `kernelized_cov` |", 1),
     ],
     "Northwestern-UCLA": [
         ("results: `nw_ucla/skeleton`, four", 1),
         ("results: `nw_ucla/skeleton`, four", 3),
     ],
-    "Fit and predict": [(FAST, 6), (BEST, 6), ("results: MultiRocket-Hydra, aeon's", 6)],
+    "Fit and predict": [(FAST, 4), (BEST, 4), ("results: MiniRocket, aeon's", 4)],
     "DTW, all pairs": [("speed: DTW in float64", 1), ("speed: DTW in float64", 0)],
     "OPW, all pairs": [("speed: OPW, 21 iterations | Batched", i) for i in (1, 0)],
 }
