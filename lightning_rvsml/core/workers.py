@@ -34,7 +34,8 @@ class Workers:
             with torch.inference_mode(inference), torch.set_grad_enabled(gradients):
                 return function(item)
 
-        with ThreadPoolExecutor(self.count) as pool:
+        # Without this call, a new thread's matrix products would start threads of their own.
+        with ThreadPoolExecutor(self.count, initializer=torch.get_num_threads) as pool:
             pending: deque[Future[Result]] = deque()
             for item in items:
                 pending.append(pool.submit(call, item))
@@ -42,6 +43,10 @@ class Workers:
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()
+
+    def run(self, *tasks: Callable[[], object]) -> None:
+        """Call tasks that do not depend on each other."""
+        deque(self.map(lambda task: task(), tasks), 0)
 
 
 @contextmanager

@@ -27,6 +27,9 @@ class Encoder(nn.Module, RemembersArguments, ABC):
     gives_scores = False
     """Whether it encodes a sequence as one frame, with a score for each class."""
 
+    frames_at_once: int | None = None
+    """How many frames of queries it should get at once, if more than is usual."""
+
     keeps_precision = False
     """Whether it takes frames as they come, and holds its weights in the training data's type."""
 

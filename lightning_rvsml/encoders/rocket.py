@@ -14,9 +14,10 @@ from lightning_rvsml.encoders.random_convolutions import RandomConvolutions, Ran
 from lightning_rvsml.measures.kernels import threads
 from lightning_rvsml.measures.kernels.convolutions import POOLINGS
 
-_FRAMES_AT_ONCE = 8192
+_FRAMES_AT_ONCE = 32_768
 _FRAMES_PER_SEQUENCE = 128  # that take as long as the work that a sequence of any length needs
 _QUANTILES_PER_KERNEL = 8  # at each level, for each kernel of one group
+_ROWS_AT_ONCE = 32
 _SAMPLED_FRAMES = 32_768  # on which the convolutions are drawn
 
 
@@ -24,6 +25,7 @@ class RocketEncoder(Encoder):
     """Encodes a sequence as one frame: a linear map of its descriptors, with a score a class."""
 
     gives_scores = True
+    frames_at_once = 16 * _FRAMES_AT_ONCE  # it cuts them into blocks itself, for its threads
     center: Tensor
     weight: Tensor
     bias: Tensor
@@ -70,11 +72,10 @@ class RocketEncoder(Encoder):
             ]
 
     def forward(self, sequences: Sequences) -> Sequences:
-        cuts = [] if tracing.active else described_blocks(sequences.lengths)
-        if len(cuts) < 2:
+        if tracing.active:
             scores = self._scores(sequences)
         else:
-            parts = [sequences[block] for block in cuts]
+            parts = [sequences[block] for block in described_blocks(sequences.lengths)]
             with workers_for(self.bias.device) as workers:
                 scores = torch.cat(list(workers.map(self._scores, parts)))
         return Sequences.from_frames(scores, [1] * len(sequences))
@@ -93,4 +94,27 @@ def described_blocks(lengths: Tensor) -> list[slice]:
     work = lengths.numpy() + _FRAMES_PER_SEQUENCE
     if not len(work):
         return []
-    return threads.cut(work, math.ceil(work.sum() / math.ceil(work.sum() / _FRAMES_AT_ONCE)))
+    # A power of two, or else a multiple of four, keeps the usual numbers of threads equally busy.
+    count = math.ceil(work.sum() / _FRAMES_AT_ONCE)
+    count = 4 * math.ceil(count / 4) if count > 2 else 1 + (work.sum() > _FRAMES_AT_ONCE / 4)
+    return threads.cut(work, math.ceil(work.sum() / count))
+
+
+def standardize(part: Tensor, shape: torch.Size) -> tuple[Tensor, Tensor]:
+    """Centre a part's descriptors in place, and scale them to a similar variance and a norm near 1.
+
+    Args:
+        part: (sequences, values) of one part of `RocketEncoder.describe`.
+        shape: Its (rows, values of one kind) before it was flattened.
+
+    Returns:
+        The (values,) means that were subtracted, and the factors that were then applied.
+    """
+    center = part.mean(0)
+    squares = [rows.sub_(center).square().sum(0) for rows in part.split(_ROWS_AT_ONCE)]
+    deviations = (torch.stack(squares).sum(0) / len(part)).sqrt().view(shape)
+    # The floor keeps a descriptor that barely varies in training from exploding later.
+    gains = 1 / (deviations + 0.05 * deviations.mean(1, keepdim=True) + 1e-3)
+    gains = (gains / (gains * deviations).norm().clamp_min(1.0)).flatten()
+    part.mul_(gains)
+    return center, gains

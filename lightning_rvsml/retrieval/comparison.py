@@ -94,8 +94,10 @@ def floor_for(encoded: Sequences) -> float:
     return _FLOOR * (float(sample.var(0, correction=0).sum()) or 1.0)
 
 
-def query_blocks(queries: Sequences, compared: int) -> Iterator[Batch]:
+def query_blocks(
+    queries: Sequences, compared: int, frames: int = FRAMES_PER_BLOCK
+) -> Iterator[Batch]:
     """Split queries into batches that fit in memory with `compared` distances for each query."""
-    for part in blocks(queries.lengths, FRAMES_PER_BLOCK):
+    for part in blocks(queries.lengths, frames):
         for rows in torch.arange(part.start, part.stop).split(1 + _DISTANCES_AT_ONCE // compared):
             yield Batch(queries[int(rows[0]) : int(rows[-1]) + 1], rows, rows)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.labels import class_indices
-from lightning_rvsml.core.sequences import Sequences, blocks, frames_per_block, sum_frames
+from lightning_rvsml.core.sequences import Sequences, frames_per_block, sum_frames
 from lightning_rvsml.encoders.embedder import encode_batch, encode_set
 from lightning_rvsml.measures.base import align_batch
 from lightning_rvsml.measures.index import Index
@@ -59,12 +59,11 @@ class VirtualSearch:
     def class_distances(self, queries: Sequences) -> Iterator[tuple[Tensor, Tensor]]:
         """Give (queries, classes) distances and the encoded lengths, block by block."""
         present = self.labels >= 0
-        for part in blocks(queries.lengths, frames_per_block(self._bank.dimension)):
-            for batch in query_blocks(queries[part], len(self.labels)):
-                batch.indices = batch.indices + part.start
-                encoded = encode_batch(self._embedder.evaluated, batch)
-                found = self._distances(encoded)[:, present]
-                yield nearest_by_class(found, self.labels[present], self._count), encoded.lengths
+        frames = self._embedder.encoder.frames_at_once or frames_per_block(self._bank.dimension)
+        for batch in query_blocks(queries, len(self.labels), frames):
+            encoded = encode_batch(self._embedder.evaluated, batch)
+            found = self._distances(encoded)[:, present]
+            yield nearest_by_class(found, self.labels[present], self._count), encoded.lengths
 
     def log_distances(self, distances: Tensor, lengths: Tensor) -> LogDistances:
         """Take the logarithms of what `class_distances` gave."""

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.core.workers import Workers
-from lightning_rvsml.encoders.rocket import described_blocks
+from lightning_rvsml.encoders.rocket import described_blocks, standardize
 from lightning_rvsml.retrieval.balance import class_sizes, rarity_of, spread_over_classes
 from lightning_rvsml.training.data import TrainingData
 from lightning_rvsml.training.objectives.emphasis import MOST_COMPARED, part_weights
@@ -61,17 +63,19 @@ def solve_ridge(
     def targets(members: Tensor) -> Tensor:
         return one_hot(train.labels[members], len(train.classes)).double()
 
-    landmarks = torch.zeros(len(chosen), sum(sizes), dtype=torch.float32)
+    def fill(rows: Tensor) -> None:
+        landmarks[rows] = described(chosen[rows])
+
+    # NumPy's zeros cost nothing until they are written, and then come in large pages.
+    landmarks = torch.from_numpy(np.zeros((len(chosen), sum(sizes)), np.float32))
     own = _own(torch.arange(len(chosen)), data)
-    own_rows = [own[block] for block in described_blocks(train.lengths[chosen[own]])]
-    own_members = [chosen[rows] for rows in own_rows]
-    for rows, found in zip(own_rows, workers.map(described, own_members), strict=True):
-        landmarks[rows] = found
+    fills = (partial(fill, own[block]) for block in described_blocks(train.lengths[chosen[own]]))
+    workers.run(train.units, *fills)  # the units are found meanwhile, and kept
     landmarks = ranks.sum(landmarks)
-    center = landmarks.mean(0)
-    parts = landmarks.sub_(center).split(sizes, 1)
-    gains = [_gains(part, shape) for part, shape in zip(parts, shapes, strict=True)]
-    scaled = [part.mul_(gain) for part, gain in zip(parts, gains, strict=True)]
+    scaled = landmarks.split(sizes, 1)
+    parts = list(zip(scaled, shapes, strict=True))
+    centers, gains = zip(*workers.map(lambda part: standardize(*part), parts), strict=True)
+    center = torch.cat(centers)
     grams = torch.stack([_gram(part, workers) for part in scaled])
     weights = part_weights(grams, train, chosen, beta, workers)
     gain = torch.cat([one * weight for one, weight in zip(gains, weights, strict=True)])
@@ -135,12 +139,3 @@ def _gram(rows: Tensor, workers: Workers) -> Tensor:
         stop = start + len(strip)
         gram[start:stop, start:], gram[start:, start:stop] = strip, strip.T
     return gram
-
-
-def _gains(centered: Tensor, shape: torch.Size) -> Tensor:
-    """Compute factors that give a part's descriptors a similar variance, and a norm near 1."""
-    squares = [rows.square().sum(0) for rows in centered.split(_ROWS_AT_ONCE)]
-    deviations = (torch.stack(squares).sum(0) / len(centered)).sqrt().view(shape)
-    # The floor keeps a descriptor that barely varies in training from exploding later.
-    gains = 1 / (deviations + 0.05 * deviations.mean(1, keepdim=True) + 1e-3)
-    return (gains / (gains * deviations).norm().clamp_min(1.0)).flatten()
