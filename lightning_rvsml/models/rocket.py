@@ -21,6 +21,7 @@ from lightning_rvsml.retrieval.balance import ScoreBalances, class_sizes, rarity
 from lightning_rvsml.retrieval.class_weight import ClassWeight
 from lightning_rvsml.retrieval.views import FittedView, View
 from lightning_rvsml.training.data import TrainingData
+from lightning_rvsml.training.fit_state import FitState
 from lightning_rvsml.training.objectives.emphasis import MOST_COMPARED
 from lightning_rvsml.training.objectives.ridge import LANDMARKS, solve_ridge
 from lightning_rvsml.training.virtual.base import Targets, unit_targets
@@ -51,7 +52,8 @@ class RocketRVSML(SequenceModel):
     """
 
     refits = True
-    transient = (*SequenceModel.transient, "_solved")
+    transient = (*SequenceModel.transient, "_solved", "_workers")
+    _workers = Workers()
     _solved: FittedView | None = None  # spares a score the pass over the training set
     _balances: ScoreBalances | None = None  # from the latest solve
 
@@ -79,6 +81,12 @@ class RocketRVSML(SequenceModel):
     def display_name(self) -> str:
         return type(self).__name__
 
+    def start_fit(self, data: TrainingData, *, fresh: bool) -> FitState:
+        # A large set's time goes to large matrices, which torch's own threads divide better.
+        large = len(data.split) > MOST_COMPARED
+        with nullcontext(Workers()) if large else workers_for(self.device) as self._workers:
+            return super().start_fit(data, fresh=fresh)
+
     def configure_targets(self, data: TrainingData) -> Targets:
         return unit_targets(data)
 
@@ -89,17 +97,14 @@ class RocketRVSML(SequenceModel):
         sample = train.take(order[next(blocks(train.lengths[order], _SAMPLED_FRAMES))])
         encoder, normalize = self.embedder.encoder, self.embedder.normalize
         assert isinstance(encoder, RocketEncoder)
-        # A large set's time goes to large matrices, which torch's own threads divide better.
-        large = len(train) > MOST_COMPARED
-        threads = nullcontext(Workers()) if large else workers_for(encoder.bias.device)
-        with torch.no_grad(), threads as workers:
+        with torch.no_grad():
             encoder.draw(normalize(sample.sequences), random)
             ridge = solve_ridge(
                 lambda sequences: encoder.describe(normalize(sequences)),
                 data,
                 self.beta,
                 random,
-                workers,
+                self._workers,
             )
         for name in ("center", "weight", "bias"):
             encoder.get_buffer(name).copy_(getattr(ridge, name))

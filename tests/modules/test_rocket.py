@@ -35,7 +35,13 @@ def scores(model, xs=QUERIES):
 def points(monkeypatch):
     """Descriptors of sequences for a model, with the scaling that the ridge then also uses."""
     weights = torch.tensor([0.4, 0.1, 0.3, 0.2])
-    monkeypatch.setattr(ridge, "_gains", lambda centered, _: torch.full(centered.shape[1:], 0.05))
+
+    def standardize(part, _):
+        center = part.mean(0)
+        part.sub_(center).mul_(0.05)
+        return center, torch.full_like(center, 0.05)
+
+    monkeypatch.setattr(ridge, "standardize", standardize)
     monkeypatch.setattr(ridge, "part_weights", lambda *_: weights)
 
     def of(model, xs):
