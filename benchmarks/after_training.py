@@ -44,7 +44,8 @@ def splits(folder: Path, name: str) -> tuple[SequenceSet, SequenceSet]:
 
 
 def fitted(kind: str, train: SequenceSet, labels: np.ndarray, seed: int) -> rv.SequenceModel:
-    return RVSMLClassifier(kind, random_state=seed).fit(train.sequences(), labels).model_
+    estimator = RVSMLClassifier(kind, random_state=seed)
+    return estimator.fit(train.sequences(), labels, train.groups).model_
 
 
 def percent(right: Any) -> float:

@@ -42,6 +42,13 @@ def by_run(rows: Rows, row: str, score: str) -> list[float]:
     return [run[score] for run in rows.get(row, {}).values()]
 
 
+# The sets with other people in the test set: those that served in the design, and the others.
+STRANGERS = (
+    ("SAD", "hapt", "AllGestureWiimoteX", "GestureMidAirD1"),
+    ("Action3D", "AllGestureWiimoteY", "GestureMidAirD2", "GesturePebbleZ1", "UWaveGestureLibrary"),
+)
+
+
 def by_row(rows: Rows, names: Iterable[str], score: str) -> list[float]:
     """Return each named row's mean score over its runs, or nothing unless all have been run."""
     found = [rows.get(name, {}) for name in names]

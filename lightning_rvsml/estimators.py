@@ -190,14 +190,14 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         return _vote_shares(voters.numpy(), found.winners.numpy(), len(model.classes))
 
     def novelty(self, X: Any) -> np.ndarray:
-        """Measure how far each sequence is from the nearest class. Higher is stranger."""
+        """Measure how strange each sequence is, as `SequenceModel.novelty` does."""
         queries = self._queries(X)
         return _as_array(self.model_.novelty(queries))
 
-    def enroll(self, X: Any, y: Any = None, ids: Any = None) -> Self:
-        """Add sequences of new or known classes, without training. `fit` starts afresh."""
+    def enroll(self, X: Any, y: Any = None, ids: Any = None, *, negative: bool = False) -> Self:
+        """Add sequences of new or known classes or of none, without training. `fit` undoes it."""
         queries = self._queries(X)
-        self.model_.enroll(queries, y, ids)
+        self.model_.enroll(queries, y, ids, negative=negative)
         return self
 
     def forget(self, ids: Any = None, labels: Any = None) -> Self:

@@ -1,9 +1,9 @@
 """The type that carries data from the readers to the gallery, and the batches drawn from it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -25,6 +25,8 @@ from lightning_rvsml.core.overlaps import find_places
 from lightning_rvsml.core.ranks import ALONE, Ranks
 from lightning_rvsml.core.sequences import Sequences, as_sequences, blocks, frames_per_block, moved
 
+Result = TypeVar("Result")
+
 
 class Batch:
     """What the loaders yield. A plain class, because Lightning cannot move a frozen dataclass.
@@ -43,6 +45,13 @@ class Batch:
         self.sequences, self.labels, self.indices = sequences, labels, indices
         self.classes = classes
         self.unrounded: Batch | None = None
+        self._remembered: dict[Hashable, Any] = {}
+
+    def remembered(self, key: Hashable, compute: Callable[[], Result]) -> Result:
+        """Compute something about these sequences once, however many searches ask for it."""
+        if key not in self._remembered:
+            self._remembered[key] = compute()
+        return self._remembered[key]
 
     def to(self, device: Any, **kwargs: Any) -> "Batch":
         if isinstance(device, torch.dtype):
@@ -217,6 +226,11 @@ class SequenceSet(Dataset[Batch]):
 
     def __getitems__(self, indices: list[int]) -> Batch:
         return self.take(indices)
+
+
+def unlabelled(sequences: Sequences, ids: list[Label]) -> SequenceSet:
+    """Wrap checked sequences that have no class."""
+    return SequenceSet(sequences, torch.arange(len(ids)), torch.full([len(ids)], -1), ids, [])
 
 
 def joint_places(*sets: SequenceSet) -> list[np.ndarray]:

@@ -9,7 +9,7 @@ from lightning_rvsml.core.padding import has_lengths
 from lightning_rvsml.core.schema import Schema
 from lightning_rvsml.core.sequence_set import SequenceSet, as_sequence_set
 from lightning_rvsml.data.base import BaseDataModule
-from lightning_rvsml.data.preparation import Sets, with_shared_classes
+from lightning_rvsml.data.preparation import UNLABELLED, Sets, with_shared_classes
 from lightning_rvsml.data.readers.dataframes import (
     Groups,
     has_names,
@@ -39,6 +39,8 @@ class SequenceDataModule(BaseDataModule):
     """A (sequences, labels) pair."""
     predict: Any = None
     """Unlabelled sequences."""
+    negatives: Any = None
+    """Unlabelled sequences of no class, which `reject` should turn away. Long ones are cut."""
     groups: Any = None
     """The speaker or subject of each training sequence, or of each row of one long DataFrame. By
     default the column group. Validation keeps groups apart."""
@@ -71,7 +73,7 @@ class SequenceDataModule(BaseDataModule):
         width, reading = (model.features, dict(model.reading or {})) if model else (None, {})
         sets: Sets = {}
         reported_names, columns = self._named, dict[str, str]()
-        for name in ("train", "val", "test", "predict"):
+        for name in ("train", "val", "test", *UNLABELLED):
             if vars(self)[name] is None:
                 continue
             xs, labels = self._unpacked(name)
@@ -94,7 +96,7 @@ class SequenceDataModule(BaseDataModule):
         self, name: str, xs: Any, labels: Any, features: list[str] | None, reading: dict[str, Any]
     ) -> SequenceSet:
         options = Options(features=features, wants_groups=name == "train")
-        if name == "predict":
+        if name in UNLABELLED:
             return read_frames(xs, replace(options, wants_labels=False), name, reading)
         groups = self.groups if name == "train" else None
         return labelled_frames(xs, labels, options, name, reading, groups)
@@ -103,7 +105,7 @@ class SequenceDataModule(BaseDataModule):
         # Once the number of features is known, transposed arrays fail on that.
         channels_first = bool(self.channels_first) if knows_features else self.channels_first
         sequences = in_our_layout(xs, channels_first, name)
-        if labels is None and name != "predict":
+        if labels is None and name not in UNLABELLED:
             raise InputError(f"{name} labels must hold one value per sequence, not None.")
         groups = self.groups if name == "train" else None
         found = as_sequence_set(sequences, labels, groups=groups, name=name)
@@ -115,7 +117,7 @@ class SequenceDataModule(BaseDataModule):
         is_pair = (
             isinstance(given, tuple | list) and len(given) == 2 and not isinstance(given, Groups)
         )
-        if name == "predict" or (has_names(given) and not is_pair):
+        if name in UNLABELLED or (has_names(given) and not is_pair):
             return given, None
         if not is_pair:
             raise InputError(

@@ -35,8 +35,9 @@ class BaseDataModule(LightningDataModule, ABC):
     that have members: "train" (to learn from), "val", "val_gallery" (what validation searches),
     "gallery" (all training data, which tests search), "test", "unseen" (the sequences of
     `unseen_classes` that tests score; no other split has these classes), "enroll" (the examples of
-    a one-shot protocol, which tests search instead) and "predict". `unseen` lists the indices of
-    the unseen classes that have sequences, and `scored_unseen` holds the sequences by stage.
+    a one-shot protocol, which tests search instead), "predict" and "negatives" (of no class).
+    `unseen` lists the indices of the unseen classes that have sequences, and `scored_unseen` holds
+    the sequences by stage.
     """
 
     continuous: ClassVar[bool] = False  # whether a sequence is a recording of many events
@@ -102,7 +103,8 @@ class BaseDataModule(LightningDataModule, ABC):
         """Read the data. Called once in each process, after `prepare_data`.
 
         Returns:
-            A `SequenceSet` for any of "train", "val", "test", "predict" (unlabelled) and "enroll",
+            A `SequenceSet` for any of "train", "val", "test", "enroll", and the unlabelled
+            "predict" and "negatives",
             all with the same `classes`. The first one's `feature_names`, `columns` and `reading`
             become the DataModule's.
         """

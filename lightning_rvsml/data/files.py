@@ -10,7 +10,7 @@ from lightning_rvsml.core.labels import Label
 from lightning_rvsml.core.schema import Schema
 from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.data.base import BaseDataModule
-from lightning_rvsml.data.preparation import Sets, with_shared_classes
+from lightning_rvsml.data.preparation import UNLABELLED, Sets, with_shared_classes
 from lightning_rvsml.data.readers.archive import archive_files, check_nothing_else
 from lightning_rvsml.data.readers.events import events_path
 from lightning_rvsml.data.readers.formats import read_path
@@ -35,6 +35,8 @@ class _Paths:
     """Labelled sequences to score. Without them, a fifth of the training file is held out."""
     predict: str | Path | None = None
     """Sequences to label. Any labels that they have are ignored."""
+    negatives: str | Path | None = None
+    """Recordings of no class, which --reject should turn away. Long ones are cut into pieces."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -69,15 +71,17 @@ class FileDataModule(ReadingOptions, _Paths, BaseDataModule):
         options = self._checked_options(names, remembered)
         sets: Sets = {}
         for name, source in self.paths().items():
-            wanted = replace(options, wants_labels=name != "predict", wants_groups=name == "train")
-            if name == "predict":  # as remembered options, they yield where they do not suit
+            wanted = replace(
+                options, wants_labels=name not in UNLABELLED, wants_groups=name == "train"
+            )
+            if name in UNLABELLED:  # as remembered options, they yield where they do not suit
                 given = options.changed()
                 remembered = remembered | {k: given[k] for k in given if k in _OPTIONAL_TO_PREDICT}
                 wanted = replace(wanted, **{k: DEFAULTS[k] for k in _OPTIONAL_TO_PREDICT})
             may_have_groups = "train" not in sets or sets["train"].groups is not None
             grouped = name in ("val", "test") and may_have_groups
             found = self._read_split(name, source, wanted, remembered, grouped)
-            if not found.classes and found.events is None and name != "predict":
+            if not found.classes and found.events is None and name not in UNLABELLED:
                 raise InputError(unlabelled_advice(source, options))
             if not sets:  # the first file decides the features and the layout of the others
                 options = replace(options, features=found.feature_names)
@@ -88,11 +92,11 @@ class FileDataModule(ReadingOptions, _Paths, BaseDataModule):
 
     def paths(self) -> dict[str, str | Path]:
         """Return the path of each split. An archive dataset's folder stands for its two files."""
-        paths = {name: vars(self)[name] for name in ("train", "val", "test", "predict")}
+        paths = {name: vars(self)[name] for name in ("train", "val", "test", *UNLABELLED)}
         if not self.path_pattern:
             if both := archive_files(self.train):
                 paths["train"], paths["test"] = both[0], self.test or both[1]
-            for name in ("test", "predict"):
+            for name in ("test", *UNLABELLED):
                 if both := archive_files(paths[name]):
                     paths[name] = both[1]
         return {name: path for name, path in paths.items() if path is not None}
@@ -106,7 +110,7 @@ class FileDataModule(ReadingOptions, _Paths, BaseDataModule):
         files = {path for path in self.paths().values() if isinstance(path, str | Path)}
         if not self.path_pattern:
             ignoring = Options(ignore_files=self.ignore_files or remembered.get("ignore_files"))
-            for source in (self.train, self.test, self.predict):
+            for source in (self.train, self.test, self.predict, self.negatives):
                 check_nothing_else(source, ignoring, named=list(map(Path, files)))
         tables = {events_path(path, options.events).resolve() for path in files if options.events}
         return replace(options, wants_event_ids=len(tables) < len(files))

@@ -16,18 +16,19 @@ from lightning_rvsml.core.padding import without_padding
 from lightning_rvsml.core.sequence_set import SequenceSet, joint_places
 from lightning_rvsml.core.sequences import check_features
 
-Sets = dict[str, SequenceSet]  # by name: "train", "val", "test", "predict" or "enroll"
+Sets = dict[str, SequenceSet]  # by name: "train", "val", "test", "predict", "enroll" or "negatives"
+UNLABELLED = ("predict", "negatives")
 
 
 def with_shared_classes(sets: Sets) -> Sets:
-    """Give all sets one sorted list of classes, and drop any labels of "predict".
+    """Give all sets one sorted list of classes, and drop any labels of the `UNLABELLED`.
 
     Later sets take the spelling of earlier ones, so that "1" in a test set is the class 1.
     """
     known: list[Label] = []
     positions = {}
     for name, one in sets.items():
-        if name != "predict":
+        if name not in UNLABELLED:
             positions[name], known = match_classes(one.member_labels(), known)
     warn_of_lookalikes(known)
     classes = sorted_classes(known)
@@ -56,7 +57,7 @@ def check_one_dataset(sets: Sets) -> None:
 
 def with_places_of(read: Sets, resampled: Sets) -> Sets:
     """Note which sequences shared frames as they were `read`, if resampling has hidden that."""
-    labelled = [name for name in read if name != "predict"]
+    labelled = [name for name in read if name not in UNLABELLED]
     if all(resampled[name].source is read[name].source for name in labelled):
         return resampled
     places = zip(labelled, joint_places(*(read[name] for name in labelled)), strict=True)

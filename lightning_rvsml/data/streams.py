@@ -39,8 +39,10 @@ class StreamDataModule(FileDataModule):
     def __post_init__(self) -> None:
         self.wants_stream = True
         super().__post_init__()
-        if self.cut_events or self.unseen_classes is not None:
-            raise InputError("cut_events and unseen_classes are not for whole recordings.")
+        if self.cut_events or self.unseen_classes is not None or self.negatives is not None:
+            raise InputError(
+                "cut_events, negatives and unseen_classes are not for whole recordings."
+            )
 
     def load(self) -> Sets:
         sets, fraction = super().load(), self._val_fraction()

@@ -1,6 +1,8 @@
 """Class scores from fixed random descriptors."""
 
 import math
+from collections.abc import Callable
+from copy import copy
 
 import torch
 from torch import Tensor
@@ -72,21 +74,35 @@ class RocketEncoder(Encoder):
             ]
 
     def forward(self, sequences: Sequences) -> Sequences:
+        return self.mapped(sequences, self.scores)
+
+    def scores(self, centered: Tensor) -> Tensor:
+        """Map (sequences, size) descriptors, less their `center`, to (sequences, classes)."""
+        return centered @ self.weight.to(centered) + self.bias
+
+    def mapped(self, sequences: Sequences, function: Callable[[Tensor], Tensor]) -> Sequences:
+        """Encode each sequence as one frame: what `function` makes of its centred descriptors."""
+
+        def rows(block: Sequences) -> Tensor:
+            descriptors = torch.cat([part.flatten(1) for part in self.describe(block)], 1)
+            with torch.autocast(descriptors.device.type, enabled=False):
+                return function(descriptors.sub_(self.center))
+
         if tracing.active:
-            scores = self._scores(sequences)
-        else:
-            parts = [sequences[block] for block in described_blocks(sequences.lengths)]
-            with workers_for(self.bias.device) as workers:
-                scores = torch.cat(list(workers.map(self._scores, parts)))
-        return Sequences.from_frames(scores, [1] * len(sequences))
+            return Sequences.from_frames(rows(sequences), [1])
+        parts = [sequences[block] for block in described_blocks(sequences.lengths)]
+        with workers_for(self.bias.device) as workers:
+            frames = torch.cat(list(workers.map(rows, parts)))
+        return Sequences.from_frames(frames, [1] * len(sequences))
+
+    def with_map(self, weight: Tensor, bias: Tensor) -> "RocketEncoder":
+        """Make a twin that shares the descriptors, and maps them to other scores."""
+        twin = copy(self)
+        vars(twin)["_buffers"] = vars(self)["_buffers"] | {"weight": weight, "bias": bias}
+        return twin
 
     def _placed(self, sequences: Sequences) -> Sequences:
         return sequences.to(self.bias.device, torch.promote_types(self.bias.dtype, torch.float32))
-
-    def _scores(self, sequences: Sequences) -> Tensor:
-        descriptors = torch.cat([part.flatten(1) for part in self.describe(sequences)], 1)
-        with torch.autocast(descriptors.device.type, enabled=False):
-            return descriptors.sub_(self.center) @ self.weight.to(descriptors) + self.bias
 
 
 def described_blocks(lengths: Tensor) -> list[slice]:

@@ -42,6 +42,10 @@ class Timeline:
         sums = frames.new_zeros(len(self.lengths), frames.shape[1])
         return sums.index_add(0, self._owners, frames) / self._counts
 
+    def lengths_like(self, like: Tensor) -> Tensor:
+        """Give the lengths as (sequences, 1), in the type of `like`."""
+        return self._counts.to(like.dtype)
+
     def spread(self, rows: Tensor) -> Tensor:
         """Repeat each sequence's row for each of its frames, giving (total frames, features)."""
         return rows.index_select(0, self._owners)
@@ -81,6 +85,9 @@ class _TracedTimeline(Timeline):
 
     def means(self, frames: Tensor) -> Tensor:
         return frames.mean(0, keepdim=True)
+
+    def lengths_like(self, like: Tensor) -> Tensor:
+        return torch.ones_like(like[:, :1]).sum(0, keepdim=True)
 
     def spread(self, rows: Tensor) -> Tensor:
         return rows.expand(self._length, -1)

@@ -17,6 +17,7 @@ from lightning_rvsml.models.members import checked_weights, member_view, own_mem
 from lightning_rvsml.models.sequence_model import SequenceModel
 from lightning_rvsml.retrieval.bank import Bank
 from lightning_rvsml.retrieval.class_weight import ClassWeight
+from lightning_rvsml.retrieval.sketches import Sketches
 from lightning_rvsml.retrieval.views import View
 from lightning_rvsml.training import workarounds
 from lightning_rvsml.training.data import TrainingData
@@ -117,6 +118,10 @@ class EnsembleRVSML(SequenceModel):
             member_view(member, weight, other / sum(transfer))
             for member, weight, other in zip(self.members, weights, transfer, strict=True)
         ]
+
+    def configure_sketches(self) -> dict[int, Sketches]:
+        found = (member.configure_sketches() for member in self.members)
+        return {place: own[0] for place, own in enumerate(found) if own}
 
     def configure_objective(self, data: TrainingData, targets: Targets | None) -> JointFit:
         return JointFit(

@@ -14,7 +14,6 @@ from lightning_rvsml.models.members import member_view, prior_weight, unfitted_c
 from lightning_rvsml.models.sequence_model import SequenceModel
 from lightning_rvsml.retrieval.calibration import ConfidenceScale
 from lightning_rvsml.retrieval.comparison import LogDistances
-from lightning_rvsml.retrieval.views import FusedView
 from lightning_rvsml.training.alternation import Alternation
 from lightning_rvsml.training.data import TrainingData
 from lightning_rvsml.training.objectives.base import Progress
@@ -128,13 +127,14 @@ class JointFit:
         logs = torch.stack([distances.ranking for distances in trained])
         weights = stacked_weights(logs, held.queries.labels, priors)
         transfer_weights = stacked_weights(logs, held.queries.labels, transfer_priors)
-        return Weighing(weights, transfer_weights, (held.scale(trained), held.scale(transferring)))
+        shares = [member_view(member).novelty_weight for member in self._members]
+        scales = held.scale(trained), held.scale(transferring, shares)
+        return Weighing(weights, transfer_weights, scales)
 
     def _distances(self, member: SequenceModel, held: HeldOut) -> _Distances:
         view, ranks = member_view(member), self._data.ranks
         trained = held.class_distances(view, ranks)
-        unaffected = type(view) is FusedView
-        return trained, trained if unaffected else held.class_distances(view, ranks, True)
+        return trained, held.class_distances(view, ranks, True) if view.transfers else trained
 
     def _with_plans(self) -> list[tuple[SequenceModel, Alternation]]:
         pairs = zip(self._members, self._fits, strict=True)

@@ -15,8 +15,8 @@ from lightning_rvsml.models.temporal import TemporalRVSML
 from lightning_rvsml.retrieval.views import FusedView, PyramidView, ScoreView, View
 from lightning_rvsml.training.virtual.temporal_structure import TemporalStructure
 
-# The weight of plain DTW in an ensemble's confidence. It is fixed because learned weights overfit.
-PLAIN_CONFIDENCE_WEIGHT = 2 / 3
+# The weights of plain DTW in an ensemble's confidence and novelty. Learned ones would overfit.
+PLAIN_CONFIDENCE_WEIGHT, PLAIN_NOVELTY_WEIGHT = 2 / 3, 1 / 3
 # With this many sequences a solved model counts double. It needs far fewer than a network does.
 _FEW_SEQUENCES = 600
 
@@ -92,6 +92,7 @@ def member_view(
         "weight": weight,
         "transfer_weight": transfer_weight,
         "confidence_weight": PLAIN_CONFIDENCE_WEIGHT if plain else 1.0,
+        "novelty_weight": PLAIN_NOVELTY_WEIGHT if plain else 1.0,
         "solved": not member.automatic_optimization,
     }
     if embedder.encoder.gives_scores:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from lightning_rvsml.core.devices import widest
-from lightning_rvsml.core.errors import InputError, check_count, warn
+from lightning_rvsml.core.errors import InputError, check_choice, check_count, warn
 from lightning_rvsml.core.labels import Label, check_discrete, label_array
 from lightning_rvsml.core.schema import Schema
 from lightning_rvsml.core.sequence_set import SequenceSet
@@ -29,12 +29,20 @@ from lightning_rvsml.retrieval.class_weight import (
     check_weighted_labels,
     checked_class_weight,
 )
-from lightning_rvsml.retrieval.editing import Edit, enrolled, forgotten
+from lightning_rvsml.retrieval.editing import (
+    Edit,
+    enrolled,
+    forgotten,
+    negatives_of,
+    with_negatives,
+)
 from lightning_rvsml.retrieval.evaluation import NEIGHBORS_REPORTED, Evaluation
 from lightning_rvsml.retrieval.gallery import Gallery
 from lightning_rvsml.retrieval.onnx.file import export
 from lightning_rvsml.retrieval.predictor import Predictor, Reject, Search
+from lightning_rvsml.retrieval.sketches import Sketches
 from lightning_rvsml.retrieval.views import View
+from lightning_rvsml.retrieval.virtual_search import VirtualSearch
 from lightning_rvsml.training.data import TrainingData
 from lightning_rvsml.training.fit_state import FitState
 from lightning_rvsml.training.loaders import own_data
@@ -160,19 +168,28 @@ class SequenceModel(Model):
         return _like_input(found, xs, sequences)
 
     def novelty(self, xs: Any) -> Any:
-        """Measure how far each sequence is from the nearest class. Higher is stranger."""
+        """Measure how strange each sequence is: far from every class, or unlike all data."""
         predictor, sequences = self._read(xs)
         return _like_input(predictor.novelty(sequences), xs, sequences)
 
-    def enroll(self, xs: Any, labels: Any = None, ids: Any = None) -> Self:
+    def enroll(
+        self, xs: Any, labels: Any = None, ids: Any = None, *, negative: bool = False
+    ) -> Self:
         """Add sequences of new or known classes to the gallery, in place and without training.
 
         `labels` has one for each sequence, or is one for all; DataFrames may bring their own.
         `ids` name them for `forget`. By default they are a table's if those are free, or else
         numbered on from the gallery's.
+
+        With `negative`, they belong to no class, and `reject` turns away what is like them.
         """
         schema = self.fitted_schema()
-        return self._edit(lambda gallery: enrolled(gallery, schema, xs, labels, ids, self.k))
+        check_choice("negative", negative, (False, True))
+        if not negative:
+            return self._edit(lambda gallery: enrolled(gallery, schema, xs, labels, ids))
+        if labels is not None:
+            raise InputError("Negatives belong to no class. Give them no labels.")
+        return self._edit(lambda gallery: with_negatives(gallery, schema, xs, ids))
 
     def forget(self, ids: Any = None, labels: Any = None) -> Self:
         """Take the sequences with these ids, and all with these labels, out of the gallery.
@@ -192,8 +209,9 @@ class SequenceModel(Model):
         """Write an ONNX file that turns one raw sequence into a score for each of `classes`.
 
         Args:
-            path: The file. Its input is "frames" and its output "scores", highest best. Both are
-                float32, or float64 if rounding would blur the data.
+            path: The file. Its input is "frames" and its outputs are "scores" (highest best),
+                "probabilities" and "novelty". All are float32, or float64 if rounding would blur
+                the data.
             xs: Sequences on which it is checked; by default, disturbed copies of the gallery's.
             prototypes: The most prototypes of a class. By default there are about 1,000 in all.
             recordings: Let single training sequences be prototypes. Whoever has the file may then
@@ -202,6 +220,7 @@ class SequenceModel(Model):
         Returns:
             The share of `agreement` with `predict`, the number of `sequences` checked, the number
             of `prototypes`, the size in `bytes`, and the median `milliseconds` for one sequence.
+            If the model can reject, `rejection_agreement` is the share of equal rejections.
         """
         predictor = self.as_predictor()
         recorded = self.virtual is not None and self.virtual.from_recordings
@@ -215,6 +234,10 @@ class SequenceModel(Model):
         """List the ways in which sequences are compared. The first also encodes."""
         return [View(self.embedder, self.measure)]
 
+    def configure_sketches(self) -> dict[int, Sketches]:
+        """Give the latest fit's sketches, by the place of each closed form among the views."""
+        return {}
+
     def as_predictor(self) -> Predictor:
         """Give the predictor, which searches and decides with this model's weights."""
         schema, views = super().fitted_schema(), self.configure_views()
@@ -222,7 +245,7 @@ class SequenceModel(Model):
         parts = *fitted, self.keep_gallery, self.class_weight
         predictor = self._predictor
         if predictor is None or predictor.parts != parts:
-            predictor = self._predictor = Predictor(*parts)
+            predictor = self._predictor = Predictor(*parts, _stand_in)
         predictor.set_ranges()
         return predictor
 
@@ -250,7 +273,7 @@ class SequenceModel(Model):
 
     def on_train_start(self) -> None:
         super().on_train_start()
-        self.gallery = _gallery_of(self._fit.data)  # a checkpoint may have brought another
+        self.gallery = self._gallery_of(self._fit.data)  # a checkpoint may have brought another
 
     def configure_scoring(self, stage: str) -> Scoring:
         # Validation calibrates the model, unless it holds out its own, as an ensemble does.
@@ -298,8 +321,16 @@ class SequenceModel(Model):
 
     def _start_gallery(self, data: TrainingData) -> None:
         # A resumed fit gets its calibration back from the checkpoint.
-        self.gallery = _gallery_of(data)
+        self.gallery = self._gallery_of(data)
         self.calibration = Calibration(sizes=class_sizes(data.gallery).tolist())
+
+    def _gallery_of(self, data: TrainingData) -> Gallery:
+        assert self.schema is not None
+        gallery = Gallery(data.classes, data.gallery, None, data.held_out())
+        if (given := data.datamodule.splits.get("negatives")) is not None:
+            ids: list[Label] = [f"negative {one}" for one in given.ids]
+            gallery = replace(gallery, negatives=negatives_of(given.sequences(), ids, self.schema))
+        return replace(gallery, sketches=self.configure_sketches())
 
     def _calibrate(self, scale: ConfidenceScale) -> None:
         self.calibration = replace(self.calibration, trained=scale)
@@ -353,8 +384,10 @@ class SequenceModel(Model):
         super()._restore(fitted, state_dict, prefix)
 
 
-def _gallery_of(data: TrainingData) -> Gallery:
-    return Gallery(data.classes, data.gallery, held_out=data.held_out())
+def _stand_in(gallery: SequenceSet) -> tuple[VirtualSearch, ConfidenceScale | None]:
+    from lightning_rvsml.models.rocket import stand_in_for  # which derives from this module's class
+
+    return stand_in_for(gallery)
 
 
 def _like_input(result: Tensor | np.ndarray, xs: Any, sequences: Sequences) -> Any:

@@ -14,7 +14,7 @@ from lightning_rvsml.retrieval.comparison import LogDistances
 # These four were chosen on the development sets.
 USUAL_SHARPNESS = 1.75
 _CLASS_POWER = 0.4  # among more classes, the same margin over the runner-up means more
-_LARGE_MARGIN = 1.5  # margins above this are compressed logarithmically
+LARGE_MARGIN = 1.5  # margins above this are compressed logarithmically
 _PRIOR_STRENGTH = 20.0  # the gain in log-likelihood needed to change the sharpness by a factor e
 
 _STEPS = torch.arange(-20, 21, dtype=torch.float64) / 10  # log factors of the sharpness to try
@@ -30,9 +30,14 @@ class Evidence:
     copies: Tensor  # whether a query repeats a sequence that it was compared with
 
     @classmethod
-    def of(cls, by_class: Sequence[LogDistances], classes: int) -> "Evidence":
-        """Combine the views' (queries, classes) distances. `classes` counts those with members."""
-        weights = torch.tensor([view.weight for view in by_class], dtype=torch.float64)
+    def of(
+        cls, by_class: Sequence[LogDistances], classes: int, shares: Sequence[float] = ()
+    ) -> "Evidence":
+        """Combine the views' (queries, classes) distances. `classes` counts those with members.
+
+        `shares` weigh the views in place of their own weights.
+        """
+        weights = torch.tensor(shares or [view.weight for view in by_class], dtype=torch.float64)
         weights = (weights / weights.sum())[:, None, None]
         logs = torch.stack([view.ranking for view in by_class])
         margins = compressed(logs - logs.amin(2, keepdim=True))
@@ -69,16 +74,28 @@ class ConfidenceScale:
     sharpness: float
     novelties: list[float]  # ascending
 
-    def threshold(self, reject: float) -> float:
-        """Give the novelty that at most the share `reject` of known sequences exceeds."""
+    def can_meet(self, reject: float) -> bool:
+        """Tell whether there are enough novelties for a threshold that turns away so few."""
+        return (len(self.novelties) + 1) * reject >= 1 - 1e-9
+
+    def threshold(self, reject: float, factors: Tensor | None = None) -> float:
+        """Give the novelty that at most the share `reject` of known sequences exceeds.
+
+        `factors` are a sample of those by which negatives raise known sequences' novelties.
+        """
         count = len(self.novelties)
         place = math.ceil((count + 1) * (1 - reject) - 1e-9)  # a new one ranks anywhere among them
-        if place > count:
+        if not self.can_meet(reject):
             warn(
                 f"The threshold rests on only {count} sequences, so it turns away about "
                 f"{1 / (count + 1):.1%} of the known ones, not {reject:.2%}. Hold out more."
             )
-        return self.novelties[min(max(place, 1), count) - 1]
+        place = min(max(place, 1), count)
+        if factors is None:
+            return self.novelties[place - 1]
+        # Taken as independent. In truth the two agree, so that fewer are turned away.
+        products = torch.outer(factors.new_tensor(self.novelties), factors).flatten()
+        return float(products.kthvalue(math.ceil((place - 0.5) * len(factors))).values)
 
 
 @dataclass(frozen=True)
@@ -86,7 +103,8 @@ class Calibration:
     """What a fit has estimated on sequences that it did not learn from."""
 
     trained: ConfidenceScale | None = None
-    transfer: ConfidenceScale | None = None  # for a gallery with new classes
+    transfer: ConfidenceScale | None = None  # in an ensemble's space for new classes
+    scores: ConfidenceScale | None = None  # of a closed form's distances to its unit vectors
     gate: float | None = None  # the `reject` that best separates seen from unseen classes
     sizes: list[int] | None = None  # of the trained classes; with None, no class counts as rare
     balances: ScoreBalances | None = None  # for rare classes; else the gallery estimates one
@@ -94,7 +112,7 @@ class Calibration:
 
 def compressed(margins: Tensor) -> Tensor:
     """Shrink large margins, which would otherwise give too much confidence."""
-    return _LARGE_MARGIN * (margins / _LARGE_MARGIN).log1p()
+    return LARGE_MARGIN * (margins / LARGE_MARGIN).log1p()
 
 
 def class_factor(classes: int) -> float:
@@ -108,6 +126,10 @@ def fit_scale(samples: Sequence[Tensor]) -> ConfidenceScale | None:
         return None
     rows = torch.cat(list(samples))
     best = (rows[:, 1:].sum(0) + _PRIOR_STRENGTH * _STEPS.abs()).argmin()
-    novelties = rows[:, 0].sort().values
-    kept = torch.linspace(0, len(rows) - 1, min(len(rows), _MOST_KEPT)).round().long()
-    return ConfidenceScale(USUAL_SHARPNESS * float(_STEPS[best].exp()), novelties[kept].tolist())
+    return scale_of(rows[:, 0], USUAL_SHARPNESS * float(_STEPS[best].exp()))
+
+
+def scale_of(novelties: Tensor, sharpness: float = USUAL_SHARPNESS) -> ConfidenceScale:
+    """Make the scale of some known sequences' novelties."""
+    kept = torch.linspace(0, len(novelties) - 1, min(len(novelties), _MOST_KEPT)).round().long()
+    return ConfidenceScale(sharpness, novelties.sort().values[kept].tolist())

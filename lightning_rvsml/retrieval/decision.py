@@ -22,7 +22,6 @@ class DecisionRule:
     shifts: Tensor  # (classes,), in the unit of the costs
     sharpness: float  # logits for each unit of the costs
     floor: float | None  # added to distances before their logarithm; None takes no logarithm
-    bonuses: Tensor  # (classes,), for the winner of the vote
     least_votes: Tensor  # (classes,), from 1: a rare class has too few sequences to win a vote
     handicaps: Tensor | None = None  # (gallery,), added to the costs of single sequences
 
@@ -46,7 +45,7 @@ class DecisionRule:
         labels, classes = labels[chosen].expand_as(distances), len(self.shifts)
         voters = labels.gather(1, smallest(distances, k)[1])
         winners, costs = one_hot(vote(voters), classes).bool(), self.costs(distances)
-        ahead = costs.amin(1, keepdim=True) - self.bonuses - 1e-9
+        ahead = costs.amin(1, keepdim=True) - 1e-9
         costs = costs if self.handicaps is None else costs + self.handicaps[chosen]
         by_class = nearest_by_class(costs, labels, classes)
         votes = torch.zeros_like(by_class).scatter_add(1, voters, torch.ones_like(costs[:, :k]))

@@ -1,32 +1,33 @@
 """A gallery with sequences added or taken out."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
-from lightning_rvsml.core.errors import InputError, warn
+from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.labels import (
     Label,
     as_labels,
     match_classes,
-    sorted_classes,
     warn_of_lookalikes,
 )
 from lightning_rvsml.core.schema import Schema
-from lightning_rvsml.core.sequence_set import SequenceSet
-from lightning_rvsml.core.sequences import as_sequences, concatenate
+from lightning_rvsml.core.sequence_set import SequenceSet, unlabelled
+from lightning_rvsml.core.sequences import Sequences, as_sequences, concatenate
 from lightning_rvsml.data.queries import read_examples, read_queries
 from lightning_rvsml.retrieval.gallery import Gallery
 
 Edit = tuple[Gallery, Tensor]  # the new gallery, and the old positions with which it starts
 
+_FEWEST_PIECES = 3  # typical lengths, from which a negative is cut
 
-def enrolled(before: Gallery, schema: Schema, xs: Any, labels: Any, ids: Any, voters: int) -> Edit:
-    """Add a user's sequences, as `SequenceModel.enroll` takes them. `voters` is the model's k."""
+
+def enrolled(before: Gallery, schema: Schema, xs: Any, labels: Any, ids: Any) -> Edit:
+    """Add a user's sequences, as `SequenceModel.enroll` takes them."""
     old, own_ids = _editable(before), None
     if _is_one(labels):
         sequences = read_queries(schema, xs)
@@ -34,41 +35,62 @@ def enrolled(before: Gallery, schema: Schema, xs: Any, labels: Any, ids: Any, vo
         sequences, labels, own_ids = read_examples(schema, xs, labels)
     count = len(sequences)
     labels = as_labels([labels] * count if _is_one(labels) else labels, count)
-    if ids is None and own_ids and not any_taken(own_ids, old.ids):
+    if ids is None and own_ids and not any_taken(own_ids, _taken_ids(before)):
         ids = own_ids
     positions, classes = match_classes(labels, list(dict.fromkeys(old.classes + schema.classes)))
     warn_of_lookalikes([*classes[len(old.classes) :], *old.classes])
-    frames = sequences.frames.detach().cpu().to(old.source.frames.dtype)
-    added = as_sequences(sequences.with_frames(frames))  # float32 may overflow
     gallery = SequenceSet(
-        concatenate([old.sequences(), added]),
+        concatenate([old.sequences(), _on_cpu(sequences, old)]),
         torch.arange(len(old) + count),
         torch.cat([old.labels, positions]),
-        old.ids + _new_ids(ids, count, old.ids),
+        old.ids + _new_ids(ids, count, _taken_ids(before)),
         classes,
         None if old.groups is None else np.append(old.groups.astype(str), [""] * count),
         spans=None if old.spans is None else np.append(old.spans, np.full((count, 2), np.nan), 0),
     )
-    sizes = gallery.labels.bincount()[positions]
-    if 2 * int(sizes.min()) <= voters - 1:
-        warn(
-            f"The class {classes[positions[sizes.argmin()]]!r} has too few sequences to win a vote "
-            f"of {voters} neighbours. Predict with k=1, or enroll more."
-        )
-    return _edited(before, gallery, torch.arange(len(old)), (before.enrolled or 0) + count)
+    kept = torch.arange(len(old))
+    return before.edited(gallery, kept), kept
+
+
+def with_negatives(before: Gallery, schema: Schema, xs: Any, ids: Any) -> Edit:
+    """Add a user's examples of no class, as `SequenceModel.enroll` takes them."""
+    old, sequences = _editable(before), read_queries(schema, xs)
+    added = _on_cpu(sequences, old)
+    found = negatives_of(added, _new_ids(ids, len(added), _taken_ids(before)), schema)
+    if (earlier := before.negatives) is not None:
+        joined = concatenate([earlier.sequences(), found.source])
+        found = unlabelled(joined, earlier.ids + found.ids)
+    return replace(before, negatives=found, enrolled=before.enrolled or 0), torch.arange(len(old))
+
+
+def negatives_of(sequences: Sequences, ids: list[Label], schema: Schema) -> SequenceSet:
+    """Make a gallery's negatives. Long recordings are cut into pieces of the typical length."""
+    ratios = (sequences.lengths / schema.typical_length).round().long()
+    counts = ratios.where(ratios >= _FEWEST_PIECES, 1).tolist()
+    pieces = [piece for x, n in zip(sequences, counts, strict=True) for piece in x.tensor_split(n)]
+    ids = [one for one, n in zip(ids, counts, strict=True) for _ in range(n)]
+    return unlabelled(Sequences(pieces).to(schema.dtype), ids)
 
 
 def forgotten(before: Gallery, ids: Any, labels: Any) -> Edit:
     """Take out the sequences with these ids, and all with these labels."""
-    old = _editable(before)
+    old, known = _editable(before), _taken_ids(before)
     if ids is None and labels is None:
         raise InputError("Say what to forget: ids, labels, or both.")
-    gone = torch.isin(match_classes(old.ids, old.ids)[0], _positions("id", ids, old.ids))
-    gone |= torch.isin(old.labels, _positions("label", labels, old.classes))
+    named = torch.isin(match_classes(known, known)[0], _positions("id", ids, known))
+    gone = named[: len(old)] | torch.isin(old.labels, _positions("label", labels, old.classes))
+    return without(before, gone, named[len(old) :])
+
+
+def without(before: Gallery, gone: Tensor, negatives: Tensor | None = None) -> Edit:
+    """Take out the (members,) that `gone` marks, and the negatives that the other mask does."""
+    if before.negatives is not None and negatives is not None and negatives.any():
+        rest = before.negatives.subset(~negatives.numpy()) or None
+        before = replace(before, negatives=rest, enrolled=before.enrolled or 0)
+    kept = (~gone).nonzero()[:, 0]
     if not gone.any():
-        return before, torch.arange(len(old))
-    still_enrolled = int((~gone[len(old) - (before.enrolled or 0) :]).sum())
-    return _edited(before, old.subset(~gone.numpy()), (~gone).nonzero()[:, 0], still_enrolled)
+        return before, kept
+    return before.edited(before.stored().subset(~gone.numpy()), kept), kept
 
 
 def without_validation(before: Gallery, ids: set[Label]) -> SequenceSet:
@@ -94,14 +116,13 @@ def _editable(before: Gallery) -> SequenceSet:
     return before.sequences
 
 
-def _edited(before: Gallery, gallery: SequenceSet, kept: Tensor, enrolled: int) -> Edit:
-    """List only the classes with members. They stay sorted, unless the data had another order."""
-    classes = gallery.present_classes()
-    if before.trained_classes == sorted_classes(before.trained_classes):
-        classes = sorted_classes(classes)
-    held = before.held_out
-    held = held if held is None else pad(held[kept], (0, len(gallery) - len(kept)))
-    return Gallery(before.trained_classes, gallery.relabelled(classes), enrolled, held), kept
+def _taken_ids(gallery: Gallery) -> list[Label]:
+    return gallery.stored().ids + ([] if gallery.negatives is None else gallery.negatives.ids)
+
+
+def _on_cpu(sequences: Sequences, like: SequenceSet) -> Sequences:
+    frames = sequences.frames.detach().cpu().to(like.source.frames.dtype)
+    return as_sequences(sequences.with_frames(frames))  # float32 may overflow
 
 
 def _new_ids(ids: Any, count: int, taken: list[Label]) -> list[Label]:

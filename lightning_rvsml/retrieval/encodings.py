@@ -1,17 +1,23 @@
 """What a predictor has encoded, for as long as its weights stay the same."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
+from dataclasses import replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from lightning_rvsml.encoders.embedder import encode_set
 from lightning_rvsml.retrieval.bank import Bank
+from lightning_rvsml.retrieval.extension import Extension, sketches_of
 from lightning_rvsml.retrieval.gallery import Gallery
 from lightning_rvsml.retrieval.search import GallerySearch
+from lightning_rvsml.retrieval.sketches import Sketches
 from lightning_rvsml.retrieval.views import View
 from lightning_rvsml.retrieval.virtual_search import VirtualSearch
+
+_MADE_ON_USE = ("search", "transfer", "rivals", "virtual", "trained", "extensions")
 
 
 class Encodings:
@@ -19,8 +25,9 @@ class Encodings:
 
     def __init__(self, views: Sequence[View], gallery: Gallery, bank: Bank | None) -> None:
         self.views, self.gallery, self._bank = views, gallery, bank
-        self._search: GallerySearch | None = None
-        self._virtual: VirtualSearch | None = None
+        self._whole: Callable[[], GallerySearch] | None = None  # gives `search` without encoding
+        self._sketches = dict(gallery.sketches)
+        self._described: list[dict[bytes, Tensor]] = [{} for _ in views]
         # Copies, because a write through `.data`, as in weight averaging, leaves no other trace.
         self._weights = [tensor.detach().clone() for tensor in self._tensors()]
         self._formats = _formats(self._weights)
@@ -30,31 +37,79 @@ class Encodings:
         tensors = self._tensors()
         return self._formats == _formats(tensors) and all(map(torch.equal, self._weights, tensors))
 
-    @property
+    @cached_property
     def search(self) -> GallerySearch:
         """The search of the training sequences and the enrolled ones."""
-        if self._search is None:
-            sequences, new_classes = self.gallery.searched(), self.gallery.has_new_classes()
-            self._search = GallerySearch(self.views, sequences, new_classes)
-        return self._search
+        if self._whole is not None:
+            return self._whole()
+        return GallerySearch(self.views, self.gallery.searched(), self.gallery.has_new_classes())
 
-    @property
+    @cached_property
+    def transfer(self) -> GallerySearch:
+        """The same search, in the space that suits classes that were not trained on."""
+        return self.search.for_new_classes()
+
+    @cached_property
+    def rivals(self) -> GallerySearch:
+        """The search of the new classes and then the negatives, by the views that align."""
+        return self.search.of_rivals(*self.gallery.rivals(), like=self.trained.transfer)
+
+    @cached_property
     def virtual(self) -> VirtualSearch:
         """The search of the first view's virtual sequences."""
-        if self._virtual is None:
-            self._virtual = VirtualSearch(self.views[0], self._bank, self.gallery)
-        return self._virtual
+        view, gallery = self.views[0], self.gallery
+        if view.is_closed_form and gallery.enrolled and not gallery.has_new_classes():
+            view = replace(view, embedder=self.extensions[0].corrected)
+            gallery = replace(gallery, enrolled=0)  # the scores have taken the examples in
+        return VirtualSearch(view, self._bank, gallery)
+
+    @cached_property
+    def trained(self) -> "Encodings":
+        """These encodings less any new classes, unless there are no others."""
+        gallery, kept = self.gallery.of_trained_classes()
+        if gallery is self.gallery:
+            return self
+        part = self._with(replace(gallery, negatives=None), kept)
+        vars(part)["_whole"] = lambda: self.search.edited(gallery.searched(), kept, False)
+        return part
+
+    @cached_property
+    def extensions(self) -> dict[int, Extension]:
+        """The closed forms, by their place among the views, solved again for what was added."""
+        return {
+            place: Extension(view.embedder, self.gallery, self.sketches(place), described)
+            for place, (view, described) in enumerate(zip(self.views, self._described, strict=True))
+            if view.is_closed_form and (view.weight or not place)
+        }
+
+    def sketches(self, place: int) -> Sketches:
+        """Give the sketches of the closed form at this place among the views."""
+        embedder, found = self.views[place].embedder, self._sketches.get(place)
+        if found is None or not found.suit(embedder.encoder.get_buffer("center")):
+            found = self._sketches[place] = sketches_of(embedder, self.gallery)
+        return found
 
     def edited(self, gallery: Gallery, kept: Tensor) -> "Encodings":
         """Follow an edit of the gallery: the old sequences at `kept`, then new ones."""
-        sequences, search = gallery.stored(), None
-        if self._search is not None and len(sequences):
-            search = self._search.edited(sequences, kept, gallery.has_new_classes())
+        sequences, edited = gallery.stored(), self._with(gallery, kept)
+        if "search" in vars(self) and len(sequences):
+            vars(edited)["search"] = self.search.edited(sequences, kept, gallery.has_new_classes())
         elif added := len(sequences) - len(kept):  # encode now, so that a bad sequence fails early
             encode_set(self.views[0].embedder.for_search().evaluated, sequences.tail(added))
-        edited = copy(self)
-        vars(edited).update(gallery=gallery, _search=search, _virtual=None)
+        # All that is known about the trained classes holds for as long as they stay as they are.
+        before, after = self.gallery.trained_mask(), gallery.trained_mask()
+        same = 0 < int(before.sum()) == int(before[kept].sum()) == int(after.sum())
+        if same and {"search", "virtual"} & set(vars(self.trained)):
+            vars(edited)["trained"] = self.trained
         return edited
+
+    def _with(self, gallery: Gallery, kept: Tensor) -> "Encodings":
+        other = copy(self)
+        for name in _MADE_ON_USE:
+            vars(other).pop(name, None)
+        sketches = {place: one.edited(kept) for place, one in self._sketches.items()}
+        vars(other).update(gallery=gallery, _whole=None, _sketches=sketches)
+        return other
 
     def _tensors(self) -> list[Tensor]:
         embedders = (view.embedder for view in self.views)

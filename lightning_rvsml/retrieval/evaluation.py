@@ -1,5 +1,6 @@
 """The one evaluator: scores any views by searching a gallery."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor
 
 from lightning_rvsml.core.ranks import ALONE, Ranks
 from lightning_rvsml.core.sequence_set import Batch, SequenceSet
-from lightning_rvsml.core.sequences import FRAMES_PER_BLOCK
+from lightning_rvsml.core.sequences import FRAMES_PER_BLOCK, Sequences
 from lightning_rvsml.encoders.embedder import Embedder, Encode
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.retrieval.calibration import ConfidenceScale, Evidence, fit_scale
@@ -61,6 +62,7 @@ class Evaluator:
     calibrates: bool = False
     known: KnownDistances | None = None
     rule: DecisionRule | None = None  # set if some classes are favoured
+    decide: Callable[[Sequences, Tensor | None], Tensor] | None = None  # also gets what is hidden
 
     def __post_init__(self) -> None:
         self._samples: list[Tensor] = []
@@ -80,7 +82,7 @@ class Evaluator:
         if hidden is not None and hidden.any():
             found = found.without(hidden)
         nearest, neighbors = found.nearest(min(NEIGHBORS_REPORTED, len(gallery)))
-        predicted = self._predicted(found)
+        predicted = self.decide(batch.sequences, hidden) if self.decide else self._predicted(found)
         precisions = average_precisions(found.distances, labels, gallery.labels, hidden)
         self._blocks.append((batch.indices, labels, predicted, precisions, neighbors, nearest))
 

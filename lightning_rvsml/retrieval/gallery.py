@@ -1,17 +1,24 @@
 """The labelled sequences that a prediction searches."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.core.labels import Label, match_classes
+from lightning_rvsml.core.labels import Label, match_classes, sorted_classes
 from lightning_rvsml.core.outliers import widened
 from lightning_rvsml.core.padding import ends_without_zeros
 from lightning_rvsml.core.schema import Schema
 from lightning_rvsml.core.sequence_set import SequenceSet
+from lightning_rvsml.core.sequences import concatenate
+from lightning_rvsml.retrieval.sketches import Sketches
+
+_MOST_NEGATIVES = 1000  # that are learned from and compared with
+_NO_CLASS = "(negatives)"  # the label under which they are searched
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +32,8 @@ class Gallery:
     sequences: SequenceSet | None = None  # with a list of classes of its own; None if not kept
     enrolled: int | None = None  # sequences at the end; None if the gallery is as trained
     held_out: Tensor | None = None  # marks the sequences that only served to validate
+    negatives: SequenceSet | None = None  # examples of no class; pieces of one have one id
+    sketches: dict[int, Sketches] = field(default_factory=dict)  # by the place of a closed form
 
     @property
     def classes(self) -> list[Label]:
@@ -40,11 +49,69 @@ class Gallery:
         classes = self.classes if searched is None else searched.present_classes()
         return len(match_classes(classes, self.trained_classes)[1]) > len(self.trained_classes)
 
+    def new_classes(self) -> list[Label]:
+        """List the classes that were not trained on."""
+        return match_classes(self.classes, self.trained_classes)[1][len(self.trained_classes) :]
+
+    def trained_mask(self) -> Tensor:
+        """Mark the (members,) of trained classes."""
+        places = match_classes(self.classes, self.trained_classes)[0]
+        return (places < len(self.trained_classes))[self.stored().labels]
+
+    def enrolled_mask(self) -> Tensor:
+        """Mark the (members,) that were enrolled."""
+        return torch.arange(len(self.stored())) >= len(self.stored()) - (self.enrolled or 0)
+
+    def of_trained_classes(self) -> tuple["Gallery", Tensor]:
+        """Leave out the new classes, unless there are no others. Give the positions that stay."""
+        if not self.has_new_classes() or not (stays := self.trained_mask()).any():
+            return self, torch.arange(len(self.sequences or ()))
+        kept, part = stays.nonzero()[:, 0], self.stored().subset(stays.numpy())
+        return self.edited(part, kept), kept
+
+    def edited(self, sequences: SequenceSet, kept: Tensor) -> "Gallery":
+        """Make the gallery of `sequences`: the old ones at the ascending `kept`, then new ones.
+
+        It lists only classes with members. They stay sorted, unless the data had another order.
+        """
+        classes, added = sequences.present_classes(), len(sequences) - len(kept)
+        if self.trained_classes == sorted_classes(self.trained_classes):
+            classes = sorted_classes(classes)
+        return replace(
+            self,
+            sequences=sequences.relabelled(classes),
+            enrolled=int(self.enrolled_mask()[kept].sum()) + added,
+            held_out=None if self.held_out is None else pad(self.held_out[kept], (0, added)),
+            sketches={place: one.edited(kept) for place, one in self.sketches.items()},
+        )
+
+    def used_negatives(self) -> SequenceSet | None:
+        """Give the negatives, or an even sample of very many."""
+        if self.negatives is None or len(self.negatives) <= _MOST_NEGATIVES:
+            return self.negatives
+        chosen = np.arange(_MOST_NEGATIVES) * len(self.negatives) // _MOST_NEGATIVES
+        return self.negatives.subset(np.isin(np.arange(len(self.negatives)), chosen))
+
+    def rivals(self) -> tuple[SequenceSet, Tensor]:
+        """Give the new classes' members and then any negatives, with the former's positions."""
+        new = ~self.trained_mask()
+        split = self.stored().subset(new.numpy()).relabelled(self.new_classes())
+        return self.before_negatives(split), new.nonzero()[:, 0]
+
+    def before_negatives(self, split: SequenceSet) -> SequenceSet:
+        """Append any negatives to `split`, as one more class."""
+        if (negatives := self.used_negatives()) is None:
+            return split
+        parts = [one.sequences() for one in (split, negatives) if len(one)]
+        labels = pad(split.labels, (0, len(negatives)), value=len(split.classes))
+        rows, classes = torch.arange(len(labels)), [*split.classes, _NO_CLASS]
+        return SequenceSet(concatenate(parts), rows, labels, rows.tolist(), classes)
+
     def unlearned_among(self, split: SequenceSet) -> Tensor:
         """Mark the (members,) of `split` that this gallery has as held out or enrolled."""
         if self.sequences is None:
             return torch.zeros(len(split), dtype=torch.bool)
-        marked = torch.arange(len(self.sequences)) >= len(self.sequences) - (self.enrolled or 0)
+        marked = self.enrolled_mask()
         marked = marked if self.held_out is None else marked | self.held_out
         ids = set(self.sequences.subset(marked.numpy()).ids)
         return torch.tensor([one in ids for one in split.ids])

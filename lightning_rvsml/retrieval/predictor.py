@@ -1,10 +1,10 @@
 """Searching and deciding with a fitted model."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from numbers import Real
-from typing import Any, Literal, get_args
+from typing import Any, Literal, TypeVar, get_args
 
 import numpy as np
 import torch
@@ -12,24 +12,32 @@ from torch import Tensor
 
 from lightning_rvsml.core.errors import InputError, check_choice, check_count
 from lightning_rvsml.core.schema import Schema
-from lightning_rvsml.core.sequences import Sequences
+from lightning_rvsml.core.sequence_set import Batch
+from lightning_rvsml.core.sequences import FRAMES_PER_BLOCK, Sequences
 from lightning_rvsml.measures.index import Neighbors
 from lightning_rvsml.retrieval.bank import Bank
 from lightning_rvsml.retrieval.calibration import Calibration
 from lightning_rvsml.retrieval.class_weight import ClassWeight, checked_class_weight
+from lightning_rvsml.retrieval.comparison import query_blocks
 from lightning_rvsml.retrieval.confidence import Confidence
 from lightning_rvsml.retrieval.decision import DecisionRule
+from lightning_rvsml.retrieval.editing import without
 from lightning_rvsml.retrieval.encodings import Encodings
 from lightning_rvsml.retrieval.gallery import Gallery
+from lightning_rvsml.retrieval.likeness import limits_of
+from lightning_rvsml.retrieval.novelty import Novelty, StandIn, novelty_of
 from lightning_rvsml.retrieval.prediction import Prediction, unless_novel
 from lightning_rvsml.retrieval.preference import Preference
 from lightning_rvsml.retrieval.ranking import vote
+from lightning_rvsml.retrieval.rivals import Rivals
 from lightning_rvsml.retrieval.views import View
 
 Search = Literal["exact", "shortlist", "virtual"]
 Reject = float | Literal["gate"]
+Made = TypeVar("Made")
 
 SHORTLIST = 96  # candidates, and at least four for each neighbour asked for
+_OF_TRAINED_CLASSES = ("rule", "virtual rule", "confidence", "novelty")  # may outlive an edit
 
 
 class Predictor:
@@ -37,6 +45,9 @@ class Predictor:
 
     Its methods take `Sequences` that fit `schema`, the number `k` of neighbours that vote, and a
     `search`. A search of None is the one that suits the model.
+
+    It first chooses among the trained classes, as if no other had been enrolled. The `rivals` may
+    then overrule that choice.
 
     Args:
         schema: What new data must match, from the training data.
@@ -46,6 +57,7 @@ class Predictor:
         bank: The virtual sequences, if there are any.
         keeps_gallery: False if the model is meant to do without the gallery's sequences.
         class_weight: How much each class counts in a decision. None favours the rare ones.
+        stand_in: Fits a closed form, which measures novelty if no sequences were held out.
     """
 
     def __init__(
@@ -57,16 +69,17 @@ class Predictor:
         bank: Bank | None = None,
         keeps_gallery: bool = True,
         class_weight: ClassWeight = None,
+        stand_in: StandIn | None = None,
     ) -> None:
         class_weight = checked_class_weight(class_weight)  # a copy, which the user cannot change
         self.parts = schema, views, gallery, calibration, bank, keeps_gallery, class_weight
-        self.preference = Preference(gallery, calibration, class_weight)
+        self._class_weight, self._stand_in = class_weight, stand_in
+        self.preference = Preference(gallery.of_trained_classes()[0], calibration, class_weight)
         self.schema, self.views, self.gallery = gallery.widen(schema), views, gallery
         self.calibration, self.bank, self._keeps_gallery = calibration, bank, keeps_gallery
         self.embedder, self.measure = views[0].embedder, views[0].measure
         self._encodings: Encodings | None = None
-        self._confidence: Confidence | None = None
-        self._rules: dict[bool, tuple[Encodings, DecisionRule | None]] = {}
+        self._made: dict[str, tuple[Encodings, Any]] = {}  # each with what it was made from
         self.set_ranges()
 
     def set_ranges(self) -> None:
@@ -81,20 +94,30 @@ class Predictor:
                 self._encodings = Encodings(self.views, self.gallery, self.bank)
             return self._encodings
 
-    def edited(self, gallery: Gallery, kept: Tensor) -> "Predictor":
+    def edited(self, gallery: Gallery, kept: Tensor, schema: Schema | None = None) -> "Predictor":
         """Make the predictor of an edited gallery: the old sequences at `kept`, then new ones."""
-        schema, views, _, calibration, bank, keeps_gallery, weights = self.parts
         try:
-            edited = Predictor(schema, views, gallery, calibration, bank, keeps_gallery, weights)
-            vars(edited)["_encodings"] = self.encodings().edited(gallery, kept)
+            edited = self.with_gallery(gallery, schema or self.parts[0])
+            encodings = self.encodings().edited(gallery, kept)
+            made = {name: one for name, one in self._made.items() if name in _OF_TRAINED_CLASSES}
+            vars(edited).update(_encodings=encodings, _made=made)
         except BaseException:
             self.set_ranges()
             raise
         return edited
 
+    def with_gallery(self, gallery: Gallery, schema: Schema | None = None) -> "Predictor":
+        """Make the same model's predictor for another gallery."""
+        fitted = self.calibration, self.bank, self._keeps_gallery, self._class_weight
+        return Predictor(schema or self.schema, self.views, gallery, *fitted, self._stand_in)
+
+    def without(self, gone: Tensor, negatives: Tensor | None = None) -> "Predictor":
+        """Make the predictor that lacks the marked members of the gallery, and of its negatives."""
+        return self.edited(*without(self.gallery, gone, negatives), self.schema)
+
     def decides_by_scores(self) -> bool:
-        """Tell whether class scores decide. They know nothing of what was enrolled or forgotten."""
-        return self.views[0].decides_by_scores and not self.gallery.is_edited
+        """Tell whether class scores decide among the trained classes, in place of neighbours."""
+        return self.views[0].decides_by_scores
 
     def chosen_search(self, search: Search | None) -> Search:
         """Check a search, or choose between class scores and neighbours."""
@@ -113,16 +136,33 @@ class Predictor:
         return "exact" if kept else "virtual"
 
     def rule(self, search: Search) -> DecisionRule | None:
-        """Give the rule that favours some classes, or None if the nearest ones simply decide."""
-        encodings, virtual = self.encodings(), search == "virtual"
-        if virtual not in self._rules or self._rules[virtual][0] is not encodings:
-            if virtual:
-                rule = self.preference.for_virtual()
-            else:
-                split = self.gallery.searched()
-                rule = self.preference.for_neighbors(split, lambda: encodings.search)
-            self._rules[virtual] = encodings, rule
-        return self._rules[virtual][1]
+        """Give the rule that favours some trained classes, or None if the nearest simply decide."""
+        trained = self.encodings().trained
+        if search == "virtual":
+            return self._once("virtual rule", trained, self.preference.for_virtual)
+        split, find = trained.gallery.searched(), self.preference.for_neighbors
+        return self._once("rule", trained, lambda: find(split, lambda: trained.search))
+
+    def confidence(self) -> Confidence:
+        """Give what chooses among the trained classes."""
+        trained = self.encodings().trained
+        return self._once("confidence", trained, lambda: Confidence(trained, self.calibration))
+
+    def rivals(self) -> Rivals:
+        """Give the enrolled classes and the negatives."""
+        encodings = self.encodings()
+        return self._once("rivals", encodings, lambda: Rivals(encodings, self._class_weight))
+
+    def learned_novelty(self) -> Novelty:
+        """Give what measures the distance from the trained classes."""
+        parts = self.confidence(), self.calibration, self._stand_in
+        return self._once("novelty", parts[0].encodings, lambda: Novelty(*parts))
+
+    def limits(self) -> Tensor | None:
+        """Give the `oddities` beyond which input is unlike the gallery, if that was kept."""
+        if self.gallery.sequences is None:
+            return None
+        return self._once("limits", self.encodings(), lambda: limits_of(self.gallery))
 
     def nearest(
         self, sequences: Sequences, k: int, search: Search, shortlist: int | None = None
@@ -137,38 +177,34 @@ class Predictor:
         self, sequences: Sequences, k: int, search: Search | None, reported: int = 0
     ) -> Prediction:
         """Label the sequences, and list at least `reported` neighbours if any are used."""
-        search, classes = self.chosen_search(search), self.gallery.classes
-        if self.rule(search) is not None:
-            found = self._with_probabilities(sequences, k, search, reported)
-            return replace(found, probabilities=None, novelty=None)
-        if search == "virtual":
-            nearest = [d.min(1) for d, _ in self.encodings().virtual.class_distances(sequences)]
-            distances, winners = map(torch.cat, zip(*nearest, strict=True))
-            return Prediction(classes, winners, distances[:, None])
-        check_count("k", k)
-        gallery = self.gallery.searched()
-        distances, neighbors = self.nearest(sequences, max(k, min(reported, len(gallery))), search)
-        return Prediction(classes, vote(gallery.labels[neighbors[:, :k]]), distances, neighbors)
+        search = self.chosen_search(search)
+        if search == "virtual" or self.rule(search) is not None or self.rivals().classes:
+            return self._predicted(sequences, k, search, reported)
+        check_count("k", k)  # the index can prune
+        search_of, count = self.encodings().trained.search, len(self.gallery.searched())
+        count = max(k, min(reported, count))
+        distances, neighbors = search_of.nearest(sequences, count, _shortlist(search, count))
+        winners = vote(search_of.gallery.labels[neighbors[:, :k]])
+        return Prediction(search_of.gallery.classes, winners, distances, neighbors)
 
     def assess(
         self, sequences: Sequences, k: int, search: Search | None, reported: int = 0
     ) -> Prediction:
         """Decide, and add the probabilities and the novelty."""
         search = self.chosen_search(search)
-        found = self._with_probabilities(sequences, k, search, reported)
-        if found.novelty is not None:
-            return found
-        return replace(found, novelty=self.novelty(sequences, search))
+        return self._predicted(sequences, k, search, reported, probabilities=True, novelty=True)
 
     def probabilities(self, sequences: Sequences, k: int, search: Search | None) -> Tensor:
         """Give (sequences, classes) probabilities, of which the label's is the highest."""
-        found = self._with_probabilities(sequences, k, self.chosen_search(search)).probabilities
+        search = self.chosen_search(search)
+        found = self._predicted(sequences, k, search, 0, probabilities=True).probabilities
         assert found is not None
         return found
 
     def novelty(self, sequences: Sequences, search: Search = "exact") -> Tensor:
-        """Compute each sequence's distance from the nearest class, as (sequences,)."""
-        return self._current_confidence().novelty(sequences, _shortlist(search, 1))
+        """Compute how strange each sequence is, as (sequences,)."""
+        measure = self._novelty_by(_shortlist(search, 1))
+        return torch.cat([measure(batch) for batch in self._blocks(sequences)])
 
     def labels_unless_novel(
         self,
@@ -200,23 +236,92 @@ class Predictor:
                 "reject is the share of known sequences that may be turned away, from 0 to below "
                 f"1, such as 0.05; not {reject!r}."
             )
-        return self._current_confidence().threshold(float(reject)) if reject else math.inf
+        if not reject:
+            return math.inf
+        scale, factors = self.learned_novelty().scale(), None
+        if self.gallery.negatives is not None:
+            logits = self._once("left out", self.encodings(), self.left_out_logits)[1]
+            factors = self.rivals().novelty_factors(logits).clamp_min(1) if len(logits) else None
+        return scale.threshold(float(reject), factors)
 
-    def _with_probabilities(
-        self, sequences: Sequences, k: int, search: Search, reported: int = 0
+    def left_out_logits(self) -> tuple[Tensor, Tensor]:
+        """Try the rivals on some training sequences, each without whatever belongs to it.
+
+        Returns:
+            Their positions in the gallery, and their log odds as from `Rivals.logits`.
+        """
+        rivals, split = self.rivals(), self.gallery.searched()
+        members, logits = [torch.zeros(0).long()], [torch.zeros(0, rivals.count).double()]
+        for chosen, gone, scores in rivals.left_out_folds():
+            others = self.without(gone).rivals()
+            for batch in self._blocks(split.take(chosen).sequences):
+                own = {place: found[batch.indices] for place, found in scores.items()}
+                logits.append(others.logits(batch, SHORTLIST, own))
+            members.append(chosen)
+        return torch.cat(members), torch.cat(logits)
+
+    def _predicted(
+        self,
+        sequences: Sequences,
+        k: int,
+        search: Search,
+        reported: int,
+        *,
+        probabilities: bool = False,
+        novelty: bool = False,
     ) -> Prediction:
-        confidence, rule = self._current_confidence(), self.rule(search)
-        if search == "virtual":
-            return Prediction.joined(confidence.by_virtual(sequences, rule))
-        check_count("k", k)
-        shortlist = _shortlist(search, k)
-        return Prediction.joined(confidence.by_neighbors(sequences, k, shortlist, reported, rule))
+        confidence, rule, rivals = self.confidence(), self.rule(search), self.rivals()
+        if search != "virtual":
+            check_count("k", k)
+        shortlist, classes = _shortlist(search, k), self.gallery.classes
+        measure = self._novelty_by(shortlist) if novelty else None
 
-    def _current_confidence(self) -> Confidence:
-        encodings = self.encodings()
-        if self._confidence is None or self._confidence.encodings is not encodings:
-            self._confidence = Confidence(encodings, self.calibration)
-        return self._confidence
+        def predict(batch: Batch) -> Prediction:
+            if search == "virtual":
+                found = confidence.by_virtual(batch, rule, probabilities=probabilities)
+            else:
+                voters = min(k, len(confidence.encodings.search)) if rivals.classes else k
+                found = confidence.by_neighbors(
+                    batch, voters, shortlist, reported, rule, probabilities=probabilities
+                )
+            if rivals.classes:
+                found = rivals.decided(found, rivals.logits(batch, shortlist), classes)
+                found = self._with_all_neighbors(found, batch, shortlist, reported)
+            return found if measure is None else replace(found, novelty=measure(batch))
+
+        return Prediction.joined(map(predict, self._blocks(sequences, search)))
+
+    def _with_all_neighbors(
+        self, found: Prediction, queries: Batch, shortlist: int | None, reported: int
+    ) -> Prediction:
+        """Replace the neighbours among the trained classes by positions in the whole gallery."""
+        if found.neighbors is None or self.rivals().alone:
+            return found
+        if not reported:
+            kept = self.gallery.trained_mask().nonzero()[:, 0]
+            return replace(found, neighbors=kept[found.neighbors])
+        search = self.encodings().search
+        count = max(found.neighbors.shape[1], min(reported, len(search)))
+        distances, neighbors = search.compare(queries, shortlist).nearest(count)
+        return replace(found, distances=distances, neighbors=neighbors)
+
+    def _novelty_by(self, shortlist: int | None) -> Callable[[Batch], Tensor]:
+        space, rivals, limits = self.learned_novelty().space, self.rivals(), self.limits()
+        return lambda queries: novelty_of(queries, shortlist, space, rivals, limits)
+
+    def _blocks(self, sequences: Sequences, search: Search | None = None) -> Iterator[Batch]:
+        frames, compared = FRAMES_PER_BLOCK, len(self.gallery.classes)
+        if self.gallery.sequences is not None:
+            compared = len(self.gallery.searched())
+        if self.bank is not None and (search == "virtual" or self.decides_by_scores()):
+            frames = self.encodings().trained.virtual.frames_at_once
+        return query_blocks(sequences, compared, frames)
+
+    def _once(self, name: str, source: Encodings, make: Callable[[], Made]) -> Made:
+        """Make something, unless it has already been made from `source`."""
+        if name not in self._made or self._made[name][0] is not source:
+            self._made[name] = source, make()
+        return self._made[name][1]
 
 
 def _shortlist(search: Search, k: int) -> int | None:

@@ -104,10 +104,8 @@ class Preference:
         shifts = shifts.where(extra < 0, shifts.clamp_min(0))  # a favoured class loses no label
         if not shifts.any():
             return None
-        # An enrolled class has no shift of its own, and must not lose its sequences to a rare one.
-        bonuses = self._is_new(classes) * default.max().clamp_min(0)
         least_votes = (sharpness * default.minimum(shifts)).clamp(0, 20).exp()
-        return DecisionRule(shifts, sharpness, floor, bonuses, least_votes, handicaps)
+        return DecisionRule(shifts, sharpness, floor, least_votes, handicaps)
 
     def _favours(self, classes: list[Label], sizes: Tensor) -> bool:
         return bool(
@@ -133,9 +131,6 @@ class Preference:
     def _trained_sizes(self, classes: list[Label]) -> Tensor:
         sizes = self.calibration.sizes or [1] * len(self.gallery.trained_classes)
         return self._reordered(list(sizes), classes)
-
-    def _is_new(self, classes: list[Label]) -> Tensor:
-        return self._trained_sizes(classes) == 0
 
     def _reordered(self, values: list[float], classes: list[Label]) -> Tensor:
         """Bring a value for each trained class into the order of `classes`, with 0 for others."""

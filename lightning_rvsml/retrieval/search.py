@@ -1,6 +1,8 @@
 """Searching a gallery through a list of views."""
 
 from collections.abc import Sequence
+from copy import copy
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -8,7 +10,7 @@ from torch import Tensor
 from lightning_rvsml.core.sequence_set import Batch, SequenceSet
 from lightning_rvsml.core.sequences import FRAMES_PER_BLOCK, Sequences, blocks, concatenate
 from lightning_rvsml.encoders.embedder import encode_batch
-from lightning_rvsml.measures.index import Neighbors, check_search
+from lightning_rvsml.measures.index import Index, Neighbors, check_search
 from lightning_rvsml.retrieval.comparison import (
     Comparison,
     LogDistances,
@@ -27,34 +29,48 @@ class EncodedGallery:
         view: What encodes and compares.
         gallery: The raw sequences.
         new_classes: Whether they have a class that the view was not trained on.
-        known: The encodings of the gallery's first sequences, from before an edit.
     """
 
-    def __init__(
-        self,
-        view: View,
-        gallery: SequenceSet,
-        new_classes: bool = False,
-        known: Sequences | None = None,
-    ) -> None:
+    def __init__(self, view: View, gallery: SequenceSet, new_classes: bool = False) -> None:
         self.view, self.embedder, self.new_classes = view, view.search_embedder(), new_classes
-        parts = [] if known is None else [known]
-        if missing := len(gallery) - sum(map(len, parts)):
-            parts.append(view.encode_gallery(self.embedder.evaluated, gallery.tail(missing)))
-        self._whole = parts[0] if len(parts) == 1 else concatenate(parts)
-        self.encoded = view.compared(self._whole, new_classes)
-        self.index = view.measure.index(
-            self.encoded, as_rows=True, labels=gallery.labels, device=self.embedder.device
-        )
-        self.floor = floor_for(self.encoded)
+        self._labels = gallery.labels
+        self._whole = view.encode_gallery(self.embedder.evaluated, gallery)
 
-    def edited(self, gallery: SequenceSet, kept: Tensor, new_classes: bool) -> "EncodedGallery":
+    @cached_property
+    def encoded(self) -> Sequences:
+        """What is compared of the gallery."""
+        return self.view.compared(self._whole, self.new_classes)
+
+    @cached_property
+    def index(self) -> Index:
+        device = self.embedder.device
+        return self.view.measure.index(
+            self.encoded, as_rows=True, labels=self._labels, device=device
+        )
+
+    @cached_property
+    def floor(self) -> float:
+        return floor_for(self.encoded)
+
+    def edited(
+        self, gallery: SequenceSet, kept: Tensor, new_classes: bool, floor: float | None = None
+    ) -> "EncodedGallery":
         """Encode an edited gallery: the old sequences at `kept`, then new ones."""
-        return EncodedGallery(self.view, gallery, new_classes, self._whole[kept])
+        parts = [self._whole if len(kept) == len(self._whole) else self._whole[kept]]
+        if added := len(gallery) - len(kept):
+            parts.append(self.view.encode_gallery(self.embedder.evaluated, gallery.tail(added)))
+        edited, whole = copy(self), concatenate(parts) if added else parts[0]
+        for name in ("encoded", "index", "floor"):
+            vars(edited).pop(name, None)
+        vars(edited).update(new_classes=new_classes, _labels=gallery.labels, _whole=whole)
+        if floor is not None:
+            edited.floor = floor
+        return edited
 
     def encode(self, queries: Batch) -> Sequences:
         """Encode raw queries into what this view compares."""
-        return self.view.compared(encode_batch(self.embedder.evaluated, queries), self.new_classes)
+        encode = partial(encode_batch, self.embedder.evaluated, queries)
+        return self.view.compared(queries.remembered(self.embedder, encode), self.new_classes)
 
     def candidates(self, queries: Batch, count: int) -> Tensor:
         """Find (queries, count) positions of likely neighbours, without aligning."""
@@ -98,9 +114,12 @@ class GallerySearch:
             view.transfer_weight if new_classes and view.transfer_weight else view.weight
             for view in self.views
         ]
-        self.floor = min(part.floor for part in self.parts)
         self.per_frame = all(view.per_frame for view in self.views)
         assert self.per_frame or len(self.views) == 1, "only distances per frame can be combined"
+
+    @property
+    def floor(self) -> float:
+        return min(part.floor for part in self.parts)
 
     def __len__(self) -> int:
         return len(self.gallery)
@@ -110,6 +129,28 @@ class GallerySearch:
         parts = [part.edited(gallery, kept, new_classes) for part in self.parts]
         return GallerySearch(self.views, gallery, new_classes, parts)
 
+    def for_new_classes(self) -> "GallerySearch":
+        """Search the same gallery in the space that suits classes that were not trained on."""
+        if not self.per_frame or all(part.new_classes for part in self.parts):
+            return self
+        everything = torch.arange(len(self))
+        parts = [
+            part.edited(self.gallery, everything, True) if part.view.transfers else part
+            for part in self.parts
+        ]
+        return GallerySearch(self.views, self.gallery, True, parts)
+
+    def of_rivals(
+        self, rivals: SequenceSet, kept: Tensor, like: "GallerySearch"
+    ) -> "GallerySearch":
+        """Search `Gallery.rivals` by the views that are no closed form, on the scale of `like`."""
+        parts = [
+            part.edited(rivals, kept, True, other.floor)
+            for part, other in zip(self.parts, like.parts, strict=True)
+            if not part.view.is_closed_form
+        ]
+        return GallerySearch([part.view for part in parts], rivals, True, parts)
+
     def compare(
         self,
         queries: Batch,
@@ -117,6 +158,15 @@ class GallerySearch:
         known: KnownDistances | None = None,
     ) -> Comparison:
         """Compare as `EncodedGallery.compare` does. `known` caches the solved views' distances."""
+        if isinstance(shortlist, Tensor):
+            return self._compare(queries, shortlist, known)
+        return queries.remembered(
+            (self, shortlist), partial(self._compare, queries, shortlist, known)
+        )
+
+    def _compare(
+        self, queries: Batch, shortlist: int | Tensor | None, known: KnownDistances | None
+    ) -> Comparison:
         if not self.per_frame:
             return self.parts[0].compare(queries, shortlist)
         candidates = self._candidates(queries, shortlist)
@@ -157,6 +207,8 @@ class GallerySearch:
         def compute() -> LogDistances:
             return part.compare(queries, candidates).log_distances[0]
 
-        if known is None or candidates is not None or not part.view.solved:
+        if candidates is not None:
             return compute()
+        if known is None or not part.view.solved:
+            return queries.remembered(part, compute)
         return known.get(part.view.embedder, self.gallery, queries, compute)

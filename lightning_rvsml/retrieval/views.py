@@ -13,6 +13,7 @@ from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.encoders.base import Encoder
 from lightning_rvsml.encoders.compact import compact_encoder
 from lightning_rvsml.encoders.embedder import Embedder, Encode, encode_set
+from lightning_rvsml.encoders.rocket import RocketEncoder
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.retrieval.balance import Balance
 
@@ -23,11 +24,13 @@ class View:
 
     per_frame: ClassVar[bool] = False  # whether distances are made independent of the lengths
     aligns: ClassVar[bool] = True  # whether its summaries can draw up a shortlist
+    transfers: ClassVar[bool] = False  # whether it compares otherwise where there are new classes
 
     embedder: Embedder
     measure: Measure
     weight: float = 1.0  # in the geometric mean of all views' distances
-    confidence_weight: float = 1.0  # in probabilities and novelty
+    confidence_weight: float = 1.0  # in probabilities
+    novelty_weight: float = 1.0  # in novelty, if the space for new classes measures it
     memorizes: bool = True  # whether training sequences may end up far closer than new ones
     solved: bool = False  # whether its weights stay as they are during a fit
     transfer_weight: float | None = None  # in place of `weight`, in a gallery with new classes
@@ -36,6 +39,11 @@ class View:
     def decides_by_scores(self) -> bool:
         """Whether the highest class score decides, in place of the neighbours."""
         return self.embedder.encoder.gives_scores and not self.per_frame
+
+    @property
+    def is_closed_form(self) -> bool:
+        """Whether it can be solved again for enrolled sequences."""
+        return isinstance(self.embedder.encoder, RocketEncoder)
 
     def search_embedder(self) -> Embedder:
         """Make the embedder of a search, which holds for the current weights."""
@@ -79,6 +87,8 @@ class FusedView(View):
 class PyramidView(FusedView):
     """With new classes, compares a pyramid's inner frames, which are less fitted to old ones."""
 
+    transfers: ClassVar[bool] = True
+
     def search_embedder(self) -> Embedder:
         # One pass gives both, so that a first new class needs no new pass over the gallery.
         return self.embedder.with_encoder(_WithInner(compact_encoder(self.embedder.encoder)))
@@ -97,6 +107,7 @@ class ScoreView(FusedView):
     """
 
     aligns: ClassVar[bool] = False
+    transfers: ClassVar[bool] = True
 
     classes: list[Label]  # of the scores
     balance: Balance | None = None  # for rare classes, from this view alone

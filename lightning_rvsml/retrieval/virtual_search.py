@@ -7,6 +7,7 @@ from torch import Tensor
 
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.labels import class_indices
+from lightning_rvsml.core.sequence_set import Batch
 from lightning_rvsml.core.sequences import Sequences, frames_per_block, sum_frames
 from lightning_rvsml.encoders.embedder import encode_batch, encode_set
 from lightning_rvsml.measures.base import align_batch
@@ -36,7 +37,7 @@ class VirtualSearch:
     def __init__(self, view: View, bank: Bank | None, gallery: Gallery) -> None:
         if bank is None:
             raise InputError("search='virtual' needs an RVSML model. Use 'exact'.")
-        self._embedder, self._measure, self._bank = view.embedder, view.measure, bank
+        self.embedder, self.measure, self.bank = view.embedder, view.measure, bank
         self._count = len(gallery.classes)
         self.labels = class_indices(gallery.trained_classes, gallery.classes)[bank.classes]
         large = isinstance(bank, UnitBank) and bank.is_large
@@ -56,18 +57,33 @@ class VirtualSearch:
             self._real_floor = floor_for(encoded)
             self.labels = torch.cat([self.labels, split.labels[enrolled]])
 
+    @property
+    def has_real_sequences(self) -> bool:
+        """Whether enrolled sequences take part."""
+        return self._real is not None
+
+    @property
+    def frames_at_once(self) -> int:
+        """How many frames a block of queries should have."""
+        return self.embedder.encoder.frames_at_once or frames_per_block(self.bank.dimension)
+
     def class_distances(self, queries: Sequences) -> Iterator[tuple[Tensor, Tensor]]:
-        """Give (queries, classes) distances and the encoded lengths, block by block."""
-        present = self.labels >= 0
-        frames = self._embedder.encoder.frames_at_once or frames_per_block(self._bank.dimension)
-        for batch in query_blocks(queries, len(self.labels), frames):
-            encoded = encode_batch(self._embedder.evaluated, batch)
+        """Give what `compare` does, block by block."""
+        return map(self.compare, query_blocks(queries, len(self.labels), self.frames_at_once))
+
+    def compare(self, queries: Batch) -> tuple[Tensor, Tensor]:
+        """Give (queries, classes) distances and the encoded lengths."""
+
+        def compute() -> tuple[Tensor, Tensor]:
+            present, encoded = self.labels >= 0, encode_batch(self.embedder.evaluated, queries)
             found = self._distances(encoded)[:, present]
-            yield nearest_by_class(found, self.labels[present], self._count), encoded.lengths
+            return nearest_by_class(found, self.labels[present], self._count), encoded.lengths
+
+        return queries.remembered(self, compute)
 
     def log_distances(self, distances: Tensor, lengths: Tensor) -> LogDistances:
         """Take the logarithms of what `class_distances` gave."""
-        sizes = lengths[:, None] if sums_frames(self._measure) else 1
+        sizes = lengths[:, None] if sums_frames(self.measure) else 1
         logs, per_frame = (
             (d.double() + VIRTUAL_FLOOR).log() for d in (distances, distances / sizes)
         )
@@ -90,9 +106,9 @@ class VirtualSearch:
 
     def _to_unit_vectors(self, encoded: Tensor) -> Tensor:
         """Compute one sequence's distances, without writing the unit vectors out."""
-        bank = self._bank
+        bank = self.bank
         costs = (encoded.square().sum(1, keepdim=True) + 1 - 2 * encoded).clamp_min(0)
         by_class = costs.unflatten(1, (-1, bank.width)).transpose(0, 1).flatten(0, 1)
         stacked = Sequences.from_frames(by_class, [len(encoded)] * len(bank.classes))
-        plans = align_batch(self._measure, stacked, bank.lengths)
+        plans = align_batch(self.measure, stacked, bank.lengths)
         return sum_frames(stacked, (plans.weights * by_class).sum(1))

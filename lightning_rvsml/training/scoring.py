@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, DistributedSampler
 
 from lightning_rvsml.core.errors import InputError, warn
-from lightning_rvsml.core.labels import Label, match_classes
+from lightning_rvsml.core.labels import Label, class_indices, match_classes
 from lightning_rvsml.core.sequence_set import Batch, SequenceSet
 from lightning_rvsml.core.sequences import Sequences, concatenate
 from lightning_rvsml.data.base import BaseDataModule
@@ -82,9 +82,12 @@ class GalleryScoring:
             gallery = gallery_for(stage, data, own)
             if trainer.state.fn == "validate" and "val" in data.divided:
                 _check_not_learned(data, predictor)
-            by_scores = by_scores and gallery is not data.splits.get("enroll")
             if trainer.state.fn != "fit" and "gallery" in data.splits and not own.is_edited:
                 _warn_if_another_gallery(data.splits["gallery"], own)
+        # Enrolled sequences take part in a way that only a predictor knows.
+        self._deciding = None
+        if own.has_new_classes(gallery) or (by_scores and own.is_edited):
+            self._deciding, by_scores = _searching(predictor, gallery), False
         scored, classes = match_classes(own.trained_classes, gallery.classes)
         self._scored = scored if by_scores else None
         self._gallery = replace(gallery, classes=classes) if by_scores else gallery
@@ -97,13 +100,30 @@ class GalleryScoring:
         new_classes = self._predictor.gallery.has_new_classes(self._gallery)
         search = GallerySearch(self._views, self._gallery, new_classes)
         calibrates, preference = self._calibrate is not None, self._predictor.preference
-        if self._scored is None:
+        if self._deciding is not None:
+            rule = None
+        elif self._scored is None:
             rule = preference.for_neighbors(self._gallery, lambda: search)
         else:
             rule = preference.for_virtual()
-        return Evaluator(
-            search, self._k, self._ranks, self._own, self._scored, calibrates, self._known, rule
-        )
+        decide = None if self._deciding is None else self._decide
+        options = self._own, self._scored, calibrates, self._known, rule, decide
+        return Evaluator(search, self._k, self._ranks, *options)
+
+    def _decide(self, queries: Sequences, hidden: Tensor | None) -> Tensor:
+        """Label as the predictor does. A query that is in the gallery must do without itself."""
+        assert self._deciding is not None
+
+        def labels(predictor: Predictor, some: Sequences) -> Tensor:
+            found = predictor.decide(some, self._k, None)
+            return class_indices(found.classes, self._gallery.classes)[found.winners]
+
+        found = labels(self._deciding, queries)
+        for row in [] if hidden is None else hidden.any(1).nonzero()[:, 0].tolist():
+            assert hidden is not None
+            if not hidden[row].all():
+                found[row] = labels(self._deciding.without(hidden[row]), queries[row : row + 1])
+        return found
 
     def add(self, batch: Any) -> None:
         if self._queries is None:
@@ -155,6 +175,19 @@ class GalleryScoring:
         loader = loader[0] if isinstance(loader, list | tuple) else loader
         shared = isinstance(loader, DataLoader) and isinstance(loader.sampler, DistributedSampler)
         return len(loader.sampler.dataset) if shared else math.inf
+
+
+def _searching(predictor: Predictor, split: SequenceSet) -> Predictor:
+    """Give the predictor whose gallery is `split`: a part of the edited one, or a DataModule's."""
+    own = predictor.gallery
+    if own.sequences is not None and split.source is own.sequences.source:
+        return predictor.without(~torch.isin(own.sequences.rows, split.rows))
+    gallery = Gallery(own.trained_classes, split.relabelled(split.present_classes()), 0)
+    if not gallery.trained_mask().any():  # as if all were forgotten, and these then enrolled
+        nothing = torch.zeros(0, dtype=torch.int64)
+        sketches = {place: one.edited(nothing) for place, one in own.sketches.items()}
+        gallery = replace(gallery, enrolled=len(split), sketches=sketches)
+    return predictor.with_gallery(gallery)
 
 
 def gallery_for(stage: str, data: BaseDataModule, model: Gallery | None) -> SequenceSet:

@@ -1,6 +1,6 @@
 """What a model has fitted besides its weights, as entries of a state dict."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lightning_rvsml.core.schema import Schema
-from lightning_rvsml.core.sequence_set import SequenceSet
+from lightning_rvsml.core.sequence_set import SequenceSet, unlabelled
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.core.timing import Step
 from lightning_rvsml.models.migrations import FORMAT_VERSION, as_facts, check_format, facts_of
@@ -16,6 +16,7 @@ from lightning_rvsml.retrieval.balance import Balance, ScoreBalances
 from lightning_rvsml.retrieval.bank import Bank, UnitBank
 from lightning_rvsml.retrieval.calibration import Calibration, ConfidenceScale
 from lightning_rvsml.retrieval.gallery import Gallery
+from lightning_rvsml.retrieval.sketches import Sketches
 
 PREFIX = "fitted."
 
@@ -50,6 +51,12 @@ def fitted_entries(fitted: Fitted, prefix: str = "") -> dict[str, Tensor]:
             "held_out": None if gallery.held_out is None else gallery.held_out.tolist(),
         }
         entries |= _store("gallery", kept.sequences(), kept.labels)
+        if (negatives := gallery.negatives) is not None:
+            facts["gallery"]["negative_ids"] = negatives.ids
+            entries |= _store("negatives", negatives.sequences(), negatives.labels)
+        facts["gallery"]["sketched"] = list(gallery.sketches)
+        for place, sketches in gallery.sketches.items():
+            entries |= {f"sketches{place}_{name}": one for name, one in vars(sketches).items()}
     if isinstance(bank, UnitBank):
         facts["bank"] = {"unit_length": bank.width}
     elif bank is not None:
@@ -91,8 +98,8 @@ def copy_fitted_entries(source: dict[str, Any], destination: dict[str, Any]) -> 
 
 
 def _calibration(facts: dict[str, Any]) -> Calibration:
-    scales = ("trained", "transfer")
-    parts: dict[str, Any] = {n: facts[n] and ConfidenceScale(**facts[n]) for n in scales}
+    scales = ("trained", "transfer", "scores")
+    parts: dict[str, Any] = {n: facts.get(n) and ConfidenceScale(**facts[n]) for n in scales}
     if balances := facts.get("balances"):
         parts["balances"] = ScoreBalances(**{n: Balance(**one) for n, one in balances.items()})
     return Calibration(**facts | parts)
@@ -117,7 +124,13 @@ def _gallery(facts: dict[str, Any] | None, entries: dict[str, Tensor], schema: S
     spans = np.array(facts["spans"]) if facts.get("spans") else None
     kept = SequenceSet(sequences, rows, labels, facts["ids"], facts["classes"], groups, spans=spans)
     held_out = torch.tensor(facts["held_out"]) if facts["held_out"] else None
-    return Gallery(schema.classes, kept, facts["enrolled"], held_out)
+    ids = facts.get("negative_ids")
+    negatives = unlabelled(_fetch("negatives", entries)[0], ids) if ids else None
+    sketches = {
+        place: Sketches(*(entries[f"sketches{place}_{one.name}"] for one in fields(Sketches)))
+        for place in facts.get("sketched", ())
+    }
+    return Gallery(schema.classes, kept, facts["enrolled"], held_out, negatives, sketches)
 
 
 def _store(name: str, sequences: Sequences, labels: Tensor) -> dict[str, Tensor]:

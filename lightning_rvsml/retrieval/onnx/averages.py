@@ -9,37 +9,40 @@ import torch
 from torch import Tensor
 
 from lightning_rvsml.core.outliers import tamed
-from lightning_rvsml.core.sequence_set import SequenceSet
+from lightning_rvsml.core.sequence_set import SequenceSet, unlabelled
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.measures.barycenter import barycenter
 from lightning_rvsml.measures.dtw import DTW
+from lightning_rvsml.retrieval.gallery import Gallery
 from lightning_rvsml.retrieval.onnx.clusters import clusters_of
-from lightning_rvsml.retrieval.onnx.prototypes import default_per_class
 from lightning_rvsml.retrieval.predictor import Predictor
-from lightning_rvsml.retrieval.search import GallerySearch
 from lightning_rvsml.retrieval.unlearned import unlearned_search
 
 _CLUSTERED = 4  # sequences for each prototype that a class may have, and at least:
-_FEWEST_CLUSTERED = 100
+FEWEST_CLUSTERED = 100
 
 
-def with_averages(predictor: Predictor, per_class: int | None) -> GallerySearch:
-    """Make the search of a gallery that holds the averages of disjoint clusters within each class.
+def averages_of(predictor: Predictor, wanted: int) -> tuple[Gallery, list[Tensor]]:
+    """Average disjoint clusters within each class, and among the negatives.
 
     Args:
         predictor: The model with its gallery.
-        per_class: How many prototypes are wanted for a class. Up to the default number it has no
-            effect on the clusters, so two such files cannot be solved against each other.
+        wanted: How many prototypes a class may have.
+
+    Returns:
+        The gallery of the averages, and the old positions behind each that is no negative.
     """
-    gallery = predictor.gallery.searched()
-    wanted = max(per_class or 0, default_per_class(gallery.labels.bincount()))
-    clusters = clusters_of(gallery, max(_CLUSTERED * wanted, _FEWEST_CLUSTERED))
-    averages = [
-        _average(_without_outliers(predictor, gallery.take(one).sequences)) for one in clusters
-    ]
-    labels, rows = gallery.labels[[int(one[0]) for one in clusters]], torch.arange(len(clusters))
-    split = SequenceSet(Sequences(averages), rows, labels, rows.tolist(), gallery.classes)
-    return GallerySearch(predictor.views, split, predictor.gallery.has_new_classes())
+    whole, classes = predictor.gallery, predictor.gallery.classes
+    split = whole.before_negatives(whole.searched())
+    clusters = clusters_of(split, max(_CLUSTERED * wanted, FEWEST_CLUSTERED))
+    averages = [_average(_without_outliers(predictor, split.take(c).sequences)) for c in clusters]
+    labels = split.labels[[int(one[0]) for one in clusters]]
+    rows = torch.arange(count := int((labels < len(classes)).sum()))
+    found = SequenceSet(Sequences(averages[:count]), rows, labels[:count], rows.tolist(), classes)
+    negatives = None
+    if rest := averages[count:]:
+        negatives = unlabelled(Sequences(rest), list(range(len(rest))))
+    return Gallery(whole.trained_classes, found, negatives=negatives), clusters[:count]
 
 
 def _without_outliers(predictor: Predictor, sequences: Sequences) -> Sequences:

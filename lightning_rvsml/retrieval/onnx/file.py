@@ -5,7 +5,6 @@ import math
 import os
 import statistics
 import time
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +18,11 @@ from lightning_rvsml.core.outputs import write_bytes
 from lightning_rvsml.core.padding import End
 from lightning_rvsml.core.sequences import Sequences, as_sequences
 from lightning_rvsml.data.queries import read_queries
-from lightning_rvsml.retrieval.decision import DecisionRule
-from lightning_rvsml.retrieval.onnx.averages import with_averages
+from lightning_rvsml.retrieval.novelty import USUAL_SHARE
 from lightning_rvsml.retrieval.onnx.graph import DOUBLE, FLOAT, Graph, Value
+from lightning_rvsml.retrieval.onnx.outputs import Outputs
 from lightning_rvsml.retrieval.onnx.precision import survives_float32
-from lightning_rvsml.retrieval.onnx.prototypes import choose_prototypes
-from lightning_rvsml.retrieval.onnx.scores import GalleryScores, VirtualScores
+from lightning_rvsml.retrieval.onnx.searches import Query
 from lightning_rvsml.retrieval.predictor import Predictor, Search
 
 _MOST_BYTES = 2 * 10**9  # that ONNX's format holds
@@ -34,6 +32,7 @@ _TOLERANCE = 0.02  # of a score; rounding stays far below it
 _WRONG_LABELS = {1e-4: 0.01, 0.0: 0.05}
 _SAMPLED = 256  # sequences of the gallery, by which the type of the input is chosen
 _GOOD_AGREEMENT = 0.9
+_SHARES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5)  # that get a threshold
 _UNFAITHFUL = (
     "The exported scores differ from the model's, so no file was written. A subclass or a hook "
     "that changes the encoding cannot be exported. If the values vary little beside their size, "
@@ -66,68 +65,55 @@ def export(
         check_count("prototypes", prototypes)
     queries = _probes(predictor) if xs is None else read_queries(schema, xs)
     queries = schema.unpadded(queries.with_frames(queries.frames.detach().cpu()))
-    virtual = search == "virtual"
-    scores = (
-        virtual and _virtual_scores(predictor, virtual_recordings and not recordings)
-    ) or _gallery_scores(
-        predictor, prototypes, 0 if virtual else k, predictor.rule(search), recordings
-    )
+    outputs = Outputs(predictor, prototypes, k, search, recordings, virtual_recordings)
     narrow = survives_float32(_sample(predictor)) and (xs is None or survives_float32(queries))
-    content = _content(scores, predictor, FLOAT if narrow else DOUBLE)
+    thresholds = _thresholds(predictor)
+    content = _content(outputs, predictor, thresholds, FLOAT if narrow else DOUBLE)
     inputs = queries.to(torch.float32 if narrow else torch.float64)
     queries = inputs if xs is None else queries  # the user's own stay unrounded
     options = runtime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
     try:
         session = runtime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
-        found, seconds = zip(*(_timed(session, frames) for frames in inputs), strict=True)
+        *found, seconds = zip(*(_timed(session, frames) for frames in inputs), strict=True)
     except Exception as error:  # its errors have no base of their own
         raise InputError(f"{_UNFAITHFUL} onnxruntime says: {error}") from error
-    _check_faithful(torch.stack(found), scores.expected(queries), scores.floor)
+    (scores, novelty), expected = map(torch.stack, found), outputs.expected(queries)
+    _check_scores(scores, expected[0], outputs.floor)
+    own, report = predictor.assess(queries, k, search), {}
+    if checked := [share for share in thresholds if share >= USUAL_SHARE]:
+        assert own.novelty is not None
+        threshold = thresholds[checked[0]]
+        _check_novelty(novelty, expected[1], threshold)
+        same = (novelty > threshold) == (own.novelty > threshold)
+        report = {"rejection_agreement": float(same.double().mean())}
 
-    labels = label_array(predictor.gallery.classes)[torch.stack(found).argmax(1).numpy()]
-    agreement = float(np.mean(labels == predictor.decide(queries, k, search).labels))
+    labels = label_array(predictor.gallery.classes)[scores.argmax(1).numpy()]
+    agreement = float(np.mean(labels == own.labels))
     if agreement < _GOOD_AGREEMENT:
         remedy = "More prototypes" if recordings else "More prototypes, or recordings=True,"
         warn(
             f"The file agrees with predict on only {agreement:.0%} of {len(queries):,} "
-            f"{'made-up ' * (xs is None)}sequences, since {scores.count:,} prototypes stand in for "
-            f"the gallery. {remedy} may come closer."
+            f"{'made-up ' * (xs is None)}sequences, since {outputs.count:,} prototypes stand in "
+            f"for the gallery. {remedy} may come closer."
         )
     write_bytes(path, content)
-    return {
+    return report | {
         "agreement": agreement,
         "sequences": len(queries),
-        "prototypes": scores.count,
+        "prototypes": outputs.count,
         "bytes": len(content),
         "milliseconds": 1000 * statistics.median(seconds),
     }
 
 
-def _virtual_scores(predictor: Predictor, private: bool) -> VirtualScores | None:
-    """Use the virtual sequences, unless the gallery is edited or they must stay `private`."""
-    if predictor.gallery.is_edited:
-        return None
-    if private and predictor.gallery.sequences is None:
-        raise InputError(
-            "This model's virtual sequences were made from training sequences and may be "
-            "single recordings, which could be read back from the file. Fit it with "
-            "keep_gallery=True, so that the file can hold averages. If whoever gets the file "
-            "may see the recordings, export with recordings=True (--recordings true)."
-        )
-    return None if private else VirtualScores(predictor)
-
-
-def _gallery_scores(
-    predictor: Predictor, per_class: int | None, k: int, rule: DecisionRule | None, recordings: bool
-) -> GalleryScores:
-    search = predictor.encodings().search if recordings else with_averages(predictor, per_class)
-    chosen = choose_prototypes(search, per_class)
-    # A prototype that stands in for several sequences casts the votes of as many.
-    share = min(k / len(predictor.gallery.searched()), 1)
-    if rule is not None and not recordings:
-        rule = replace(rule, handicaps=None)  # they belong to single sequences
-    return GalleryScores(search, chosen, max(1, round(share * len(chosen))), rule)
+def _thresholds(predictor: Predictor) -> dict[float, float]:
+    """Give the threshold of each share that the held-out sequences are enough for."""
+    try:
+        scale = predictor.learned_novelty().scale()
+    except InputError:  # the model itself cannot reject
+        return {}
+    return {share: predictor.threshold(share) for share in _SHARES if scale.can_meet(share)}
 
 
 def _sample(predictor: Predictor) -> Sequences:
@@ -137,23 +123,28 @@ def _sample(predictor: Predictor) -> Sequences:
     return gallery.view(torch.arange(0, len(gallery), 1 + len(gallery) // _SAMPLED))
 
 
-def _content(scores: GalleryScores | VirtualScores, predictor: Predictor, precision: int) -> bytes:
+def _content(
+    outputs: Outputs, predictor: Predictor, thresholds: dict[float, float], precision: int
+) -> bytes:
     graph, schema, classes = Graph(precision), predictor.schema, predictor.gallery.classes
     frames = Value(graph, "frames")
     # Minima would skip a NaN. This is NaN for one, for an infinity, and without frames.
     poison = (frames * 0.0).reduce("Sum", 0, 1, keep=False) / frames.length().cast()
     example = _probes(predictor)[0].to(schema.dtype)
-    output = scores.in_graph(_unpadded(frames, schema.padded_ends), example) + poison
+    found = outputs.in_graph(Query(_unpadded(frames, schema.padded_ends), example))
     if graph.size > _MOST_BYTES:
         raise InputError(
             f"The file would have {graph.size:,} bytes; the limit is {_MOST_BYTES:,}. Lower "
             "prototypes."
         )
-    names = {"classes": classes, "feature_names": schema.feature_names}
+    novelty = found.pop("novelty") + poison
+    novelty = novelty.apply("Equal", novelty).where(novelty, math.inf)  # NaN passes no threshold
+    shaped = {name: (value + poison, [len(classes)]) for name, value in found.items()}
+    about = {"classes": classes, "feature_names": schema.feature_names, "thresholds": thresholds}
     return graph.serialized(
         {"frames": ["length", schema.features]},
-        {"scores": (output, [len(classes)])},
-        {name: json.dumps(values) for name, values in names.items()},
+        shaped | {"novelty": (novelty, [])},
+        {name: json.dumps(values) for name, values in about.items()},
     )
 
 
@@ -185,13 +176,13 @@ def _probes(predictor: Predictor) -> Sequences:
     return as_sequences(probes)
 
 
-def _timed(session: Any, frames: Tensor) -> tuple[Tensor, float]:
+def _timed(session: Any, frames: Tensor) -> tuple[Tensor, Tensor, float]:
     start = time.perf_counter()
-    [scores] = session.run(None, {"frames": frames.numpy()})
-    return torch.from_numpy(scores), time.perf_counter() - start
+    scores, novelty = session.run(["scores", "novelty"], {"frames": frames.numpy()})
+    return torch.from_numpy(scores), torch.from_numpy(novelty), time.perf_counter() - start
 
 
-def _check_faithful(found: Tensor, expected: Tensor, floor: float) -> None:
+def _check_scores(found: Tensor, expected: Tensor, floor: float) -> None:
     """Refuse other scores or other labels than expected. Near `floor`, distances are rounding."""
     errors = (found - expected).abs().amax(1) / expected.abs().amax(1).clamp_min(1e4 * floor)
     # A far class can hide the errors between near ones, so the labels are compared too.
@@ -201,4 +192,11 @@ def _check_faithful(found: Tensor, expected: Tensor, floor: float) -> None:
         for margin, share in _WRONG_LABELS.items()
     )
     if mislabelled or not errors.quantile(0.75) <= _TOLERANCE:
+        raise InputError(_UNFAITHFUL)
+
+
+def _check_novelty(found: Tensor, expected: Tensor, threshold: float) -> None:
+    """Refuse another novelty than expected. Far below the threshold, errors do not matter."""
+    errors = (found - expected).abs() / expected.clamp_min(threshold)
+    if not errors.quantile(0.75) <= _TOLERANCE:
         raise InputError(_UNFAITHFUL)

@@ -6,6 +6,7 @@ kernels. It does write the encoders, which `Graph.splice` takes in.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from hashlib import blake2b
 from itertools import count
 from typing import Any
 
@@ -27,6 +28,7 @@ class Graph:
         self._names = (f"v{number}" for number in count())
         self._nodes: list[Any] = []
         self._constants: list[Any] = []
+        self._known: dict[tuple[Any, ...], Value] = {}
         self.size = 0  # of the constants, in bytes
 
     def constant(self, values: Any) -> "Value":
@@ -39,9 +41,13 @@ class Graph:
                 array = array.astype(np.float32)
             elif array.dtype != np.float64:  # widened on loading, which keeps the file small
                 return self.constant(array.astype(np.float32)).cast()
-        value, self.size = Value(self, next(self._names)), self.size + array.nbytes
-        self._constants.append(self._onnx.numpy_helper.from_array(array, value.name))
-        return value
+        # Equal constants are one, so that onnxruntime sees what two encoders have in common.
+        key = array.dtype, array.shape, blake2b(array.tobytes()).digest()
+        if key not in self._known:
+            value, self.size = Value(self, next(self._names)), self.size + array.nbytes
+            self._constants.append(self._onnx.numpy_helper.from_array(array, value.name))
+            self._known[key] = value
+        return self._known[key]
 
     def apply(self, operator: str, *inputs: Any, **attributes: Any) -> "Value":
         return self._add(operator, inputs, 1, attributes)[0]

@@ -1,24 +1,21 @@
-"""Class scores from a raw sequence: in a graph, and the same in Python to check it by."""
+"""The choice among the trained classes: in a graph, and the same in Python to check it by.
 
-from functools import partial
+`in_graph` gives the (classes,) scores, and the logits of the probabilities.
+"""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import one_hot
 
-from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.core.sequences import Sequences
-from lightning_rvsml.encoders.fixed import Function
-from lightning_rvsml.measures.dtw import DTW
+from lightning_rvsml.core.sequence_set import Batch
 from lightning_rvsml.measures.index import smallest
-from lightning_rvsml.retrieval.bank import UnitBank
-from lightning_rvsml.retrieval.comparison import nearest_by_class, query_blocks, sums_frames
+from lightning_rvsml.retrieval.calibration import LARGE_MARGIN, USUAL_SHARPNESS, class_factor
+from lightning_rvsml.retrieval.comparison import nearest_by_class
 from lightning_rvsml.retrieval.decision import DecisionRule
 from lightning_rvsml.retrieval.onnx.graph import Value
-from lightning_rvsml.retrieval.onnx.measures import distances
-from lightning_rvsml.retrieval.onnx.tracing import traced
-from lightning_rvsml.retrieval.predictor import Predictor
-from lightning_rvsml.retrieval.search import EncodedGallery, GallerySearch
+from lightning_rvsml.retrieval.onnx.searches import Query, by_class, weighted
+from lightning_rvsml.retrieval.search import GallerySearch
+from lightning_rvsml.retrieval.virtual_search import VIRTUAL_FLOOR, VirtualSearch
 
 _TIE = 1e-5  # a lead that survives float32
 
@@ -32,113 +29,93 @@ class GalleryScores:
     """
 
     def __init__(
-        self, search: GallerySearch, prototypes: Tensor, k: int, rule: DecisionRule | None
+        self, search: GallerySearch, k: int, rule: DecisionRule | None, sharpness: float
     ) -> None:
-        self._search, self._prototypes, self._k, self._rule = search, prototypes, k, rule
-        self._labels = search.gallery.labels[prototypes]
-        self.count, self.floor = len(prototypes), search.floor
+        self._search, self._k, self._rule, self._sharpness = search, k, rule, sharpness
+        self._labels, self.floor = search.gallery.labels, search.floor
+        self._classes = len(search.gallery.classes)
 
-    def in_graph(self, frames: Value, example: Tensor) -> Value:
-        """Compute (classes,) scores. `example` is any raw (frames, features) sequence."""
-        parts = self._search.parts
-        measured = [self._distances(part, frames, example) for part in parts]
-        found = measured[0]
-        if self._search.per_frame:
-            logs = [
-                (one + part.floor).apply("Log") * weight
-                for one, part, weight in zip(measured, parts, self._search.weights, strict=True)
-            ]
-            found = frames.graph.apply("Sum", *logs).apply("Exp")
-        scores = _by_class(found, self._labels)
-        if self._k == 1 and self._rule is None:
-            return scores
-        nearest, voters = frames.graph.smallest(found, self._k)
-        classes = torch.arange(int(self._labels.max()) + 1)[:, None]
-        ballots = frames.graph.constant(self._labels).take(voters).apply("Equal", classes)
-        votes = ballots.cast().reduce("Sum", 1, keep=False)
+    def in_graph(self, query: Query) -> tuple[Value, Value]:
+        search, graph = self._search, query.graph
+        measured = [query.to_gallery(part) for part in search.parts]
+        found, logs = measured[0].plain, [one.ranking for one in measured]
+        if search.per_frame:
+            found = weighted(logs, search.weights).apply("Exp")
+        nearest, voters = graph.smallest(found, self._k)
+        ballots = graph.constant(self._labels).take(voters)
+        votes = ballots.apply("Equal", torch.arange(self._classes)[:, None])
+        votes = votes.cast().reduce("Sum", 1, keep=False)
         if self._rule is not None:
-            return self._favoured(self._rule, found, voters, votes)
-        penalty = nearest.reduce("Max", 0) * 2.0 + self.floor
-        return scores - (votes.reduce("Max", 0) - votes) * penalty
+            return _by_rule(self._rule, self._favoured(self._rule, found, ballots, votes))
+        scores = by_class(found, self._labels) * -1.0
+        if self._k > 1:
+            penalty = nearest.reduce("Max", 0) * 2.0 + self.floor
+            scores = scores - (votes.reduce("Max", 0) - votes) * penalty
+        weights = [view.confidence_weight for view in search.views]
+        margins = [_margins(by_class(one, self._labels)) for one in logs]
+        margin = weighted(margins, [weight / sum(weights) for weight in weights])
+        return scores, _logits(margin, scores, self._sharpness, self._classes)
 
-    def expected(self, queries: Sequences) -> Tensor:
+    def expected(self, queries: Batch) -> Tensor:
         """Compute the (queries, classes) scores that the graph should give."""
-        rows = []
-        for batch in query_blocks(queries, self.count):
-            found = self._search.compare(batch, self._prototypes.repeat(len(batch), 1)).distances
-            if self._rule is not None:
-                labels, chosen = self._search.gallery.labels, self._prototypes
-                rows.append(-self._rule.by_neighbors(found, labels, self._k, chosen))
-                continue
-            classes = len(self._search.gallery.classes)
-            nearest, voters = smallest(found, self._k)
-            votes = one_hot(self._labels[voters], classes).sum(1)
-            lacking = (votes.amax(1, keepdim=True) - votes) * (self._k > 1)
-            by_class = nearest_by_class(found, self._labels, classes).double()
-            rows.append(by_class + lacking * (2 * nearest[:, -1:] + self.floor))
-        return -torch.cat(rows)
+        found = self._search.compare(queries).distances
+        if self._rule is not None:
+            return self._rule.by_neighbors(found, self._labels, self._k)
+        nearest, voters = smallest(found, self._k)
+        votes = one_hot(self._labels[voters], self._classes).sum(1)
+        lacking = (votes.amax(1, keepdim=True) - votes) * (self._k > 1)
+        to_classes = nearest_by_class(found, self._labels, self._classes).double()
+        return -to_classes - lacking * (2 * nearest[:, -1:] + self.floor)
 
-    def _favoured(self, rule: DecisionRule, found: Value, voters: Value, votes: Value) -> Value:
+    def _favoured(self, rule: DecisionRule, found: Value, ballots: Value, votes: Value) -> Value:
         """Compute what `DecisionRule.by_neighbors` does, for (prototypes,) distances."""
-        graph, costs = found.graph, _costs(rule, found)
-        labels = graph.constant(self._labels).take(voters)
-        winner = labels.take(votes.take(labels).apply("ArgMax"))  # the nearest wins a tie
-        ahead = graph.constant(rule.bonuses) - costs.reduce("Min", 0) + _TIE
+        costs = _costs(rule, found)
+        winner = ballots.take(votes.take(ballots).apply("ArgMax"))  # the nearest wins a tie
+        ahead = costs.reduce("Min", 0) - _TIE
         if rule.handicaps is not None:
-            costs = costs + rule.handicaps[self._prototypes]
-        wins = winner.apply("Equal", torch.arange(len(rule.shifts)))
+            costs = costs + rule.handicaps
+        wins = winner.apply("Equal", torch.arange(self._classes))
         counted = votes.apply("Max", rule.least_votes).apply("Min", votes.reduce("Max", 0))
         lead = counted.apply("Log") / rule.sharpness
-        return wins.where(ahead, _by_class(costs, self._labels)) + lead + rule.shifts
-
-    def _distances(self, part: EncodedGallery, frames: Value, example: Tensor) -> Value:
-        view, others = part.view, part.encoded[self._prototypes]
-        compared = Function(partial(view.compared, new_classes=part.new_classes))
-        with part.embedder.evaluating():
-            query = traced(nn.Sequential(part.embedder, compared), frames, example)
-        found = distances(view.measure, query, others)
-        if view.per_frame and sums_frames(view.measure):
-            return found / (query.length() + others.lengths).cast()
-        return found
+        return lead + rule.shifts - wins.where(ahead, by_class(costs, self._labels))
 
 
 class VirtualScores:
     """A class's score is minus the distance to its nearest virtual sequence, or else the rule's."""
 
-    count = 0  # of prototypes
-    floor = 1e-6
+    floor = VIRTUAL_FLOOR
 
-    def __init__(self, predictor: Predictor) -> None:
-        self._predictor, self._virtual = predictor, predictor.encodings().virtual
-        self._rule = predictor.rule("virtual")
+    def __init__(self, search: VirtualSearch, rule: DecisionRule | None) -> None:
+        self._search, self._rule = search, rule
 
-    def in_graph(self, frames: Value, example: Tensor) -> Value:
-        """Compute (classes,) scores. `example` is any raw (frames, features) sequence."""
-        scores, rule = self._nearness(frames, example), self._rule
-        return scores if rule is None else (_costs(rule, scores * -1.0) - rule.shifts) * -1.0
+    def in_graph(self, query: Query) -> tuple[Value, Value]:
+        found, rule = query.to_classes(self._search), self._rule
+        if rule is not None:
+            return _by_rule(rule, (_costs(rule, found.plain) - rule.shifts) * -1.0)
+        scores, classes = found.plain * -1.0, int(self._search.labels.max()) + 1
+        return scores, _logits(_margins(found.ranking), scores, USUAL_SHARPNESS, classes)
 
-    def expected(self, queries: Sequences) -> Tensor:
+    def expected(self, queries: Batch) -> Tensor:
         """Compute the (queries, classes) scores that the graph should give."""
-        found = torch.cat([one for one, _ in self._virtual.class_distances(queries)])
+        found = self._search.compare(queries)[0]
         return -found.double() if self._rule is None else self._rule.by_class(found)
-
-    def _nearness(self, frames: Value, example: Tensor) -> Value:
-        bank, measure = self._predictor.bank, self._predictor.measure
-        with self._predictor.embedder.evaluating():
-            query = traced(self._predictor.embedder, frames, example)
-        if isinstance(bank, UnitBank) and bank.width == 1 and type(measure) is DTW:
-            costs = query.reduce("SumSquare", 1) + 1.0 - query * 2.0
-            return costs.reduce("Sum", 0, keep=False) * -1.0
-        if bank is None or self._virtual.index is None:
-            raise InputError("So many virtual sequences cannot be exported. Keep the gallery.")
-        found = distances(measure, query, bank.sequences(), gallery_as_rows=False)
-        return _by_class(found, bank.classes)
 
 
 def _costs(rule: DecisionRule, found: Value) -> Value:
     return found if rule.floor is None else (found.apply("Max", 0.0) + rule.floor).apply("Log")
 
 
-def _by_class(found: Value, labels: Tensor) -> Value:
-    far = torch.full([int(labels.max()) + 1], torch.inf)
-    return found.graph.apply("ScatterElements", far, labels, found, reduction="min") * -1.0
+def _by_rule(rule: DecisionRule, scores: Value) -> tuple[Value, Value]:
+    return scores, _margins(scores * -1.0) * -rule.sharpness
+
+
+def _margins(costs: Value) -> Value:
+    """Give the `compressed` leads of the lowest cost over each."""
+    return ((costs - costs.reduce("Min", 0)) / LARGE_MARGIN + 1.0).apply("Log") * LARGE_MARGIN
+
+
+def _logits(margins: Value, scores: Value, sharpness: float, classes: int) -> Value:
+    """Weigh margins as `Evidence.probabilities` does, with the highest score's class first."""
+    wins = scores.apply("ArgMax").apply("Equal", torch.arange(classes))
+    margins = wins.where(margins.reduce("Min", 0) - _TIE, margins)
+    return (margins - margins.reduce("Min", 0)) * (-sharpness * class_factor(classes))

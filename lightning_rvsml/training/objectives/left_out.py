@@ -14,8 +14,10 @@ from lightning_rvsml.retrieval.balance import (
     fit_balance,
     rarity_of,
 )
+from lightning_rvsml.retrieval.calibration import ConfidenceScale, scale_of
 from lightning_rvsml.retrieval.comparison import floor_for, nearest_by_class
 from lightning_rvsml.retrieval.decision import costs_of
+from lightning_rvsml.retrieval.virtual_search import VIRTUAL_FLOOR
 
 _RIDGES = torch.logspace(-4, 1, 11, dtype=torch.float64)  # over a descriptor's mean square length
 _NEGLIGIBLE = 1e-7  # of the largest eigenvalue
@@ -61,6 +63,17 @@ class LandmarkFit:
         ideal = ideal.where(nearest.isfinite(), torch.inf)  # a class may be left out whole
         costs = ideal, costs_of(nearest, floor), costs_of(ideal, floor)
         return ScoreBalances(*(fit_balance(one, labels, sizes, rarity_of(sizes)) for one in costs))
+
+
+def novelty_scale(left_out: Tensor, labels: Tensor, units: Tensor) -> ConfidenceScale | None:
+    """Collect the distances from (landmarks, classes) left-out scores to the nearest unit vector.
+
+    A landmark does not count if its whole class is left out with it.
+    """
+    units_of_class = torch.stack([labels, units]).unique(dim=1)[0].bincount()
+    distances = left_out.square().sum(1) + 1 - 2 * left_out.amax(1)
+    fair = (units_of_class[labels] > 1) & distances.isfinite()
+    return scale_of(distances[fair].clamp_min(0) + VIRTUAL_FLOOR) if fair.any() else None
 
 
 def principal_axes(gram: Tensor) -> tuple[Tensor, Tensor]:

@@ -13,9 +13,16 @@ from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.core.workers import Workers
 from lightning_rvsml.encoders.rocket import described_blocks, standardize
 from lightning_rvsml.retrieval.balance import class_sizes, rarity_of, spread_over_classes
+from lightning_rvsml.retrieval.calibration import ConfidenceScale
+from lightning_rvsml.retrieval.sketches import MOST_SKETCHED, Sketches
 from lightning_rvsml.training.data import TrainingData
 from lightning_rvsml.training.objectives.emphasis import MOST_COMPARED, part_weights
-from lightning_rvsml.training.objectives.left_out import LandmarkFit, principal_axes, regress
+from lightning_rvsml.training.objectives.left_out import (
+    LandmarkFit,
+    novelty_scale,
+    principal_axes,
+    regress,
+)
 
 LANDMARKS = 2048
 _ROWS_AT_ONCE = 128
@@ -31,6 +38,8 @@ class Ridge:
     weight: Tensor
     bias: Tensor
     landmarks: LandmarkFit
+    sketches: Sketches  # whose members are positions in the training set
+    scale: ConfidenceScale | None
 
 
 def solve_ridge(
@@ -104,7 +113,13 @@ def solve_ridge(
     weight = gain[:, None] * ((basis @ fitted.solution).float().T @ landmarks).T
     bias = prior - mean @ fitted.solution
     fit = LandmarkFit(chosen, points @ fitted.solution + bias, fitted.roots)
-    return Ridge(center, weight, bias.float(), fit)
+    labels, units = train.labels[chosen], torch.from_numpy(train.units())[chosen]
+    left_out = fit.left_out(labels, units)
+    rows = spread_over_classes(labels, torch.Generator().manual_seed(0))[:MOST_SKETCHED]
+    roots = weights.sqrt().repeat_interleave(torch.tensor(sizes))
+    sketched = landmarks[rows].mul_(roots), torch.cat(gains) * roots, center, left_out[rows]
+    sketches, scale = Sketches.of(chosen[rows], *sketched), novelty_scale(left_out, labels, units)
+    return Ridge(center, weight, bias.float(), fit, sketches, scale)
 
 
 class _Moments:

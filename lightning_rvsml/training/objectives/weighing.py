@@ -50,9 +50,11 @@ class HeldOut:
         found = ranks.sum(found)
         return LogDistances(found, found, gallery.floor, view.confidence_weight)
 
-    def scale(self, by_class: Sequence[LogDistances]) -> ConfidenceScale | None:
-        """Fit a scale to the views' `class_distances`."""
-        evidence = Evidence.of(by_class, len(self._train.classes))
+    def scale(
+        self, by_class: Sequence[LogDistances], shares: Sequence[float] = ()
+    ) -> ConfidenceScale | None:
+        """Fit a scale to the views' `class_distances`, weighed as in `Evidence.of`."""
+        evidence = Evidence.of(by_class, len(self._train.classes), shares)
         return fit_scale([evidence.sample(self.queries.labels)])
 
 
