@@ -127,7 +127,9 @@ def exported(kind: str, train: SequenceSet, test: SequenceSet, seed: int) -> dic
             import onnxruntime  # only now that export has turned its telemetry off
 
             session = onnxruntime.InferenceSession(path)
-        found = [session.run(None, {"frames": x.float().numpy()})[0].argmax() for x in queries]
+        found = [
+            session.run(["scores"], {"frames": x.float().numpy()})[0].argmax() for x in queries
+        ]
         scores[f"{prefix}_accuracy"] = percent(np.take(source.classes, found) == truth)
         scores[f"{prefix}_megabytes"] = report["bytes"] / 1e6
         scores[f"{prefix}_milliseconds"] = report["milliseconds"]

@@ -1,10 +1,12 @@
 """Labels recordings with an exported model. It needs only NumPy and onnxruntime.
 
-    python predict_with_onnx.py model.onnx recording.csv [more.csv ...]
+    python predict_with_onnx.py model.onnx recording.csv [more.csv ...] [--reject 0.05]
 
-Each CSV file is one sequence, with a header and then one row for each frame.
+Each CSV file is one sequence, with a header and then one row for each frame. With --reject, a
+recording is "unknown" if it is stranger than all but that share of the known ones.
 """
 
+import argparse
 import csv
 import json
 import os
@@ -26,17 +28,27 @@ def read_frames(path: str, feature_names: list[str] | None, dtype: type) -> np.n
     return np.array([[row[name] for name in feature_names or row] for row in rows], dtype)
 
 
-def main(model: str, *recordings: str) -> None:
+def main(model: str, recordings: list[str], reject: float) -> None:
     session = onnxruntime.InferenceSession(model)
-    names = session.get_modelmeta().custom_metadata_map
-    classes, feature_names = json.loads(names["classes"]), json.loads(names["feature_names"])
+    about = {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}
+    thresholds = {0: np.inf} | {float(k): v for k, v in about["thresholds"].items()}
+    if reject not in thresholds:
+        sys.exit(f"This file has thresholds for --reject {', '.join(map(str, thresholds))}.")
     dtype = np.float64 if session.get_inputs()[0].type == "tensor(double)" else np.float32
     for path in recordings:
-        [scores] = session.run(["scores"], {"frames": read_frames(path, feature_names, dtype)})
-        print(
-            f"{path}:", "has missing values" if np.isnan(scores).any() else classes[scores.argmax()]
-        )
+        frames = read_frames(path, about["feature_names"], dtype)
+        chances, novelty = session.run(["probabilities", "novelty"], {"frames": frames})
+        if np.isnan(chances).any():
+            print(f"{path}: has missing values")
+        elif novelty > thresholds[reject]:
+            print(f"{path}: unknown")
+        else:
+            print(f"{path}: {about['classes'][chances.argmax()]} ({chances.max():.0%})")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("recordings", nargs="+")
+    parser.add_argument("--reject", type=float, default=0)
+    main(**vars(parser.parse_args()))

@@ -43,7 +43,7 @@ _OPTIONS: dict[str, list[tuple[str, Any, Any, str]]] = {
             "First cross-validate with so many folds. auto takes 5 if nothing else is held out.",
         ),
         ("figures", bool, True, "Save the pictures."),
-        ("diagnose", bool, True, "Save tables of groups, doubtful labels and features."),
+        ("diagnose", bool, True, "Measure rejection; save tables of groups, labels and features."),
     ],
     "predict": [
         ("output", str | None, None, "A .csv or .tsv file; else predictions.csv in a new folder."),

@@ -9,6 +9,7 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from lightning_rvsml.cli.commands import STAGE_NAMES, Command
 from lightning_rvsml.cli.plain_row import PlainRow
+from lightning_rvsml.cli.rejection import rejection_report
 from lightning_rvsml.core.errors import InputError, warn
 from lightning_rvsml.core.outputs import write_bytes
 from lightning_rvsml.core.sequence_set import SequenceSet
@@ -80,6 +81,7 @@ class Run(Command):
             self._draw(shown, splits.get("train"))
         if self.config.diagnose and not self.model.continuous and self.trainer.is_global_zero:
             self._diagnose(shown[0], splits.get(stage or ""))
+            metrics |= self._rejection(shown)
         self._report(self._rows, metrics)
 
     def _folds_wanted(self) -> int | None:
@@ -130,6 +132,18 @@ class Run(Command):
                     write_table(self._path(f"{name}.csv"), columns)
             except InputError as error:  # not worth failing the run
                 warn(f"The table of {name} is left out. {error}")
+
+    def _rejection(self, judged: list[Any]) -> dict[str, float]:
+        """Note how well the models reject, if they were scored and will be able to once saved."""
+        if not all(model.last_evaluation and model.keep_gallery for model in judged):
+            return {}
+        try:
+            found = rejection_report(judged)
+        except InputError as error:  # not worth failing the run
+            self.notes.append(f"Rejection is not measured. {error}")
+            return {}
+        self.notes += found.lines
+        return {f"reject/{name}": value for name, value in found.metrics.items()}
 
     def _score(
         self, trainer: Trainer, model: Model, stage: str, prefix: str, plain: PlainRow | None

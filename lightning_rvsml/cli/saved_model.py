@@ -1,26 +1,31 @@
 """`rvsml enroll` and `rvsml export`, which work on a saved model and need no Trainer."""
 
 import os
+from collections import defaultdict
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from jsonargparse import ArgumentParser
 
+from lightning_rvsml.cli.enrolment import held_out_effect, left_out_effect, likenesses
 from lightning_rvsml.cli.folder import create_folder, remove_if_empty
 from lightning_rvsml.cli.inspection import add_reading_options
 from lightning_rvsml.cli.mistakes import parsed
 from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.labels import Label
 from lightning_rvsml.core.outputs import locked
 from lightning_rvsml.core.sequence_set import SequenceSet
-from lightning_rvsml.data.queries import read_example_file, read_query_file
+from lightning_rvsml.data.queries import read_example_file, read_labelled_file, read_query_file
 from lightning_rvsml.models.checkpoint.files import read_checkpoint
 from lightning_rvsml.models.checkpoint.state_dict import pop_fitted
 from lightning_rvsml.models.loading import load
 from lightning_rvsml.models.sequence_model import SequenceModel
 from lightning_rvsml.plots.fitted import predictor_of
 from lightning_rvsml.retrieval.editing import any_taken
+from lightning_rvsml.retrieval.gallery import Gallery
 
 
 def enroll(options: list[str]) -> None:
@@ -28,28 +33,40 @@ def enroll(options: list[str]) -> None:
         "enroll", "Add sequences to a model's gallery, or forget some.", "model.ckpt"
     )
     parser.add_argument("--data.enroll", type=str | None, help="Labelled sequences to add.")
+    parser.add_argument("--data.negatives", type=str | None, help="Recordings of no class to add.")
+    text = "Labelled sequences on which the accuracy is compared before and after."
+    parser.add_argument("--data.test", type=str | None, help=text)
     parser.add_argument("--label", type=str | None, help="The label of all, if they have none.")
     for kind in ("ids", "labels"):
         text = f"First take out the sequences with these {kind}: one, or a list such as [a,b]."
         parser.add_argument(f"--forget_{kind}", type=list[str | int] | str | None, help=text)
     given = parsed(parser, options)
     forgets = given.forget_ids is not None or given.forget_labels is not None
-    if given.data.enroll is None and not forgets:
-        raise InputError("Give --data.enroll FILE, --forget_ids or --forget_labels.")
+    if given.data.enroll is None and given.data.negatives is None and not forgets:
+        raise InputError(
+            "Give --data.enroll FILE, --data.negatives FILE, --forget_ids or --forget_labels."
+        )
     if given.output and Path(given.output).suffix.lower() != ".ckpt":
         raise InputError(f"The model goes to a .ckpt file, not to {given.output}.")
 
     with locked(given.output) if given.output else nullcontext():
-        model, done = load(given.ckpt_path), []
-        known = _contents(predictor_of(model).gallery.stored())
+        model, done, flags = load(given.ckpt_path), [], given.data.as_dict()
+        before = predictor_of(model)
         if forgets:
-            before = len(model.train_ids)
             model.forget(given.forget_ids, given.forget_labels)
-            done.append(f"Sequences forgotten: {before - len(model.train_ids):,}")
+            gone = len({*before.gallery.ids}) - len({*model.gallery.ids})
+            done.append(f"Sequences forgotten: {gone:,}")
         if given.data.enroll is not None:
-            done.append(_enroll_file(model, given.data.enroll, given.label, given.data.as_dict()))
+            done += _enroll_file(model, given.data.enroll, given.label, flags)
+        if given.data.negatives is not None:
+            done.append(_enroll_negatives(model, given.data.negatives, flags))
+        if given.data.test is not None:
+            test = read_labelled_file(before.schema, given.data.test, flags, model.classes)
+            done += held_out_effect(before, model.as_predictor(), test, model.k)
+        elif given.data.enroll is not None:
+            done += left_out_effect(before, model.as_predictor())
         path = given.output or create_folder(Path("runs"), "enroll") / "model.ckpt"
-        _check_no_enrolment_is_lost(path, model, known)
+        _check_no_enrolment_is_lost(path, model, _held(before.gallery))
         model.save(path)
     done.append(f"Sequences now: {len(model.train_ids):,}; classes: {len(model.classes):,}")
     print(*done, f"Saved {path}", sep="\n")
@@ -65,7 +82,7 @@ def export(options: list[str]) -> None:
     model, xs = load(given.ckpt_path), None
     schema = predictor_of(model).schema
     if (source := given.data.test) is not None:
-        xs = read_query_file(schema, source, given.data.as_dict())
+        xs = read_query_file(schema, source, given.data.as_dict()).source
     path = Path(given.output or create_folder(Path("runs"), "export") / "model.onnx")
     try:
         found = model.export(path, xs=xs, prototypes=given.prototypes, recordings=given.recordings)
@@ -76,9 +93,12 @@ def export(options: list[str]) -> None:
         f"sequences of {source}" if source else "made-up sequences (--data.test gives real ones)"
     )
     held = f"holds {found['prototypes']:,} prototypes in" if found["prototypes"] else "has"
+    rejects = "It has no threshold, since the model has too few held-out sequences to reject."
+    if "rejection_agreement" in found:
+        rejects = f"They agree on whether to turn away {found['rejection_agreement']:.1%} of them."
     print(
         f"The file agrees with predict on {found['agreement']:.1%} of {found['sequences']:,} "
-        f"{origin}.\nIt {held} {found['bytes'] / 1e6:.2f} MB, "
+        f"{origin}.\n{rejects}\nIt {held} {found['bytes'] / 1e6:.2f} MB, "
         f"and takes {found['milliseconds']:.2g} ms for a sequence on one core.\nSaved {path}"
     )
 
@@ -91,17 +111,34 @@ def parser_for(name: str, description: str, result: str) -> ArgumentParser:
     return parser
 
 
-def _enroll_file(model: SequenceModel, path: str, label: str | None, flags: dict[str, Any]) -> str:
-    before, schema, gallery = model.classes, model.fitted_schema(), model.gallery.stored()
-    found = read_example_file(schema, path, flags, before or schema.classes, label)
-    if _contents(found) <= _contents(gallery):
+def _enroll_file(
+    model: SequenceModel, path: str, label: str | None, flags: dict[str, Any]
+) -> list[str]:
+    before = model.as_predictor()
+    schema, classes = before.schema, model.classes
+    found = read_example_file(schema, path, flags, classes or schema.classes, label)
+    ids = _free_ids(found, path, before.gallery)
+    alike = likenesses(before, found, model.k)
+    model.enroll(found.source, found.member_labels(), ids)
+    new = ", ".join(str(one) for one in model.classes if one not in classes)
+    return [f"Sequences enrolled: {len(found):,}", *[f"New classes: {new}"] * bool(new), *alike]
+
+
+def _enroll_negatives(model: SequenceModel, path: str, flags: dict[str, Any]) -> str:
+    found, gallery = read_query_file(model.fitted_schema(), path, flags), model.gallery
+    model.enroll(found.source, ids=_free_ids(found, path, gallery), negative=True)
+    first, last = (model.gallery.ids[i] for i in (len(gallery.ids), -1))
+    named = f"the id {first!r}" if first == last else f"the ids {first!r} to {last!r}"
+    return f"Negatives enrolled: {len(found):,}, with {named}"
+
+
+def _free_ids(found: SequenceSet, path: str, gallery: Gallery) -> Any:
+    """Give the file's own ids, if need be behind its name. Refuse a file that was enrolled."""
+    if _contents(found) <= _held(gallery):
         raise InputError(f"The gallery already has the sequences of {path}. Forget those first.")
     name = Path(os.path.normpath(Path(path).expanduser().absolute())).name  # no folder above it
     choices: Any = found.ids, [f"{name}:{one}" for one in found.ids]  # many files count from 1
-    ids = next((one for one in choices if not any_taken(one, gallery.ids)), None)
-    model.enroll(found.source, found.member_labels(), ids)
-    new = ", ".join(str(one) for one in model.classes if one not in before)
-    return f"Sequences enrolled: {len(found):,}" + f"\nNew classes: {new}" * bool(new)
+    return next((one for one in choices if not any_taken(one, gallery.ids)), None)
 
 
 def _check_no_enrolment_is_lost(path: str | Path, model: SequenceModel, known: set[bytes]) -> None:
@@ -110,15 +147,24 @@ def _check_no_enrolment_is_lost(path: str | Path, model: SequenceModel, known: s
         fitted = pop_fitted(read_checkpoint(path)["state_dict"])
     except (FileNotFoundError, InputError):
         return
-    if fitted is None or not fitted.gallery.enrolled:
+    if fitted is None or not fitted.gallery.is_edited:
         return
-    own = _contents(model.gallery.stored())
-    if _contents(fitted.gallery.stored().tail(fitted.gallery.enrolled)) - known - own:
+    added = fitted.gallery.stored().tail(fitted.gallery.enrolled or 0)
+    if _held(replace(fitted.gallery, sequences=added)) - known - _held(model.gallery):
         raise InputError(
             f"{path} has enrolled sequences that would be lost. Add to them with --ckpt_path "
             f"{path}, or choose another --output."
         )
 
 
+def _held(gallery: Gallery) -> set[bytes]:
+    """Give the contents of a gallery's sequences and of its negatives before any cut."""
+    whole: defaultdict[Label, bytes] = defaultdict(bytes)
+    if (negatives := gallery.negatives) is not None:
+        for one, frames in zip(negatives.ids, negatives.sequences().to(torch.float32), strict=True):
+            whole[one] += frames.numpy().tobytes()
+    return _contents(gallery.stored()) | set(whole.values())
+
+
 def _contents(split: SequenceSet) -> set[bytes]:
-    return {x.numpy().tobytes() for x in split.sequences().to(torch.float32)}
+    return {x.numpy().tobytes() for x in split.sequences().to(torch.float32)} if split else set()

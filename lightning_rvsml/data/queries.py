@@ -89,7 +89,7 @@ def read_recording(schema: Schema, recording: Any, name: str) -> tuple[Tensor, T
     return _checked(schema, found.source, name).frames, found.times[0] if found.times else times
 
 
-def read_query_file(schema: Schema, path: str, flags: Mapping[str, Any]) -> Sequences:
+def read_query_file(schema: Schema, path: str, flags: Mapping[str, Any]) -> SequenceSet:
     """Read the sequences of a file or folder as the model's own were read, without padding.
 
     Args:
@@ -97,7 +97,7 @@ def read_query_file(schema: Schema, path: str, flags: Mapping[str, Any]) -> Sequ
         path: The file or folder. An archive dataset's folder stands for its test set.
         flags: Reading options that overrule the model's. Other keys are ignored.
     """
-    return _read_file(schema, path, flags, labelled=False).source
+    return _read_file(schema, path, flags, labelled=False)
 
 
 def read_example_file(
@@ -108,7 +108,7 @@ def read_example_file(
     The labels take the type and the spelling of `classes`. If `label` is given, all sequences get
     it; if not, an archive dataset's folder stands for its training set.
     """
-    found = _read_file(schema, path, flags, labelled=label is None)
+    found = _read_file(schema, path, flags, labelled=label is None, training=label is None)
     if label is not None:
         found = replace(found, labels=found.labels.new_zeros(len(found)), classes=[label])
     elif not found.classes:
@@ -117,12 +117,22 @@ def read_example_file(
     return with_label_values(found, label_values(found.classes, classes))
 
 
+def read_labelled_file(
+    schema: Schema, path: str, flags: Mapping[str, Any], classes: Sequence[Label]
+) -> SequenceSet:
+    """Read sequences to score, as `read_query_file` does, with labels spelled as `classes` are."""
+    found = _read_file(schema, path, flags, labelled=True)
+    if not found.classes:
+        raise InputError(unlabelled_advice(path, Options.among(flags)))
+    return with_label_values(found, label_values(found.classes, classes))
+
+
 def _read_file(
-    schema: Schema, path: str, flags: Mapping[str, Any], *, labelled: bool
+    schema: Schema, path: str, flags: Mapping[str, Any], *, labelled: bool, training: bool = False
 ) -> SequenceSet:
     options = Options.among({**flags, "features": schema.feature_names})
     options = replace(options, wants_labels=labelled, wants_groups=False)
-    source = archive_file(path, options, training=labelled)
+    source = archive_file(path, options, training=training)
     found = _resampled(schema, read_path(source, options, path, schema.reading), path)
     schema.check_features(found.source, path)
     return replace(found, source=schema.unpadded(found.source), may_be_padded=False)

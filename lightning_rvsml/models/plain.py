@@ -28,7 +28,7 @@ class PlainDistance(SequenceModel):
             default rare classes count more.
     """
 
-    refits, learns = True, False
+    refits, fits_quickly, learns = True, True, False
 
     def __init__(
         self,

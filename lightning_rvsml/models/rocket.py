@@ -59,7 +59,7 @@ class RocketRVSML(SequenceModel):
             default rare classes count more.
     """
 
-    refits = True
+    refits = fits_quickly = True
     transient = (*SequenceModel.transient, "_solved", "_workers", "_sketches")
     _workers = Workers()
     _solved: FittedView | None = None  # spares a score the pass over the training set

@@ -65,6 +65,7 @@ class SequenceModel(Model):
     virtual: VirtualSequences | None = None
     learns = True  # whether it learns, and so needs two classes
     can_hold_out = True  # whether an ensemble can keep some training sequences from it
+    fits_quickly = False  # whether a report may fit it several times more
     assesses = False  # whether `Trainer.predict` also gives confidence and novelty
     gallery = Gallery([])
     calibration = Calibration()

@@ -35,7 +35,7 @@ def enrolled(before: Gallery, schema: Schema, xs: Any, labels: Any, ids: Any) ->
         sequences, labels, own_ids = read_examples(schema, xs, labels)
     count = len(sequences)
     labels = as_labels([labels] * count if _is_one(labels) else labels, count)
-    if ids is None and own_ids and not any_taken(own_ids, _taken_ids(before)):
+    if ids is None and own_ids and not any_taken(own_ids, before.ids):
         ids = own_ids
     positions, classes = match_classes(labels, list(dict.fromkeys(old.classes + schema.classes)))
     warn_of_lookalikes([*classes[len(old.classes) :], *old.classes])
@@ -43,7 +43,7 @@ def enrolled(before: Gallery, schema: Schema, xs: Any, labels: Any, ids: Any) ->
         concatenate([old.sequences(), _on_cpu(sequences, old)]),
         torch.arange(len(old) + count),
         torch.cat([old.labels, positions]),
-        old.ids + _new_ids(ids, count, _taken_ids(before)),
+        old.ids + _new_ids(ids, count, before.ids),
         classes,
         None if old.groups is None else np.append(old.groups.astype(str), [""] * count),
         spans=None if old.spans is None else np.append(old.spans, np.full((count, 2), np.nan), 0),
@@ -56,7 +56,7 @@ def with_negatives(before: Gallery, schema: Schema, xs: Any, ids: Any) -> Edit:
     """Add a user's examples of no class, as `SequenceModel.enroll` takes them."""
     old, sequences = _editable(before), read_queries(schema, xs)
     added = _on_cpu(sequences, old)
-    found = negatives_of(added, _new_ids(ids, len(added), _taken_ids(before)), schema)
+    found = negatives_of(added, _new_ids(ids, len(added), before.ids), schema)
     if (earlier := before.negatives) is not None:
         joined = concatenate([earlier.sequences(), found.source])
         found = unlabelled(joined, earlier.ids + found.ids)
@@ -74,7 +74,7 @@ def negatives_of(sequences: Sequences, ids: list[Label], schema: Schema) -> Sequ
 
 def forgotten(before: Gallery, ids: Any, labels: Any) -> Edit:
     """Take out the sequences with these ids, and all with these labels."""
-    old, known = _editable(before), _taken_ids(before)
+    old, known = _editable(before), before.ids
     if ids is None and labels is None:
         raise InputError("Say what to forget: ids, labels, or both.")
     named = torch.isin(match_classes(known, known)[0], _positions("id", ids, known))
@@ -114,10 +114,6 @@ def _editable(before: Gallery) -> SequenceSet:
             "Use the final checkpoint of a fit with keep_gallery=True."
         )
     return before.sequences
-
-
-def _taken_ids(gallery: Gallery) -> list[Label]:
-    return gallery.stored().ids + ([] if gallery.negatives is None else gallery.negatives.ids)
 
 
 def _on_cpu(sequences: Sequences, like: SequenceSet) -> Sequences:

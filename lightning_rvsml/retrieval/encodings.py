@@ -17,8 +17,6 @@ from lightning_rvsml.retrieval.sketches import Sketches
 from lightning_rvsml.retrieval.views import View
 from lightning_rvsml.retrieval.virtual_search import VirtualSearch
 
-_MADE_ON_USE = ("search", "transfer", "rivals", "virtual", "trained", "extensions")
-
 
 class Encodings:
     """The searches of a gallery and of the virtual sequences, each made on first use."""
@@ -38,8 +36,22 @@ class Encodings:
         return self._formats == _formats(tensors) and all(map(torch.equal, self._weights, tensors))
 
     @cached_property
+    def corrected_views(self) -> list[View]:
+        """The views, whose closed forms have learned the enrolled examples of trained classes."""
+        learns = self.gallery.enrolled and not self.gallery.has_new_classes()
+        extensions = self.extensions if learns else {}
+        return [
+            replace(view, embedder=extensions[place].corrected) if place in extensions else view
+            for place, view in enumerate(self.views)
+        ]
+
+    @cached_property
     def search(self) -> GallerySearch:
         """The search of the training sequences and the enrolled ones."""
+        return self._as_fitted.with_scores_of(self.corrected_views)
+
+    @cached_property
+    def _as_fitted(self) -> GallerySearch:
         if self._whole is not None:
             return self._whole()
         return GallerySearch(self.views, self.gallery.searched(), self.gallery.has_new_classes())
@@ -57,9 +69,8 @@ class Encodings:
     @cached_property
     def virtual(self) -> VirtualSearch:
         """The search of the first view's virtual sequences."""
-        view, gallery = self.views[0], self.gallery
-        if view.is_closed_form and gallery.enrolled and not gallery.has_new_classes():
-            view = replace(view, embedder=self.extensions[0].corrected)
+        view, gallery = self.corrected_views[0], self.gallery
+        if view is not self.views[0]:
             gallery = replace(gallery, enrolled=0)  # the scores have taken the examples in
         return VirtualSearch(view, self._bank, gallery)
 
@@ -70,7 +81,7 @@ class Encodings:
         if gallery is self.gallery:
             return self
         part = self._with(replace(gallery, negatives=None), kept)
-        vars(part)["_whole"] = lambda: self.search.edited(gallery.searched(), kept, False)
+        vars(part)["_whole"] = lambda: self._as_fitted.edited(gallery.searched(), kept, False)
         return part
 
     @cached_property
@@ -92,8 +103,9 @@ class Encodings:
     def edited(self, gallery: Gallery, kept: Tensor) -> "Encodings":
         """Follow an edit of the gallery: the old sequences at `kept`, then new ones."""
         sequences, edited = gallery.stored(), self._with(gallery, kept)
-        if "search" in vars(self) and len(sequences):
-            vars(edited)["search"] = self.search.edited(sequences, kept, gallery.has_new_classes())
+        if "_as_fitted" in vars(self) and len(sequences):
+            search = self._as_fitted.edited(sequences, kept, gallery.has_new_classes())
+            vars(edited)["_as_fitted"] = search
         elif added := len(sequences) - len(kept):  # encode now, so that a bad sequence fails early
             encode_set(self.views[0].embedder.for_search().evaluated, sequences.tail(added))
         # All that is known about the trained classes holds for as long as they stay as they are.
@@ -105,8 +117,9 @@ class Encodings:
 
     def _with(self, gallery: Gallery, kept: Tensor) -> "Encodings":
         other = copy(self)
-        for name in _MADE_ON_USE:
-            vars(other).pop(name, None)
+        for name, attribute in vars(Encodings).items():
+            if isinstance(attribute, cached_property):
+                vars(other).pop(name, None)
         sketches = {place: one.edited(kept) for place, one in self._sketches.items()}
         vars(other).update(gallery=gallery, _whole=None, _sketches=sketches)
         return other

@@ -92,9 +92,11 @@ class Extension:
         biases = biases + _ALIKE_EXAMPLES * alike.clamp(0, 1)
         if len(pinned):  # few or small trained classes have scores that are like any examples'
             right = sketches.left_out.argmax(1) == columns[split.labels[sketches.members]]
+            spared = int(_MOST_TAKEN * len(pinned))
+            right |= not spared  # among so few, every one must count
             taken = self._evidence(sketches.left_out.double(), of_pinned)
             taken = taken.where(right[:, None] & taken.isfinite(), -torch.inf)
-            biases = biases.maximum(taken.topk(1 + int(_MOST_TAKEN * len(taken)), 0).values[-1])
+            biases = biases.maximum(taken.topk(1 + spared, 0).values[-1])
         self.biases = -pad(biases, (0, int(negatives is not None)), value=_NEGATIVE_BIAS)
 
     def logits(self, queries: Batch, scores: Tensor | None = None) -> Tensor:

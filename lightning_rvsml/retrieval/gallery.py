@@ -41,6 +41,11 @@ class Gallery:
         return self.trained_classes if self.sequences is None else self.sequences.classes
 
     @property
+    def ids(self) -> list[Label]:
+        """The ids of the sequences, and then of the negatives."""
+        return self.stored().ids + ([] if self.negatives is None else self.negatives.ids)
+
+    @property
     def is_edited(self) -> bool:
         return self.enrolled is not None
 

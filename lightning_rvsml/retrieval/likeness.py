@@ -16,6 +16,7 @@ from lightning_rvsml.retrieval.gallery import Gallery
 _MOST_SEQUENCES = 1000  # of training, which set the limits
 _TINY = 1e-30
 _LAGS = (1, 2)
+_AT_REST = -20.0  # added to whiteness and roughness, so that a class of constants allows no noise
 _WHITE_DEVIATIONS = 6.0  # of a chi-squared value; white noise stays within them
 _WHITENESS_MARGIN, _ROUGHNESS_MARGIN, _STILLNESS_MARGIN = 0.1, 0.25, math.log(100)
 _RELATIVE_MARGIN = 0.5  # of the way from the median to the limit
@@ -41,10 +42,16 @@ def oddities(sequences: Sequences) -> Sequences:
         paired = (timeline.around(places, [lag]) - places > lag - 0.5).to(frames.dtype)
         products = timeline.means(signals * timeline.around(signals, [lag]) * paired)
         squares.append((products / variances).square())
-    moves = (torch.cat([steps, steps], 1) > 0).to(frames.dtype)  # or rounding would correlate
-    structure = lengths * (torch.stack(squares) * moves).mean(0).mean(1, keepdim=True)
-    stillness = -(steps + _TINY).log()
-    whole = [-(structure + 1e-3).log(), roughness.mean(1, True), stillness.mean(1, True)]
+    moves = (steps > 0).to(frames.dtype)  # the others' rounding would correlate
+    moving = moves.sum(1, keepdim=True)
+
+    def mean_of_moving(values: Tensor) -> Tensor:
+        return (values * moves).sum(1, keepdim=True) / (moving + _TINY)
+
+    of_values, of_sizes = torch.stack(squares).mean(0).chunk(2, 1)
+    whiteness = -(lengths * mean_of_moving(of_values + of_sizes) / 2 + 1e-3).log()
+    stillness, at_rest = -(steps + _TINY).log(), _AT_REST * (moving == 0).to(frames.dtype)
+    whole = [whiteness + at_rest, mean_of_moving(roughness) + at_rest, stillness.mean(1, True)]
     return Sequences.from_frames(torch.cat([*whole, stillness], 1), [1] * len(sequences))
 
 

@@ -19,6 +19,7 @@ from lightning_rvsml.retrieval.prediction import Prediction
 # These were chosen on the development sets.
 NEARNESS = 5.0  # log odds for each unit by which the log distance is smaller
 NOVELTY_SHARE = 0.25  # of the log odds, by which the log novelty moves
+_FUSED_BIAS = 0.5  # a closed form and aligning views seldom err together, so they can be bolder
 _CLOSED_FORM_GAIN = 2.0  # of its weight in an ensemble, since it learns from the examples
 
 _MOST_LEFT_OUT, _FOLDS = 256, 4
@@ -37,6 +38,7 @@ class Rivals:
         alone: Whether all trained classes have been forgotten.
         weights: Of the views, by their place. They add up to 1.
         extensions: The closed forms, by their place.
+        biases: Added to the log odds.
         searched: What the other views compare a query with.
     """
 
@@ -62,6 +64,8 @@ class Rivals:
             if view.weight
         }
         self.weights = {place: weight / sum(weights.values()) for place, weight in weights.items()}
+        fused = bool(self.extensions and self.aligning_weights)
+        self.biases = _FUSED_BIAS * fused * (torch.arange(self.count) < len(self.classes)).double()
 
     def __bool__(self) -> bool:
         return self.count > 0
@@ -92,7 +96,7 @@ class Rivals:
             ]
             if self.aligning_weights:
                 terms.append(NEARNESS * self._margins(queries, shortlist))
-            return torch.stack(terms).sum(0)[:, self._count - len(self.classes) :]
+            return torch.stack(terms).sum(0)[:, self._count - len(self.classes) :] + self.biases
 
         return queries.remembered((self, shortlist), compute)
 

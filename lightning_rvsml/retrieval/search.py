@@ -19,7 +19,7 @@ from lightning_rvsml.retrieval.comparison import (
     sums_frames,
 )
 from lightning_rvsml.retrieval.known_distances import KnownDistances
-from lightning_rvsml.retrieval.views import View
+from lightning_rvsml.retrieval.views import ScoreView, View
 
 
 class EncodedGallery:
@@ -128,6 +128,17 @@ class GallerySearch:
         """Follow an edit as `EncodedGallery.edited` does. Only the new sequences are encoded."""
         parts = [part.edited(gallery, kept, new_classes) for part in self.parts]
         return GallerySearch(self.views, gallery, new_classes, parts)
+
+    def with_scores_of(self, views: Sequence[View]) -> "GallerySearch":
+        """Take queries' class scores from other `views`. The gallery's are 0 and 1, and stay."""
+        parts = list(self.parts)
+        for place, view in enumerate(view for view in views if view.weight):
+            if isinstance(view, ScoreView) and view.embedder is not parts[place].view.embedder:
+                parts[place] = copy(parts[place])
+                parts[place].view, parts[place].embedder = view, view.search_embedder()
+        return GallerySearch(
+            [part.view for part in parts], self.gallery, parts[0].new_classes, parts
+        )
 
     def for_new_classes(self) -> "GallerySearch":
         """Search the same gallery in the space that suits classes that were not trained on."""

@@ -86,7 +86,8 @@ class GalleryScoring:
                 _warn_if_another_gallery(data.splits["gallery"], own)
         # Enrolled sequences take part in a way that only a predictor knows.
         self._deciding = None
-        if own.has_new_classes(gallery) or (by_scores and own.is_edited):
+        has_scores = by_scores or any(view.is_closed_form for view in predictor.views)
+        if own.has_new_classes(gallery) or (has_scores and own.is_edited):
             self._deciding, by_scores = _searching(predictor, gallery), False
         scored, classes = match_classes(own.trained_classes, gallery.classes)
         self._scored = scored if by_scores else None

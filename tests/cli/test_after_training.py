@@ -67,8 +67,9 @@ def test_from_a_run_to_new_classes_to_a_file_that_needs_no_torch(model, capsys):
     assert_allclose(confidence, old.predict_proba(STRANGE).max(1), rtol=1e-5)
 
     folder = command("enroll", model, "--data.enroll=new.csv", "--forget_labels=2")
-    said = "forgotten: 8\nSequences enrolled: 3\nNew classes: 7\nSequences now: 19; classes: 3"
-    assert said in capsys.readouterr().out
+    said = capsys.readouterr().out
+    assert "forgotten: 8\nSequences enrolled: 3\nNew classes: 7\nThe class 7 is most like" in said
+    assert "the new classes take 0 (0.0%).\nSequences now: 19; classes: 3" in said
     assert rv.load(folder).classes == [1, 3, 7] and rv.load(model[12:]).classes == [1, 2, 3]
     table = rows(command(*predict, f"--ckpt_path={folder}") / "predictions.csv")
     assert [(row["label"], json.loads(row["neighbors"])[0]) for row in table] == [
@@ -82,10 +83,80 @@ def test_from_a_run_to_new_classes_to_a_file_that_needs_no_torch(model, capsys):
     pd.DataFrame(STRANGE[0], columns=["x", "y", "noise"]).iloc[:, ::-1].to_csv("one.csv")
     check = "import runpy, sys; sys.modules['torch'] = None; sys.argv.pop(0); "
     check += "runpy.run_path(sys.argv[0], run_name='__main__')"
-    printed = subprocess.check_output(
-        [sys.executable, "-c", check, EXAMPLE, "model.onnx", "one.csv"]
-    )
-    assert printed.split() == [b"one.csv:", b"7"]
+    pd.DataFrame(50 * labelled_sequences(1)[0][0], columns=["x", "y", "noise"]).to_csv("far.csv")
+    example = [sys.executable, "-c", check, EXAMPLE, "model.onnx", "one.csv", "far.csv", "--reject"]
+    printed = subprocess.check_output([*example, "0.2"], text=True)
+    assert printed == "one.csv: 7 (100%)\nfar.csv: unknown\n"
+    failed = subprocess.run([*example, "0.01"], capture_output=True, text=True, check=False)
+    assert failed.stderr == "This file has thresholds for --reject 0, 0.2, 0.3, 0.5.\n"
+
+
+def test_enroll_says_which_class_the_new_one_is_like_and_what_that_costs(model, capsys):
+    xs, labels = labelled_sequences(1, classes=(1, 2, 3))
+    write("twin.csv", labelled_sequences(2, 3)[0][1::3], [7] * 3)
+    write("test.csv", xs + STRANGE, labels + [7] * 3)
+    command("enroll", model, "--data.enroll=twin.csv")
+    said = capsys.readouterr().out
+    assert "The class 7 is most like 2, for which the model took 3 of 3 examples." in said
+    assert "each left out in turn, the new classes take" in said and "2 loses most" in said
+    after = rv.load(command("enroll", model, "--data.enroll=twin.csv", "--data.test=test.csv"))
+    right = np.mean(after.predict(xs) == labels), np.mean(after.predict(STRANGE) == 7)
+    assert right[0] < 1
+    said = capsys.readouterr().out
+    assert f"24 test sequences of the old classes: 100.0% before, {right[0]:.1%} now." in said
+    assert f"3 test sequences of the new classes: {right[1]:.1%}." in said
+
+
+def test_negatives_are_enrolled_once_never_lost_and_can_be_forgotten(model, capsys):
+    write("other.csv", [np.concatenate(labelled_sequences(2, 3)[0]), STRANGE[0]], [0, 0])
+    command("enroll", model, "--data.negatives=other.csv", "--output=a.ckpt")
+    assert "enrolled: 2, with the ids 'other.csv:0' to 'other.csv:1'" in capsys.readouterr().out
+    assert rv.load("a.ckpt").classes == [1, 2, 3]
+    for options, message in (
+        (["--ckpt_path=a.ckpt", "--data.negatives=other.csv"], "already has the sequences"),
+        ([model, "--forget_ids=0"], "would be lost"),
+    ):
+        with pytest.raises(SystemExit):
+            command("enroll", *options, "--output=a.ckpt")
+        assert message in capsys.readouterr().err
+    command("enroll", "--ckpt_path=a.ckpt", "--forget_ids=other.csv:0", "--output=a.ckpt")
+    assert "Sequences forgotten: 1\n" in capsys.readouterr().out
+    assert rv.load("a.ckpt").gallery.negatives.ids == ["other.csv:1"]
+
+
+def rejection_of(folder):
+    metrics = json.loads((folder / "metrics.json").read_text())
+    return {name[7:]: value for name, value in metrics.items() if name.startswith("reject/")}
+
+
+def test_a_run_says_how_well_the_model_rejects(capsys):
+    write("train.csv", *labelled_sequences(0, 30))
+    xs, labels = labelled_sequences(1, 20)
+    write("test.csv", xs, labels)
+    write("other.csv", [3 * x for x in labelled_sequences(2, 4)[0]], [0] * 12)
+    folder = run("--data.test=test.csv", "--data.negatives=other.csv")
+    found, known = rejection_of(folder), rv.load(folder).predict(xs, reject=0.05) == "?"
+    assert set(found) == {"known", "noise", "constant", "negatives"}
+    assert found["known"] == pytest.approx(known.mean())
+    assert found["constant"] == found["negatives"] == 1
+    assert "cannot tell whether new classes are turned away" in capsys.readouterr().out
+
+    write("test.csv", xs + [3 * x for x in xs[:5]], labels + ["d"] * 5)
+    found = rejection_of(run("--data.test=test.csv"))
+    assert found["untrained"] == 1 and found["auroc"] > 0.95
+    assert not rejection_of(run("--diagnose=false"))
+
+
+@pytest.mark.parametrize("options", [["--data.val_fraction=0.4"], ["--folds=2"]])
+@pytest.mark.parametrize("noise", [0.1, 5])
+def test_a_quick_model_is_fitted_without_each_class_and_no_query_finds_itself(
+    noise, options, capsys
+):
+    write("train.csv", *labelled_sequences(0, 100, noise=noise))
+    found = rejection_of(run("--model=PlainDistance", "--model.normalize=standardize", *options))
+    assert 0 < found["known"] < 0.15
+    assert found["auroc"] > 0.9 if noise < 1 else found["left_out"] < 0.15
+    assert ("too near to chance" in capsys.readouterr().out) == (noise > 1)
 
 
 def test_a_one_shot_class_is_exported_only_on_request(model, capsys):
@@ -111,7 +182,7 @@ def test_the_example_labels_positions_from_csv_files_as_the_model_does(step):
     for path, x in zip(paths, xs, strict=True):
         pd.DataFrame(x, columns=["x", "y", "noise"]).to_csv(path)
     printed = subprocess.check_output([sys.executable, EXAMPLE, "model.onnx", *paths], text=True)
-    assert printed.split()[1::2] == rv.load(folder).predict(xs).tolist() == labels
+    assert printed.split()[1::3] == rv.load(folder).predict(xs).tolist() == labels
 
 
 def test_unlabelled_files_are_enrolled_under_one_label_and_ids_can_be_forgotten(model):

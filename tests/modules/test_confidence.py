@@ -86,10 +86,10 @@ def test_with_groups_the_threshold_suits_new_people(kind):
 
 
 def test_novelty_and_its_threshold_agree_with_the_reference():
-    xs = [x[:9] for x in labelled_sequences(0, 5)[0]]
+    xs, queries = ([x[:9] for x in some] for some in (labelled_sequences(0, 5)[0], QUERIES[:5]))
     model = fit(rv.PlainDistance(), toy_data(train=(xs, list("abc") * 5)))
-    expected = [min(per_frame(x, query) for x in xs) for query in QUERIES[:5]]
-    assert_allclose(model.novelty(QUERIES[:5]), expected, rtol=1e-4)
+    expected = [min(per_frame(x, query) for x in xs) for query in queries]
+    assert_allclose(model.novelty(queries), expected, rtol=1e-4)
     left_out = sorted(min(per_frame(x, y) for y in xs if y is not x) for x in xs)
     assert_allclose(model.as_predictor().threshold(0.25), left_out[11], rtol=1e-4)
     with pytest.warns(UserWarning, match="only 15 sequences, so it turns away about 6.2%"):

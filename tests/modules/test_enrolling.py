@@ -87,12 +87,13 @@ def test_every_search_sees_the_change_and_a_checkpoint_keeps_it(kind):
     assert everything(model)[0] != before[0]
 
 
-@pytest.mark.parametrize("kind", ["linear", "temporal", "ensemble"])
+@pytest.mark.parametrize("kind", KINDS)
 def test_forgetting_what_was_enrolled_restores_the_model(kind):
     model = fit(KINDS[kind]())
     before = everything(model)
     model.enroll(zigzags(0), "new").enroll(QUERIES[:1], "a", ids="mine")
-    assert_alike(everything(model.forget(ids="mine", labels=["new"])), before)
+    everything(model.enroll(zigzags(2), ids=["p", "q", "r"], negative=True))
+    assert_alike(everything(model.forget(ids=["mine", *"pqr"], labels=["new"])), before)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -257,9 +258,9 @@ def test_enrolled_sequences_do_not_drown_the_virtual_ones():
     assert_array_equal(model.predict(zigzags(1), search="virtual"), "new")
 
 
-def test_a_class_that_cannot_win_a_vote_is_pointed_out():
-    with pytest.warns(UserWarning, match="'new' has too few sequences to win a vote of 3"):
-        fit(rv.LinearRVSML(k=3)).enroll(zigzags(0, 1), "new")
+def test_one_example_is_enough_however_many_neighbours_vote():
+    model = fit(rv.LinearRVSML(k=5)).enroll(zigzags(0, 1), "new")
+    assert_array_equal(model.predict(zigzags(1)), "new")
 
 
 def test_forgetting_nothing_changes_nothing():

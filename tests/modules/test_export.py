@@ -51,9 +51,9 @@ def long_data(**options):
     return toy_data(train=(xs, labels), test=None, **options)
 
 
-def run(xs, path="model.onnx"):
+def run(xs, path="model.onnx", output="scores"):
     session = onnxruntime.InferenceSession(path)
-    return np.stack([session.run(["scores"], {"frames": x})[0] for x in xs])
+    return np.stack([session.run([output], {"frames": x})[0] for x in xs])
 
 
 def nearest_of_each_class(model, xs):
@@ -62,15 +62,65 @@ def nearest_of_each_class(model, xs):
     return np.stack([np.where(labels == c, distances, np.inf).min(1) for c in model.classes], 1)
 
 
+def to_unit_vectors(model, xs):
+    return ((np.concatenate(model.encode(xs))[:, None] - np.eye(3)) ** 2).sum(2)
+
+
+def assert_answers_alike(model, xs, **options):
+    """All three outputs against those of Python."""
+    chances, labels = run(xs, output="probabilities"), model.predict(xs, **options).tolist()
+    assert_allclose(chances, model.predict_proba(xs, **options), atol=5e-3)
+    assert_allclose(run(xs, output="novelty"), model.novelty(xs), rtol=1e-2)
+    for found in (chances, run(xs)):
+        assert [model.classes[i] for i in found.argmax(1)] == labels
+
+
 @pytest.mark.parametrize("kind", MODELS)
-def test_scores_are_minus_the_distances_at_any_length_and_with_enrolled_classes(kind):
+def test_the_file_answers_as_the_model_at_any_length_and_after_any_change(kind):
     model = fit(MODELS[kind](), long_data(), 2)
+    assert model.export("model.onnx", xs=QUERIES, recordings=True)["agreement"] == 1
+    assert_answers_alike(model, QUERIES)
+    scores = run(QUERIES)
     if kind != "rocket":
-        assert model.export("model.onnx", xs=QUERIES, recordings=True)["agreement"] == 1
-        assert_allclose(-run(QUERIES), nearest_of_each_class(model, QUERIES), rtol=5e-3)
-    model.enroll(random_sequences(5, 2), "new").forget(labels="a")
-    assert model.export("model.onnx", xs=QUERIES, recordings=True)["prototypes"] == 8
-    assert_allclose(-run(QUERIES), nearest_of_each_class(model, QUERIES), rtol=5e-3)
+        assert_allclose(-scores, nearest_of_each_class(model, QUERIES), rtol=5e-3)
+    new, negatives = random_sequences(5, 2), random_sequences(6, 2)
+    model.enroll(new, "new").enroll(negatives, negative=True).forget(labels="a")
+    queries = QUERIES + [np.float32(x + 0.3 * np.sin(9 * x)) for x in new + negatives]
+    report = model.export("model.onnx", xs=queries, recordings=True)
+    assert report["prototypes"] == (0 if kind == "rocket" else 10)
+    assert_answers_alike(model, queries)
+    assert_allclose(run(QUERIES)[:, :2], scores[:, 1:], rtol=5e-3)
+    assert "new" in model.predict(queries)
+
+
+@pytest.mark.parametrize("kind", ["plain", "rocket", "ensemble"])
+def test_the_file_follows_weights_known_examples_and_a_gallery_of_new_classes_alone(kind):
+    model, (xs, labels) = fit(MODELS[kind](), epochs=1), labelled_sequences(2, 2)
+    queries = labelled_sequences(1, 3, noise=1)[0]
+    model.class_weight = {"b": 3}
+    model.enroll(xs, [{"c": "new"}.get(one, one) for one in labels]).forget(labels="c")
+    model.export("model.onnx", xs=queries, recordings=True)
+    assert_answers_alike(model, queries)
+    model.forget(labels=["a", "b"]).enroll(xs[::3], "other")
+    model.export("model.onnx", xs=queries, recordings=True)
+    assert_answers_alike(model, queries)
+
+
+@pytest.mark.parametrize("val_fraction", [0, 0.3])
+@pytest.mark.parametrize("kind", ["opw", "temporal", "rocket", "ensemble"])
+def test_a_file_of_averages_rejects_by_the_models_thresholds(kind, val_fraction):
+    data = toy_data(train=labelled_sequences(0, 40), val_fraction=val_fraction)
+    model, xs = fit(MODELS[kind](), data, 2), labelled_sequences(1, 50)[0]
+    model.enroll([-x for x in labelled_sequences(2, 2)[0]], negative=True)
+    report = model.export("model.onnx", xs=xs)
+    about = onnxruntime.InferenceSession("model.onnx").get_modelmeta().custom_metadata_map
+    thresholds, novelty = json.loads(about["thresholds"]), run(xs, output="novelty")
+    assert "0.001" not in thresholds
+    assert thresholds["0.2"] == model.as_predictor().threshold(0.2)
+    assert 0.03 < np.mean(novelty > thresholds["0.2"]) < 0.4
+    same = (novelty > thresholds["0.05"]) == (model.predict(xs, reject=0.05) == "?")
+    assert report["rejection_agreement"] == pytest.approx(same.mean()) and same.mean() > 0.85
+    assert run([np.zeros((12, 3), "f")], output="novelty") > max(thresholds.values())
 
 
 def test_the_file_agrees_with_the_reference_and_holds_the_names():
@@ -83,7 +133,12 @@ def test_the_file_agrees_with_the_reference_and_holds_the_names():
     assert_allclose(-run(queries, "new/model.onnx"), expected, rtol=1e-4)
     onnx.checker.check_model(file := onnx.load("new/model.onnx"), full_check=True)
     names = {entry.key: json.loads(entry.value) for entry in file.metadata_props}
-    assert names == {"classes": [7, "b", "ä\n="], "feature_names": ["x", "y", "z"]}
+    assert names == {
+        "classes": [7, "b", "ä\n="],
+        "feature_names": ["x", "y", "z"],
+        "thresholds": {},
+    }
+    assert "rejection_agreement" not in report  # one sequence of a class gives no threshold
     assert report["bytes"] == Path("new/model.onnx").stat().st_size
     assert [path.name for path in Path("new").iterdir()] == ["model.onnx"]
 
@@ -91,8 +146,7 @@ def test_the_file_agrees_with_the_reference_and_holds_the_names():
 def test_the_closed_form_needs_no_prototypes():
     model = fit(small_rocket(stages=4), long_data())
     assert model.export("model.onnx")["prototypes"] == 0
-    scores = np.concatenate(model.encode(QUERIES))
-    assert_allclose(-run(QUERIES), ((scores[:, None] - np.eye(3)) ** 2).sum(2), rtol=5e-3)
+    assert_allclose(-run(QUERIES), to_unit_vectors(model, QUERIES), rtol=5e-3)
 
 
 @pytest.mark.parametrize(
@@ -135,13 +189,13 @@ def test_huge_values_in_a_query_are_tamed_as_in_the_model(kind, dtype):
     for one in getattr(model, "members", []):
         one.normalize = "standardize"  # "none" keeps outliers
     fit(model, toy_data(train=([x.astype(dtype) for x in xs], labels)), 1)
-    model.enroll(random_sequences(5, 2), "new")  # so that `nearest` has every model's distances
     queries = [x.astype(dtype) for x in labelled_sequences(1, 2)[0]]
     for query, value in zip(queries, (3e38, -3.4e38, -9999, 1e20, 999, 9), strict=True):
         query[1:3, 0] = value
     assert model.export("model.onnx", xs=queries, recordings=True)["agreement"] == 1
     found = run([query.astype(np.float32) for query in queries])
-    assert_allclose(-found, nearest_of_each_class(model, queries), rtol=5e-3)
+    expected = to_unit_vectors if kind == "rocket" else nearest_of_each_class
+    assert_allclose(-found, expected(model, queries), rtol=5e-3)
 
 
 @pytest.mark.filterwarnings("ignore:.*far from this feature")
@@ -176,6 +230,11 @@ def test_as_many_neighbours_vote_as_in_the_model(kind, k):
     assert model.export("model.onnx", xs=queries, recordings=True)["agreement"] == 1
     scores = run(queries)
     assert np.take(model.classes, scores.argmax(1)).tolist() == expected.tolist()
+    assert_allclose(
+        run(queries, output="probabilities")[len(xs) :],
+        model.predict_proba(queries)[len(xs) :],
+        atol=5e-3,
+    )
     own = nearest[range(len(queries)), scores.argmax(1)]
     assert_allclose(-scores.max(1)[len(xs) :], own[len(xs) :], rtol=5e-3)
 
@@ -196,7 +255,8 @@ def test_missing_values_give_no_score(kind):
     for bad in (np.nan, np.inf):
         query = QUERIES[4].copy()
         query[3, 1] = bad
-        assert np.isnan(run([query])).all()
+        assert np.isnan([run([query]), run([query], output="probabilities")]).all()
+        assert run([query], output="novelty") == np.inf
 
 
 @pytest.mark.parametrize("recordings", [False, True])

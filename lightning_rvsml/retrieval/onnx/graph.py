@@ -100,6 +100,7 @@ class Graph:
             [self._typed(Value(self, name), shape=shape) for name, (_, shape) in outputs.items()],
             self._constants,
         )
+        _drop_unused(graph)  # of which onnxruntime would warn on every load
         model = helper.make_model(
             graph,
             opset_imports=[helper.make_opsetid("", OPSET)],
@@ -169,6 +170,16 @@ def _needed(graph: Any) -> tuple[list[Any], set[str]]:
             nodes.append(node)
             names.update(node.input, *(_needed(a.g)[1] for a in node.attribute if a.HasField("g")))
     return nodes[::-1], names
+
+
+def _drop_unused(graph: Any) -> None:
+    names = _needed(graph)[1]
+    for place in reversed(range(len(graph.node))):
+        if not names.intersection(graph.node[place].output):
+            del graph.node[place]
+    for place in reversed(range(len(graph.initializer))):
+        if graph.initializer[place].name not in names:
+            del graph.initializer[place]
 
 
 def _binary(operator: str) -> Callable[["Value", Any], "Value"]:

@@ -1,5 +1,6 @@
 """A few sequences of each class that stand in for the whole gallery."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -73,15 +74,17 @@ def prototypes_of(predictor: Predictor, per_class: int | None, recordings: bool)
     split, negatives = pool.search.gallery, pool.gallery.used_negatives()
     chosen = _typical(pool.search, per_class or _default_per_class(split.labels.bincount()))
     if negatives is not None and per_class:
-        negatives = negatives.subset(
-            np.arange(len(negatives)) % -(-len(negatives) // per_class) == 0
-        )
-    kept = split.subset(np.isin(np.arange(len(split)), chosen))
-    gallery = replace(pool.gallery.edited(kept, chosen), negatives=negatives)
+        step = math.ceil(len(negatives) / per_class)
+        negatives = negatives.subset(np.arange(len(negatives)) % step == 0)
+    kept = pool.gallery.edited(split.subset(np.isin(np.arange(len(split)), chosen)), chosen)
+    gallery, views = (
+        replace(kept, enrolled=0, negatives=negatives),
+        predictor.encodings().trained.corrected_views,
+    )
     trained = predictor.gallery.trained_mask() | predictor.rivals().alone
     places = trained.cumsum(0) - 1
     behind = [places[members[i]] for i in chosen.tolist() if trained[members[i][0]]]
-    return Prototypes(pool.edited(gallery, chosen), behind)
+    return Prototypes(Encodings(views, gallery, predictor.bank), behind)
 
 
 def _typical(search: GallerySearch, per_class: int) -> Tensor:

@@ -14,7 +14,7 @@ def rival_logits(rivals: Rivals, query: Query) -> Value:
     terms = [_learned(one, query) * rivals.weights[p] for p, one in rivals.extensions.items()]
     if rivals.aligning_weights:
         terms.append(_margins(rivals, query) * NEARNESS)
-    return sum(terms[1:], terms[0]).take(torch.arange(-rivals.count, 0))
+    return sum(terms[1:], terms[0]).take(torch.arange(-rivals.count, 0)) + rivals.biases
 
 
 def novelty_factor(rivals: Rivals, logits: Value) -> Value:
