@@ -26,7 +26,7 @@ from lightning_rvsml.data import HAS, FileDataModule
 from lightning_rvsml.estimators import RVSMLClassifier
 from lightning_rvsml.retrieval.diagnosis import suspects
 
-DRAWS = 20
+DRAWS, PREDICTED_DRAWS = 20, 3  # of one example, and of five
 REJECT = 0.1
 SWAPPED = 0.03
 
@@ -62,7 +62,7 @@ def new_classes(kind: str, train: SequenceSet, test: SequenceSet, seed: int) -> 
         "auroc": roc_auc_score(new, model.novelty(queries)),
         "known_before": percent((model.predict(queries).numpy() == truth)[~new]),
     }
-    # Each class's nearest example decides, so one search of all examples serves every draw.
+    # By plain DTW and by `nearest`, one search of all examples serves every draw.
     whole = deepcopy(model).enroll(others.sequences(), labels)
     near, order = whole.nearest(queries, len(train))
     learned = near.scatter(1, order, near).numpy()
@@ -74,20 +74,33 @@ def new_classes(kind: str, train: SequenceSet, test: SequenceSet, seed: int) -> 
         each = (random.permutation(np.flatnonzero(labels == one)) for one in np.unique(labels))
         return len(known) + np.concatenate([members[:count] for members in each])
 
-    ones = [draw(1) for _ in range(DRAWS)]
-    fives = [np.r_[: len(known), draw(5)] for _ in range(DRAWS)]
-    for prefix, distances in (("", learned), ("plain_", plain.numpy())):
-        one, five = (
-            np.stack([everyone[d][distances[:, d].argmin(1)] == truth for d in draws])
-            for draws in (ones, fives)
-        )
-        scores[f"{prefix}one_shot"] = percent(one[:, new])
-        scores[f"{prefix}five_new"] = percent(five[:, new])
-        scores[f"{prefix}five_known"] = percent(five[:, ~new])
-    examples = fives[0][len(known) :]
-    model.enroll(gallery[examples], everyone[examples])
+    def by_nearest(distances: np.ndarray, draws: list[np.ndarray]) -> np.ndarray:
+        return np.stack([everyone[d][distances[:, d].argmin(1)] == truth for d in draws])
+
+    def enrolled(examples: np.ndarray) -> rv.SequenceModel:
+        if added := sorted(set(model.classes) - trained):
+            model.forget(labels=added)
+        return model.enroll(gallery[examples], everyone[examples])
+
+    ones, fives = [draw(1) for _ in range(DRAWS)], [draw(5) for _ in range(PREDICTED_DRAWS)]
+    trained, strangers, one = set(model.classes), test.subset(new).sequences(), []
+    for examples in ones:
+        chances = enrolled(examples).predict_proba(strangers).numpy()
+        chances[:, np.isin(model.classes, list(trained))] = -1
+        one.append(np.take(model.classes, chances.argmax(1)) == truth[new])
+    five = [enrolled(examples).predict(queries).numpy() == truth for examples in fives]
     refused = model.predict(queries, reject=REJECT, unknown=-1).numpy() == -1
-    return scores | {"refused_new": percent(refused[new]), "refused_known": percent(refused[~new])}
+    plain_five = by_nearest(plain.numpy(), [np.r_[: len(known), d] for d in fives])
+    for prefix, found in (("", np.stack(five)), ("plain_", plain_five)):
+        scores[f"{prefix}five_new"] = percent(found[:, new])
+        scores[f"{prefix}five_known"] = percent(found[:, ~new])
+    return scores | {
+        "one_shot": percent(one),
+        "nearest_one_shot": percent(by_nearest(learned, ones)[:, new]),
+        "plain_one_shot": percent(by_nearest(plain.numpy(), ones)[:, new]),
+        "refused_new": percent(refused[new]),
+        "refused_known": percent(refused[~new]),
+    }
 
 
 def calibration_error(chances: np.ndarray, truth: np.ndarray, bins: int) -> float:

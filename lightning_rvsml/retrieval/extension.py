@@ -27,6 +27,7 @@ _ALIKE_EXAMPLES = 3.0  # such as one person's, which would attract all of that p
 _BIAS, _BIAS_PER_LOG_COUNT, _MOST_COUNTED = 1.4, 0.5, 30
 _NEGATIVE_BIAS = 4.0
 _MOST_TAKEN = 0.05  # the share of left-out training sequences that one new class may spoil
+_DEVIATIONS = 2.0  # above the mean, which about that share of a small sample's kind exceeds
 
 _RIDGE = 0.1  # beside a sketch's squared length of about 1
 _MOST_ENROLLED = 1024  # that are learned from
@@ -92,11 +93,8 @@ class Extension:
         biases = biases + _ALIKE_EXAMPLES * alike.clamp(0, 1)
         if len(pinned):  # few or small trained classes have scores that are like any examples'
             right = sketches.left_out.argmax(1) == columns[split.labels[sketches.members]]
-            spared = int(_MOST_TAKEN * len(pinned))
-            right |= not spared  # among so few, every one must count
             taken = self._evidence(sketches.left_out.double(), of_pinned)
-            taken = taken.where(right[:, None] & taken.isfinite(), -torch.inf)
-            biases = biases.maximum(taken.topk(1 + spared, 0).values[-1])
+            biases = biases.maximum(_seldom_exceeded(taken, right))
         self.biases = -pad(biases, (0, int(negatives is not None)), value=_NEGATIVE_BIAS)
 
     def logits(self, queries: Batch, scores: Tensor | None = None) -> Tensor:
@@ -159,6 +157,17 @@ def sketches_of(embedder: Embedder, gallery: Gallery) -> Sketches:
     scaled, wanted = centered * gain, one_hot(labels[chosen], count).double()
     left_out = _regress(scaled[:0].double(), scaled.double(), wanted)[2]
     return Sketches.of(chosen, scaled, gain, center, left_out)
+
+
+def _seldom_exceeded(evidence: Tensor, right: Tensor) -> Tensor:
+    """Bound each column of (sequences, classes) evidence, for new sequences that would be right."""
+    usable = evidence.isfinite().all(1)
+    if rank := int(_MOST_TAKEN * (len(evidence) + 1)):
+        return evidence.where((right & usable)[:, None], -torch.inf).topk(rank, 0).values[-1]
+    if usable.sum() < 2:
+        return torch.full_like(evidence[0], -torch.inf)
+    spread, mean = torch.std_mean(evidence[usable], 0)  # the highest of so few is often exceeded
+    return evidence[usable].amax(0).maximum(mean + _DEVIATIONS * spread)
 
 
 def _regress(pinned: Tensor, points: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor, Tensor]:

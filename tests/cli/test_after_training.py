@@ -152,11 +152,14 @@ def test_a_run_says_how_well_the_model_rejects(capsys):
 def test_a_quick_model_is_fitted_without_each_class_and_no_query_finds_itself(
     noise, options, capsys
 ):
-    write("train.csv", *labelled_sequences(0, 100, noise=noise))
-    found = rejection_of(run("--model=PlainDistance", "--model.normalize=standardize", *options))
-    assert 0 < found["known"] < 0.15
-    assert found["auroc"] > 0.9 if noise < 1 else found["left_out"] < 0.15
-    assert ("too near to chance" in capsys.readouterr().out) == (noise > 1)
+    known, model = [], ["--model=PlainDistance", "--model.normalize=standardize"]
+    for seed in range(3):  # one split in a hundred turns none away by chance
+        write("train.csv", *labelled_sequences(seed, 100, noise=noise))
+        found = rejection_of(run(*model, *options))
+        known.append(found["known"])
+        assert found["auroc"] > 0.9 if noise < 1 else found["left_out"] < 0.15
+        assert ("too near to chance" in capsys.readouterr().out) == (noise > 1)
+    assert np.mean(known) > 0.02 and max(known) < 0.15
 
 
 def test_a_one_shot_class_is_exported_only_on_request(model, capsys):

@@ -59,13 +59,15 @@ def test_gps_positions_get_a_float64_input_and_the_models_answers(kind):
     model, queries = fitted(MODELS[kind](), tracks(0)), tracks(1)[0]
     model.export("model.onnx", xs=tracks(0)[0][:3], prototypes=8)
     assert input_type() == "tensor(double)"
+    nearest = model.nearest(queries, 1)[0][:, 0]
     for changed in (False, True):
         if changed:
             model.enroll([x[::-1].copy() for x in tracks(2)[0][:3]], "new")
         model.export("model.onnx", recordings=True)
         assert_agrees(model, queries)
-        if model.k == 1 and (changed or kind != "rocket"):
-            assert_allclose(-run(queries).max(1), model.nearest(queries, 1)[0][:, 0], rtol=5e-3)
+        if model.k == 1 and kind != "rocket":  # the trained classes keep their scores
+            found = -run(queries)[:, :3].max(1)
+            assert_allclose(found, nearest, rtol=5e-3)
 
 
 @pytest.mark.parametrize("recordings", [False, True])

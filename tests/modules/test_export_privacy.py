@@ -34,17 +34,26 @@ def fitted(model, xs=XS, labels=LABELS):
 
 def stored(path="model.onnx"):
     """Undo the layout of each set of prototypes, [-2 (x - centre), its squared norm, 1]."""
-    constants = [onnx.numpy_helper.to_array(one) for one in onnx.load(path).graph.initializer]
-    constants, found = [one for one in constants if one.dtype.kind == "f"], []
-    for place, array in enumerate(constants):
+    graph = onnx.load(path).graph
+    named = {one.name: onnx.numpy_helper.to_array(one) for one in graph.initializer}
+    subtracted = {node.input[1] for node in graph.node if node.op_type == "Sub"}
+    centers, found = [], []
+    for name, array in named.items():
+        centers += [array] * (name in subtracted)
         for table in (array, array.transpose(2, 0, 1)) if array.ndim == 3 else ():
-            if table.shape[2] > 2 and (table[..., -1] == 1).all():
+            if table.shape[2] > 2 and (table[..., -1] == 1).all() and (table != 1).any():
                 frames = table[..., :-2] / -2
-                center = next(one for one in constants[place::-1] if one.shape == frames.shape[2:])
+                center = next(one for one in centers[::-1] if one.shape == frames.shape[2:])
                 lengths = [np.flatnonzero(one.any(1)).max(initial=0) + 1 for one in frames]
                 found.append([one[:n] + center for one, n in zip(frames, lengths, strict=True)])
     assert found, "the layout has changed"
     return found
+
+
+def first_view():
+    """Give its prototypes of the trained classes, and those of the enrolled one."""
+    spaces = stored()
+    return spaces[0], next(one for one in spaces if len(one) < len(spaces[0]))
 
 
 def closest(xs, spaces):
@@ -83,16 +92,23 @@ def test_no_affine_map_of_the_file_gives_a_recording(kind):
     assert np.median(closest(XS + NEW, stored())) < 1e-8
 
 
-@pytest.mark.parametrize("make", [*MODELS.values(), small_rocket], ids=[*MODELS, "rocket"])
+@pytest.mark.parametrize("make", MODELS.values(), ids=MODELS)
 @pytest.mark.parametrize("prototypes", [None, 1])
 def test_no_frame_is_stored_as_it_is_encoded(make, prototypes):
     model = fitted(make()).enroll(NEW, "new")
     encoded = as_searched(model, XS + NEW)
     report = model.export("model.onnx", prototypes=prototypes)
-    assert nearest_frame(encoded, stored()[0]) > 1e-3
-    assert report["prototypes"] == len(stored()[0]) <= (4 if prototypes else 7)
+    trained, enrolled = first_view()
+    assert nearest_frame(encoded, trained + enrolled) > 1e-3
+    assert report["prototypes"] == len(trained + enrolled) <= (4 if prototypes else 7)
     model.export("model.onnx", prototypes=prototypes, recordings=True)
-    assert nearest_frame(encoded, stored()[0]) < 1e-5
+    assert max(nearest_frame(encoded, one) for one in first_view()) < 1e-5
+
+
+def test_a_closed_form_holds_no_sequence_of_an_enrolled_class():
+    assert fitted(small_rocket()).enroll(NEW, "new").export("model.onnx")["prototypes"] == 0
+    with pytest.raises(AssertionError, match="layout"):
+        stored()
 
 
 def test_each_recording_has_an_equal_share_of_exactly_one_average():
@@ -157,7 +173,8 @@ def test_a_class_of_one_recording_is_refused_by_name(make, examples):
     with pytest.raises(rv.InputError, match=r"the class 'Ada'\..*recordings=True"):
         model.export("model.onnx")
     assert not Path("model.onnx").exists()
-    assert model.export("model.onnx", recordings=True)["prototypes"] == len(XS) + len(examples)
+    held = model.export("model.onnx", recordings=True)["prototypes"]
+    assert held == (0 if make is small_rocket else len(XS) + len(examples))
 
 
 @pytest.mark.filterwarnings("ignore:.*far from this feature")

@@ -19,7 +19,7 @@ from lightning_rvsml.retrieval.predictor import Predictor
 from lightning_rvsml.retrieval.unlearned import unlearned_search
 
 _CLUSTERED = 4  # sequences for each prototype that a class may have, and at least:
-FEWEST_CLUSTERED = 100
+_FEWEST_CLUSTERED = 100
 
 
 def averages_of(predictor: Predictor, wanted: int) -> tuple[Gallery, list[Tensor]]:
@@ -34,7 +34,7 @@ def averages_of(predictor: Predictor, wanted: int) -> tuple[Gallery, list[Tensor
     """
     whole, classes = predictor.gallery, predictor.gallery.classes
     split = whole.before_negatives(whole.searched())
-    clusters = clusters_of(split, max(_CLUSTERED * wanted, FEWEST_CLUSTERED))
+    clusters = clusters_of(split, max(_CLUSTERED * wanted, _FEWEST_CLUSTERED))
     averages = [_average(_without_outliers(predictor, split.take(c).sequences)) for c in clusters]
     labels = split.labels[[int(one[0]) for one in clusters]]
     rows = torch.arange(count := int((labels < len(classes)).sum()))
@@ -43,6 +43,12 @@ def averages_of(predictor: Predictor, wanted: int) -> tuple[Gallery, list[Tensor
     if rest := averages[count:]:
         negatives = unlabelled(Sequences(rest), list(range(len(rest))))
     return Gallery(whole.trained_classes, found, negatives=negatives), clusters[:count]
+
+
+def check_added_classes(gallery: Gallery) -> None:
+    """Refuse enrolled classes, or negatives, that could not be averaged."""
+    split = gallery.before_negatives(gallery.searched())
+    clusters_of(split, _FEWEST_CLUSTERED, spared=gallery.trained_classes)
 
 
 def _without_outliers(predictor: Predictor, sequences: Sequences) -> Sequences:

@@ -1,12 +1,14 @@
 """Which sequences of a gallery are averaged together."""
 
 import math
+from collections.abc import Container
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.labels import Label
 from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.retrieval.unlearned import unlearned_search
@@ -20,7 +22,7 @@ _RUN = 16  # values in a row, which two recordings hardly share by chance
 _MOST_NAMED = 10  # classes in a message
 
 
-def clusters_of(gallery: SequenceSet, most: int) -> list[Tensor]:
+def clusters_of(gallery: SequenceSet, most: int, spared: Container[Label] = ()) -> list[Tensor]:
     """Group each class into disjoint clusters of near neighbours under plain DTW.
 
     Copies and overlapping cuts of a recording count once. A class of one recording is refused.
@@ -28,6 +30,7 @@ def clusters_of(gallery: SequenceSet, most: int) -> list[Tensor]:
     Args:
         gallery: The raw sequences.
         most: How many sequences of a class are used. A larger class is sampled at random.
+        spared: Classes that may have only one recording.
 
     Returns:
         The positions in `gallery` of each cluster's members.
@@ -47,8 +50,9 @@ def clusters_of(gallery: SequenceSet, most: int) -> list[Tensor]:
         if len(unequal) >= _ALIKE_ON_THEIR_OWN:
             clusters.append(members[unequal])
             continue
-        if len(kept) == 1:
-            lone.append(repr(gallery.classes[int(gallery.labels[members[0]])]))
+        label = gallery.classes[int(gallery.labels[members[0]])]
+        if len(kept) == 1 and label not in spared:
+            lone.append(repr(label))
         clusters += [members[kept][rows] for rows in _ward(distances[kept][:, kept])]
     if lone:
         others = f" and {len(lone) - _MOST_NAMED} more" * (len(lone) > _MOST_NAMED)

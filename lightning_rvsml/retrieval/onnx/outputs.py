@@ -14,8 +14,7 @@ from lightning_rvsml.retrieval.comparison import query_blocks
 from lightning_rvsml.retrieval.confidence import Confidence
 from lightning_rvsml.retrieval.likeness import oddities
 from lightning_rvsml.retrieval.novelty import UNLIKE, ByNeighbors, ByVirtual, Novelty, novelty_of
-from lightning_rvsml.retrieval.onnx.averages import FEWEST_CLUSTERED
-from lightning_rvsml.retrieval.onnx.clusters import clusters_of
+from lightning_rvsml.retrieval.onnx.averages import check_added_classes
 from lightning_rvsml.retrieval.onnx.graph import Value, joined
 from lightning_rvsml.retrieval.onnx.prototypes import Prototypes, prototypes_of
 from lightning_rvsml.retrieval.onnx.rivals import novelty_factor, rival_logits
@@ -50,7 +49,7 @@ class Outputs:
         if rivals and rivals.aligning_weights:
             rivals = rivals.searching(self._prototypes.encodings)
         elif rivals and not recordings:  # the weights would tell much of a single example
-            clusters_of(predictor.gallery.rivals()[0], FEWEST_CLUSTERED)
+            check_added_classes(predictor.gallery)
         self._rivals, self._space = rivals, self._novelty_space()
         old = predictor.encodings().trained.gallery.classes if self._scores else []
         self._old, self._new = class_indices(old, classes), class_indices(rivals.classes, classes)
