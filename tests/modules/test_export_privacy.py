@@ -41,8 +41,9 @@ def stored(path="model.onnx"):
     for name, array in named.items():
         centers += [array] * (name in subtracted)
         for table in (array, array.transpose(2, 0, 1)) if array.ndim == 3 else ():
-            if table.shape[2] > 2 and (table[..., -1] == 1).all() and (table != 1).any():
-                frames = table[..., :-2] / -2
+            frames = table[..., :-2] / -2
+            laid_out = table.shape[2] > 2 and (table[..., -1] == 1).all()
+            if laid_out and np.allclose(table[..., -2], np.square(frames).sum(2), 1e-3):
                 center = next(one for one in centers[::-1] if one.shape == frames.shape[2:])
                 lengths = [np.flatnonzero(one.any(1)).max(initial=0) + 1 for one in frames]
                 found.append([one[:n] + center for one, n in zip(frames, lengths, strict=True)])
