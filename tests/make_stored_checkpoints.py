@@ -41,7 +41,9 @@ MODELS = {
 SINCE = dict.fromkeys(
     ["padded", "outlier", "pyramid", "rocket", "ensemble", "enrolled", "skeleton"], 2
 )
+SINCE |= {"negatives": 3}
 MODELS |= {
+    "negatives": small_rocket,
     "padded": lambda: small_deep(encoder=rv.PaddedEncoder(nn.GRU(3, 2, batch_first=True))),
     "outlier": rv.LinearRVSML,
     "pyramid": small_pyramid,
@@ -66,6 +68,9 @@ if __name__ == "__main__":
                 model = fit(make(), toy_data(test=None, groups=groups, val_fraction=0.25), 10)
                 model.enroll(expected["queries"][:1], "aa").forget(labels="b")
                 model.save(FOLDER / f"{name}.ckpt")
+            elif kind == "negatives":
+                model = fit(make(), toy_data(test=None, negatives=[-x for x in xs]))
+                model.enroll(expected["queries"][:1], "aa").save(FOLDER / f"{name}.ckpt")
             else:
                 model = fit(make(), toy_data(train=(train, labels), test=None), 10)
                 model.trainer.save_checkpoint(FOLDER / f"{name}.ckpt", weights_only=False)

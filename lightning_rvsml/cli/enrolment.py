@@ -35,9 +35,10 @@ def likenesses(before: Predictor, examples: SequenceSet, k: int) -> list[str]:
 
 
 def left_out_effect(before: Predictor, after: Predictor) -> list[str]:
-    """Count the training sequences that the new classes take, when each is left out in turn."""
+    """Count the training sequences that the grown classes take, when each is left out in turn."""
     rivals = after.rivals()
-    added = class_indices(rivals.classes, before.gallery.classes) < 0
+    earlier, now = (Counter(one.gallery.stored().member_labels()) for one in (before, after))
+    added = torch.tensor([now[one] > earlier[one] for one in rivals.classes], dtype=torch.bool)
     if added.any() and not rivals.alone:
         members, logits = after.left_out_logits()
         if len(members):

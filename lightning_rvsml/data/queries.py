@@ -36,12 +36,18 @@ def read_queries(schema: Schema, xs: Any, name: str = "xs") -> Sequences:
         xs: Arrays, tensors or DataFrames, each (frames, features).
         name: What messages call them.
     """
+    return read_named(schema, xs, name)[0]
+
+
+def read_named(schema: Schema, xs: Any, name: str = "xs") -> tuple[Sequences, list[Label] | None]:
+    """Read sequences as `read_queries` does, and their ids if a table has any."""
     xs = unpacked(xs)
     if not _are_tables(schema, xs):
-        return _checked(schema, as_sequences(xs, name=name), name, exact=has_lengths(xs))
+        return _checked(schema, as_sequences(xs, name=name), name, exact=has_lengths(xs)), None
     options = Options(features=schema.feature_names, wants_labels=False, wants_groups=False)
     found = _resampled(schema, read_frames(xs, options, name, schema.reading), name)
-    return _checked(schema, found.source, name)
+    ids = found.ids if "id" in found.columns.values() else None
+    return _checked(schema, found.source, name), ids
 
 
 def read_examples(

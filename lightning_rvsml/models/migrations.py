@@ -285,7 +285,6 @@ def _facts_2_to_3(old: Entries, entries: Entries) -> Entries:
         },
         "calibration": {
             "trained": old.get("calibration"),
-            "transfer": None,  # it was on another scale, and `trained` serves in its place
             "gate": old.get("gate"),
             "sizes": None,  # so that no class counts as rare
         },

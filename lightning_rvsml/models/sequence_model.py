@@ -38,11 +38,11 @@ from lightning_rvsml.retrieval.editing import (
 )
 from lightning_rvsml.retrieval.evaluation import NEIGHBORS_REPORTED, Evaluation
 from lightning_rvsml.retrieval.gallery import Gallery
+from lightning_rvsml.retrieval.novelty import Solved, StandIn
 from lightning_rvsml.retrieval.onnx.file import export
 from lightning_rvsml.retrieval.predictor import Predictor, Reject, Search
 from lightning_rvsml.retrieval.sketches import Sketches
 from lightning_rvsml.retrieval.views import View
-from lightning_rvsml.retrieval.virtual_search import VirtualSearch
 from lightning_rvsml.training.data import TrainingData
 from lightning_rvsml.training.fit_state import FitState
 from lightning_rvsml.training.loaders import own_data
@@ -102,6 +102,12 @@ class SequenceModel(Model):
     def train_ids(self) -> np.ndarray:
         """The id of each training sequence, by the indices that `nearest` returns."""
         return label_array(self.as_predictor().gallery.stored().ids)
+
+    @property
+    def negative_ids(self) -> np.ndarray:
+        """The id of each example of no class."""
+        negatives = self.as_predictor().gallery.negatives
+        return label_array(list(dict.fromkeys(negatives.ids if negatives else [])))
 
     def nearest(
         self, xs: Any, k: int = 1, *, search: Search = "exact", shortlist: int | None = None
@@ -246,7 +252,7 @@ class SequenceModel(Model):
         parts = *fitted, self.keep_gallery, self.class_weight
         predictor = self._predictor
         if predictor is None or predictor.parts != parts:
-            predictor = self._predictor = Predictor(*parts, _stand_in)
+            predictor = self._predictor = Predictor(*parts, StandIn(_stand_in))
         predictor.set_ranges()
         return predictor
 
@@ -385,7 +391,7 @@ class SequenceModel(Model):
         super()._restore(fitted, state_dict, prefix)
 
 
-def _stand_in(gallery: SequenceSet) -> tuple[VirtualSearch, ConfidenceScale | None]:
+def _stand_in(gallery: SequenceSet) -> Solved:
     from lightning_rvsml.models.rocket import stand_in_for  # which derives from this module's class
 
     return stand_in_for(gallery)

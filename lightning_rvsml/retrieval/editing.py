@@ -18,7 +18,7 @@ from lightning_rvsml.core.labels import (
 from lightning_rvsml.core.schema import Schema
 from lightning_rvsml.core.sequence_set import SequenceSet, unlabelled
 from lightning_rvsml.core.sequences import Sequences, as_sequences, concatenate
-from lightning_rvsml.data.queries import read_examples, read_queries
+from lightning_rvsml.data.queries import read_examples, read_named, read_queries
 from lightning_rvsml.retrieval.gallery import Gallery
 
 Edit = tuple[Gallery, Tensor]  # the new gallery, and the old positions with which it starts
@@ -54,8 +54,10 @@ def enrolled(before: Gallery, schema: Schema, xs: Any, labels: Any, ids: Any) ->
 
 def with_negatives(before: Gallery, schema: Schema, xs: Any, ids: Any) -> Edit:
     """Add a user's examples of no class, as `SequenceModel.enroll` takes them."""
-    old, sequences = _editable(before), read_queries(schema, xs)
+    old, (sequences, own_ids) = _editable(before), read_named(schema, xs)
     added = _on_cpu(sequences, old)
+    if ids is None and own_ids and not any_taken(own_ids, before.ids):
+        ids = own_ids
     found = negatives_of(added, _new_ids(ids, len(added), before.ids), schema)
     if (earlier := before.negatives) is not None:
         joined = concatenate([earlier.sequences(), found.source])
@@ -142,7 +144,7 @@ def _positions(kind: str, given: Any, known: list[Label]) -> Tensor:
     if absent := more[len(known) :]:
         raise InputError(
             f"The gallery has no {kind} {absent[0]!r}, so nothing was forgotten. See the model's "
-            f"{'train_ids' if kind == 'id' else 'classes'}."
+            f"{'train_ids and negative_ids' if kind == 'id' else 'classes'}."
         )
     return positions
 

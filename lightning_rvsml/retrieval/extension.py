@@ -1,11 +1,12 @@
 """A closed form, solved again for what its gallery has gained since the fit."""
 
+import math
 from hashlib import blake2b
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot, pad
+from torch.nn.functional import normalize, one_hot, pad
 
 from lightning_rvsml.core.holdout import thin_out
 from lightning_rvsml.core.labels import class_indices, match_classes
@@ -26,6 +27,9 @@ LIKENESS_FLOOR = 0.02  # on squared distances between scores
 _ALIKE_EXAMPLES = 3.0  # such as one person's, which would attract all of that person's sequences
 _BIAS, _BIAS_PER_LOG_COUNT, _MOST_COUNTED = 1.4, 0.5, 30
 _NEGATIVE_BIAS = 4.0
+# These two were chosen on the same sets, and matter only among several new classes.
+_DIRECTION = 3.0  # of the trained classes' scores, as in their likeness but whatever their size
+_CROWDING = 0.5  # per log of the number of new classes, whose errors would else add up
 _MOST_TAKEN = 0.05  # the share of left-out training sequences that one new class may spoil
 _DEVIATIONS = 2.0  # above the mean, which about that share of a small sample's kind exceeds
 
@@ -50,6 +54,8 @@ class Extension:
         extended: Gives the scores of the fit, then those of the new classes and the negatives.
         trained: The columns of the trained classes that the gallery still has.
         centers: (new classes, trained classes) mean scores of each new class's examples.
+        directions: The same, centred and of length 1.
+        direction_weight: How much those count in a choice between new classes.
         biases: For each new class, and then for any negatives.
     """
 
@@ -90,7 +96,12 @@ class Extension:
         self.centers = members.T @ scores / sizes[:, None]
         alike = (members * left_out).sum(0) / sizes
         biases = _BIAS + _BIAS_PER_LOG_COUNT * sizes.clamp_max(_MOST_COUNTED).log()
-        biases = biases + _ALIKE_EXAMPLES * alike.clamp(0, 1)
+        biases = (
+            biases + _ALIKE_EXAMPLES * alike.clamp(0, 1) + _CROWDING * math.log(len(sizes) or 1)
+        )
+        self.directions = normalize(self.centers - self.centers.mean(1, keepdim=True))
+        # Between two trained classes, a direction is only a sign.
+        self.direction_weight = _DIRECTION * max(1 - 2 / count, 0) * (len(sizes) > 1)
         if len(pinned):  # few or small trained classes have scores that are like any examples'
             right = sketches.left_out.argmax(1) == columns[split.labels[sketches.members]]
             taken = self._evidence(sketches.left_out.double(), of_pinned)
@@ -114,8 +125,12 @@ class Extension:
             to_trained = scores.square().sum(1, keepdim=True) + 1 - 2 * highest
         to_new = (scores[:, None] - self.centers).square().sum(2)
         likeness = ((to_trained + LIKENESS_FLOOR) / (to_new + LIKENESS_FLOOR)).log()
-        likeness = pad(likeness, (0, new.shape[1] - len(self.centers)))
-        return OWN_SCORE * new + LIKENESS * likeness
+        likeness = LIKENESS * likeness
+        if self.direction_weight:
+            cosines = normalize(scores - scores.mean(1, keepdim=True)) @ self.directions.T
+            apart = (2 - 2 * cosines + LIKENESS_FLOOR).log()
+            likeness = likeness + self.direction_weight * (apart.amin(1, keepdim=True) - apart)
+        return OWN_SCORE * new + pad(likeness, (0, new.shape[1] - len(self.centers)))
 
     def _row(self, centered: Tensor) -> Tensor:
         return torch.cat([self._encoder.scores(centered), self.sketches.sketch(centered)], 1)

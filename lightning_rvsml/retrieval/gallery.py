@@ -18,7 +18,7 @@ from lightning_rvsml.core.sequences import concatenate
 from lightning_rvsml.retrieval.sketches import Sketches
 
 _MOST_NEGATIVES = 1000  # that are learned from and compared with
-_NO_CLASS = "(negatives)"  # the label under which they are searched
+NO_CLASS = "(negatives)"  # the label under which they are searched
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +109,7 @@ class Gallery:
             return split
         parts = [one.sequences() for one in (split, negatives) if len(one)]
         labels = pad(split.labels, (0, len(negatives)), value=len(split.classes))
-        rows, classes = torch.arange(len(labels)), [*split.classes, _NO_CLASS]
+        rows, classes = torch.arange(len(labels)), [*split.classes, NO_CLASS]
         return SequenceSet(concatenate(parts), rows, labels, rows.tolist(), classes)
 
     def unlearned_among(self, split: SequenceSet) -> Tensor:

@@ -58,14 +58,14 @@ def oddities(sequences: Sequences) -> Sequences:
 def limits_of(gallery: Gallery) -> Tensor:
     """Find the `oddities` beyond which input is unlike a gallery.
 
-    A stray recording moves no limit. What is usual in any one class does, and so does any
-    enrolled sequence.
+    A stray recording moves no limit. What is usual in any one class does, also in an enrolled one.
     """
-    split, enrolled = gallery.searched(), gallery.enrolled_mask().numpy()
-    chosen = enrolled | thin_out(split.labels.numpy(), _MOST_SEQUENCES, 0)
-    sample, added = split.subset(chosen), torch.from_numpy(enrolled[chosen])
+    split = gallery.searched()
+    sample = split.subset(
+        gallery.enrolled_mask().numpy() | thin_out(split.labels.numpy(), _MOST_SEQUENCES, 0)
+    )
     found = torch.cat([oddities(b.sequences.to(torch.float64)).frames for b in sample.batches()])
-    highest = [found.quantile(0.99, 0, interpolation="lower"), *found[added]]
+    highest = [found.quantile(0.99, 0, interpolation="lower")]
     for label in sample.labels.unique():
         highest.append(found[sample.labels == label].quantile(0.95, 0, interpolation="lower"))
     limits = torch.stack(highest).amax(0)

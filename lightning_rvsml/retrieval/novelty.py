@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 
 from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.labels import Label
 from lightning_rvsml.core.sequence_set import Batch, SequenceSet
 from lightning_rvsml.retrieval.calibration import Calibration, ConfidenceScale, Evidence
 from lightning_rvsml.retrieval.confidence import Confidence
+from lightning_rvsml.retrieval.gallery import Gallery
 from lightning_rvsml.retrieval.likeness import are_unlike
 from lightning_rvsml.retrieval.rivals import Rivals
 from lightning_rvsml.retrieval.search import GallerySearch
@@ -19,7 +21,23 @@ from lightning_rvsml.retrieval.virtual_search import VirtualSearch
 USUAL_SHARE = 0.05  # the `reject` at which reports are made
 UNLIKE = 1000.0  # the least novelty of input that is unlike all training data, and its factor
 
-StandIn = Callable[[SequenceSet], tuple[VirtualSearch, ConfidenceScale | None]]
+Solved = tuple[VirtualSearch, ConfidenceScale | None]
+
+
+class StandIn:
+    """Fits a closed form to a gallery's training sequences, again only once those have changed."""
+
+    def __init__(self, fit: Callable[[SequenceSet], Solved]) -> None:
+        self._fit = fit
+        self._last: tuple[list[Label], Solved] | None = None
+
+    def of(self, gallery: Gallery) -> Solved:
+        split = gallery.searched()
+        if not (trained := split.subset(~gallery.enrolled_mask().numpy())):
+            return self._fit(split)
+        if self._last is None or self._last[0] != trained.ids:
+            self._last = trained.ids, self._fit(trained.relabelled(trained.present_classes()))
+        return self._last[1]
 
 
 @dataclass(frozen=True)
@@ -118,7 +136,7 @@ class Novelty:
         if stored.trained is not None or self._stand_in is None:
             weights = [one.confidence_weight for one in views]
             return ByNeighbors(encodings.search, weights, self._validation()), stored.trained
-        search, scale = self._stand_in(encodings.gallery.searched())
+        search, scale = self._stand_in.of(encodings.gallery)
         return ByVirtual(search), scale
 
     def _validation(self) -> Tensor | None:

@@ -106,6 +106,14 @@ def test_the_file_follows_weights_known_examples_and_a_gallery_of_new_classes_al
     assert_answers_alike(model, queries)
 
 
+def test_the_file_chooses_among_several_new_classes_as_the_closed_form_does():
+    model, (xs, labels) = fit(MODELS["rocket"]()), labelled_sequences(3, 3, classes="xyz")
+    queries = [-x for x in labelled_sequences(4, 5, noise=1, classes="xyz")[0]]
+    model.enroll([-x for x in xs], labels).export("model.onnx", xs=queries)
+    assert_answers_alike(model, queries)
+    assert set("xyz") <= set(model.predict(queries))
+
+
 @pytest.mark.parametrize("val_fraction", [0, 0.3])
 @pytest.mark.parametrize("kind", ["opw", "temporal", "rocket", "ensemble"])
 def test_a_file_of_averages_rejects_by_the_models_thresholds(kind, val_fraction):

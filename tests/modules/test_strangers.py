@@ -145,6 +145,31 @@ def test_what_is_usual_in_a_class_or_was_enrolled_is_not_odd():
     )
 
 
+@pytest.mark.parametrize("label", [0, 5])
+def test_a_failed_recording_among_the_examples_lets_no_dead_sensor_pass(label):
+    model = fitted("rocket").enroll([np.zeros((30, 3)), *words(2, 2, [label], 1)[0]], label)
+    assert model.novelty([np.full((30, 3), 0.1)]) > UNLIKE
+
+
+def test_a_stand_in_is_not_fitted_again_for_an_example(monkeypatch):
+    model, seen, describe = fitted("temporal", val_fraction=0), [], RocketEncoder.describe
+    before = model.novelty(QUERIES)
+    monkeypatch.setattr(
+        RocketEncoder, "describe", lambda self, xs: seen.append(len(xs)) or describe(self, xs)
+    )
+    assert model.enroll(QUERIES[:1], 0).novelty(QUERIES[:1]) == pytest.approx(before[0], rel=1e-3)
+    assert seen == [1]
+
+
+def test_negatives_keep_a_tables_ids_and_a_lone_one_is_not_exported():
+    model = fitted("plain")
+    model.enroll(pd.DataFrame(QUERIES[0], columns=list("xyz")).assign(id=500), negative=True)
+    assert model.negative_ids.tolist() == [500]
+    with pytest.raises(rv.InputError, match="only one negative"):
+        model.export("model.onnx")
+    assert not len(model.forget(ids=500).negative_ids)
+
+
 def test_oddities_agree_with_the_reference():
     xs = [np.random.default_rng(n).normal(size=(n, 2)).cumsum(0) for n in (3, 20, 7)]
     found = oddities(Sequences([torch.from_numpy(x) for x in xs])).frames

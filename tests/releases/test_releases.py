@@ -113,7 +113,12 @@ def test_a_saved_model_answers_as_it_did(path):
     folder = path.parent if path.with_name("model.ckpt").exists() else path.with_name("run")
     table, expected = pd.read_csv(answers(folder)), pd.read_csv(path)
     assert list(table)[: len(list(expected))] == list(expected)
-    compared = list(expected.drop(columns="neighbor_distances", errors="ignore"))
+    changed = ["neighbor_distances"] + ["novelty"] * (folder.name in ("fast", "enrolled"))
+    if folder.name == "enrolled":  # the new class "d" used to take most of the others
+        changed += ["label", "confidence"]
+        assert set(table.label) == {"a", "c", "d"}
+        assert ((table.label == expected.label) | (expected.label == "d")).all()
+    compared = list(expected.drop(columns=changed, errors="ignore"))
     pd.testing.assert_frame_equal(table[compared], expected[compared], rtol=1e-4, atol=1e-4)
 
 

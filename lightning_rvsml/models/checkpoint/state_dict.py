@@ -100,6 +100,8 @@ def copy_fitted_entries(source: dict[str, Any], destination: dict[str, Any]) -> 
 def _calibration(facts: dict[str, Any]) -> Calibration:
     scales = ("trained", "transfer", "scores")
     parts: dict[str, Any] = {n: facts.get(n) and ConfidenceScale(**facts[n]) for n in scales}
+    if "scores" not in facts:  # `transfer` then had another scale, and `trained` serves instead
+        parts["transfer"] = None
     if balances := facts.get("balances"):
         parts["balances"] = ScoreBalances(**{n: Balance(**one) for n, one in balances.items()})
     return Calibration(**facts | parts)

@@ -11,6 +11,7 @@ from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.labels import Label
 from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import Sequences
+from lightning_rvsml.retrieval.gallery import NO_CLASS
 from lightning_rvsml.retrieval.unlearned import unlearned_search
 
 _FEWEST_MEMBERS = 3  # of a cluster, if its class has as many
@@ -20,6 +21,10 @@ _ALIKE_ON_THEIR_OWN = 8  # this many unequal near copies count as recordings of 
 _RESCALED = 1 - 1e-6  # a correlation, from which a sequence is a scaled or shifted copy
 _RUN = 16  # values in a row, which two recordings hardly share by chance
 _MOST_NAMED = 10  # classes in a message
+_REMEDY = (
+    "If whoever gets the file may see the recordings, export with recordings=True "
+    "(--recordings true)."
+)
 
 
 def clusters_of(gallery: SequenceSet, most: int, spared: Container[Label] = ()) -> list[Tensor]:
@@ -51,6 +56,11 @@ def clusters_of(gallery: SequenceSet, most: int, spared: Container[Label] = ()) 
             clusters.append(members[unequal])
             continue
         label = gallery.classes[int(gallery.labels[members[0]])]
+        if len(kept) == 1 and label == NO_CLASS:
+            raise InputError(
+                "The file holds averages, but there is only one negative, or near copies of one. "
+                f"Enroll more, or forget it by the model's negative_ids. {_REMEDY}"
+            )
         if len(kept) == 1 and label not in spared:
             lone.append(repr(label))
         clusters += [members[kept][rows] for rows in _ward(distances[kept][:, kept])]
@@ -59,9 +69,8 @@ def clusters_of(gallery: SequenceSet, most: int, spared: Container[Label] = ()) 
         raise InputError(
             "The file holds averages, so that no recording can be read back, but there is only one "
             f"recording, or near copies of one, of the class{'es' * (len(lone) > 1)} "
-            f"{', '.join(lone[:_MOST_NAMED])}{others}. Enroll more, or forget such a class. If "
-            "whoever gets the file may see the recordings, export with recordings=True "
-            "(--recordings true)."
+            f"{', '.join(lone[:_MOST_NAMED])}{others}. Enroll more, or forget such a class. "
+            + _REMEDY
         )
     return clusters
 

@@ -199,4 +199,8 @@ def _check_novelty(found: Tensor, expected: Tensor, threshold: float) -> None:
     """Refuse another novelty than expected. Far below the threshold, errors do not matter."""
     errors = (found - expected).abs() / expected.clamp_min(threshold)
     if not errors.quantile(0.75) <= _TOLERANCE:
-        raise InputError(_UNFAITHFUL)
+        raise InputError(
+            "The exported novelty differs from the model's, so no file was written. Without "
+            "validation data a closed form measures it, which rounding upsets on constant or "
+            "very short sequences. Fit the model with a val_fraction."
+        )

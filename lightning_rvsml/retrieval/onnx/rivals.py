@@ -47,7 +47,14 @@ def _learned(extension: Extension, query: Query) -> Value:
         to_trained = (scores.reduce("SumSquare", 0) + 1.0 - highest * 2.0).apply("Relu")
     to_new = (scores - extension.centers).reduce("SumSquare", 1, keep=False)
     likeness = ((to_trained + LIKENESS_FLOOR) / (to_new + LIKENESS_FLOOR)).apply("Log")
-    return logits + likeness.apply("Pad", [0, len(extension.biases) - count]) * LIKENESS
+    likeness = likeness * LIKENESS
+    if extension.direction_weight:
+        centered = scores - scores.reduce("Mean", 0)
+        direction = centered / (centered.reduce("SumSquare", 0) + 1e-24).apply("Sqrt")
+        cosines = (direction * extension.directions).reduce("Sum", 1, keep=False)
+        apart = (cosines * -2.0 + (2 + LIKENESS_FLOOR)).apply("Log")
+        likeness = likeness + (apart.reduce("Min", 0) - apart) * extension.direction_weight
+    return logits + likeness.apply("Pad", [0, len(extension.biases) - count])
 
 
 def _margins(rivals: Rivals, query: Query) -> Value:
