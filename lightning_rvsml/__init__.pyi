@@ -5,9 +5,11 @@ from ._trainable import Encoder as Encoder
 from ._trainable import EnsembleRVSML as EnsembleRVSML
 from ._trainable import LargeMargin as LargeMargin
 from ._trainable import LinearRVSML as LinearRVSML
+from ._trainable import LogMel as LogMel
 from ._trainable import MLPEncoder as MLPEncoder
 from ._trainable import PaddedEncoder as PaddedEncoder
 from ._trainable import PlainDistance as PlainDistance
+from ._trainable import Pretrained as Pretrained
 from ._trainable import PyramidEncoder as PyramidEncoder
 from ._trainable import RocketRVSML as RocketRVSML
 from ._trainable import RVSMLLoss as RVSMLLoss
@@ -21,6 +23,7 @@ from ._trainable import TemporalEncoder as TemporalEncoder
 from ._trainable import TemporalRVSML as TemporalRVSML
 from ._trainable import TemporalStructure as TemporalStructure
 from ._trainable import VirtualSequences as VirtualSequences
+from ._trainable import WhitenedDistance as WhitenedDistance
 from ._trainable import WindowedEncoder as WindowedEncoder
 from ._trainable import load as load
 from .core.errors import InputError as InputError

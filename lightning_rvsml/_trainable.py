@@ -8,8 +8,10 @@ from lightning_rvsml.data import *  # noqa: F403 (the datasets)
 from lightning_rvsml.data.arrays import SequenceDataModule
 from lightning_rvsml.encoders.augmentation import Augmentation
 from lightning_rvsml.encoders.base import Encoder
+from lightning_rvsml.encoders.log_mel import LogMel
 from lightning_rvsml.encoders.mlp import MLPEncoder
 from lightning_rvsml.encoders.padded import PaddedEncoder
+from lightning_rvsml.encoders.pretrained import Pretrained
 from lightning_rvsml.encoders.pyramid import PyramidEncoder
 from lightning_rvsml.encoders.skeleton import SkeletonEncoder
 from lightning_rvsml.encoders.temporal import TemporalEncoder
@@ -23,6 +25,7 @@ from lightning_rvsml.models.plain import PlainDistance
 from lightning_rvsml.models.rocket import RocketRVSML
 from lightning_rvsml.models.sequence_model import SequenceModel
 from lightning_rvsml.models.temporal import TemporalRVSML
+from lightning_rvsml.models.whitened import WhitenedDistance
 from lightning_rvsml.streams.encoder import StreamEncoder
 from lightning_rvsml.streams.model import StreamRVSML
 from lightning_rvsml.training.objectives.loss import RVSMLLoss
@@ -40,10 +43,12 @@ __all__ = [
     "EnsembleRVSML",
     "LargeMargin",
     "LinearRVSML",
+    "LogMel",
     "MLPEncoder",
     "Model",
     "PaddedEncoder",
     "PlainDistance",
+    "Pretrained",
     "PyramidEncoder",
     "RVSMLLoss",
     "RocketRVSML",
@@ -57,6 +62,7 @@ __all__ = [
     "TemporalRVSML",
     "TemporalStructure",
     "VirtualSequences",
+    "WhitenedDistance",
     "WindowedEncoder",
     "load",
 ]

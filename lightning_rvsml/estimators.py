@@ -15,11 +15,13 @@ from lightning_rvsml.core.padding import has_lengths
 from lightning_rvsml.data.arrays import SequenceDataModule
 from lightning_rvsml.data.queries import read_examples, read_queries
 from lightning_rvsml.data.readers.dataframes import has_names, unpacked
+from lightning_rvsml.data.readers.formats import are_audio_paths
 from lightning_rvsml.data.readers.parted_rows import REMEDY, check_not_parted, row_ids
 from lightning_rvsml.encoders.base import Encoder
 from lightning_rvsml.encoders.normalizer import Normalization
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.models.by_name import OPTIONS, model_by_name
+from lightning_rvsml.models.fronts import Steps
 from lightning_rvsml.models.pickling import from_plain_state, plain_state
 from lightning_rvsml.models.sequence_model import SequenceModel
 from lightning_rvsml.retrieval.class_weight import ClassWeight
@@ -41,7 +43,7 @@ Probabilities = Literal["votes", "calibrated"]
 class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
     """Fits one of this package's models to labelled sequences, and classifies by it.
 
-    `X` is a list or object array of (frames, features) arrays, or a padded 3-D array.
+    `X` is a list or object array of (frames, features) arrays, a padded 3-D array, or audio files.
     DataFrames are read as files are: one for each sequence, or one in all with an `id` column.
     Results are NumPy arrays. An option left at None takes the model's own default, and one that
     the model cannot use is refused.
@@ -72,6 +74,8 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         zero_padding: Whether frames of zeros at one end are padding. By default `X` decides.
         class_weight: How much each class counts in a decision: "balanced", or a dict by label. By
             default rare classes count more.
+        front: Steps that turn the raw input into frames, such as `[LogMel()]`, which is the default
+            for audio files.
 
     Attributes:
         model_: The fitted LightningModule.
@@ -86,6 +90,7 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         ['up', 'down']
     """
 
+    front: Steps = None  # for a pickle from before this option
     _is_clone = False
     _row_ids: Any = None  # of the training table, if it was a long one
 
@@ -110,6 +115,7 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         probabilities: Probabilities | None = None,
         zero_padding: bool | None = None,
         class_weight: ClassWeight = None,
+        front: Steps = None,
     ) -> None:
         self.encoder, self.measure, self.n_neighbors = encoder, measure, n_neighbors
         self.search = search
@@ -117,7 +123,7 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         self.normalize, self.max_epochs, self.batch_size = normalize, max_epochs, batch_size
         self.accelerator, self.verbose, self.random_state = accelerator, verbose, random_state
         self.channels_first, self.probabilities = channels_first, probabilities
-        self.zero_padding, self.class_weight = zero_padding, class_weight
+        self.zero_padding, self.class_weight, self.front = zero_padding, class_weight, front
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Learn from all of `X`.
@@ -131,7 +137,8 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
             check_count("max_epochs", self.max_epochs)
         X, seed = unpacked(X), _seed(self.random_state)
         if not has_names(X):
-            in_our_layout(X, self.channels_first, "X")  # so that a mistake is named as in this call
+            if not are_audio_paths(X):  # so that a mistake is named as in this call
+                in_our_layout(X, self.channels_first, "X")
             if y is None:
                 raise InputError(
                     "RVSMLClassifier requires y to be passed, but the target y is None."
@@ -151,7 +158,9 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
             raise InputError(f"scikit-learn's searches and folds split X by rows. {REMEDY}")
         _check_neighbors(self.n_neighbors, count)
         options = {name: getattr(self, name) for name in OPTIONS}
-        model = model_by_name(self.encoder, self.n_neighbors, self.class_weight, options)
+        model = model_by_name(
+            self.encoder, self.n_neighbors, self.class_weight, options, self.front
+        )
         trainer = fit_alone(
             model,
             data,
@@ -161,7 +170,7 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
             enable_progress_bar=bool(self.verbose),
         )
         self.model_, self.n_iter_ = model, trainer.current_epoch
-        self.n_features_in_ = model.fitted_schema().features
+        self.n_features_in_ = model.fitted_schema().input_features
         self._row_ids = row_ids(X, data.columns) if is_table else None
         self._model()
         return self
@@ -276,7 +285,7 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         """Bring arrays into the model's layout."""
         check_is_fitted(self)
         X = unpacked(X)
-        if not self.channels_first or has_names(X):
+        if not self.channels_first or has_names(X) or are_audio_paths(X):
             return X
         turned = in_our_layout(X, True, "X")
         return turned if has_lengths(X) else self.model_.fitted_schema().unpadded(turned)

@@ -13,6 +13,7 @@ from lightning_rvsml.encoders.mlp import MLPEncoder
 from lightning_rvsml.encoders.normalizer import Normalization
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
+from lightning_rvsml.models.fronts import Steps
 from lightning_rvsml.models.model import HasEncoder
 from lightning_rvsml.models.sequence_model import SequenceModel
 from lightning_rvsml.retrieval.class_weight import ClassWeight
@@ -42,6 +43,8 @@ class DeepBaseline(HasEncoder, SequenceModel):
         k: How many neighbours vote on a label.
         class_weight: How much each class counts in a decision: "balanced", or a dict by label. By
             default rare classes count more.
+        front: Steps that turn the raw input into frames, such as `[LogMel()]`, which is the default
+            for audio files.
     """
 
     can_hold_out = False  # it draws its frames from the whole training set
@@ -59,8 +62,11 @@ class DeepBaseline(HasEncoder, SequenceModel):
         normalize: Normalization = "standardize",
         k: int = 1,
         class_weight: ClassWeight = None,
+        front: Steps = None,
     ) -> None:
-        super().__init__(measure=measure, normalize=normalize, k=k, class_weight=class_weight)
+        super().__init__(
+            measure=measure, normalize=normalize, k=k, class_weight=class_weight, front=front
+        )
         self.loss = restore(loss, FrameLoss, name="loss", example="NCA()")
         self.embedder = Embedder(own_encoder(encoder))
         if not self.encoder.frame_wise:

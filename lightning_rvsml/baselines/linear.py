@@ -16,6 +16,7 @@ from lightning_rvsml.encoders.linear import LinearMap
 from lightning_rvsml.encoders.normalizer import Normalization
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
+from lightning_rvsml.models.fronts import Steps
 from lightning_rvsml.models.sequence_model import SequenceModel
 from lightning_rvsml.retrieval.class_weight import ClassWeight
 from lightning_rvsml.training.data import TrainingData
@@ -41,6 +42,8 @@ class LinearBaseline(SequenceModel):
         k: How many neighbours vote on a label.
         class_weight: How much each class counts in a decision: "balanced", or a dict by label. By
             default rare classes count more.
+        front: Steps that turn the raw input into frames, such as `[LogMel()]`, which is the default
+            for audio files.
 
     Attributes:
         weight: The projection, which applies to normalised frames.
@@ -57,8 +60,11 @@ class LinearBaseline(SequenceModel):
         normalize: Normalization = "standardize",
         k: int = 1,
         class_weight: ClassWeight = None,
+        front: Steps = None,
     ) -> None:
-        super().__init__(measure=measure, normalize=normalize, k=k, class_weight=class_weight)
+        super().__init__(
+            measure=measure, normalize=normalize, k=k, class_weight=class_weight, front=front
+        )
         if components is not None:
             check_count("components", components)
         self.method = restore(method, LinearMethod, name="method", example="ITML()")

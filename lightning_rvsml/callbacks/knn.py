@@ -77,6 +77,8 @@ class KNNEvaluation(ScoringCallback):
             self.report = self.gallery = self.queries = None
             return
         edited, ranks = _edited_gallery(module), workarounds.ranks_of(trainer)
+        if isinstance(module, SequenceModel) and module.front and self.encode is None:
+            data, encode = data.through(module.front), module.embedder.evaluated
         gallery, queries = gallery_for(stage, data, edited), data.split(stage)
         own = own_sequences(stage, data, gallery, edited)
         with evaluating(module):

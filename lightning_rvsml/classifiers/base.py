@@ -14,6 +14,7 @@ from lightning_rvsml.encoders.embedder import Embedder
 from lightning_rvsml.encoders.normalizer import Normalization
 from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.models.checkpoint.state_dict import Fitted
+from lightning_rvsml.models.fronts import Steps
 from lightning_rvsml.models.loading import own_model
 from lightning_rvsml.models.sequence_model import SequenceModel
 from lightning_rvsml.retrieval.class_weight import ClassWeight
@@ -40,16 +41,21 @@ class Classifier(SequenceModel):
         normalize: Normalization,
         keep_gallery: bool,
         class_weight: ClassWeight,
+        front: Steps,
     ) -> None:
-        super().__init__(measure=DTW(), normalize=normalize, k=1, class_weight=class_weight)
+        super().__init__(
+            measure=DTW(), normalize=normalize, k=1, class_weight=class_weight, front=front
+        )
         if rvsml_epochs is not None:
             check_count("rvsml_epochs", rvsml_epochs)
         if rvsml is not None:
             rvsml = own_model(rvsml, name="rvsml", example="LinearRVSML()")
+            if rvsml.front:
+                raise InputError("The model rvsml may have no front. Give that to the classifier.")
         self.rvsml, self.rvsml_epochs, self.l2_normalize = rvsml, rvsml_epochs, l2_normalize
         self.keep_gallery, self.can_hold_out = keep_gallery, rvsml is None
-        front: list[nn.Module] = [] if rvsml is None else [_Frozen(rvsml.embedder)]
-        self.embedder = Embedder(encoder, front + [_UnitLength()] * l2_normalize)
+        steps: list[nn.Module] = [] if rvsml is None else [_Frozen(rvsml.embedder)]
+        self.embedder = Embedder(encoder, steps + [_UnitLength()] * l2_normalize)
 
     def display_name(self) -> str:
         front = "" if self.rvsml is None else f" on {self.rvsml.display_name()}"

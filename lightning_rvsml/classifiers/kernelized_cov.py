@@ -14,6 +14,7 @@ from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.encoders.base import Encoder
 from lightning_rvsml.encoders.normalizer import Normalization
 from lightning_rvsml.models.checkpoint.state_dict import Fitted
+from lightning_rvsml.models.fronts import Steps
 from lightning_rvsml.models.sequence_model import SequenceModel
 from lightning_rvsml.retrieval.class_weight import ClassWeight
 from lightning_rvsml.training.data import TrainingData
@@ -45,6 +46,8 @@ class KernelizedCOV(Classifier):
         keep_gallery: Store the training sequences in checkpoints. Predicting does not need them.
         class_weight: How much each class counts in a decision: "balanced", or a dict by label. By
             default rare classes count more.
+        front: Steps that turn the raw input into frames, such as `[LogMel()]`, which is the default
+            for audio files.
     """
 
     refits = True
@@ -62,6 +65,7 @@ class KernelizedCOV(Classifier):
         penalty: float = 100.0,
         keep_gallery: bool = True,
         class_weight: ClassWeight = None,
+        front: Steps = None,
     ) -> None:
         super().__init__(
             _CovarianceSVM(bandwidth),
@@ -71,6 +75,7 @@ class KernelizedCOV(Classifier):
             normalize=normalize,
             keep_gallery=keep_gallery,
             class_weight=class_weight,
+            front=front,
         )
         for name, value in (("bandwidth", bandwidth), ("gamma", gamma), ("penalty", penalty)):
             check_number(name, value)

@@ -14,6 +14,7 @@ from lightning_rvsml.classifiers.recurrent import (
 )
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.encoders.normalizer import Normalization
+from lightning_rvsml.models.fronts import Steps
 from lightning_rvsml.models.sequence_model import SequenceModel
 from lightning_rvsml.retrieval.class_weight import ClassWeight
 from lightning_rvsml.training.data import TrainingData
@@ -45,6 +46,8 @@ class TSLSTM(Classifier):
         keep_gallery: Store the training sequences in checkpoints. Predicting does not need them.
         class_weight: How much each class counts in a decision: "balanced", or a dict by label. By
             default rare classes count more.
+        front: Steps that turn the raw input into frames, such as `[LogMel()]`, which is the default
+            for audio files.
     """
 
     def __init__(
@@ -61,6 +64,7 @@ class TSLSTM(Classifier):
         weight_decay: float = 0.01,
         keep_gallery: bool = True,
         class_weight: ClassWeight = None,
+        front: Steps = None,
     ) -> None:
         super().__init__(
             _Network(width, length, dropout),
@@ -70,6 +74,7 @@ class TSLSTM(Classifier):
             normalize=normalize,
             keep_gallery=keep_gallery,
             class_weight=class_weight,
+            front=front,
         )
         self.width, self.length, self.dropout = width, length, dropout
         self.lr, self.weight_decay = checked_rates(lr, weight_decay)

@@ -11,6 +11,7 @@ from jsonargparse import ArgumentParser, set_parsing_settings
 from lightning_rvsml.cli.folder import create_folder
 from lightning_rvsml.cli.mistakes import parsed
 from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.front import AUDIO, SAMPLE_RATE
 from lightning_rvsml.core.labels import Label, warn_of_lookalikes
 from lightning_rvsml.core.outliers import usual_range_of, warn_of_outliers_in
 from lightning_rvsml.core.outputs import write_bytes
@@ -56,7 +57,8 @@ def inspect(options: list[str]) -> None:
         warnings.warn(unlabelled_advice(path, reading), stacklevel=1)
         found = replace(found, labels=found.labels.new_zeros(len(found)), classes=["no label"])
     warn_of_lookalikes(found.classes)
-    warn_of_outliers_in(found, usual_range_of(found), path, found.feature_names)
+    if found.feature_names != AUDIO:
+        warn_of_outliers_in(found, usual_range_of(found), path, found.feature_names)
 
     step = (timed := Timed(found, path)).step()
     found = timed.as_sequences(step)
@@ -102,6 +104,11 @@ def summary(
         f"Classes: {some(f'{label} ({size:,})' for label, size in sizes.items())}",
         f"Lengths: {lengths.min():,} to {lengths.max():,} frames, median {lengths.median():,}",
     ]
+    if features == AUDIO:
+        shortest, longest, median = (
+            f"{n / SAMPLE_RATE:.2f}" for n in (lengths.min(), lengths.max(), lengths.median())
+        )
+        lines[-1] = f"Lengths: {shortest} to {longest} s, median {median} s"
     if step not in (None, COUNTING):
         lines[-1] += f"; the step between frames is {step}"
     if split.groups is not None:

@@ -14,6 +14,7 @@ GENERAL_RECIPES = {
     "best": "Fit the most accurate model",
     "fast": "Fit an accurate model in seconds",
     "stream": "Learn to find events in continuous recordings",
+    "words": "Learn spoken words from audio files, on a pretrained network",
     "wandb": "Also report to Weights & Biases; add it to any other config",
 }
 

@@ -124,7 +124,7 @@ class Run(Command):
             arguments = judged.as_predictor(), queries, judged.k, search
             tables["features"] = partial(feature_importance, *arguments)
             sample, blocks = importance_sample(predictor, queries)
-            if len(sample) < len(queries) and blocks > 1:
+            if len(sample) < len(queries) and blocks > 1 and not predictor.schema.front:
                 self.notes.append(f"features.csv is estimated on {len(sample)} of the sequences.")
         for name, table in tables.items():
             try:
@@ -168,6 +168,7 @@ class Run(Command):
         if not isinstance(data, BaseDataModule):
             raise InputError("Spawned processes keep the sequences of your DataModule. Use ddp.")
         data.setup("test" if stage == "test" else "validate")
+        data = data.through(model.front)
         gallery = gallery_for(stage, data, None)
         return gallery, data.split(stage), own_sequences(stage, data, gallery, None)
 

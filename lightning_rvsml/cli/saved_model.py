@@ -24,7 +24,7 @@ from lightning_rvsml.models.checkpoint.state_dict import pop_fitted
 from lightning_rvsml.models.loading import load
 from lightning_rvsml.models.sequence_model import SequenceModel
 from lightning_rvsml.plots.fitted import predictor_of
-from lightning_rvsml.retrieval.editing import any_taken
+from lightning_rvsml.retrieval.editing import any_taken, negatives_of
 from lightning_rvsml.retrieval.gallery import Gallery
 
 
@@ -62,7 +62,9 @@ def enroll(options: list[str]) -> None:
             done.append(_enroll_negatives(model, given.data.negatives, flags))
         if given.data.test is not None:
             test = read_labelled_file(before.schema, given.data.test, flags, model.classes)
-            done += held_out_effect(before, model.as_predictor(), test, model.k)
+            done += held_out_effect(
+                before, model.as_predictor(), before.schema.set_through_front(test), model.k
+            )
         elif given.data.enroll is not None:
             done += left_out_effect(before, model.as_predictor())
         path = given.output or create_folder(Path("runs"), "enroll") / "model.ckpt"
@@ -117,8 +119,10 @@ def _enroll_file(
     before = model.as_predictor()
     schema, classes = before.schema, model.classes
     found = read_example_file(schema, path, flags, classes or schema.classes, label)
-    ids = _free_ids(found, path, before.gallery)
-    alike = likenesses(before, found, model.k)
+    frames = schema.set_through_front(found)
+    if _contents(frames) <= _held(before.gallery):
+        raise _already_enrolled(path)
+    ids, alike = _free_ids(frames, path, before.gallery), likenesses(before, frames, model.k)
     model.enroll(found.source, found.member_labels(), ids)
     new = ", ".join(str(one) for one in model.classes if one not in classes)
     return [f"Sequences enrolled: {len(found):,}", *[f"New classes: {new}"] * bool(new), *alike]
@@ -126,16 +130,21 @@ def _enroll_file(
 
 def _enroll_negatives(model: SequenceModel, path: str, flags: dict[str, Any]) -> str:
     found, gallery = read_query_file(model.fitted_schema(), path, flags), model.gallery
+    cut = negatives_of(found.source, found.ids, model.fitted_schema())
+    if set(_joined(cut)) <= _held(gallery):
+        raise _already_enrolled(path)
     model.enroll(found.source, ids=_free_ids(found, path, gallery), negative=True)
     first, last = (model.gallery.ids[i] for i in (len(gallery.ids), -1))
     named = f"the id {first!r}" if first == last else f"the ids {first!r} to {last!r}"
     return f"Negatives enrolled: {len(found):,}, with {named}"
 
 
+def _already_enrolled(path: str) -> InputError:
+    return InputError(f"The gallery already has the sequences of {path}. Forget those first.")
+
+
 def _free_ids(found: SequenceSet, path: str, gallery: Gallery) -> Any:
-    """Give the file's own ids, if need be behind its name. Refuse a file that was enrolled."""
-    if _contents(found) <= _held(gallery):
-        raise InputError(f"The gallery already has the sequences of {path}. Forget those first.")
+    """Give the file's own ids, if need be behind its name."""
     name = Path(os.path.normpath(Path(path).expanduser().absolute())).name  # no folder above it
     choices: Any = found.ids, [f"{name}:{one}" for one in found.ids]  # many files count from 1
     return next((one for one in choices if not any_taken(one, gallery.ids)), None)
@@ -159,11 +168,15 @@ def _check_no_enrolment_is_lost(path: str | Path, model: SequenceModel, known: s
 
 def _held(gallery: Gallery) -> set[bytes]:
     """Give the contents of a gallery's sequences and of its negatives before any cut."""
+    negatives = [] if gallery.negatives is None else _joined(gallery.negatives)
+    return _contents(gallery.stored()) | set(negatives)
+
+
+def _joined(negatives: SequenceSet) -> list[bytes]:
     whole: defaultdict[Label, bytes] = defaultdict(bytes)
-    if (negatives := gallery.negatives) is not None:
-        for one, frames in zip(negatives.ids, negatives.sequences().to(torch.float32), strict=True):
-            whole[one] += frames.numpy().tobytes()
-    return _contents(gallery.stored()) | set(whole.values())
+    for one, frames in zip(negatives.ids, negatives.sequences().to(torch.float32), strict=True):
+        whole[one] += frames.numpy().tobytes()
+    return list(whole.values())
 
 
 def _contents(split: SequenceSet) -> set[bytes]:

@@ -96,6 +96,7 @@ class SequenceSet(Dataset[Batch]):
         columns: The role of each column of the table that was read, such as "id" or "feature".
         reading: The reading options that a model should remember for later data.
         may_be_padded: Whether frames of zeros at the ends may be padding.
+        raw: What a model's front steps made `source` from, row by row. It is not stored.
     """
 
     source: Sequences
@@ -112,6 +113,7 @@ class SequenceSet(Dataset[Batch]):
     may_be_padded: bool = False
     spans: np.ndarray | None = None
     places: np.ndarray | None = None
+    raw: Sequences | None = None
 
     @classmethod
     def of(cls, sequences: Sequences, labels: Any) -> "SequenceSet":

@@ -17,12 +17,13 @@ from lightning_rvsml.data.readers.dataframes import (
     read_frames,
     unpacked,
 )
+from lightning_rvsml.data.readers.formats import are_audio_paths, read_audio_paths
 from lightning_rvsml.data.readers.options import Options
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class SequenceDataModule(BaseDataModule):
-    """Labelled sequences in any form that `Sequences` accepts.
+    """Labelled sequences in any form that `Sequences` accepts, or as lists of audio files.
 
     Examples:
         >>> data = SequenceDataModule(train=([[0, 1, 2], [0, 2], [5, 4], [5, 5, 3]], list("aabb")))
@@ -70,14 +71,19 @@ class SequenceDataModule(BaseDataModule):
     def load(self) -> Sets:
         model = self._fitted
         names = self._named or (model.feature_names if model else None)  # the columns to read
-        width, reading = (model.features, dict(model.reading or {})) if model else (None, {})
+        width, reading = (model.input_features, dict(model.reading or {})) if model else (None, {})
         sets: Sets = {}
         reported_names, columns = self._named, dict[str, str]()
         for name in ("train", "val", "test", *UNLABELLED):
             if vars(self)[name] is None:
                 continue
             xs, labels = self._unpacked(name)
-            if has_names(xs, None if names else width):
+            if are_audio_paths(xs):
+                read = read_audio_paths(xs, names, reading, name)
+                found = self._from_arrays(name, read.source, labels, knows_features=True)
+                names = reported_names = read.feature_names
+                reading |= read.reading or {}
+            elif has_names(xs, None if names else width):
                 found = self._from_frames(name, xs, labels, names, reading)
                 names = reported_names = names or (None if sets else found.feature_names)
                 reading |= found.reading or {}

@@ -3,20 +3,23 @@
 import os
 import sys
 from abc import ABC, abstractmethod
+from copy import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import torch
 from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader, RandomSampler, Sampler
 
 from lightning_rvsml.core.errors import InputError, check_choice, check_count, warn
+from lightning_rvsml.core.front import Front
 from lightning_rvsml.core.labels import Label
 from lightning_rvsml.core.schema import Schema
 from lightning_rvsml.core.sequence_set import Batch, SequenceSet
 from lightning_rvsml.core.timing import Step
 from lightning_rvsml.data.descriptions import ClassPhrases, describe_classes
+from lightning_rvsml.data.frame_store import FrameStore
 from lightning_rvsml.data.preparation import Sets, check_one_dataset, unpadded, with_places_of
 from lightning_rvsml.data.resampling import Timed
 from lightning_rvsml.data.unseen import check_scored, set_aside, unseen_indices
@@ -97,6 +100,7 @@ class BaseDataModule(LightningDataModule, ABC):
         self._preferred = _DEFAULT_BATCHES
         self._fold: tuple[int, int] | None = None
         self._descriptions: ClassPhrases | None = None
+        self._frames = FrameStore()
 
     @abstractmethod
     def load(self) -> Sets:
@@ -133,6 +137,16 @@ class BaseDataModule(LightningDataModule, ABC):
         if stale:
             self._loaded = {}
         return stale
+
+    def through(self, front: Front | None) -> Self:
+        """Make a twin whose labelled sets hold what a model's front makes of them."""
+        if not front:
+            return self
+        twin = copy(self)
+        vars(twin).update(feature_names=None, reading=None, step=None, zero_padding=False)
+        for kind in ("_loaded", "splits", "divided", "scored_unseen"):
+            vars(twin)[kind] = self._frames.through(front, vars(self)[kind])
+        return twin
 
     def prefer_batches(self, size: int, shuffle: bool) -> None:
         """Take a model's choice of batches for one fit. `batch_size` overrules the size."""
@@ -255,7 +269,7 @@ class BaseDataModule(LightningDataModule, ABC):
             self.columns, self.reading = first.columns, first.reading
             # A loader is known to be ours by its set holding this very list.
             self._loaded = {name: replace(one, classes=self.classes) for name, one in sets.items()}
-            self._descriptions = None
+            self._descriptions, self._frames = None, FrameStore()
         return dict(self._loaded)
 
     def _at_one_step(self, sets: Sets) -> Sets:

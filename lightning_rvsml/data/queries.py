@@ -8,6 +8,7 @@ from torch import Tensor
 
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.events import Times
+from lightning_rvsml.core.front import AUDIO
 from lightning_rvsml.core.labels import Label
 from lightning_rvsml.core.outliers import warn_of_outliers
 from lightning_rvsml.core.padding import has_lengths
@@ -21,7 +22,7 @@ from lightning_rvsml.data.readers.dataframes import (
     read_frames,
     unpacked,
 )
-from lightning_rvsml.data.readers.formats import read_path
+from lightning_rvsml.data.readers.formats import are_audio_paths, read_audio_paths, read_path
 from lightning_rvsml.data.readers.options import Options
 from lightning_rvsml.data.readers.read import label_values, unlabelled_advice, with_label_values
 from lightning_rvsml.data.readers.recordings import name_key
@@ -29,19 +30,23 @@ from lightning_rvsml.data.resampling import Timed
 
 
 def read_queries(schema: Schema, xs: Any, name: str = "xs") -> Sequences:
-    """Read sequences in any form, resample them, drop their padding, and check them.
+    """Read and resample sequences, drop their padding, check them, and apply any front.
 
     Args:
         schema: What the model was fitted on.
-        xs: Arrays, tensors or DataFrames, each (frames, features).
+        xs: Arrays, tensors or DataFrames, each (frames, features); or audio files.
         name: What messages call them.
     """
-    return read_named(schema, xs, name)[0]
+    return schema.through_front(read_raw(schema, xs, name)[0])
 
 
-def read_named(schema: Schema, xs: Any, name: str = "xs") -> tuple[Sequences, list[Label] | None]:
-    """Read sequences as `read_queries` does, and their ids if a table has any."""
+def read_raw(schema: Schema, xs: Any, name: str = "xs") -> tuple[Sequences, list[Label] | None]:
+    """Read sequences as `read_queries` does but before any front, and a table's ids."""
     xs = unpacked(xs)
+    if are_audio_paths(xs):
+        if not schema.takes_sound and schema.feature_names != AUDIO:
+            raise InputError(f"{name} lists audio files, but the model was not fitted on sound.")
+        return read_audio_paths(xs, None, schema.reading, name).source, None
     if not _are_tables(schema, xs):
         return _checked(schema, as_sequences(xs, name=name), name, exact=has_lengths(xs)), None
     options = Options(features=schema.feature_names, wants_labels=False, wants_groups=False)
@@ -64,7 +69,7 @@ def read_examples(
     options = Options(features=schema.feature_names, wants_groups=False)
     found = _resampled(schema, labelled_frames(xs, labels, options, name, schema.reading), name)
     ids = found.ids if "id" in found.columns.values() else None
-    return _checked(schema, found.source, name), found.member_labels(), ids
+    return schema.through_front(_checked(schema, found.source, name)), found.member_labels(), ids
 
 
 def read_recording(schema: Schema, recording: Any, name: str) -> tuple[Tensor, Times | None]:
@@ -96,7 +101,7 @@ def read_recording(schema: Schema, recording: Any, name: str) -> tuple[Tensor, T
 
 
 def read_query_file(schema: Schema, path: str, flags: Mapping[str, Any]) -> SequenceSet:
-    """Read the sequences of a file or folder as the model's own were read, without padding.
+    """Read the sequences of a file or folder as the model's own were read, before any front.
 
     Args:
         schema: What the model was fitted on.
@@ -153,10 +158,10 @@ def _checked(schema: Schema, sequences: Sequences, name: str, *, exact: bool = F
     schema.check_features(sequences, name)
     if not exact:
         sequences = schema.unpadded(sequences)
-    if (usual := schema.usual_range) is not None:
+    if (usual := schema.input_range) is not None:
         warn_of_outliers(sequences, usual, name, range(len(sequences)), schema.feature_names)
     return sequences
 
 
 def _are_tables(schema: Schema, xs: Any) -> bool:
-    return has_names(xs, None if schema.feature_names else schema.features)
+    return has_names(xs, None if schema.feature_names else schema.input_features)

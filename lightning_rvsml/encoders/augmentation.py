@@ -24,6 +24,7 @@ class Augmentation:
             that about the others. Only for skeletons whose features are all x, y, z with y up.
         mirror: For such skeletons, the index of each joint's left-right opposite. Half of the
             sequences are then mirrored in x.
+        sound: Scales the changes to a waveform's pace, gain and noise, before a `LogMel`.
         fit_to_data: Take `offset` and `scale` as upper limits, and change each feature only as
             much as its level and its spread vary within the classes of the training set.
             `warp` and `crop` shrink where a class's sequences are alike point by point.
@@ -36,9 +37,10 @@ class Augmentation:
     rotation: float = 0.0
     mirror: list[int] | None = None
     fit_to_data: bool = True
+    sound: float = 1.0
 
     def __post_init__(self) -> None:
-        for name in ("warp", "crop", "offset", "scale", "rotation"):
+        for name in ("warp", "crop", "offset", "scale", "rotation", "sound"):
             check_number(name, getattr(self, name), allow_zero=True)
         if self.crop >= 0.5:
             raise InputError(f"crop must be below 0.5, not {self.crop!r}.")

@@ -18,6 +18,7 @@ from lightning_rvsml.measures.sinkhorn import Sinkhorn
 from lightning_rvsml.measures.soft_dtw import SoftDTW
 from lightning_rvsml.models.deep import DeepRVSML
 from lightning_rvsml.models.ensemble import EnsembleRVSML
+from lightning_rvsml.models.fronts import Steps
 from lightning_rvsml.models.linear import LinearRVSML
 from lightning_rvsml.models.members import default_members
 from lightning_rvsml.models.rocket import RocketRVSML
@@ -48,7 +49,7 @@ _MEASURES: dict[str, Callable[[], Measure]] = {
 
 
 def model_by_name(
-    encoder: str | Encoder, k: int, class_weight: ClassWeight, options: dict[str, Any]
+    encoder: str | Encoder, k: int, class_weight: ClassWeight, options: dict[str, Any], front: Steps
 ) -> SequenceModel:
     """Make an unfitted model, and refuse an option that it cannot use.
 
@@ -57,6 +58,7 @@ def model_by_name(
         k: How many neighbours vote on a label.
         class_weight: How much each class counts in a decision.
         options: The values of `OPTIONS`, with None for the model's own default.
+        front: The model's front steps.
     """
     name = "temporal" if isinstance(encoder, Encoder) else _name("encoder", encoder, USABLE_OPTIONS)
     given = deepcopy({key: value for key, value in options.items() if value is not None})
@@ -75,7 +77,7 @@ def model_by_name(
     if "length" in given:
         given["virtual"] = with_length(given.get("virtual", TemporalStructure()), given["length"])
     settings = {n: v for n, v in given.items() if n not in ("length", "max_epochs", "batch_size")}
-    deciding: dict[str, Any] = {"k": k, "class_weight": class_weight}
+    deciding: dict[str, Any] = {"k": k, "class_weight": class_weight, "front": front}
     if name in ("rocket", "linear"):
         return (RocketRVSML if name == "rocket" else LinearRVSML)(**deciding, **settings)
     if name == "ensemble":

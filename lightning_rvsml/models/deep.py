@@ -7,6 +7,7 @@ from lightning_rvsml.encoders.mlp import MLPEncoder
 from lightning_rvsml.encoders.normalizer import Normalization
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.starts import Start
+from lightning_rvsml.models.fronts import Steps
 from lightning_rvsml.models.model import HasEncoder
 from lightning_rvsml.models.sequence_model import SequenceModel
 from lightning_rvsml.retrieval.class_weight import ClassWeight
@@ -49,6 +50,8 @@ class DeepRVSML(HasEncoder, SequenceModel):
         k: How many neighbours vote on a label.
         class_weight: How much each class counts in a decision: "balanced", or a dict by label. By
             default rare classes count more.
+        front: Steps that turn the raw input into frames, such as `[LogMel()]`, which is the default
+            for audio files.
     """
 
     virtual: VirtualSequences
@@ -68,8 +71,11 @@ class DeepRVSML(HasEncoder, SequenceModel):
         keep_gallery: bool = True,
         k: int = 1,
         class_weight: ClassWeight = None,
+        front: Steps = None,
     ) -> None:
-        super().__init__(measure=measure, normalize=normalize, k=k, class_weight=class_weight)
+        super().__init__(
+            measure=measure, normalize=normalize, k=k, class_weight=class_weight, front=front
+        )
         self.virtual = own_virtual(virtual, start, refresh_every)
         self.measure = measure_for(self.virtual, self.measure)
         self.start, self.refresh_every, self.keep_gallery = start, refresh_every, keep_gallery

@@ -12,6 +12,7 @@ from lightning_rvsml.encoders.embedder import Embedder
 from lightning_rvsml.encoders.normalizer import Normalizer
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.models.checkpoint.state_dict import Fitted
+from lightning_rvsml.models.fronts import Steps
 from lightning_rvsml.models.joint_fit import JointFit, Weighing
 from lightning_rvsml.models.members import checked_weights, member_view, own_members, prior_weight
 from lightning_rvsml.models.sequence_model import SequenceModel
@@ -45,6 +46,8 @@ class EnsembleRVSML(SequenceModel):
         k: How many neighbours vote on a label.
         class_weight: How much each class counts in a decision: "balanced", or a dict by label. By
             default rare classes count more.
+        front: Steps that turn the raw input into frames, such as `[LogMel()]`, which is the default
+            for audio files.
     """
 
     transient = (*SequenceModel.transient, "_joint")
@@ -60,12 +63,17 @@ class EnsembleRVSML(SequenceModel):
         keep_gallery: bool = True,
         k: int = 1,
         class_weight: ClassWeight = None,
+        front: Steps = None,
     ) -> None:
         copies = own_members(members)
         if any(isinstance(member, EnsembleRVSML) for member in copies):
             raise InputError("An ensemble cannot be a member. List its members instead.")
         super().__init__(
-            measure=copies[0].measure, normalize=copies[0].normalize, k=k, class_weight=class_weight
+            measure=copies[0].measure,
+            normalize=copies[0].normalize,
+            k=k,
+            class_weight=class_weight,
+            front=front,
         )
         for place, member in enumerate(copies):  # as children, which Lightning gives its Trainer
             self.add_module(f"member{place}", member)
@@ -124,8 +132,9 @@ class EnsembleRVSML(SequenceModel):
         return {place: own[0] for place, own in enumerate(found) if own}
 
     def configure_objective(self, data: TrainingData, targets: Targets | None) -> JointFit:
+        frames = replace(data, raw=None, front=None)  # which is all that the members see
         return JointFit(
-            self.members, data, fresh=not self._fit.continues, learns_weights=self.weights is None
+            self.members, frames, fresh=not self._fit.continues, learns_weights=self.weights is None
         )
 
     def start_fit(self, data: TrainingData, *, fresh: bool) -> FitState:
@@ -151,6 +160,9 @@ class EnsembleRVSML(SequenceModel):
 
     def default_epochs(self, data: TrainingData) -> int:
         return max((member.default_epochs(data) for member in self._networks()), default=1)
+
+    def sound_augmentation(self) -> float:
+        return min((member.sound_augmentation() for member in self._networks()), default=0.0)
 
     def configure_optimizers(self) -> Any:
         if not (networks := self._networks()):

@@ -49,6 +49,11 @@ def own_members(members: Sequence[Any] | None) -> list[SequenceModel]:
                 f"The member {type(copy).__name__} has a class_weight, but only the ensemble "
                 "decides. Give class_weight to the ensemble."
             )
+        if copy.front:
+            raise InputError(
+                f"The member {type(copy).__name__} has a front, but all members share one. Give "
+                "front to the ensemble."
+            )
         copy.keep_gallery = False
     return copies
 
@@ -105,7 +110,7 @@ def member_view(
 
 
 def unfitted_copy(member: SequenceModel) -> SequenceModel:
-    """Copy a member to the CPU, so that its next fit starts afresh."""
+    """Copy a model to the CPU and without its front, so that it can be fitted afresh on frames."""
     copy = deepcopy(member).cpu()
-    copy.schema, copy.k = None, 1
+    copy.schema, copy.k, copy.front = None, 1, None
     return copy

@@ -16,6 +16,7 @@ from lightning_rvsml.data.queries import read_queries
 from lightning_rvsml.encoders.base import Encoder, wake
 from lightning_rvsml.encoders.normalizer import Normalization
 from lightning_rvsml.models.checkpoint.state_dict import Fitted
+from lightning_rvsml.models.fronts import Steps, front_for_fit, own_front
 from lightning_rvsml.models.stored_module import StoredModule
 from lightning_rvsml.training import workarounds
 from lightning_rvsml.training.data import TrainingData
@@ -46,10 +47,10 @@ class Model(StoredModule, ABC):
     _only_tuned = False
     transient = (*StoredModule.transient, "last_evaluation", "fit_state", "_scoring")
 
-    def __init__(self, *, normalize: Normalization) -> None:
+    def __init__(self, *, normalize: Normalization, front: Steps = None) -> None:
         super().__init__()
         check_choice("normalize", normalize, get_args(Normalization))
-        self.normalize = normalize
+        self.normalize, self.front = normalize, own_front(front)
 
     @property
     def classes(self) -> list[Label]:
@@ -103,6 +104,10 @@ class Model(StoredModule, ABC):
         """Choose the number of epochs, for a user who has not."""
         return 1
 
+    def sound_augmentation(self) -> float:
+        """Tell how strongly waveforms may be changed before the front. Stored plans allow none."""
+        return 0.0
+
     # Fitting
 
     def configure_callbacks(self) -> Any:
@@ -115,10 +120,12 @@ class Model(StoredModule, ABC):
         workarounds.check_tuners(self, stage)
         if stage != "fit":
             return
-        data = training_data(self)
+        raw = training_data(self)
+        data = self.through_front(raw)
         planned = bool(workarounds.callbacks_of(self.trainer, workarounds.DefaultEpochs))
-        data.datamodule.prefer_batches(*self.preferred_batches(data.split, planned))
-        workarounds.prepare_batch_size_search(self.trainer, data.datamodule)
+        for one in (raw, data):
+            one.datamodule.prefer_batches(*self.preferred_batches(data.split, planned))
+        workarounds.prepare_batch_size_search(self.trainer, raw.datamodule)
         fresh, self._only_tuned = self._only_tuned, False
         self.start_fit(data, fresh=fresh).planned = planned
         if planned:
@@ -126,6 +133,14 @@ class Model(StoredModule, ABC):
             self.trainer.fit_loop.max_epochs = shares * self.default_epochs(data)
         with self.saving_gallery(False):
             workarounds.restart_averaging(self)
+
+    def through_front(self, data: TrainingData) -> TrainingData:
+        """Settle the front steps for a fit, and apply them to its data."""
+        if self.schema is None or self.refits:
+            self.front = front_for_fit(self.front, data.datamodule.feature_names)
+            if self.front:
+                self._record_settings()
+        return data.through(self.front)
 
     def start_fit(self, data: TrainingData, *, fresh: bool) -> FitState:
         """Inspect the data, build the embedder and make the objective.
@@ -180,7 +195,7 @@ class Model(StoredModule, ABC):
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor | None:
         if self._fit.objective is not None:
-            return self._fit.loss(self, self.embedder, batch)
+            return self._fit.loss(self, self.embedder, batch, self.sound_augmentation())
         self.optimizers().step()  # type: ignore[union-attr]
         self.trainer.should_stop = True  # `setup` did the work
         return None

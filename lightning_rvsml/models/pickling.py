@@ -13,7 +13,7 @@ from lightning_rvsml.models.loading import from_checkpoint
 from lightning_rvsml.models.migrations import FORMAT_VERSION, migrate_checkpoint, migrate_settings
 from lightning_rvsml.training.settings import describe, raw_arguments, restore_any
 
-_PARTS = ("encoder", "measure", "virtual")
+_PARTS = ("encoder", "measure", "virtual", "front")
 
 
 def plain_state(attributes: dict[str, Any]) -> dict[str, Any]:
@@ -53,6 +53,8 @@ def from_plain_state(state: dict[str, Any]) -> dict[str, Any]:
 
 def _described(part: Any) -> Any:
     """Give one of our parts as its public name and its arguments, and anything else as it is."""
+    if isinstance(part, list):
+        return list(map(_described, part))
     if not is_ours(type(part)):
         return part
     arguments = {

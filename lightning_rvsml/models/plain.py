@@ -6,6 +6,7 @@ from lightning_rvsml.encoders.fixed import Shortening
 from lightning_rvsml.encoders.normalizer import Normalization
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
+from lightning_rvsml.models.fronts import Steps
 from lightning_rvsml.models.sequence_model import SequenceModel
 from lightning_rvsml.retrieval.class_weight import ClassWeight
 from lightning_rvsml.retrieval.views import View
@@ -26,6 +27,8 @@ class PlainDistance(SequenceModel):
         k: How many neighbours vote on a label.
         class_weight: How much each class counts in a decision: "balanced", or a dict by label. By
             default rare classes count more.
+        front: Steps that turn the raw input into frames, such as `[LogMel()]`, which is the default
+            for audio files.
     """
 
     refits, fits_quickly, learns = True, True, False
@@ -38,8 +41,11 @@ class PlainDistance(SequenceModel):
         shorten_to: int | None = None,
         k: int = 1,
         class_weight: ClassWeight = None,
+        front: Steps = None,
     ) -> None:
-        super().__init__(measure=measure, normalize=normalize, k=k, class_weight=class_weight)
+        super().__init__(
+            measure=measure, normalize=normalize, k=k, class_weight=class_weight, front=front
+        )
         if shorten_to is not None:
             check_count("shorten_to", shorten_to)
         self.shorten_to = shorten_to
@@ -57,4 +63,4 @@ class PlainDistance(SequenceModel):
         super().setup(stage)
         data = own_data(self.trainer, stage)
         if self.schema is None and data is not None and "train" in data.splits:
-            self.start_fit(training_data(self, stage), fresh=True)
+            self.start_fit(self.through_front(training_data(self, stage)), fresh=True)

@@ -20,6 +20,7 @@ from lightning_rvsml.encoders.normalizer import Normalization
 from lightning_rvsml.encoders.rocket import RocketEncoder
 from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.models.checkpoint.state_dict import Fitted
+from lightning_rvsml.models.fronts import Steps
 from lightning_rvsml.models.sequence_model import SequenceModel
 from lightning_rvsml.retrieval.balance import ScoreBalances, class_sizes, rarity_of
 from lightning_rvsml.retrieval.calibration import ConfidenceScale
@@ -57,6 +58,8 @@ class RocketRVSML(SequenceModel):
         k: How many neighbours vote on a label with `search="exact"`.
         class_weight: How much each class counts in a decision: "balanced", or a dict by label. By
             default rare classes count more.
+        front: Steps that turn the raw input into frames, such as `[LogMel()]`, which is the default
+            for audio files.
     """
 
     refits = fits_quickly = True
@@ -77,8 +80,11 @@ class RocketRVSML(SequenceModel):
         keep_gallery: bool = True,
         k: int = 1,
         class_weight: ClassWeight = None,
+        front: Steps = None,
     ) -> None:
-        super().__init__(measure=DTW(), normalize=normalize, k=k, class_weight=class_weight)
+        super().__init__(
+            measure=DTW(), normalize=normalize, k=k, class_weight=class_weight, front=front
+        )
         check_count("kernels", kernels)
         check_count("stages", stages)
         if beta is not None:

@@ -19,6 +19,7 @@ from lightning_rvsml.data.queries import read_queries
 from lightning_rvsml.encoders.normalizer import Normalization
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.models.checkpoint.state_dict import Fitted
+from lightning_rvsml.models.fronts import Steps
 from lightning_rvsml.models.model import Model
 from lightning_rvsml.plots.run import run_figures
 from lightning_rvsml.retrieval.balance import class_sizes
@@ -80,8 +81,9 @@ class SequenceModel(Model):
         normalize: Normalization,
         k: int,
         class_weight: ClassWeight = None,
+        front: Steps = None,
     ) -> None:
-        super().__init__(normalize=normalize)
+        super().__init__(normalize=normalize, front=front)
         check_count("k", k)
         self.measure, self.k = restore(measure, Measure, name="measure", example="DTW()"), k
         self.class_weight = checked_class_weight(class_weight)
@@ -334,7 +336,7 @@ class SequenceModel(Model):
     def _gallery_of(self, data: TrainingData) -> Gallery:
         assert self.schema is not None
         gallery = Gallery(data.classes, data.gallery, None, data.held_out())
-        if (given := data.datamodule.splits.get("negatives")) is not None:
+        if (given := (data.raw or data).datamodule.splits.get("negatives")) is not None:
             ids: list[Label] = [f"negative {one}" for one in given.ids]
             gallery = replace(gallery, negatives=negatives_of(given.sequences(), ids, self.schema))
         return replace(gallery, sketches=self.configure_sketches())

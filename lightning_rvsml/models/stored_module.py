@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -15,6 +16,7 @@ from lightning_rvsml.core.class_paths import class_path
 from lightning_rvsml.core.construction import RemembersArguments, given_arguments
 from lightning_rvsml.core.devices import or_in_float32, widest
 from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.front import Front
 from lightning_rvsml.core.schema import Schema
 from lightning_rvsml.encoders.base import is_frozen
 from lightning_rvsml.encoders.embedder import Embedder
@@ -48,6 +50,7 @@ class StoredModule(LightningModule, RemembersArguments):
     transient: ClassVar[tuple[str, ...]] = ("origins", "_lock")  # not copied or pickled
     embedder: Embedder
     normalize: Normalization
+    front: Front | None
     continuous: bool
     schema: Schema | None = None  # None until it is fitted
     bank: Bank | None = None  # the virtual sequences
@@ -175,7 +178,12 @@ class StoredModule(LightningModule, RemembersArguments):
 
     def _restore(self, fitted: Fitted, state_dict: dict[str, Any], prefix: str) -> None:
         """Load what `_fitted` collected, and build the layers that `state_dict` then fills."""
-        self._build(fitted.schema, fitted.bank, None)
+        if bool(self.front) != bool(fitted.schema.raw_shape):
+            raise InputError(
+                "Only one of this model and the stored one has front steps. Give it the stored "
+                "model's, which for audio files is front=[LogMel()] by default, or use load."
+            )
+        self._build(replace(fitted.schema, front=self.front or None), fitted.bank, None)
 
     def _facts(self, *, finished: bool) -> dict[str, Any]:
         return {

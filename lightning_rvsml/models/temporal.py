@@ -12,6 +12,7 @@ from lightning_rvsml.encoders.temporal import TemporalEncoder
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.starts import Start
 from lightning_rvsml.models.deep import DeepRVSML
+from lightning_rvsml.models.fronts import Steps
 from lightning_rvsml.retrieval.class_weight import ClassWeight
 from lightning_rvsml.training.data import TrainingData
 from lightning_rvsml.training.objectives.aligned import BatchPlanLoss
@@ -59,6 +60,8 @@ class TemporalRVSML(DeepRVSML):
         k: How many neighbours vote on a label.
         class_weight: How much each class counts in a decision: "balanced", or a dict by label. By
             default rare classes count more.
+        front: Steps that turn the raw input into frames, such as `[LogMel()]`, which is the default
+            for audio files.
     """
 
     def __init__(
@@ -76,6 +79,7 @@ class TemporalRVSML(DeepRVSML):
         keep_gallery: bool = True,
         k: int = 1,
         class_weight: ClassWeight = None,
+        front: Steps = None,
     ) -> None:
         if isinstance(augmentation, dict):
             augmentation = Augmentation(**augmentation)
@@ -96,6 +100,7 @@ class TemporalRVSML(DeepRVSML):
             keep_gallery=keep_gallery,
             k=k,
             class_weight=class_weight,
+            front=front,
         )
         described = isinstance(self.virtual, DescribedSequences)
         if push and not described and type(self.virtual) is not TemporalStructure:
@@ -115,6 +120,9 @@ class TemporalRVSML(DeepRVSML):
         return BatchPlanLoss(
             targets, data.indexed, self.measure, self.start, _aligns, change, logs_objective=True
         )
+
+    def sound_augmentation(self) -> float:
+        return self.augmentation.sound
 
     def preferred_batches(self, train: SequenceSet, planned: bool) -> tuple[int, bool]:
         if self.push:

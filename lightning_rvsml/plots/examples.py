@@ -4,8 +4,10 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from lightning_rvsml.core.front import AUDIO
 from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.plots.canvas import draw_curves, dress, evenly, literal, new_figure, to_numpy
+from lightning_rvsml.plots.spectrograms import spectrograms
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -15,6 +17,8 @@ _MOST_CLASSES, _MOST_FEATURES, _EXAMPLES = 8, 6, 3
 
 def examples(split: SequenceSet, feature_names: list[str] | None) -> "Figure":
     """Draw raw sequences, with a column for each class and a row for each feature."""
+    if feature_names == AUDIO:
+        return spectrograms(split)
     present, count = split.labels.unique(), split.source.features
     classes, features = present[evenly(len(present), _MOST_CLASSES)], evenly(count, _MOST_FEATURES)
     figure = new_figure(max(2.2 * len(classes), 5) + 1.2, 1.2 * len(features) + 1.1)

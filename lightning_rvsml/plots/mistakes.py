@@ -10,6 +10,7 @@ from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.plots.alignments import draw_links, main_curves
 from lightning_rvsml.plots.canvas import literal, new_figure, to_numpy
+from lightning_rvsml.plots.spectrograms import draw_sounds, has_sounds, waveform_of
 from lightning_rvsml.retrieval.evaluation import Evaluation
 from lightning_rvsml.retrieval.predictor import Predictor
 from lightning_rvsml.retrieval.search import GallerySearch
@@ -39,7 +40,7 @@ def mistakes(scored: Sequence[Scored]) -> "Figure | None":
     margins = {"left": 0.02, "right": 0.98, "bottom": 0.02, "top": top, "hspace": 0.45}
     panels = figure.subplots(len(worst), 2, squeeze=False, gridspec_kw=margins)
     figure.suptitle(
-        "The worst mistakes (blue), each above the nearest training sequence of a class (orange).\n"
+        "The worst mistakes, each above the nearest training sequence of a class.\n"
         "Lines join the frames that plain DTW matches.",
         fontsize=11,
     )
@@ -78,7 +79,11 @@ def _draw_mistake(
     x, *others = (to_numpy(frames[:: 1 + len(frames) // _MOST_FRAMES]) for frames in encoded)
     curve, *curves = main_curves(x, *others)
     for i, role in enumerate(("true", "predicted")):
-        draw_links(panels[i], curve, curves[i], np.asarray(DTW().align(x, others[i]).plan))
+        if has_sounds(predictor, evaluation.queries, rivals):
+            sounds = waveform_of(evaluation.queries, member), waveform_of(rivals, nearest[i])
+            draw_sounds(panels[i], *sounds)
+        else:
+            draw_links(panels[i], curve, curves[i], np.asarray(DTW().align(x, others[i]).plan))
         panels[i].set_axis_off()
         _name_pair(panels[i], evaluation.queries.ids[member], rivals, nearest[i], role)
 

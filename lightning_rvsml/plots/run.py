@@ -12,6 +12,7 @@ from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.plots.canvas import literal
 from lightning_rvsml.plots.distances import set_distances
 from lightning_rvsml.plots.fitted import learns
+from lightning_rvsml.plots.spectrograms import draw_sounds, has_sounds, waveform_of
 from lightning_rvsml.plots.stages import has_stages, stages_figure
 from lightning_rvsml.retrieval.evaluation import Evaluation
 from lightning_rvsml.retrieval.predictor import Predictor
@@ -30,6 +31,8 @@ def run_figures(
     They are "alignment", "virtual_alignment", "class_distances" and "confusion_matrix". Only a
     small sample is encoded: of the queries of `evaluation`, or else of `examples` or the gallery.
     """
+    if examples and not evaluation:
+        examples = predictor.schema.set_through_front(examples)
     split = evaluation.queries if evaluation else examples or predictor.gallery.stored()
     drawings: dict[str, Callable[[], Figure | None]] = {}
     if split.lengths.median() <= _MOST_FRAMES:
@@ -65,6 +68,15 @@ def _alignment(predictor: Predictor, split: SequenceSet, evaluation: Evaluation 
         predictor.embedder.encode_all(one.sequences)[0] for one in (split[query], others[other])
     )
     figure = plots.alignment(x, y, measure=predictor.measure)
+    if has_sounds(predictor, split, others):
+        links = figure.axes[1]
+        links.clear()
+        figure.axes[2].remove()
+        links.set_subplotspec(links.get_gridspec()[:, 1])
+        draw_sounds(links, waveform_of(split, query), waveform_of(others, other))
+        links.set_title(
+            "The spectrograms of x and y, matched by plain DTW", loc="left", fontsize=10
+        )
     (x_name,), x_style = literal([split.classes[int(split.labels[query])]])
     (y_name,), style = literal([others.classes[int(others.labels[other])]])
     style["fontfamily"] += x_style["fontfamily"]

@@ -78,7 +78,7 @@ def importance_sample(predictor: Predictor, queries: SequenceSet) -> tuple[Tenso
 def feature_importance(predictor: Predictor, queries: SequenceSet, k: int, search: Search) -> Table:
     """Measure what is lost when a feature comes from another sequence, most important first."""
     schema, (chosen, blocks) = predictor.schema, importance_sample(predictor, queries)
-    if len(chosen) < 2 or blocks < 2:
+    if len(chosen) < 2 or blocks < 2 or schema.front:  # a front's features are not the user's
         return {}
     groups = torch.arange(schema.features).tensor_split(blocks)
     truth = match_classes(queries.classes, predictor.gallery.classes)[0][queries.labels]

@@ -18,7 +18,7 @@ from lightning_rvsml.core.labels import (
 from lightning_rvsml.core.schema import Schema
 from lightning_rvsml.core.sequence_set import SequenceSet, unlabelled
 from lightning_rvsml.core.sequences import Sequences, as_sequences, concatenate
-from lightning_rvsml.data.queries import read_examples, read_named, read_queries
+from lightning_rvsml.data.queries import read_examples, read_queries, read_raw
 from lightning_rvsml.retrieval.gallery import Gallery
 
 Edit = tuple[Gallery, Tensor]  # the new gallery, and the old positions with which it starts
@@ -54,8 +54,8 @@ def enrolled(before: Gallery, schema: Schema, xs: Any, labels: Any, ids: Any) ->
 
 def with_negatives(before: Gallery, schema: Schema, xs: Any, ids: Any) -> Edit:
     """Add a user's examples of no class, as `SequenceModel.enroll` takes them."""
-    old, (sequences, own_ids) = _editable(before), read_named(schema, xs)
-    added = _on_cpu(sequences, old)
+    old, (sequences, own_ids) = _editable(before), read_raw(schema, xs)
+    added = sequences.with_frames(sequences.frames.detach().cpu())
     if ids is None and own_ids and not any_taken(own_ids, before.ids):
         ids = own_ids
     found = negatives_of(added, _new_ids(ids, len(added), before.ids), schema)
@@ -66,12 +66,13 @@ def with_negatives(before: Gallery, schema: Schema, xs: Any, ids: Any) -> Edit:
 
 
 def negatives_of(sequences: Sequences, ids: list[Label], schema: Schema) -> SequenceSet:
-    """Make a gallery's negatives. Long recordings are cut into pieces of the typical length."""
-    ratios = (sequences.lengths / schema.typical_length).round().long()
+    """Make a gallery's negatives of raw ones. Long ones are cut into pieces of a typical length."""
+    typical = schema.raw_shape[0] if schema.raw_shape else schema.typical_length
+    ratios = (sequences.lengths / typical).round().long()
     counts = ratios.where(ratios >= _FEWEST_PIECES, 1).tolist()
     pieces = [piece for x, n in zip(sequences, counts, strict=True) for piece in x.tensor_split(n)]
     ids = [one for one, n in zip(ids, counts, strict=True) for _ in range(n)]
-    return unlabelled(Sequences(pieces).to(schema.dtype), ids)
+    return unlabelled(as_sequences(schema.through_front(Sequences(pieces)).to(schema.dtype)), ids)
 
 
 def forgotten(before: Gallery, ids: Any, labels: Any) -> Edit:

@@ -147,7 +147,7 @@ class Gallery:
         added = self.stored().tail(self.enrolled)
         usual = None if schema.usual_range is None else widened(schema.usual_range, added)
         unpadded = ends_without_zeros(added.source, added.rows)
-        ends = tuple(end for end in schema.padded_ends if end in unpadded)
+        ends = tuple(end for end in schema.padded_ends if end in unpadded or schema.front)
         return replace(schema, usual_range=usual, padded_ends=ends)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:

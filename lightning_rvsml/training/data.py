@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from lightning_rvsml.core.front import Front
 from lightning_rvsml.core.labels import Label
 from lightning_rvsml.core.outliers import usual_range_of, warn_of_outliers_in
 from lightning_rvsml.core.padding import ends_without_zeros
@@ -38,6 +39,8 @@ class TrainingData:
     indexed: bool  # whether a batch's indices are positions in `split`
     ranks: Ranks
     normalizer: Encode = _as_given  # until the model has fitted its own
+    raw: "TrainingData | None" = None  # the same before `front`
+    front: Front | None = None
 
     @classmethod
     def of(cls, datamodule: "BaseDataModule", indexed: bool, ranks: Ranks) -> "TrainingData":
@@ -45,6 +48,13 @@ class TrainingData:
         classes = datamodule.split("gallery").present_classes()
         train, gallery = (datamodule.split(n).relabelled(classes) for n in ("train", "gallery"))
         return cls(datamodule, train, gallery, indexed, ranks)
+
+    def through(self, front: Front | None) -> "TrainingData":
+        """Give the frames that a model's front makes of the data."""
+        if not front:
+            return self
+        found = TrainingData.of(self.datamodule.through(front), self.indexed, self.ranks)
+        return replace(found, raw=self, front=front)
 
     @property
     def classes(self) -> list[Label]:
@@ -85,15 +95,20 @@ class TrainingData:
 
     def schema(self, previous: Schema | None) -> Schema:
         """Describe the data. A fit that goes on from `previous` keeps the sizes of its layers."""
-        data, source = self.datamodule, self.gallery.source
+        raw, source = self.raw or self, self.gallery.source
+        data = raw.datamodule
         if previous is not None:
-            previous.check_set(self.gallery, "train", data.feature_names)
+            previous.check_set(raw.gallery, "train", data.feature_names)
             if previous.usual_range is None:  # a resume point of format 1 has none
                 previous = replace(previous, usual_range=usual_range_of(self.gallery))
             return replace(previous, feature_names=data.feature_names, reading=data.reading)
         usual = usual_range_of(self.split)
-        warn_of_outliers_in(self.gallery, usual, "train", data.feature_names)
+        if self.gallery.raw is None:  # a user could do nothing about a front's
+            warn_of_outliers_in(self.gallery, usual, "train", data.feature_names)
         trims = not data.continuous and data.zero_padding is not False
+        trims = trims and not (self.front and self.front.takes_sound)
+        ends = ends_without_zeros(raw.gallery.source, raw.gallery.rows) if trims else ()
+        raw_shape = int(raw.split.lengths.median()), raw.gallery.source.features
         return Schema(
             classes=self.classes,
             features=source.features,
@@ -101,9 +116,11 @@ class TrainingData:
             dtype=source.frames.dtype,
             typical_length=int(self.split.lengths.median()),
             usual_range=usual,
-            padded_ends=tuple(ends_without_zeros(source, self.gallery.rows)) if trims else (),
+            padded_ends=tuple(ends),
             reading=data.reading,
             step=data.step,
+            raw_shape=raw_shape if self.front else None,
+            front=self.front,
         )
 
     def fit_normalizer(

@@ -16,6 +16,7 @@ from lightning_rvsml.training.alternation import Alternation
 from lightning_rvsml.training.batches import states_lengths, training_batch
 from lightning_rvsml.training.data import TrainingData
 from lightning_rvsml.training.epoch_means import EpochMeans
+from lightning_rvsml.training.front_batches import FrontBatches
 from lightning_rvsml.training.objectives.base import Objective, Progress
 from lightning_rvsml.training.objectives.oversampling import Oversampling
 from lightning_rvsml.training.random_state import restore_random_state, save_random_state
@@ -34,7 +35,7 @@ class FitState:
     known_distances: KnownDistances = field(default_factory=KnownDistances)
 
     def __post_init__(self) -> None:
-        self._means = EpochMeans(self.data.ranks)
+        self._means, self._front_batches = EpochMeans(self.data.ranks), FrontBatches(self.data)
 
     @property
     def alternation(self) -> Alternation | None:
@@ -52,13 +53,15 @@ class FitState:
         if self.alternation is not None:
             self.alternation.catch_up(model.trainer, embedder)
 
-    def loss(self, model: LightningModule, embedder: Embedder, batch: Any) -> Tensor:
-        """Compute and log the objective for any loader's batch."""
+    def loss(self, model: LightningModule, embedder: Embedder, batch: Any, sound: float) -> Tensor:
+        """Compute and log the objective for any loader's batch. `sound` is as in `Augmentation`."""
         assert self.objective is not None
         padded = not self.data.indexed and not states_lengths(batch)
         batch = training_batch(batch, self.data.split, indexed=self.data.indexed)
         if padded:
             batch.sequences = self.schema.unpadded(batch.sequences)
+        if self.data.front:
+            batch.sequences = self._front_batches.frames_of(batch, sound)
         means = self.objective(embedder, self._oversampling(batch), progress_of(model.trainer))
         return self.logged(model, means, len(batch))
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.sequence_set import Batch
 from lightning_rvsml.core.sequences import Sequences
-from lightning_rvsml.data.queries import read_queries
+from lightning_rvsml.data.queries import read_raw
 from lightning_rvsml.retrieval.predictor import Predictor
 from lightning_rvsml.training import workarounds
 from lightning_rvsml.training.batches import states_lengths, unlabelled
@@ -43,13 +43,13 @@ class PredictionBatches:
             )
 
     def read(self, batch: Any) -> tuple[Sequences, Tensor]:
-        """Give a batch's sequences, without padding, and their positions in the whole data."""
+        """Give the frames that the model works on, and the sequences' positions in the data."""
         sequences, data = unlabelled(batch), self._data
         if data.may_be_padded(data.predict_split()) if data else not states_lengths(batch):
             sequences = self._schema.unpadded(sequences)
         if data is None or not isinstance(batch, Batch):
-            read_queries(self._schema, sequences, "batch")
+            read_raw(self._schema, sequences, "batch")
         indices = (
             batch.indices if isinstance(batch, Batch) else self._positions.next(len(sequences))
         )
-        return sequences, indices
+        return self._schema.through_front(sequences), indices

@@ -72,13 +72,15 @@ class GalleryScoring:
         self._views, self._calibrate, self._known = views, calibrate, known
         self._ranks, self._positions = workarounds.ranks_of(trainer), Positions(trainer)
         own, data = predictor.gallery, own_data(trainer, "validate" if stage == "val" else stage)
+        if data is not None:
+            predictor.schema.check_set(data.split(stage), stage, data.feature_names)
+            data = data.through(predictor.schema.front)
         self._queries = None if data is None else data.split(stage)
         self._padded = data is not None and data.may_be_padded(data.split(stage))
         by_scores = predictor.decides_by_scores()
         if data is None:
             gallery = own.searched()
         else:
-            predictor.schema.check_set(data.split(stage), stage, data.feature_names)
             gallery = gallery_for(stage, data, own)
             if trainer.state.fn == "validate" and "val" in data.divided:
                 _check_not_learned(data, predictor)
@@ -132,6 +134,8 @@ class GalleryScoring:
             return
         batch, schema = own_batch(batch), self._predictor.schema
         sequences = schema.unpadded(batch.sequences) if self._padded else batch.sequences
+        if schema.front:
+            sequences = self._queries.take(batch.indices).sequences
         self._evaluator.update(Batch(sequences, batch.labels, batch.indices))
 
     def finish(self) -> Evaluation:
@@ -162,7 +166,7 @@ class GalleryScoring:
         sequences, labels = labelled(batch)
         if not states_lengths(batch):
             sequences = self._predictor.schema.unpadded(sequences)
-        read_queries(self._predictor.schema, sequences, self.stage)
+        sequences = read_queries(self._predictor.schema, sequences, self.stage)
         positions = self._positions.next(len(labels))
         count = int((positions < self._size()).sum())
         sequences, labels, positions = sequences[:count], labels[:count], positions[:count]

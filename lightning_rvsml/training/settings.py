@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from lightning_rvsml.core.class_paths import Part, class_path, find_class
 from lightning_rvsml.core.construction import given_arguments, our_parameters, own_parameters
 from lightning_rvsml.core.errors import InputError, check_choice, check_count
+from lightning_rvsml.core.front import Front
 from lightning_rvsml.core.layers import is_whole, layout_of, rebuild
 from lightning_rvsml.encoders.base import Encoder, wake
 from lightning_rvsml.measures.base import Measure
@@ -44,7 +45,7 @@ def describe(value: Any) -> Any:
         return value.tolist()
     if isinstance(value, PurePath):
         return str(value)
-    if isinstance(value, list | tuple | range):
+    if isinstance(value, list | tuple | range | Front):
         return [describe(item) for item in value]
     if isinstance(value, dict):
         return {describe(key): describe(item) for key, item in value.items()}

@@ -70,6 +70,7 @@ def predict_phrases(
     sequences = split.sequences()
     if data.may_be_padded(split):
         sequences = predictor.schema.unpadded(sequences)
+    sequences = predictor.schema.through_front(sequences)
     labels, distances = described(model.virtual).distances_to(
         phrases, data.word_vectors, predictor, sequences
     )

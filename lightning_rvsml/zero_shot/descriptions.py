@@ -11,8 +11,8 @@ import numpy as np
 
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.labels import Label
+from lightning_rvsml.core.revisions import stored_commit
 from lightning_rvsml.data.descriptions import ClassPhrases, as_phrases
-from lightning_rvsml.zero_shot.revisions import stored_commit
 from lightning_rvsml.zero_shot.text_model import EXAMPLE, pinned_model, text_vector
 from lightning_rvsml.zero_shot.word_vectors import (
     WordVectors,

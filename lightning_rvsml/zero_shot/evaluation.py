@@ -124,7 +124,8 @@ class ZeroShotEvaluation(ScoringCallback):
 
 def _through_gate(model: Any, batch: Batch, described: list[Label]) -> list[Label]:
     predictor = model.as_predictor()
-    labels, _ = predictor.labels_unless_novel(batch.sequences, model.k, "exact", "gate", described)
+    frames = predictor.schema.through_front(batch.sequences)
+    labels, _ = predictor.labels_unless_novel(frames, model.k, "exact", "gate", described)
     return labels.tolist()
 
 

@@ -98,7 +98,8 @@ def _rehearse(
     unseen = np.isin(queries.labels.numpy(), played)
     truth = [queries.classes[i] for i in queries.labels.tolist()]
 
-    predictor, sequences = twin.as_predictor(), queries.sequences()
+    predictor = twin.as_predictor()
+    sequences = predictor.schema.through_front(queries.sequences())
     assert isinstance(twin.virtual, Semantic)
     descriptions = with_vectors(data.described()).only(data.classes[i] for i in played)
     choices, distances = description_distances(predictor, twin.virtual, sequences, descriptions)

@@ -1,7 +1,5 @@
 """Vectors of words and sentences from a sentence-transformers model."""
 
-import hashlib
-import re
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -10,7 +8,12 @@ import numpy as np
 import torch
 
 from lightning_rvsml.core.errors import InputError, MissingExtraError, require
-from lightning_rvsml.zero_shot.revisions import commit_of, is_commit, parse_repository
+from lightning_rvsml.core.revisions import (
+    folder_digest,
+    is_commit,
+    parse_repository,
+    resolved_commit,
+)
 
 EXAMPLE = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -25,7 +28,9 @@ def pinned_model(source: str | Path, trained_with: str | None) -> str | None:
     """
     path = Path(source).expanduser().absolute()
     if path.is_dir():
-        digest = _digest(path, _stamps(path))
+        if not any((path / name).is_file() for name in _MARKERS):
+            raise InputError(f"{path} has no {' or '.join(_MARKERS)}. Give a text model's folder.")
+        digest = folder_digest(path)
         if trained_with not in (None, digest):
             raise InputError(
                 f"The files in {path} are not those of the text model that this model was trained "
@@ -69,44 +74,15 @@ def _check_readable(model: str, text: str) -> None:
         )
 
 
-def _stamps(folder: Path) -> tuple[tuple[str, int, int], ...]:
-    """List the name, size and time of each file that can affect the vectors."""
-    files = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*")}
-    return tuple(
-        (name, path.stat().st_size, path.stat().st_mtime_ns)
-        for name, path in sorted(files.items())
-        if path.is_file() and not re.search(r"/\.|\.md$|/licen[cs]e", f"/{name}", re.IGNORECASE)
-    )
-
-
-@lru_cache(maxsize=8)
-def _digest(folder: Path, stamps: tuple[tuple[str, int, int], ...]) -> str:
-    if not any((folder / name).is_file() for name in _MARKERS):
-        raise InputError(f"{folder} has no {' or '.join(_MARKERS)}. Give a text model's folder.")
-    whole = hashlib.sha256()
-    for name, _, _ in stamps:
-        with (folder / name).open("rb") as file:
-            whole.update(hashlib.file_digest(file, "sha256").digest())
-    return whole.hexdigest()[:40]  # as long as a commit
-
-
 def _commit(repository: str, revision: str | None) -> str:
-    """Resolve a branch or tag. The cache comes first, so that a machine's runs agree."""
     if revision is not None and is_commit(revision):
         return revision
     _package()
-    hub, failure = require("huggingface_hub", extra="sentences"), None
-    for local in (True, False):
-        for name in _MARKERS:
-            try:
-                file = hub.hf_hub_download(
-                    repository, name, revision=revision, local_files_only=local
-                )
-            except Exception as error:  # the kinds depend on the hub's HTTP client
-                failure = error
-            else:
-                return commit_of(file)
-    raise _not_loaded(f"{repository}@{revision}" if revision else repository, failure) from failure
+    hub = require("huggingface_hub", extra="sentences")
+    try:
+        return resolved_commit(hub, repository, revision, _MARKERS)
+    except Exception as error:  # the kinds depend on the hub's HTTP client
+        raise _not_loaded(f"{repository}@{revision}" if revision else repository, error) from error
 
 
 def _package() -> Any:

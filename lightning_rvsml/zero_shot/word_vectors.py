@@ -14,7 +14,7 @@ from lightning.pytorch.utilities import rank_zero_only
 
 from lightning_rvsml.core.cache import cached
 from lightning_rvsml.core.errors import InputError, require
-from lightning_rvsml.zero_shot.revisions import commit_of, is_commit, parse_repository
+from lightning_rvsml.core.revisions import commit_of, is_commit, parse_repository
 from lightning_rvsml.zero_shot.word2vec import Vectors, read_word_vectors
 
 GOOGLE_NEWS = "fse/word2vec-google-news-300"

@@ -7,10 +7,14 @@ from itertools import accumulate, groupby
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from lightning_rvsml.core.errors import InputError, require
+from lightning_rvsml.core.front import AUDIO
 from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.data.readers import delimited
 from lightning_rvsml.data.readers.archive import archive_files
+from lightning_rvsml.data.readers.audio import decoded_size, is_audio, read_audio, with_sample_rate
 from lightning_rvsml.data.readers.clocks import without_clocks
 from lightning_rvsml.data.readers.event_columns import events_header
 from lightning_rvsml.data.readers.event_tables import RECORDING_COLUMNS
@@ -19,6 +23,7 @@ from lightning_rvsml.data.readers.folder import read_folder
 from lightning_rvsml.data.readers.groups import with_groups
 from lightning_rvsml.data.readers.numpy_files import check_layout, read_npy, read_npz
 from lightning_rvsml.data.readers.opening import (
+    AUDIO_SUFFIXES,
     PARQUET_SUFFIXES,
     check_size,
     explained,
@@ -28,11 +33,18 @@ from lightning_rvsml.data.readers.opening import (
     unpacked_size,
 )
 from lightning_rvsml.data.readers.options import Options, UnsuitedOption, as_remembered
-from lightning_rvsml.data.readers.recordings import Recordings, Table, listed, together_or_apart
+from lightning_rvsml.data.readers.recordings import (
+    Recordings,
+    Table,
+    joined,
+    listed,
+    together_or_apart,
+)
 from lightning_rvsml.data.readers.table import cut
 from lightning_rvsml.data.readers.ts import read_ts
 
 _READERS = {".npy": read_npy, ".npz": read_npz, ".ts": read_ts}
+_READERS |= dict.fromkeys(AUDIO_SUFFIXES, read_audio)
 
 
 def read_path(
@@ -51,7 +63,8 @@ def read_path(
         all files are known.
     """
     found = as_remembered(partial(path_recordings, path), options, remembered or {})
-    return with_groups(found).as_set(name)
+    whole = with_groups(found).as_set(name)
+    return replace(whole, may_be_padded=False) if found.feature_names == AUDIO else whole
 
 
 def path_recordings(source: str | Path, options: Options) -> Recordings:
@@ -70,7 +83,8 @@ def path_recordings(source: str | Path, options: Options) -> Recordings:
     found = _read_file_or_folder(path, options)
     if options.events is not None and options.wants_labels:
         found = with_events(found, path, options, partial(_events_table, options=options))
-    return as_wanted(found, options, str(path))
+    found = as_wanted(found, options, str(path))
+    return replace(found, times=None) if found.feature_names == AUDIO else found
 
 
 def _events_table(path: Path, options: Options) -> Table:
@@ -98,13 +112,17 @@ def _read_file_or_folder(path: Path, options: Options) -> Recordings:
             found = read_folder(path, options, partial(_read_files, path, options))
         else:
             _check_file(path)
-            found = _read([_opened(path, options)], options, in_folder=False)
+            found = _read(
+                [_opened(path, options)], with_sample_rate(options, [path]), in_folder=False
+            )
     except PermissionError as error:
         raise InputError(f"{error.filename} cannot be opened: permission denied.") from None
 
     if options.wants_groups and options.insists_on("group") and found.groups is None:
         problem = f"{path} has no group column {options.group_column!r}. Add it."
         raise UnsuitedOption(problem, "group_column")
+    if found.feature_names == AUDIO:
+        return found
     if options.features is None:
         check_layout(found, path, options)
         return without_clocks(found, str(path))
@@ -121,16 +139,20 @@ def _read_file_or_folder(path: Path, options: Options) -> Recordings:
 def _check_file(path: Path) -> None:
     if problem := problem_with(path):
         raise InputError(problem)
-    check_size(path, unpacked_size(path))
+    check_size(path, _size(path))
+
+
+def _size(path: Path) -> int:
+    return decoded_size(path) if is_audio(path) else unpacked_size(path)
 
 
 def _read_files(root: Path, options: Options, files: list[Path]) -> list[Recordings]:
     def kind(one: Path | delimited.Text) -> object:
         return one if isinstance(one, Path) else one.kind()
 
-    for size in accumulate(map(unpacked_size, files)):
+    for size in accumulate(map(_size, files)):
         check_size(root, size)
-    read = partial(_read, options=options, in_folder=True)
+    read = partial(_read, options=with_sample_rate(options, files), in_folder=True)
     runs = groupby((_opened(file, options) for file in files), kind)
     return [found for _, run in runs for found in together_or_apart(read, list(run))]
 
@@ -179,3 +201,23 @@ def _read_parquet(path: Path) -> Table:
         table = parquet.ParquetFile(stream, read_dictionary=sorted(coded)).read()
         cells = table.to_pandas(ignore_metadata=True, date_as_object=False)
     return Table(str(path), cells.set_axis(range(1, len(cells) + 1)))
+
+
+def are_audio_paths(xs: Any) -> bool:
+    """Tell whether a user's sequences are given as a list of audio files."""
+    several = isinstance(xs, list | tuple) or (isinstance(xs, np.ndarray) and xs.dtype.kind == "U")
+    return (
+        several and len(xs) > 0 and all(isinstance(x, str | Path) and is_audio(Path(x)) for x in xs)
+    )
+
+
+def read_audio_paths(
+    xs: Any, features: list[str] | None, reading: Mapping[str, Any] | None, name: str
+) -> SequenceSet:
+    """Read a list of audio files, for a model with these `features` and `reading` options."""
+    files = [Path(x).expanduser() for x in xs]
+    if missing := [file for file in files if not file.exists()]:
+        raise FileNotFoundError(f"{missing[0]} does not exist.")
+    options = Options(features=features, sample_rate=(reading or {}).get("sample_rate"))
+    found = joined(_read_files(Path(name), options, files))
+    return replace(found.as_set(name), ids=list(range(len(files))), may_be_padded=False)

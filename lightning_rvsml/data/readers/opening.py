@@ -15,10 +15,11 @@ from lightning_rvsml.data.readers.options import Options, UnsuitedOption
 MAX_BYTES = 2_000_000_000
 PARQUET_SUFFIXES = (".parquet", ".pq")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".xlsx", *PARQUET_SUFFIXES)
-SUFFIXES = (*TABLE_SUFFIXES, ".npy", ".npz", ".ts")
+AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".aiff", ".aif")
+SUFFIXES = (*TABLE_SUFFIXES, ".npy", ".npz", ".ts", *AUDIO_SUFFIXES)
 _SAVE = "and save each (frames, features) array with numpy.save"
 _ADVICE = {
-    ".wav .flac .mp3 .ogg .m4a": f"For audio, compute features such as librosa's MFCCs, {_SAVE}.",
+    ".m4a .aac .wma .amr .webm": "Convert it to .wav or .flac, for example with ffmpeg.",
     ".arff": "Use the archive's .ts or .tsv file of the same name.",
     ".mat": f"Open it with scipy.io.loadmat, {_SAVE}.",
     ".pkl .pickle .pt": f"Opening it could run code. If you trust it, load it in Python, {_SAVE}.",

@@ -55,6 +55,8 @@ class ReadingOptions:
     """long for a frame in each row, or wide for a whole sequence in each, as in the UCR archive."""
     features_per_frame: int | None = None
     """With a sequence in each row, how many neighbouring columns make one frame: 2 for x,y,x,y."""
+    sample_rate: int | None = None
+    """Audio keeps only the frequencies of this rate; by default the training files' lowest."""
     path_pattern: str | None = None
     """What the paths in a folder mean: '{group}/{label}/*', '{label}_#' or '{label}/*/{frame}'."""
     ignore_columns: list[str] | None = None
@@ -90,7 +92,7 @@ class Options(ReadingOptions):
         for name in ("header", "channels_first"):
             check_choice(name, vars(self)[name], (None, True, False))
         check_choice("cut_events", self.cut_events, (True, False))
-        for name in ("table", "features_per_frame"):
+        for name in ("table", "features_per_frame", "sample_rate"):
             if vars(self)[name] is not None:
                 check_count(name, vars(self)[name])
                 vars(self)[name] = int(vars(self)[name])  # also from a NumPy integer

@@ -38,6 +38,7 @@ def fitted_entries(fitted: Fitted, prefix: str = "") -> dict[str, Tensor]:
     schema, bank, gallery = fitted.schema, fitted.bank, fitted.gallery
     described = vars(schema) | {"dtype": str(schema.dtype).removeprefix("torch.")}
     described["step"] = schema.step and asdict(schema.step)
+    del described["front"]
     entries: dict[str, Any] = {"usual_range": described.pop("usual_range")}
     facts = {"schema": described, "calibration": asdict(fitted.calibration), "own": fitted.own}
     facts["search"] = fitted.search
@@ -79,6 +80,7 @@ def pop_fitted(state_dict: dict[str, Any], prefix: str = "") -> Fitted | None:
     typed = {
         "dtype": torch.float64 if described["dtype"] == "float64" else torch.float32,
         "padded_ends": tuple(described["padded_ends"]),
+        "raw_shape": described.get("raw_shape") and tuple(described["raw_shape"]),
         "step": described.get("step") and Step(**described["step"]),
     }
     schema = Schema(**described | typed, usual_range=entries.get("usual_range"))

@@ -13,12 +13,14 @@ import torch
 from torch import Tensor
 
 from lightning_rvsml.core.errors import InputError, check_count, require, warn
+from lightning_rvsml.core.front import SAMPLE_RATE
 from lightning_rvsml.core.labels import label_array
 from lightning_rvsml.core.outputs import write_bytes
 from lightning_rvsml.core.padding import End
 from lightning_rvsml.core.sequences import Sequences, as_sequences
-from lightning_rvsml.data.queries import read_queries
+from lightning_rvsml.data.queries import read_raw
 from lightning_rvsml.retrieval.novelty import USUAL_SHARE
+from lightning_rvsml.retrieval.onnx.front import through_front
 from lightning_rvsml.retrieval.onnx.graph import DOUBLE, FLOAT, Graph, Value
 from lightning_rvsml.retrieval.onnx.outputs import Outputs
 from lightning_rvsml.retrieval.onnx.precision import survives_float32
@@ -26,7 +28,7 @@ from lightning_rvsml.retrieval.onnx.searches import Query
 from lightning_rvsml.retrieval.predictor import Predictor, Search
 
 _MOST_BYTES = 2 * 10**9  # that ONNX's format holds
-_PROBES = 64  # sequences, unless the user gives some
+_PROBES, _RAW_PROBES = 64, 16  # sequences, unless the user gives some
 _TOLERANCE = 0.02  # of a score; rounding stays far below it
 # The share of labels that may differ, by the relative gap between the two classes' scores.
 _WRONG_LABELS = {1e-4: 0.01, 0.0: 0.05}
@@ -63,14 +65,16 @@ def export(
         raise InputError(f"The model is exported to a .onnx file, not to {destination}.")
     if prototypes is not None:
         check_count("prototypes", prototypes)
-    queries = _probes(predictor) if xs is None else read_queries(schema, xs)
-    queries = schema.unpadded(queries.with_frames(queries.frames.detach().cpu()))
+    raw = _raw_probes(predictor) if xs is None else read_raw(schema, xs)[0]
+    raw = schema.unpadded(raw.with_frames(raw.frames.detach().cpu()))
     outputs = Outputs(predictor, prototypes, k, search, recordings, virtual_recordings)
-    narrow = survives_float32(_sample(predictor)) and (xs is None or survives_float32(queries))
+    narrow = schema.takes_sound or (
+        survives_float32(_sample(predictor)) and (xs is None or survives_float32(raw))
+    )
     thresholds = _thresholds(predictor)
     content = _content(outputs, predictor, thresholds, FLOAT if narrow else DOUBLE)
-    inputs = queries.to(torch.float32 if narrow else torch.float64)
-    queries = inputs if xs is None else queries  # the user's own stay unrounded
+    inputs = raw.to(torch.float32 if narrow else torch.float64)
+    queries = schema.through_front(inputs if xs is None else raw)  # the user's own stay unrounded
     options = runtime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
     try:
@@ -80,11 +84,14 @@ def export(
         raise InputError(f"{_UNFAITHFUL} onnxruntime says: {error}") from error
     (scores, novelty), expected = map(torch.stack, found), outputs.expected(queries)
     _check_scores(scores, expected[0], outputs.floor)
-    own, report = predictor.assess(queries, k, search), {}
-    if checked := [share for share in thresholds if share >= USUAL_SHARE]:
-        assert own.novelty is not None
-        threshold = thresholds[checked[0]]
+    threshold = next((value for share, value in thresholds.items() if share >= USUAL_SHARE), None)
+    if threshold is not None:
         _check_novelty(novelty, expected[1], threshold)
+    if xs is None and schema.front:  # made-up raw input is like no class, unlike made-up frames
+        scores, novelty = outputs.expected(queries := _probes(predictor))
+    own, report = predictor.assess(queries, k, search), {}
+    if threshold is not None:
+        assert own.novelty is not None
         same = (novelty > threshold) == (own.novelty > threshold)
         report = {"rejection_agreement": float(same.double().mean())}
 
@@ -131,7 +138,10 @@ def _content(
     # Minima would skip a NaN. This is NaN for one, for an infinity, and without frames.
     poison = (frames * 0.0).reduce("Sum", 0, 1, keep=False) / frames.length().cast()
     example = _probes(predictor)[0].to(schema.dtype)
-    found = outputs.in_graph(Query(_unpadded(frames, schema.padded_ends), example))
+    frames = _unpadded(frames, schema.padded_ends)
+    if schema.front:
+        frames = through_front(schema.front, frames, _raw_probes(predictor)[0])
+    found = outputs.in_graph(Query(frames, example))
     if graph.size > _MOST_BYTES:
         raise InputError(
             f"The file would have {graph.size:,} bytes; the limit is {_MOST_BYTES:,}. Lower "
@@ -140,9 +150,15 @@ def _content(
     novelty = found.pop("novelty") + poison
     novelty = novelty.apply("Equal", novelty).where(novelty, math.inf)  # NaN passes no threshold
     shaped = {name: (value + poison, [len(classes)]) for name, value in found.items()}
-    about = {"classes": classes, "feature_names": schema.feature_names, "thresholds": thresholds}
+    about: dict[str, Any] = {
+        "classes": classes,
+        "feature_names": schema.feature_names,
+        "thresholds": thresholds,
+    }
+    if schema.takes_sound:
+        about["sample_rate"] = SAMPLE_RATE
     return graph.serialized(
-        {"frames": ["length", schema.features]},
+        {"frames": ["length", schema.input_features]},
         shaped | {"novelty": (novelty, [])},
         {name: json.dumps(values) for name, values in about.items()},
     )
@@ -156,6 +172,14 @@ def _unpadded(frames: Value, ends: tuple[End, ...]) -> Value:
     start = real.apply("ArgMax") if "start" in ends else [0]
     last = real.apply("ArgMax", select_last_index=1)
     return frames.apply("Slice", start, last + 1 if "end" in ends else [2**62])
+
+
+def _raw_probes(predictor: Predictor) -> Sequences:
+    """Make up input for the file. A gallery holds only what a front has made of such input."""
+    if (shape := predictor.schema.raw_shape) is None:
+        return _probes(predictor)
+    steps = np.random.default_rng(0).normal(size=(2, _RAW_PROBES, *shape)).cumsum(2)
+    return as_sequences(np.float32(np.sin(steps[0] / 3) * np.sin(steps[1] / 30) ** 4))
 
 
 def _probes(predictor: Predictor) -> Sequences:

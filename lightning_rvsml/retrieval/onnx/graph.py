@@ -15,7 +15,7 @@ from torch import Tensor
 
 from lightning_rvsml.core.errors import require
 
-FLOAT, DOUBLE = 1, 11  # ONNX's codes of these types
+FLOAT, DOUBLE, INT64 = 1, 11, 7  # ONNX's codes of these types
 OPSET, _IR_VERSION = 18, 8  # old enough for the onnxruntime of most devices
 
 

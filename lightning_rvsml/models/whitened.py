@@ -1,0 +1,111 @@
+"""A closed form for frames that already tell much, such as a pretrained network's."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from lightning_rvsml.core.errors import check_count
+from lightning_rvsml.core.sequence_set import SequenceSet
+from lightning_rvsml.encoders.embedder import Embedder
+from lightning_rvsml.encoders.whitening import Whitening
+from lightning_rvsml.measures.base import Measure
+from lightning_rvsml.measures.dtw import DTW
+from lightning_rvsml.models.fronts import Steps
+from lightning_rvsml.models.sequence_model import SequenceModel
+from lightning_rvsml.retrieval.calibration import ConfidenceScale, Evidence, fit_scale
+from lightning_rvsml.retrieval.class_weight import ClassWeight
+from lightning_rvsml.retrieval.comparison import query_blocks
+from lightning_rvsml.retrieval.search import EncodedGallery
+from lightning_rvsml.retrieval.views import FusedView, View
+from lightning_rvsml.training.data import TrainingData
+from lightning_rvsml.training.objectives.within_class import whitenings
+from lightning_rvsml.training.virtual.base import Targets
+
+_FOLDS, _MOST_QUERIES, _MOST_SEARCHED = 4, 150, 4000  # the last two in each fold
+
+
+class WhitenedDistance(SequenceModel):
+    """Nearest neighbours on frames in which what varies within a class is played down.
+
+    It aligns sequences of one class, and whitens the covariance of their differences. That also
+    suits classes that are enrolled later. With one example of each class, or if cross-validation
+    shows no gain, it only whitens the main components. The fit takes no epochs.
+
+    Args:
+        measure: How sequences are compared. Distances are divided by the sum of the lengths.
+        dimension: The most values in an encoded frame.
+        shorten_to: Average pairs of adjacent frames, as often as it takes to bring the median
+            training sequence down to this length.
+        k: How many neighbours vote on a label.
+        class_weight: How much each class counts in a decision: "balanced", or a dict by label. By
+            default rare classes count more.
+        front: Steps that turn the raw input into frames, such as `[LogMel()]`, which is the default
+            for audio files.
+    """
+
+    refits, fits_quickly, learns = True, True, False
+    transient = (*SequenceModel.transient, "_scale")
+    _scale: ConfidenceScale | None = None
+
+    def __init__(
+        self,
+        *,
+        measure: Measure = DTW(),
+        dimension: int = 96,
+        shorten_to: int = 32,
+        k: int = 1,
+        class_weight: ClassWeight = None,
+        front: Steps = None,
+    ) -> None:
+        super().__init__(
+            measure=measure, normalize="standardize", k=k, class_weight=class_weight, front=front
+        )
+        check_count("dimension", dimension)
+        check_count("shorten_to", shorten_to)
+        self.dimension, self.shorten_to = dimension, shorten_to
+        self.embedder = Embedder(Whitening(dimension, shorten_to))
+        self._without_gradients()
+        self._record_settings()
+
+    def configure_views(self) -> list[View]:
+        learned = self.calibration.trained is not None
+        return [FusedView(self.embedder, self.measure, memorizes=learned)]
+
+    def configure_objective(self, data: TrainingData, targets: Targets | None) -> None:
+        def solved(train: SequenceSet) -> tuple[Tensor, Tensor | None]:
+            found = whitenings(train, self.embedder.normalize, self.dimension, data.seed)
+            return found.unlearned, found.learned
+
+        (unlearned, learned), self._scale = solved(data.split), None
+        if learned is not None:
+            trials = [
+                [self._tried(one, rest, held) for one in (plain, plain if own is None else own)]
+                for rest, held in data.split.folds(min(_FOLDS, len(data.split)), data.seed)
+                for plain, own in [solved(rest)]
+            ]
+            before, after = (
+                sum(errors for errors, _ in side) for side in zip(*trials, strict=True)
+            )
+            if after <= before:
+                self._scale = fit_scale([sample for _, (_, sample) in trials])
+        weight = unlearned if learned is None or self._scale is None else learned
+        self.embedder.encoder.get_buffer("weight").copy_(weight)
+
+    def _tried(self, weight: Tensor, rest: SequenceSet, held: SequenceSet) -> tuple[int, Tensor]:
+        """Count the errors of a map on held-out sequences, and give their rows for `fit_scale`."""
+        encoder = self.embedder.encoder
+        assert isinstance(encoder, Whitening)
+        view = FusedView(self.embedder.with_encoder(encoder.with_weight(weight)), self.measure)
+        rest, held = rest.thinned(_MOST_SEARCHED, 0), held.thinned(_MOST_QUERIES, 0)
+        gallery, classes, errors, rows = EncodedGallery(view, rest), len(rest.classes), 0, []
+        for batch in query_blocks(held.sequences(), len(rest)):
+            labels = held.labels[batch.indices]
+            evidence = Evidence.of(gallery.compare(batch).by_class(rest.labels, classes), classes)
+            errors += int((evidence.margins.argmin(1) != labels).sum())
+            rows.append(evidence.sample(labels))
+        return errors, torch.cat(rows)
+
+    def _start_gallery(self, data: TrainingData) -> None:
+        super()._start_gallery(data)
+        self.calibration = replace(self.calibration, trained=self._scale)
