@@ -54,4 +54,5 @@ TUNING = Records(Path(__file__).with_name("tuning.json"))  # on held-out trainin
 ARCHIVE = Records(Path(__file__).with_name("archive.json"))  # on the UEA and UCR sets
 AFTER_TRAINING = Records(Path(__file__).with_name("after_training.json"))
 STREAMS = Records(Path(__file__).with_name("streams.json"))
+WORDS = Records(Path(__file__).with_name("words.json"))
 SKELETONS = Records(Path(__file__).with_name("skeletons.json"))

@@ -152,15 +152,17 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
             channels_first=self.channels_first,
             zero_padding=self.zero_padding,
         )
+        check_count("n_neighbors", self.n_neighbors)
+        options = {name: getattr(self, name) for name in OPTIONS}
+        model = model_by_name(
+            self.encoder, self.n_neighbors, self.class_weight, options, self.front
+        )
+        data.expect_sound(model.front is not None and model.front.takes_sound)
         data.setup()
         count, is_table = len(data.split("train")), hasattr(X, "columns")
         if self._is_clone and is_table and count < len(X) and (y is None or len(y) == len(X)):
             raise InputError(f"scikit-learn's searches and folds split X by rows. {REMEDY}")
         _check_neighbors(self.n_neighbors, count)
-        options = {name: getattr(self, name) for name in OPTIONS}
-        model = model_by_name(
-            self.encoder, self.n_neighbors, self.class_weight, options, self.front
-        )
         trainer = fit_alone(
             model,
             data,

@@ -17,7 +17,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).absolute().parents[1]
 UNUSED = ("lightning-rvsml", "build", "Cython", "import-linter", "mypy", "ruff", "setuptools", "uv")
-UNUSED += ("mkdocs", "pre-commit")
+UNUSED += ("mkdocs", "pre-commit", "transformers")  # the last follows sentence-transformers
 
 
 def lowest_requirements():

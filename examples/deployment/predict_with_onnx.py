@@ -2,7 +2,8 @@
 
     python predict_with_onnx.py model.onnx recording.csv [more.csv ...] [--reject 0.05]
 
-Each CSV file is one sequence, with a header and then one row for each frame. With --reject, a
+Each CSV file is one sequence, with a header and then one row for each frame. A model of sound
+takes audio files instead, for which soundfile and soxr are needed too. With --reject, a
 recording is "unknown" if it is stranger than all but that share of the known ones.
 """
 
@@ -28,6 +29,17 @@ def read_frames(path: str, feature_names: list[str] | None, dtype: type) -> np.n
     return np.array([[row[name] for name in feature_names or row] for row in rows], dtype)
 
 
+def read_sound(path: str, about: dict) -> np.ndarray:
+    """One channel at the model's rate, with no frequency that its training files lacked."""
+    import soundfile
+    import soxr
+
+    samples, rate = soundfile.read(path, dtype="float32", always_2d=True)
+    band = min(rate, about["training_rate"])
+    wave = soxr.resample(samples.mean(1), rate, band)
+    return soxr.resample(wave, band, about["sample_rate"])[:, None]
+
+
 def main(model: str, recordings: list[str], reject: float) -> None:
     session = onnxruntime.InferenceSession(model)
     about = {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}
@@ -36,7 +48,10 @@ def main(model: str, recordings: list[str], reject: float) -> None:
         sys.exit(f"This file has thresholds for --reject {', '.join(map(str, thresholds))}.")
     dtype = np.float64 if session.get_inputs()[0].type == "tensor(double)" else np.float32
     for path in recordings:
-        frames = read_frames(path, about["feature_names"], dtype)
+        if "sample_rate" in about:
+            frames = read_sound(path, about)
+        else:
+            frames = read_frames(path, about["feature_names"], dtype)
         chances, novelty = session.run(["probabilities", "novelty"], {"frames": frames})
         if np.isnan(chances).any():
             print(f"{path}: has missing values")

@@ -62,8 +62,9 @@ class Front(nn.Sequential):
 
     def key(self) -> str:
         """Describe the steps, so that copies of a front can share their results."""
+        machinery = vars(nn.Module())
         parts = (
-            (type(one), {name: v for name, v in vars(one).items() if not name.startswith("_")})
+            (type(one), {name: v for name, v in vars(one).items() if name not in machinery})
             for one in self.modules()
         )
         weights = b"".join(t.cpu().double().numpy().tobytes() for t in self.state_dict().values())

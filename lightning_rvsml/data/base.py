@@ -96,7 +96,7 @@ class BaseDataModule(LightningDataModule, ABC):
         self.scored_unseen: dict[str, SequenceSet] = {}
         self._loaded: Sets = {}
         self._fitted: Schema | None = None
-        self._has_times = False
+        self._has_times = self._is_sound = self._may_be_padded = False
         self._preferred = _DEFAULT_BATCHES
         self._fold: tuple[int, int] | None = None
         self._descriptions: ClassPhrases | None = None
@@ -138,12 +138,20 @@ class BaseDataModule(LightningDataModule, ABC):
             self._loaded = {}
         return stale
 
+    def expect_sound(self, sound: bool) -> bool:
+        """Note whether zeros are silence, not padding. Return whether `setup` must run again."""
+        stale, self._is_sound = sound != self._is_sound and self._may_be_padded, sound
+        if stale:
+            self._loaded = {}
+        return stale
+
     def through(self, front: Front | None) -> Self:
         """Make a twin whose labelled sets hold what a model's front makes of them."""
         if not front:
             return self
         twin = copy(self)
         vars(twin).update(feature_names=None, reading=None, step=None, zero_padding=False)
+        vars(twin).update(_has_times=False, _may_be_padded=False)  # so that it never reads again
         for kind in ("_loaded", "splits", "divided", "scored_unseen"):
             vars(twin)[kind] = self._frames.through(front, vars(self)[kind])
         return twin
@@ -261,9 +269,9 @@ class BaseDataModule(LightningDataModule, ABC):
         if not self._loaded:
             sets = self.load()
             check_one_dataset(sets)
-            sets = unpadded(
-                self._at_one_step(sets), False if self.continuous else self.zero_padding
-            )
+            self._may_be_padded = any(one.may_be_padded for one in sets.values())
+            keeps_zeros = self.continuous or self._is_sound
+            sets = unpadded(self._at_one_step(sets), False if keeps_zeros else self.zero_padding)
             first = next(iter(sets.values()))
             self.classes, self.feature_names = first.classes, first.feature_names
             self.columns, self.reading = first.columns, first.reading

@@ -21,7 +21,6 @@ from lightning_rvsml.retrieval.class_weight import ClassWeight
 from lightning_rvsml.retrieval.views import View
 from lightning_rvsml.training import workarounds
 from lightning_rvsml.training.alternation import Alternation
-from lightning_rvsml.training.batches import training_batch
 from lightning_rvsml.training.data import TrainingData
 from lightning_rvsml.training.fit_state import FitState
 from lightning_rvsml.training.objectives.alignments import Alignments
@@ -154,7 +153,7 @@ class LinearRVSML(SequenceModel):
         data = self._fit.data
         self._solve = self._solve or Solve(self._alternation.alignments, self._latest_solve)
         if data.indexed:  # otherwise the solve reads the training set by itself
-            self._solve.add(training_batch(batch, data.split, indexed=True))
+            self._solve.add(self._fit.prepared(batch))
         # Validation comes before on_train_epoch_end, and must score the W that gets saved.
         if self.trainer.is_last_batch or batch_idx + 1 == self.trainer.num_training_batches:
             self._update(self._solve)

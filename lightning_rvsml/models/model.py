@@ -195,7 +195,8 @@ class Model(StoredModule, ABC):
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor | None:
         if self._fit.objective is not None:
-            return self._fit.loss(self, self.embedder, batch, self.sound_augmentation())
+            batch = self._fit.prepared(batch, self.sound_augmentation())
+            return self._fit.loss(self, self.embedder, batch)
         self.optimizers().step()  # type: ignore[union-attr]
         self.trainer.should_stop = True  # `setup` did the work
         return None

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.sequences import as_sequence
@@ -21,6 +22,7 @@ from lightning_rvsml.plots.canvas import (
     new_figure,
     to_numpy,
 )
+from lightning_rvsml.plots.spectrograms import draw_sounds
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -43,6 +45,13 @@ def alignment(x: Any, y: Any, *, measure: Measure = DTW()) -> "Figure":
         raise InputError(f"measure must be an object such as DTW(), not {measure!r}.")
     x, y = matched_sequences(x=x, y=y)
     first, second = as_sequence(x, name="x").frames, as_sequence(y, name="y").frames
+    return alignment_figure(first, second, measure)
+
+
+def alignment_figure(
+    first: Tensor, second: Tensor, measure: Measure, sounds: tuple[Tensor, Tensor] | None = None
+) -> "Figure":
+    """Draw what `alignment` does. The waveforms behind the frames replace the curves."""
     with torch.no_grad():
         aligned = measure.align(first, second)
     plan = to_numpy(aligned.plan)
@@ -51,9 +60,14 @@ def alignment(x: Any, y: Any, *, measure: Measure = DTW()) -> "Figure":
 
     figure = new_figure(10, 4.6)
     figure.suptitle(f"{type(measure).__name__} distance {float(aligned.cost):.4g}")
-    panels = figure.subplot_mosaic([["plan", "links"], ["plan", "warped"]], width_ratios=[2, 3])
+    lower = "warped" if sounds is None else "links"
+    panels = figure.subplot_mosaic([["plan", "links"], ["plan", lower]], width_ratios=[2, 3])
     draw_plan(panels["plan"], plan.T)
     dress(panels["plan"], "The plan", x="Frame of x", y="Frame of y")
+    if sounds is not None:
+        draw_sounds(panels["links"], *sounds)
+        panels["links"].set_title("x above y, matched by plain DTW", loc="left", fontsize=10)
+        return figure
     draw_links(panels["links"], x_curve, y_curve, plan)
     dress(panels["links"], "Matched frames", y=quantity)
 

@@ -9,10 +9,11 @@ import torch
 from lightning_rvsml import plots
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.sequence_set import SequenceSet
+from lightning_rvsml.plots.alignments import alignment_figure
 from lightning_rvsml.plots.canvas import literal
 from lightning_rvsml.plots.distances import set_distances
 from lightning_rvsml.plots.fitted import learns
-from lightning_rvsml.plots.spectrograms import draw_sounds, has_sounds, waveform_of
+from lightning_rvsml.plots.spectrograms import has_sounds, waveform_of
 from lightning_rvsml.plots.stages import has_stages, stages_figure
 from lightning_rvsml.retrieval.evaluation import Evaluation
 from lightning_rvsml.retrieval.predictor import Predictor
@@ -67,16 +68,10 @@ def _alignment(predictor: Predictor, split: SequenceSet, evaluation: Evaluation 
     x, y = (
         predictor.embedder.encode_all(one.sequences)[0] for one in (split[query], others[other])
     )
-    figure = plots.alignment(x, y, measure=predictor.measure)
+    sounds = None
     if has_sounds(predictor, split, others):
-        links = figure.axes[1]
-        links.clear()
-        figure.axes[2].remove()
-        links.set_subplotspec(links.get_gridspec()[:, 1])
-        draw_sounds(links, waveform_of(split, query), waveform_of(others, other))
-        links.set_title(
-            "The spectrograms of x and y, matched by plain DTW", loc="left", fontsize=10
-        )
+        sounds = waveform_of(split, query), waveform_of(others, other)
+    figure = alignment_figure(x, y, predictor.measure, sounds)
     (x_name,), x_style = literal([split.classes[int(split.labels[query])]])
     (y_name,), style = literal([others.classes[int(others.labels[other])]])
     style["fontfamily"] += x_style["fontfamily"]

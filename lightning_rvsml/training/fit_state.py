@@ -9,6 +9,7 @@ from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
 
 from lightning_rvsml.core.schema import Schema
+from lightning_rvsml.core.sequence_set import Batch
 from lightning_rvsml.encoders.embedder import Embedder
 from lightning_rvsml.retrieval.known_distances import KnownDistances
 from lightning_rvsml.training import workarounds
@@ -53,15 +54,19 @@ class FitState:
         if self.alternation is not None:
             self.alternation.catch_up(model.trainer, embedder)
 
-    def loss(self, model: LightningModule, embedder: Embedder, batch: Any, sound: float) -> Tensor:
-        """Compute and log the objective for any loader's batch. `sound` is as in `Augmentation`."""
-        assert self.objective is not None
+    def prepared(self, batch: Any, sound: float = 0.0) -> Batch:
+        """Turn any loader's batch into frames to learn from. `sound` is as in `Augmentation`."""
         padded = not self.data.indexed and not states_lengths(batch)
         batch = training_batch(batch, self.data.split, indexed=self.data.indexed)
         if padded:
             batch.sequences = self.schema.unpadded(batch.sequences)
         if self.data.front:
             batch.sequences = self._front_batches.frames_of(batch, sound)
+        return batch
+
+    def loss(self, model: LightningModule, embedder: Embedder, batch: Batch) -> Tensor:
+        """Compute and log the objective for a `prepared` batch."""
+        assert self.objective is not None
         means = self.objective(embedder, self._oversampling(batch), progress_of(model.trainer))
         return self.logged(model, means, len(batch))
 

@@ -60,7 +60,14 @@ def introduce_to_data(model: Any) -> BaseDataModule | None:
             "StreamRVSML and StreamDataModule go together (--config stream). Other models take "
             "the events of recordings from FileDataModule(cut_events=True)."
         )
-    return data if data and data.match_model(schema_for_files(model)) else None
+    if data is None:
+        return None
+    stale = data.expect_sound(_takes_sound(model))
+    return data if data.match_model(schema_for_files(model)) or stale else None
+
+
+def _takes_sound(model: Any) -> bool:
+    return bool(model.front) and model.front.takes_sound
 
 
 def schema_for_files(model: Any) -> Schema | None:
@@ -98,7 +105,7 @@ def _collect(model: LightningModule, ranks: Ranks) -> BaseDataModule:
         if len(set(ranks.gather([checksum]))) > 1:
             sequences = concatenate(ranks.gather([sequences]))
             labels, ids = ranks.gather(labels), ranks.gather(ids)
-    if not exact:
+    if not exact and not _takes_sound(model):
         check_frames_first(sequences, "A batch", _TRANSPOSED)
         sequences = trimmed(sequences, padded_end(sequences, labels))
     warn_of_lookalikes(list(dict.fromkeys(labels)))

@@ -63,7 +63,7 @@ def test_a_class_or_a_recording_may_be_called_license():
         "z.MAT",
         "z.json",
         "z.json.gz",
-        "z.wav",
+        "z.m4a",
         "z.h5",
         "z.log",
         "z.ods",

@@ -75,7 +75,7 @@ def test_files_of_a_flat_folder_may_hold_their_labels():
     [
         ({"d/2.csv": "1,2"}, "2.csv lies beside the class folders"),
         ({"d/b/c/1.csv": "1,2"}, "within the class folder 'b'"),
-        ({"d/b/1.wav": ""}, "1.wav is not of a supported type"),
+        ({"d/b/1.m4a": ""}, "1.m4a is not of a supported type"),
         ({"d/b/1.png": ""}, "b holds no sequence files"),
         ({"d/b/2.csv": "x,z\n1,2"}, "2.csv has the features 'x', 'z'"),
         ({"d/b/2.csv": "1,2,3"}, r"2.csv has shape \(1, 3\)"),

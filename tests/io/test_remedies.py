@@ -165,7 +165,7 @@ def test_a_text_column_can_be_left_out_by_name():
 @pytest.mark.parametrize(
     ("suffix", "advice"),
     [
-        ("wav", "MFCC"),
+        ("m4a", "ffmpeg"),
         ("arff", r"\.ts"),
         ("mat", "loadmat"),
         ("pkl", "run code"),

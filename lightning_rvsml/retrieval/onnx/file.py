@@ -156,7 +156,8 @@ def _content(
         "thresholds": thresholds,
     }
     if schema.takes_sound:
-        about["sample_rate"] = SAMPLE_RATE
+        band = (schema.reading or {}).get("sample_rate") or SAMPLE_RATE
+        about |= {"sample_rate": SAMPLE_RATE, "training_rate": min(band, SAMPLE_RATE)}
     return graph.serialized(
         {"frames": ["length", schema.input_features]},
         shaped | {"novelty": (novelty, [])},
