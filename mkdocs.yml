@@ -41,6 +41,7 @@ plugins:
               - "!^(as_predictor|display_name|start_as_member|start_fit|figures|index|plan_batch)$"
               - "!^(warn_if_unconverged|preferred_batches|default_epochs|fitted_schema|distances_to)$"
               - "!^(generate|learn|halvings|lags|paths|events_of|times_of|match_model|move|jitter)$"
+              - "!^(through|through_front|expect_sound|sound_augmentation|describe|network|pin)$"
 
 nav:
   - Start:
@@ -51,6 +52,7 @@ nav:
       - scores.md
       - models.md
       - new-classes.md
+      - speech.md
       - streams.md
       - skeletons.md
       - zero-shot.md

@@ -32,14 +32,12 @@ SWAPPED = 0.03
 
 
 def splits(folder: Path, name: str) -> tuple[SequenceSet, SequenceSet]:
-    """NAME:text numbers the classes in the order of their labels as text, where 10 precedes 2."""
-    name, _, order = name.partition(":")
     if name == "HAS":
         data: Any = HAS(root=folder / "has")
     else:
         data = FileDataModule(train=folder / "archive" / name, interpolate=True)
     data.setup()
-    classes = sorted(data.classes, key=str if order else None)
+    classes = sorted(data.classes)
     return data.splits["gallery"].relabelled(classes), data.splits["test"].relabelled(classes)
 
 
@@ -112,13 +110,12 @@ def calibration_error(chances: np.ndarray, truth: np.ndarray, bins: int) -> floa
 
 
 def confidence(kind: str, train: SequenceSet, test: SequenceSet, seed: int) -> dict[str, float]:
-    """Rejection and calibration, with all classes trained."""
+    """Calibration, with all classes trained."""
     model = fitted(kind, train, train.labels.numpy(), seed)
     queries, truth = test.sequences(), test.labels.numpy()
     chances = model.predict_proba(queries).numpy()
     return {
         "accuracy": percent(model.predict(queries).numpy() == truth),
-        "refused": percent(model.predict(queries, reject=REJECT, unknown=-1).numpy() == -1),
         **{f"ece_{bins}": calibration_error(chances, truth, bins) for bins in (10, 15)},
     }
 

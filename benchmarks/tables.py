@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import yaml
 from matrix import ACTION, CLASSIFIERS, DAILY, HAS_FOLDS, MEASURES
-from records import AFTER_TRAINING, ARCHIVE, RESULTS, SKELETONS, STREAMS, Records, Rows, mean
+from records import AFTER_TRAINING, ARCHIVE, RESULTS, SKELETONS, STREAMS, WORDS, Records, Rows, mean
 from scipy import stats
 
 Lines = list[list[str]]
@@ -230,11 +230,10 @@ DEVELOPMENT, REPORT = list(SETS["motion"]), list(SETS["more_motion"])
 NEW_CLASSES = {
     "HAS, fold 0": ["HAS"],
     "FiftyWords": ["FiftyWords"],
-    "FiftyWords, as text": ["FiftyWords:text"],
     "Handwriting": ["Handwriting"],
-    "Handwriting, as text": ["Handwriting:text"],
     "Mean of the ten sets": DEVELOPMENT,
 }
+RECIPES = {"ensemble": "`best`", "rocket": "`fast`"}
 
 
 def by_set(rows: Rows, prefix: str, sets: list[str], score: str) -> list[float]:
@@ -261,16 +260,61 @@ def new_classes(rows: Rows) -> Lines:
     return lines
 
 
+def strangers(columns: dict[str, str], rows: Rows) -> Lines:
+    """Give each score for `best` / `fast`, by set and as means over the sets that have it."""
+
+    def cell(sets: tuple[str, ...], score: str) -> str:
+        found = (
+            [
+                run[score]
+                for one in sets
+                for run in rows[f"strangers/{model}/{one}"].values()
+                if score in run
+            ]
+            for model in RECIPES
+        )
+        return " / ".join(average(one, 3 if "auroc" in score else 1) for one in found if one)
+
+    design, others = STRANGERS
+    groups = {one: (one,) for one in design + others}
+    groups |= {"Mean of the first four": design, "Mean of the other five": others}
+    groups["**Mean of all**"] = design + others
+    lines = (
+        [title, *(cell(sets, one) for one in columns.values())] for title, sets in groups.items()
+    )
+    return [["Set", *columns], *lines]
+
+
+ENROLLING = {
+    "Trained classes before": "before",
+    "Their loss": "loss",
+    "Recall of the new class": "recall",
+    "Loss to a person's own examples": "own_loss",
+    "Loss to examples of a trained class": "known_loss",
+}
+REJECTING = {
+    "Known, turned away": "known",
+    "New, turned away": "strangers",
+    "AUROC": "auroc",
+    "AUROC of half the new classes": "auroc_without_negatives",
+    "With the other half as negatives": "auroc_with_negatives",
+}
+AGREEMENT = {
+    "Labels": "averages_labels",
+    "Rejections": "averages_rejections",
+    "Labels, with recordings": "recordings_labels",
+    "Rejections, with recordings": "recordings_rejections",
+}
+
+
 def confidence(rows: Rows) -> Lines:
-    lines = [["Sets", "Turned away, mean", "Lowest to highest", "ECE, 10 bins", "ECE, 15 bins"]]
+    lines = [["Sets", "ECE, 10 bins", "ECE, 15 bins"]]
     for role, listed in (("Used in choosing the rules", DEVELOPMENT), ("Others", REPORT)):
         sets = [one for one in listed if f"confidence/ensemble/{one}" in rows]
-        title = f"{role}, {len(sets)} of {len(listed)} sets"
-        refused, *errors = (
-            by_set(rows, "confidence/ensemble", sets, n) for n in ("refused", "ece_10", "ece_15")
+        errors = (by_set(rows, "confidence/ensemble", sets, n) for n in ("ece_10", "ece_15"))
+        lines.append(
+            [f"{role}, {len(sets)} of {len(listed)} sets", *(average(e, 3) for e in errors)]
         )
-        spread = f"{min(refused):.1f} to {max(refused):.1f}" if refused else ""
-        lines.append([title, average(refused), spread, *(average(one, 3) for one in errors)])
     return lines
 
 
@@ -305,6 +349,53 @@ def wrong_labels(rows: Rows) -> Lines:
         )
         most = sum(2 * hits > count for hits, count in zip(found, swapped, strict=True))
         lines.append([f"`{model}`", f"{sum(swapped):.0f}", f"{sum(found):.0f}", f"{most} of 10"])
+    return lines
+
+
+# Spoken words
+
+WORD_ROWS = {
+    "`words` on Arabic, one speaker": "words/arabic/1",
+    "`words` on Arabic, three speakers": "words/arabic/3",
+    "`words` on Arabic, all 15 odd speakers": "words/arabic/15",
+    "`words` on the digits": "words/digits",
+    "`best` on the digits": "best/digits",
+    "`fast` on the digits": "fast/digits",
+}
+
+
+def words(rows: Rows) -> Lines:
+    lines = [
+        ["Recipe and training data", "Fits", "Accuracy", "Lowest", "Without learning", "AUROC"]
+    ]
+    lines[0].append("Turned away, known / new")
+    for title, row in WORD_ROWS.items():
+        runs = list(rows[row].values())
+
+        def of(score: str, digits: int = 1, runs: list[dict[str, float]] = runs) -> str:
+            return average([run[score] for run in runs], digits) if score in runs[0] else ""
+
+        lowest, away = (
+            min(run["accuracy"] for run in runs),
+            filter(None, map(of, ("known", "strangers"))),
+        )
+        scores = of("accuracy"), f"{lowest:.1f}", of("unlearned"), of("auroc", 3), " / ".join(away)
+        lines.append([title, str(len(runs)), *scores])
+    return lines
+
+
+def word_speed(rows: Rows) -> Lines:
+    [run] = rows["words/speed"].values()
+    lines = [
+        ["Clips of one second", "The network alone", "`predict` with `reject`", "The ONNX file"]
+    ]
+    for title, suffix in (
+        ("As recorded", ""),
+        ("With a hum, so that nothing is trimmed", "_untrimmed"),
+    ):
+        lines.append(
+            [title, *(f"{run[one + suffix]:.0f}" for one in ("network", "python", "onnx"))]
+        )
     return lines
 
 
@@ -365,6 +456,11 @@ TABLES: dict[str, tuple[Callable[[Rows], Lines], Records]] = {
     "archive_wins": (archive_wins, ARCHIVE),
     "archive_sets": (archive_sets, ARCHIVE),
     "new_classes": (new_classes, AFTER_TRAINING),
+    "enrolling": (partial(strangers, ENROLLING), AFTER_TRAINING),
+    "rejecting": (partial(strangers, REJECTING), AFTER_TRAINING),
+    "agreement": (partial(strangers, AGREEMENT), AFTER_TRAINING),
+    "words": (words, WORDS),
+    "word_speed": (word_speed, WORDS),
     "confidence": (confidence, AFTER_TRAINING),
     "export": (export, AFTER_TRAINING),
     "wrong_labels": (wrong_labels, AFTER_TRAINING),

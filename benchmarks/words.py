@@ -10,6 +10,7 @@ import argparse
 import statistics
 import tempfile
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial
@@ -159,6 +160,7 @@ def main() -> None:
     parser.add_argument("trials", nargs="+", choices=list(TRIALS))
     parser.add_argument("--data", type=Path, required=True)
     given = parser.parse_args()
+    warnings.filterwarnings("ignore", ".*far from this feature")  # a model with the front is silent
     quiet_trainer()  # for its silencing of Lightning's banners
     for name in given.trials:
         for row, run, trial in TRIALS[name](given.data):

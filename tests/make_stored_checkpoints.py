@@ -8,6 +8,7 @@ from pathlib import Path
 
 from recordings import fitted_stream, recording
 from reference import labelled_sequences
+from sounds import words
 from torch import nn
 from training import (
     fit,
@@ -41,8 +42,9 @@ MODELS = {
 SINCE = dict.fromkeys(
     ["padded", "outlier", "pyramid", "rocket", "ensemble", "enrolled", "skeleton"], 2
 )
-SINCE |= {"negatives": 3}
+SINCE |= {"negatives": 3, "whitened": 3}
 MODELS |= {
+    "whitened": rv.WhitenedDistance,
     "negatives": small_rocket,
     "padded": lambda: small_deep(encoder=rv.PaddedEncoder(nn.GRU(3, 2, batch_first=True))),
     "outlier": rv.LinearRVSML,
@@ -83,4 +85,10 @@ if __name__ == "__main__":
     if (name := f"stream-v{FORMAT_VERSION}") not in expected:
         (model := fitted_stream()).save(FOLDER / f"{name}.ckpt")
         expected[name] = model.segment(recording(20)[0]).to_dict("list")
+    if (name := f"audio-v{FORMAT_VERSION}") not in expected:
+        model = fit(
+            rv.WhitenedDistance(front=[rv.LogMel(bands=8)]), toy_data(train=words(0, 2), test=None)
+        )
+        model.save(FOLDER / f"{name}.ckpt")
+        expected[name] = model.nearest(words(1, 1)[0], 2)[0].tolist()
     index.write_text(json.dumps(expected) + "\n")

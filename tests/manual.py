@@ -9,6 +9,7 @@ from pathlib import Path
 import fake_datasets as fake
 import numpy as np
 import pandas as pd
+import sounds
 from recordings import table
 from reference import labelled_sequences
 
@@ -52,9 +53,22 @@ def write_the_readers_files():
         parts = (pd.DataFrame(x, columns=list("xyz")) for x in xs)
         rows = (part.assign(id=i, label=labels[i]) for i, part in enumerate(parts))
         pd.concat(rows).to_csv(f"{name}.csv", index=False)
+    pd.read_csv("new.csv").drop(columns="label").assign(x=lambda rows: -rows.x).to_csv(
+        "others.csv", index=False
+    )
     for seed, name in enumerate(("train/1", "train/2", "test/1", "day")):
         Path(name).parent.mkdir(exist_ok=True)
         table(seed).to_csv(f"{name}.csv", index=False)
+
+
+def write_the_readers_sounds(monkeypatch):
+    """Also put a tiny network in place of a download."""
+    sounds.folders("words")
+    sounds.folders("more_words", 1, 3, ["high"])
+    sounds.save("new_sounds/first.wav", sounds.word("up", 99))
+    sounds.save("other_sounds/room.wav", np.random.default_rng(0).normal(0, 0.1, 40_000))
+    tiny = str(Path(sounds.tiny_whisper("tiny")).absolute()), "0" * 40
+    monkeypatch.setattr("lightning_rvsml.encoders.pretrained._pinned", lambda *_: tiny)
 
 
 def dataset_for(command):
@@ -109,6 +123,8 @@ def run_steps(name, listed, monkeypatch):
     for variable in ("PL_GLOBAL_SEED", "PL_SEED_WORKERS"):  # undoes an example's seed_everything
         monkeypatch.setenv(variable, "0")
     write_the_readers_files()
+    if name.endswith("speech.md"):
+        write_the_readers_sounds(monkeypatch)
     namespace = {"__name__": "example"}
     for kind, text in listed:
         if kind == "python":

@@ -16,6 +16,7 @@ from make_stored_checkpoints import SINCE
 from numpy.testing import assert_allclose, assert_array_equal
 from recordings import recording
 from reference import labelled_sequences
+from sounds import words
 from training import (
     fit,
     small_deep,
@@ -93,6 +94,13 @@ def test_stored_checkpoints_still_give_their_results(name):
     if "novelty" in expected[name]:
         assert_allclose(model.novelty(expected["queries"]), expected[name]["novelty"], 0.02)
         assert model.as_predictor().threshold(0.5) == expected[name]["threshold"]
+
+
+@pytest.mark.parametrize("version", range(3, FORMAT_VERSION + 1))
+def test_stored_models_of_sound_still_hear_alike(version):
+    expected = json.loads((STORED / "expected.json").read_text())[f"audio-v{version}"]
+    found = rv.load(STORED / f"audio-v{version}.ckpt").nearest(words(1, 1)[0], 2)[0]
+    assert_allclose(found, expected, 1e-3)
 
 
 @pytest.mark.parametrize("version", range(2, FORMAT_VERSION + 1))
