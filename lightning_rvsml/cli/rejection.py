@@ -14,6 +14,7 @@ from lightning_rvsml.core.labels import class_indices
 from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.data.in_memory import SetDataModule
+from lightning_rvsml.data.queries import read_queries
 from lightning_rvsml.models.members import unfitted_copy
 from lightning_rvsml.models.sequence_model import SequenceModel
 from lightning_rvsml.retrieval.novelty import USUAL_SHARE
@@ -108,6 +109,9 @@ def _made_up(predictor: Predictor) -> Judged:
     draws = torch.randn(real.frames.shape, generator=random, dtype=frames.dtype)
     noise = real.with_frames(frames.mean(0) + frames.std(0, correction=0) * draws)
     constant = Sequences([0 * real[0], *(x[len(x) // 2].expand_as(x) for x in real[1:])])
+    if (schema := predictor.schema).takes_sound and schema.raw_shape:  # hiss, and silence
+        waves = torch.randn(_MADE_UP, *schema.raw_shape, generator=random)
+        noise, constant = (read_queries(schema, Sequences(one)) for one in (waves, 0 * waves[:1]))
     kinds = {"noise": noise, "constant": constant}
     return {kind: _over_threshold(predictor, xs) for kind, xs in kinds.items()}
 

@@ -2,17 +2,17 @@
 
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from hashlib import blake2b
-from itertools import chain
+from itertools import chain, zip_longest
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
-from lightning_rvsml.core.construction import RemembersArguments
+from lightning_rvsml.core.construction import RemembersArguments, own_parameters
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import Sequences, all_finite, blocks, concatenate
@@ -39,8 +39,12 @@ class FrontStep(nn.Module, RemembersArguments, ABC):
     @abstractmethod
     def forward(self, sequences: Sequences) -> Sequences: ...
 
-    def pin(self) -> None:
-        """Fix whatever could change between machines, before a fit."""
+    def pin(self, stored: dict[str, Any] | None = None) -> None:
+        """Fix what could change between machines: before a fit, or by a fit's `stored` settings."""
+
+    def settings(self) -> dict[str, Any]:
+        """Give the arguments that decide its frames, as plain values."""
+        return {n: np.asarray(getattr(self, n)).tolist() for n in own_parameters(type(self))}
 
 
 class Front(nn.Sequential):
@@ -59,6 +63,19 @@ class Front(nn.Sequential):
         for step in self:  # Lightning would warn of ours, which have no modes
             step.train(mode and isinstance(step, FrontStep))
         return self
+
+    def settings(self) -> list[dict[str, Any]]:
+        """Describe the steps by plain values. Of a user's, only the class is known."""
+        return [
+            {"step": type(one).__name__} | (one.settings() if isinstance(one, FrontStep) else {})
+            for one in self
+        ]
+
+    def pin(self, stored: Sequence[dict[str, Any]] = ()) -> None:
+        """Pin each step, by the `stored` settings if there are any."""
+        for step, settings in zip_longest(self, stored):
+            if isinstance(step, FrontStep):
+                step.pin(settings)
 
     def key(self) -> str:
         """Describe the steps, so that copies of a front can share their results."""

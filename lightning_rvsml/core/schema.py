@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.core.front import Front
+from lightning_rvsml.core.front import SAMPLE_RATE, Front
 from lightning_rvsml.core.labels import Label
 from lightning_rvsml.core.outliers import warn_of_outliers_in
 from lightning_rvsml.core.padding import End, trimmed
@@ -34,6 +34,7 @@ class Schema:
     reading: dict[str, Any] | None = None  # the options with which the files were read
     step: Step | None = None  # between the frames, if the data had times
     raw_shape: tuple[int, int] | None = None  # the typical length and the features before a front
+    front_settings: list[dict[str, Any]] | None = None  # of the steps that made the frames
     front: Front | None = None  # the model's, which stores it
 
     @property
@@ -49,6 +50,11 @@ class Schema:
     @property
     def takes_sound(self) -> bool:
         return self.front is not None and self.front.takes_sound
+
+    @property
+    def training_rate(self) -> int:
+        """The rate whose frequencies the training sound had."""
+        return min((self.reading or {}).get("sample_rate") or SAMPLE_RATE, SAMPLE_RATE)
 
     def through_front(self, raw: Sequences) -> Sequences:
         """Turn checked raw sequences into the frames that the model works on."""

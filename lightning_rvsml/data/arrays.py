@@ -10,6 +10,7 @@ from lightning_rvsml.core.schema import Schema
 from lightning_rvsml.core.sequence_set import SequenceSet, as_sequence_set
 from lightning_rvsml.data.base import BaseDataModule
 from lightning_rvsml.data.preparation import UNLABELLED, Sets, with_shared_classes
+from lightning_rvsml.data.readers.audio import within_band
 from lightning_rvsml.data.readers.dataframes import (
     Groups,
     has_names,
@@ -90,6 +91,8 @@ class SequenceDataModule(BaseDataModule):
                 columns, self._has_frames = columns or found.columns, True
             else:
                 found = self._from_arrays(name, xs, labels, knows_features=width is not None)
+                if model and model.takes_sound and found.source.features == 1:
+                    found = replace(found, source=within_band(found.source, model.training_rate))
             sets[name], width = found, width or found.source.features
         return {
             name: replace(

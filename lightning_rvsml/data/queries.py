@@ -16,6 +16,7 @@ from lightning_rvsml.core.schema import Schema
 from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import Sequences, as_sequence, as_sequences
 from lightning_rvsml.data.readers.archive import archive_file
+from lightning_rvsml.data.readers.audio import within_band
 from lightning_rvsml.data.readers.dataframes import (
     has_names,
     labelled_frames,
@@ -156,6 +157,8 @@ def _resampled(schema: Schema, found: SequenceSet, name: str) -> SequenceSet:
 def _checked(schema: Schema, sequences: Sequences, name: str, *, exact: bool = False) -> Sequences:
     """Refuse other features, drop padding unless the lengths are `exact`, and warn of outliers."""
     schema.check_features(sequences, name)
+    if schema.takes_sound:
+        sequences = within_band(sequences, schema.training_rate)
     if not exact:
         sequences = schema.unpadded(sequences)
     if (usual := schema.input_range) is not None:

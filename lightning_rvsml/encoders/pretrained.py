@@ -54,8 +54,15 @@ class Pretrained(SoundStep):
         # A network that hears a word without its surroundings describes it far worse.
         self.context = (0, 0) if trim is None else (8 * _STRIDE, 16 * _STRIDE)
 
-    def pin(self) -> None:
-        self.name, self.revision = _pinned(self.name, self.revision)
+    def pin(self, stored: dict[str, Any] | None = None) -> None:
+        if stored is None:
+            self.name, self.revision = _pinned(self.name, self.revision)
+        else:  # opening a checkpoint needs no network
+            self.revision = self.revision or stored.get("revision")
+
+    def settings(self) -> dict[str, Any]:
+        # The revision tells the weights, wherever they are now.
+        return {name: value for name, value in super().settings().items() if name != "name"}
 
     def network(self) -> nn.Module:
         """Give the network, which all steps of this name share."""

@@ -6,6 +6,7 @@ from copy import deepcopy
 from typing import Any
 
 from lightning_rvsml.core.errors import InputError, check_number
+from lightning_rvsml.core.front import Front
 from lightning_rvsml.encoders.pyramid import PyramidEncoder
 from lightning_rvsml.models.loading import own_model
 from lightning_rvsml.models.plain import PlainDistance
@@ -112,5 +113,5 @@ def member_view(
 def unfitted_copy(member: SequenceModel) -> SequenceModel:
     """Copy a model to the CPU and without its front, so that it can be fitted afresh on frames."""
     copy = deepcopy(member).cpu()
-    copy.schema, copy.k, copy.front = None, 1, None
+    copy.schema, copy.k, copy.front = None, 1, Front()
     return copy

@@ -44,7 +44,7 @@ class Model(StoredModule, ABC):
     last_evaluation: Any = None  # of the latest validation or test
     fit_state: FitState | None = None
     _scoring: Scoring | None = None
-    _only_tuned = False
+    _only_tuned = _has_default_front = False
     transient = (*StoredModule.transient, "last_evaluation", "fit_state", "_scoring")
 
     def __init__(self, *, normalize: Normalization, front: Steps = None) -> None:
@@ -137,8 +137,10 @@ class Model(StoredModule, ABC):
     def through_front(self, data: TrainingData) -> TrainingData:
         """Settle the front steps for a fit, and apply them to its data."""
         if self.schema is None or self.refits:
-            self.front = front_for_fit(self.front, data.datamodule.feature_names)
-            if self.front:
+            before, given = self.front, None if self._has_default_front else self.front
+            self.front = front_for_fit(given, data.datamodule.feature_names)
+            self._has_default_front = given is None
+            if before or self.front:
                 self._record_settings()
         return data.through(self.front)
 

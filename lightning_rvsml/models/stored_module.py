@@ -36,6 +36,7 @@ from lightning_rvsml.models.checkpoint.state_dict import (
     fitted_entries,
     pop_fitted,
 )
+from lightning_rvsml.models.fronts import stored_front
 from lightning_rvsml.retrieval.bank import Bank
 from lightning_rvsml.retrieval.gallery import Gallery
 from lightning_rvsml.training import workarounds
@@ -178,12 +179,8 @@ class StoredModule(LightningModule, RemembersArguments):
 
     def _restore(self, fitted: Fitted, state_dict: dict[str, Any], prefix: str) -> None:
         """Load what `_fitted` collected, and build the layers that `state_dict` then fills."""
-        if bool(self.front) != bool(fitted.schema.raw_shape):
-            raise InputError(
-                "Only one of this model and the stored one has front steps. Give it the stored "
-                "model's, which for audio files is front=[LogMel()] by default, or use load."
-            )
-        self._build(replace(fitted.schema, front=self.front or None), fitted.bank, None)
+        front = stored_front(self.front, fitted.schema.front_settings or [])
+        self._build(replace(fitted.schema, front=front), fitted.bank, None)
 
     def _facts(self, *, finished: bool) -> dict[str, Any]:
         return {

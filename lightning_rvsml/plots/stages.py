@@ -11,6 +11,7 @@ from lightning_rvsml.core.labels import Label, as_labels
 from lightning_rvsml.core.sequences import Sequences, as_sequence
 from lightning_rvsml.data.queries import read_queries
 from lightning_rvsml.data.readers.dataframes import has_names
+from lightning_rvsml.data.readers.formats import are_audio_paths
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.plots.alignments import warp
 from lightning_rvsml.plots.canvas import (
@@ -57,7 +58,7 @@ def virtual_alignment(model: Any, x: Any, label: Any) -> "Figure":
         known = ", ".join(map(repr, drawn[:10])) + ", ..." * (len(drawn) > 10)
         lack = "virtual sequence for the enrolled" if label in classes else "class"
         raise InputError(f"The model has no {lack} {label!r}. Use one of its classes: {known}.")
-    given = [x] if has_names([x]) else as_sequence(x, name="x")
+    given = [x] if has_names([x]) or are_audio_paths([x]) else as_sequence(x, name="x")
     return stages_figure(predictor, read_queries(predictor.schema, given, "x"), label)
 
 

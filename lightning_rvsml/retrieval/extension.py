@@ -102,7 +102,7 @@ class Extension:
         self.directions = normalize(self.centers - self.centers.mean(1, keepdim=True))
         # Between two trained classes, a direction is only a sign.
         self.direction_weight = _DIRECTION * max(1 - 2 / count, 0) * (len(sizes) > 1)
-        if len(pinned):  # few or small trained classes have scores that are like any examples'
+        if len(pinned) and len(sizes):  # a few small classes have scores like any examples'
             right = sketches.left_out.argmax(1) == columns[split.labels[sketches.members]]
             taken = self._evidence(sketches.left_out.double(), of_pinned)
             biases = biases.maximum(_seldom_exceeded(taken, right))

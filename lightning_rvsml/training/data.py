@@ -120,6 +120,7 @@ class TrainingData:
             reading=data.reading,
             step=data.step,
             raw_shape=raw_shape if self.front else None,
+            front_settings=self.front.settings() if self.front else None,
             front=self.front,
         )
 

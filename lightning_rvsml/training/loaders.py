@@ -14,6 +14,7 @@ from torch.utils import data as torch_data
 
 from lightning_rvsml.core.axes import check_frames_first
 from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.front import AUDIO
 from lightning_rvsml.core.labels import Label, warn_of_lookalikes
 from lightning_rvsml.core.padding import padded_end, trimmed
 from lightning_rvsml.core.ranks import Ranks
@@ -91,6 +92,7 @@ def _collect(model: LightningModule, ranks: Ranks) -> BaseDataModule:
             f"The training data must be one loader that can be read repeatedly, not a "
             f"{type(loader).__name__}. Pass a DataLoader or a DataModule."
         )
+    read = getattr(loader, "dataset", None)
     with seeded(0, gpu=False), evaluating(model):
         if (ids := _drawn_indices(loader)) is not None:
             size, loader = loader.batch_size, _one_by_one(loader, ids)
@@ -110,6 +112,8 @@ def _collect(model: LightningModule, ranks: Ranks) -> BaseDataModule:
         sequences = trimmed(sequences, padded_end(sequences, labels))
     warn_of_lookalikes(list(dict.fromkeys(labels)))
     train = replace(SequenceSet.of(sequences, labels), ids=[*ids])
+    if isinstance(read, SequenceSet) and read.feature_names == AUDIO:  # which gets a front
+        train = replace(train, feature_names=AUDIO, reading=read.reading)
     data = SetDataModule(train=train, val_fraction=0, batch_size=size)
     data.setup("fit")
     return data

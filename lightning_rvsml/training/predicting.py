@@ -48,7 +48,8 @@ class PredictionBatches:
         if data.may_be_padded(data.predict_split()) if data else not states_lengths(batch):
             sequences = self._schema.unpadded(sequences)
         if data is None or not isinstance(batch, Batch):
-            read_raw(self._schema, sequences, "batch")
+            checked = read_raw(self._schema, sequences, "batch")[0]
+            sequences = checked if self._schema.front else sequences
         indices = (
             batch.indices if isinstance(batch, Batch) else self._positions.next(len(sequences))
         )

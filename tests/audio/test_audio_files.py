@@ -106,6 +106,8 @@ def test_events_are_cut_from_a_long_recording(events, text):
     xs, labels = read("d", events=events)
     assert labels.tolist() == ["up", "down"]
     assert_allclose(np.stack(xs)[..., 0], [UP, word("down", 0)], atol=1e-3)
+    with pytest.raises(rv.InputError, match=r"lies among audio files.*--data\.events"):
+        read("d")
     with pytest.raises(rv.InputError, match="a stream model does not take"):
         StreamDataModule(train="d", events=events).setup()
 

@@ -106,6 +106,31 @@ def test_audio_files_get_log_mel_by_default(make):
     assert raw.gallery.stored().lengths.tolist() == [8000] * 12
 
 
+def test_a_loader_of_ours_keeps_the_default_and_the_band_which_also_holds_for_arrays():
+    folders("train", rate=8000)
+    (data := FileDataModule(train="train")).setup("fit")
+    model = fit(rv.PlainDistance(), data.train_dataloader())
+    wide = QUERIES[0] + np.float32(0.3 * np.sin(np.arange(8000) * 2.5) * np.hanning(8000))
+    paths = [save("a.wav", wide, subtype="FLOAT")] * 2
+    expected = model.nearest(QUERIES[:1] * 2)[0]
+    for xs in (paths, pd.Series(paths), [wide, wide]):
+        assert_allclose(model.nearest(xs)[0], expected, rtol=0.01)
+    assert fit(model, toy_data()).front is None  # the default was for sound
+
+
+@pytest.mark.parametrize("change", [{"layer": 1}, {"trim": 20}, {"revision": "0" * 40}])
+def test_a_stored_model_refuses_other_steps_than_its_own(change):
+    def model(**options):
+        return rv.PlainDistance(front=[rv.Pretrained("tiny", **options)])
+
+    tiny_whisper("tiny")
+    stored = fit(model(), toy_data(train=TRAIN, test=None)).state_dict()
+    with pytest.raises(rv.InputError, match="The stored model has the front steps"):
+        model(**change).load_state_dict(dict(stored))
+    (again := model()).load_state_dict(dict(stored))
+    assert len(again.front[0].revision) == 40
+
+
 def test_the_estimator_takes_files_or_waveforms():
     files, tests = folders("train"), folders("test", 1)
     classifier = RVSMLClassifier(random_state=0).fit(files, TRAIN[1])

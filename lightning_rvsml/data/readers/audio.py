@@ -11,11 +11,13 @@ import numpy as np
 
 from lightning_rvsml.core.errors import InputError, require, warn
 from lightning_rvsml.core.front import AUDIO, SAMPLE_RATE
+from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.data.readers.opening import AUDIO_SUFFIXES, explained, open_file, suffix_of
 from lightning_rvsml.data.readers.options import Options
 from lightning_rvsml.data.readers.recordings import Recordings, listed
 
 _SILENT = 4 / 2**15  # from peak to peak; no more than the dither of 16 bits
+_LEAKAGE = 1e-5  # of the power; a waveform with less beyond a band has been limited to it
 _CUT_OFF = re.compile(r"^\s*(?:data|SSND) : (\d+) \(should be (\d+)\)", re.MULTILINE)
 _UNKNOWN_SIZE = 2**31 - 2**24  # from which a header was written to a pipe, before its data
 
@@ -73,9 +75,7 @@ def read_audio(path: Path, options: Options) -> Recordings:
     if not len(wave) or np.ptp(wave) <= _SILENT:
         state = "is silent" if len(wave) else "holds no samples"
         raise InputError(f"{path} {state}. Record it again, or list it in ignore_files.")
-    soxr, band = require("soxr", extra="audio"), min(options.sample_rate or rate, rate, SAMPLE_RATE)
-    for old, new in ((rate, band), (band, SAMPLE_RATE)):
-        wave = wave if old == new else soxr.resample(wave, old, new)
+    wave = _resampled(wave, rate, min(options.sample_rate or rate, rate, SAMPLE_RATE))
     if not len(wave):
         raise InputError(f"{path} is shorter than one sample at {SAMPLE_RATE:,} Hz.")
     reading = {"sample_rate": options.sample_rate}
@@ -83,6 +83,27 @@ def read_audio(path: Path, options: Options) -> Recordings:
         sequences=[wave[:, None]], ids=[path.name], feature_names=AUDIO, reading=reading
     )
     return _with_clock(found, rate) if options.continuous else found
+
+
+def within_band(waves: Sequences, rate: int) -> Sequences:
+    """Take from waveforms at 16 kHz any frequencies that `rate` does not hold, as from files."""
+    if rate >= SAMPLE_RATE:
+        return waves
+    found = []
+    for frames in waves:
+        wave = frames[:, 0].float().numpy(force=True)
+        power = abs(np.fft.rfft(wave * np.hanning(len(wave)))) ** 2
+        above = power[np.fft.rfftfreq(len(wave), 1 / SAMPLE_RATE) > rate / 2].sum()
+        limited = _resampled(wave, SAMPLE_RATE, rate) if above > _LEAKAGE * power.sum() else wave
+        found.append(limited if len(limited) else wave)
+    return Sequences(found).to(waves.frames.device)
+
+
+def _resampled(wave: np.ndarray, rate: int, band: int) -> np.ndarray:
+    """Bring a waveform from its `rate` to 16 kHz, by way of the rate `band`."""
+    for old, new in ((rate, band), (band, SAMPLE_RATE)):
+        wave = wave if old == new else require("soxr", extra="audio").resample(wave, old, new)
+    return wave
 
 
 def _with_clock(found: Recordings, rate: int) -> Recordings:

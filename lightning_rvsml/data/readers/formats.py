@@ -7,8 +7,6 @@ from itertools import accumulate, groupby
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from lightning_rvsml.core.errors import InputError, require
 from lightning_rvsml.core.front import AUDIO
 from lightning_rvsml.core.sequence_set import SequenceSet
@@ -148,8 +146,13 @@ def _size(path: Path) -> int:
 
 def _read_files(root: Path, options: Options, files: list[Path]) -> list[Recordings]:
     def kind(one: Path | delimited.Text) -> object:
-        return one if isinstance(one, Path) else one.kind()
+        return object() if isinstance(one, Path) else one.kind()  # a file may be listed twice
 
+    if any(map(is_audio, files)) and (others := [one for one in files if not is_audio(one)]):
+        raise InputError(
+            f"{others[0]} lies among audio files, but is none. If it is a table of events, name it "
+            "as events (--data.events). Else list it in ignore_files (--data.ignore_files)."
+        )
     for size in accumulate(map(_size, files)):
         check_size(root, size)
     read = partial(_read, options=with_sample_rate(options, files), in_folder=True)
@@ -205,7 +208,7 @@ def _read_parquet(path: Path) -> Table:
 
 def are_audio_paths(xs: Any) -> bool:
     """Tell whether a user's sequences are given as a list of audio files."""
-    several = isinstance(xs, list | tuple) or (isinstance(xs, np.ndarray) and xs.dtype.kind == "U")
+    several = isinstance(xs, list | tuple) or getattr(xs, "ndim", 0) == 1
     return (
         several and len(xs) > 0 and all(isinstance(x, str | Path) and is_audio(Path(x)) for x in xs)
     )

@@ -156,8 +156,7 @@ def _content(
         "thresholds": thresholds,
     }
     if schema.takes_sound:
-        band = (schema.reading or {}).get("sample_rate") or SAMPLE_RATE
-        about |= {"sample_rate": SAMPLE_RATE, "training_rate": min(band, SAMPLE_RATE)}
+        about |= {"sample_rate": SAMPLE_RATE, "training_rate": schema.training_rate}
     return graph.serialized(
         {"frames": ["length", schema.input_features]},
         shaped | {"novelty": (novelty, [])},
