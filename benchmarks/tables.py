@@ -28,7 +28,7 @@ NOT_RUN = "not run"
 
 def average(values: list[float], digits: int = 1) -> str:
     """Format the mean of the values."""
-    return f"{statistics.mean(values):.{digits}f}" if values else NOT_RUN
+    return f"{statistics.mean(values):z.{digits}f}" if values else NOT_RUN
 
 
 def with_deviation(values: list[float], digits: int = 1) -> str:
@@ -368,18 +368,19 @@ def words(rows: Rows) -> Lines:
     lines = [
         ["Recipe and training data", "Fits", "Accuracy", "Lowest", "Without learning", "AUROC"]
     ]
-    lines[0].append("Turned away, known / new")
+    lines[0] += [f"Known / new turned away at {share}" for share in (0.05, 0.2)]
     for title, row in WORD_ROWS.items():
         runs = list(rows[row].values())
 
         def of(score: str, digits: int = 1, runs: list[dict[str, float]] = runs) -> str:
             return average([run[score] for run in runs], digits) if score in runs[0] else ""
 
-        lowest, away = (
-            min(run["accuracy"] for run in runs),
-            filter(None, map(of, ("known", "strangers"))),
+        lowest = f"{min(run['accuracy'] for run in runs):.1f}"
+        away = (
+            " / ".join(filter(None, (of(f"known_{share}"), of(f"strangers_{share}"))))
+            for share in (0.05, 0.2)
         )
-        scores = of("accuracy"), f"{lowest:.1f}", of("unlearned"), of("auroc", 3), " / ".join(away)
+        scores = of("accuracy"), lowest, of("unlearned"), of("auroc", 3), *away
         lines.append([title, str(len(runs)), *scores])
     return lines
 

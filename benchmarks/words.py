@@ -78,8 +78,10 @@ def words(train: SequenceSet, test: SequenceSet) -> dict[str, float]:
     model = fitted(rv.WhitenedDistance(), train.subset((train.labels % 3 != 2).numpy()))
     scores["auroc"] = roc_auc_score(strange, novelty := model.novelty(test.sequences()).numpy())
     if train.labels.bincount().max() > 1:
-        away = novelty > model.as_predictor().threshold(0.05)
-        scores |= {"known": percent(away[~strange]), "strangers": percent(away[strange])}
+        for share in (0.05, 0.2):
+            away = novelty > model.as_predictor().threshold(share)
+            scores[f"known_{share}"] = percent(away[~strange])
+            scores[f"strangers_{share}"] = percent(away[strange])
     return scores
 
 

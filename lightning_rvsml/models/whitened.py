@@ -1,6 +1,7 @@
 """A closed form for frames that already tell much, such as a pretrained network's."""
 
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -19,7 +20,7 @@ from lightning_rvsml.retrieval.comparison import query_blocks
 from lightning_rvsml.retrieval.search import EncodedGallery
 from lightning_rvsml.retrieval.views import FusedView, View
 from lightning_rvsml.training.data import TrainingData
-from lightning_rvsml.training.objectives.within_class import whitenings
+from lightning_rvsml.training.objectives.within_class import Whitenings, whitenings
 from lightning_rvsml.training.virtual.base import Targets
 
 _FOLDS, _MOST_QUERIES, _MOST_SEARCHED = 4, 150, 4000  # the last two in each fold
@@ -73,35 +74,37 @@ class WhitenedDistance(SequenceModel):
         return [FusedView(self.embedder, self.measure, memorizes=learned)]
 
     def configure_objective(self, data: TrainingData, targets: Targets | None) -> None:
-        def solved(train: SequenceSet) -> tuple[Tensor, Tensor | None]:
-            found = whitenings(train, self.embedder.normalize, self.dimension, data.seed)
-            return found.unlearned, found.learned
+        def solved(train: SequenceSet) -> Whitenings:
+            return whitenings(train, self.embedder.normalize, self.dimension, data.seed)
 
-        (unlearned, learned), self._scale = solved(data.split), None
-        if learned is not None:
-            trials = [
-                [self._tried(one, rest, held) for one in (plain, plain if own is None else own)]
-                for rest, held in data.split.folds(min(_FOLDS, len(data.split)), data.seed)
-                for plain, own in [solved(rest)]
-            ]
-            before, after = (
-                sum(errors for errors, _ in side) for side in zip(*trials, strict=True)
-            )
-            if after <= before:
-                self._scale = fit_scale([sample for _, (_, sample) in trials])
-        weight = unlearned if learned is None or self._scale is None else learned
+        whole, errors_saved, samples = solved(data.split), 0, []
+        for fold in () if whole.learned is None else _folds(data.split, data.seed):
+            maps = solved(fold.learned)
+            before, sample = self._tried(maps.unlearned, fold)
+            if maps.learned is not None:
+                after, sample = self._tried(maps.learned, fold)
+                errors_saved += before - after
+            samples.append(sample)
+        self._scale = fit_scale(samples) if errors_saved >= 0 else None
+        weight = whole.unlearned if whole.learned is None or self._scale is None else whole.learned
         self.embedder.encoder.get_buffer("weight").copy_(weight)
 
-    def _tried(self, weight: Tensor, rest: SequenceSet, held: SequenceSet) -> tuple[int, Tensor]:
-        """Count the errors of a map on held-out sequences, and give their rows for `fit_scale`."""
-        encoder = self.embedder.encoder
+    def _tried(self, weight: Tensor, fold: "_Fold") -> tuple[int, Tensor]:
+        """Count the errors of a map on a fold's queries, and give their rows for `fit_scale`."""
+        encoder, searched = self.embedder.encoder, fold.searched
         assert isinstance(encoder, Whitening)
         view = FusedView(self.embedder.with_encoder(encoder.with_weight(weight)), self.measure)
-        rest, held = rest.thinned(_MOST_SEARCHED, 0), held.thinned(_MOST_QUERIES, 0)
-        gallery, classes, errors, rows = EncodedGallery(view, rest), len(rest.classes), 0, []
-        for batch in query_blocks(held.sequences(), len(rest)):
-            labels = held.labels[batch.indices]
-            evidence = Evidence.of(gallery.compare(batch).by_class(rest.labels, classes), classes)
+        gallery, classes, errors, rows = (
+            EncodedGallery(view, searched),
+            len(searched.classes),
+            0,
+            [],
+        )
+        for batch in query_blocks(fold.queries.sequences(), len(searched)):
+            labels = fold.queries.labels[batch.indices]
+            hidden = None if fold.hidden is None else fold.hidden[batch.indices]
+            by_class = gallery.compare(batch).by_class(searched.labels, classes, hidden)
+            evidence = Evidence.of(by_class, classes)
             errors += int((evidence.margins.argmin(1) != labels).sum())
             rows.append(evidence.sample(labels))
         return errors, torch.cat(rows)
@@ -109,3 +112,28 @@ class WhitenedDistance(SequenceModel):
     def _start_gallery(self, data: TrainingData) -> None:
         super()._start_gallery(data)
         self.calibration = replace(self.calibration, trained=self._scale)
+
+
+@dataclass(frozen=True)
+class _Fold:
+    learned: SequenceSet
+    queries: SequenceSet
+    searched: SequenceSet
+    hidden: Tensor | None = None  # marks the (queries, searched) that belong together
+
+
+def _folds(train: SequenceSet, seed: int) -> Iterator[_Fold]:
+    """Hold out groups. If each class has only a few, that would cost the map most of its pairs.
+
+    Whole classes are then held out from the map, and their members search the other groups.
+    """
+    units, labels = torch.from_numpy(train.units()), train.labels.unique(return_inverse=True)[1]
+    spread = torch.stack([labels, units]).unique(dim=1)[0].bincount()
+    few = 2 <= spread.median() <= _FOLDS <= len(spread) and len(train) <= _MOST_SEARCHED
+    if not few:
+        for rest, held in train.folds(min(_FOLDS, len(train)), seed):
+            yield _Fold(rest, held.thinned(_MOST_QUERIES, 0), rest.thinned(_MOST_SEARCHED, 0))
+        return
+    for fold in range(_FOLDS):
+        own = (labels % _FOLDS == fold).numpy()
+        yield _Fold(train.subset(~own), train.subset(own), train, units[own, None] == units)

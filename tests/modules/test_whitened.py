@@ -70,7 +70,7 @@ def test_a_map_that_is_worse_on_held_out_groups_is_not_used(monkeypatch):
     assert np.linalg.matrix_rank(model.embedder.encoder.weight) == 30 and accuracy(model) > 0.8
 
 
-@pytest.mark.parametrize("people", [4, 12])
+@pytest.mark.parametrize("people", [2, 4, 12])
 def test_the_threshold_holds_for_new_people(people):
     model = fitted(people)
     assert 0.01 < np.mean(model.predict(QUERIES, reject=0.2, unknown=-1) == -1) < 0.3
