@@ -276,7 +276,7 @@ def strangers(columns: dict[str, str], rows: Rows) -> Lines:
         return " / ".join(average(one, 3 if "auroc" in score else 1) for one in found if one)
 
     design, others = STRANGERS
-    groups = {one: (one,) for one in design + others}
+    groups = {f"`{one}`": (one,) for one in design + others}
     groups |= {"Mean of the first four": design, "Mean of the other five": others}
     groups["**Mean of all**"] = design + others
     lines = (

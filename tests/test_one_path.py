@@ -76,8 +76,9 @@ def test_all_three_give_the_same_splits_predictions_and_rejections(name):
 
 
 def test_groups_widen_the_threshold_for_new_people():
-    grouped, mixed = (RVSMLClassifier(random_state=0).fit(XS, LABELS, g) for g in (GROUPS, None))
-    thresholds = [one.model_.as_predictor().threshold(0.1) for one in (grouped, mixed)]
+    """The closed form hardly notices these offsets. test_strangers.py tries it on accents."""
+    fits = (RVSMLClassifier("linear", random_state=0).fit(XS, LABELS, g) for g in (GROUPS, None))
+    thresholds = [one.model_.as_predictor().threshold(0.1) for one in fits]
     assert thresholds[0] > 1.2 * thresholds[1]
 
 
