@@ -282,7 +282,10 @@ class SequenceModel(Model):
 
     def on_train_start(self) -> None:
         super().on_train_start()
-        self.gallery = self._gallery_of(self._fit.data)  # a checkpoint may have brought another
+        # A checkpoint may have brought another gallery, and the sketches that suit its weights.
+        restored, gallery = self.gallery, self._gallery_of(self._fit.data)
+        same = restored.sequences is not None and restored.stored().ids == gallery.stored().ids
+        self.gallery = replace(gallery, sketches=restored.sketches) if same else gallery
 
     def configure_scoring(self, stage: str) -> Scoring:
         # Validation calibrates the model, unless it holds out its own, as an ensemble does.

@@ -14,6 +14,7 @@ from lightning_rvsml.encoders.timeline import timeline_of
 from lightning_rvsml.retrieval.gallery import Gallery
 
 _MOST_SEQUENCES = 1000  # of training, which set the limits
+_FEW = 50
 _TINY = 1e-30
 _LAGS = (1, 2)
 _AT_REST = -20.0  # added to whiteness and roughness, so that a class of constants allows no noise
@@ -69,7 +70,9 @@ def limits_of(gallery: Gallery) -> Tensor:
     for label in sample.labels.unique():
         highest.append(found[sample.labels == label].quantile(0.95, 0, interpolation="lower"))
     limits = torch.stack(highest).amax(0)
-    limits[1:] += _RELATIVE_MARGIN * (limits - found.median(0).values)[1:]
+    margins = _RELATIVE_MARGIN * (limits - found.median(0).values)
+    margins[0] *= len(found) < _FEW  # noise lies close, but so few do not show how far data reaches
+    limits += margins
     limits[1] += _ROUGHNESS_MARGIN
     limits[2:] += _STILLNESS_MARGIN
     correlations = 2 * len(_LAGS) * split.source.features

@@ -3,9 +3,9 @@
 import os
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
-import librosa
 import numpy as np
 import pytest
 import torch
@@ -19,7 +19,6 @@ from lightning_rvsml.data import FileDataModule
 from lightning_rvsml.encoders.sound_augmentation import disturbed
 
 NOISY = word("up", 0) + np.random.default_rng(0).normal(0, 1e-3, 8000).astype("f")
-FRAMING = {"n_fft": 400, "hop_length": 160}
 
 
 def frames_of(step, wave):
@@ -27,25 +26,40 @@ def frames_of(step, wave):
         return step(rv.Sequences([wave])).frames.numpy()
 
 
-@pytest.mark.parametrize("length", [1, 161, 4000, 8000])
-@pytest.mark.parametrize("bands", [24, 80])
-@pytest.mark.filterwarnings("ignore:n_fft")
-def test_log_mel_agrees_with_librosa(bands, length):
-    wave = NOISY[-length:]
-    power = librosa.feature.melspectrogram(y=wave, sr=16_000, n_mels=bands, **FRAMING)
-    levels = librosa.power_to_db(power, ref=np.max, amin=1e-30, top_db=70)
-    options = {"bands": bands, "trim": None, "dynamic_range": 70}
-    found = frames_of(rv.LogMel(**options), wave)
-    assert_allclose(found, levels.T, atol=0.01)
-    mfccs = librosa.feature.mfcc(S=levels, n_mfcc=13)
-    expected = np.r_[mfccs, librosa.feature.delta(mfccs, width=5, mode="nearest")]
-    found = frames_of(rv.LogMel(mfccs=13, deltas=True, **options), wave)
-    assert_allclose(found, expected.T, atol=0.02)
+LIBROSA = """
+import sys, librosa, numpy as np
+whole, found = np.load(sys.argv[1]), {}
+for bands in (24, 80):
+    for n in (1, 161, 4000, 8000):
+        options = {"sr": 16_000, "n_mels": bands, "n_fft": 400, "hop_length": 160}
+        power = librosa.feature.melspectrogram(y=whole[-n:], **options)
+        levels = librosa.power_to_db(power, ref=np.max, amin=1e-30, top_db=70)
+        mfccs = librosa.feature.mfcc(S=levels, n_mfcc=13)
+        deltas = librosa.feature.delta(mfccs, width=5, mode="nearest")
+        found |= {f"levels {bands} {n}": levels.T, f"mfccs {bands} {n}": np.r_[mfccs, deltas].T}
+for db in (10, 30):
+    found[f"trim {db}"], _ = librosa.effects.trim(whole, top_db=db, frame_length=400, hop_length=160)
+np.savez(sys.argv[2], **found)
+"""
 
 
-@pytest.mark.parametrize("decibels", [10, 30])
-def test_trimming_agrees_with_librosa(decibels):
-    trimmed, _ = librosa.effects.trim(NOISY, top_db=decibels, frame_length=400, hop_length=160)
+@pytest.mark.slow
+def test_log_mel_and_its_trimming_agree_with_librosa():
+    np.save("wave.npy", NOISY)
+    settings = os.environ | {"NUMBA_DISABLE_JIT": "0"}  # which librosa needs, unlike this process
+    subprocess.run([sys.executable, "-c", LIBROSA, "wave.npy", "a.npz"], env=settings, check=True)
+    expected = np.load("a.npz")
+    for bands, length in product((24, 80), (1, 161, 4000, 8000)):
+        wave, options = NOISY[-length:], {"bands": bands, "trim": None, "dynamic_range": 70}
+        found = frames_of(rv.LogMel(**options), wave)
+        assert_allclose(found, expected[f"levels {bands} {length}"], atol=0.01)
+        found = frames_of(rv.LogMel(mfccs=13, deltas=True, **options), wave)
+        assert_allclose(found, expected[f"mfccs {bands} {length}"], atol=0.02)
+    for decibels in (10, 30):
+        assert_trims_to(expected[f"trim {decibels}"], decibels)
+
+
+def assert_trims_to(trimmed, decibels):
     assert 1000 < len(trimmed) < 6000
     expected = frames_of(rv.LogMel(trim=None), trimmed)
     assert_allclose(frames_of(rv.LogMel(trim=decibels), NOISY), expected, atol=1e-4)

@@ -145,7 +145,7 @@ def test_the_exported_file_encodes_alike(typical_length):
     session = onnxruntime.InferenceSession(file)
     for length in (1, 2, 7, 64):
         x = np.float32(poses(length))
-        [found] = session.run(["scores"], {"frames": x.reshape(length, -1)})
+        [found] = session.run(["encoded"], {"frames": x.reshape(length, -1)})
         assert_allclose(found, encode(encoder, x).frames.detach(), atol=1e-5)
 
 
