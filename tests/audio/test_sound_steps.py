@@ -38,7 +38,8 @@ for bands in (24, 80):
         deltas = librosa.feature.delta(mfccs, width=5, mode="nearest")
         found |= {f"levels {bands} {n}": levels.T, f"mfccs {bands} {n}": np.r_[mfccs, deltas].T}
 for db in (10, 30):
-    found[f"trim {db}"], _ = librosa.effects.trim(whole, top_db=db, frame_length=400, hop_length=160)
+    trimmed, _ = librosa.effects.trim(whole, top_db=db, frame_length=400, hop_length=160)
+    found[f"trim {db}"] = trimmed
 np.savez(sys.argv[2], **found)
 """
 
