@@ -132,6 +132,7 @@ def test_an_unfinished_fit_resumes_to_the_same_weights(path):
     assert not torch.load(path / "last.ckpt")["rvsml"]["finished"]
     resumed = command("fit", f"--config={path}/config.yaml", f"--ckpt_path={path}/last.ckpt")
     if path.name == "fast":  # which is solved anew, in one go
+        resumed = resumed.rename("resumed")  # the next command empties runs/
         assert_same_model(resumed, command("fit", f"--config={path}/config.yaml"))
     else:
         assert set(pd.read_csv(resumed / "metrics.csv")["epoch"]) == {2, 3}
