@@ -108,9 +108,8 @@ class BaseDataModule(LightningDataModule, ABC):
 
         Returns:
             A `SequenceSet` for any of "train", "val", "test", "enroll", and the unlabelled
-            "predict" and "negatives",
-            all with the same `classes`. The first one's `feature_names`, `columns` and `reading`
-            become the DataModule's.
+            "predict" and "negatives", all with the same `classes`. The first one's
+            `feature_names`, `columns` and `reading` become the DataModule's.
         """
 
     def setup(self, stage: str | None = None) -> None:

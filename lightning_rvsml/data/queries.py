@@ -52,8 +52,7 @@ def read_raw(schema: Schema, xs: Any, name: str = "xs") -> tuple[Sequences, list
         return _checked(schema, as_sequences(xs, name=name), name, exact=has_lengths(xs)), None
     options = Options(features=schema.feature_names, wants_labels=False, wants_groups=False)
     found = _resampled(schema, read_frames(xs, options, name, schema.reading), name)
-    ids = found.ids if "id" in found.columns.values() else None
-    return _checked(schema, found.source, name), ids
+    return _checked(schema, found.source, name), _stated_ids(found)
 
 
 def read_examples(
@@ -69,8 +68,8 @@ def read_examples(
         return read_queries(schema, xs, name), labels, None
     options = Options(features=schema.feature_names, wants_groups=False)
     found = _resampled(schema, labelled_frames(xs, labels, options, name, schema.reading), name)
-    ids = found.ids if "id" in found.columns.values() else None
-    return schema.through_front(_checked(schema, found.source, name)), found.member_labels(), ids
+    frames = schema.through_front(_checked(schema, found.source, name))
+    return frames, found.member_labels(), _stated_ids(found)
 
 
 def read_recording(schema: Schema, recording: Any, name: str) -> tuple[Tensor, Times | None]:
@@ -148,6 +147,10 @@ def _read_file(
     found = _resampled(schema, read_path(source, options, path, schema.reading), path)
     schema.check_features(found.source, path)
     return replace(found, source=schema.unpadded(found.source), may_be_padded=False)
+
+
+def _stated_ids(found: SequenceSet) -> list[Label] | None:
+    return found.ids if "id" in found.columns.values() else None
 
 
 def _resampled(schema: Schema, found: SequenceSet, name: str) -> SequenceSet:

@@ -20,6 +20,7 @@ from lightning_rvsml.retrieval.comparison import query_blocks
 from lightning_rvsml.retrieval.search import EncodedGallery
 from lightning_rvsml.retrieval.views import FusedView, View
 from lightning_rvsml.training.data import TrainingData
+from lightning_rvsml.training.objectives.left_out import units_per_class
 from lightning_rvsml.training.objectives.within_class import Whitenings, whitenings
 from lightning_rvsml.training.virtual.base import Targets
 
@@ -94,12 +95,8 @@ class WhitenedDistance(SequenceModel):
         encoder, searched = self.embedder.encoder, fold.searched
         assert isinstance(encoder, Whitening)
         view = FusedView(self.embedder.with_encoder(encoder.with_weight(weight)), self.measure)
-        gallery, classes, errors, rows = (
-            EncodedGallery(view, searched),
-            len(searched.classes),
-            0,
-            [],
-        )
+        gallery, classes = EncodedGallery(view, searched), len(searched.classes)
+        errors, rows = 0, []
         for batch in query_blocks(fold.queries.sequences(), len(searched)):
             labels = fold.queries.labels[batch.indices]
             hidden = None if fold.hidden is None else fold.hidden[batch.indices]
@@ -128,7 +125,7 @@ def _folds(train: SequenceSet, seed: int) -> Iterator[_Fold]:
     Whole classes are then held out from the map, and their members search the other groups.
     """
     units, labels = torch.from_numpy(train.units()), train.labels.unique(return_inverse=True)[1]
-    spread = torch.stack([labels, units]).unique(dim=1)[0].bincount()
+    spread = units_per_class(labels, units)
     few = 2 <= spread.median() <= _FOLDS <= len(spread) and len(train) <= _MOST_SEARCHED
     if not few:
         for rest, held in train.folds(min(_FOLDS, len(train)), seed):

@@ -35,15 +35,13 @@ def enrolled(before: Gallery, schema: Schema, xs: Any, labels: Any, ids: Any) ->
         sequences, labels, own_ids = read_examples(schema, xs, labels)
     count = len(sequences)
     labels = as_labels([labels] * count if _is_one(labels) else labels, count)
-    if ids is None and own_ids and not any_taken(own_ids, before.ids):
-        ids = own_ids
     positions, classes = match_classes(labels, list(dict.fromkeys(old.classes + schema.classes)))
     warn_of_lookalikes([*classes[len(old.classes) :], *old.classes])
     gallery = SequenceSet(
         concatenate([old.sequences(), _on_cpu(sequences, old)]),
         torch.arange(len(old) + count),
         torch.cat([old.labels, positions]),
-        old.ids + _new_ids(ids, count, before.ids),
+        old.ids + _new_ids(ids, own_ids, count, before.ids),
         classes,
         None if old.groups is None else np.append(old.groups.astype(str), [""] * count),
         spans=None if old.spans is None else np.append(old.spans, np.full((count, 2), np.nan), 0),
@@ -56,9 +54,7 @@ def with_negatives(before: Gallery, schema: Schema, xs: Any, ids: Any) -> Edit:
     """Add a user's examples of no class, as `SequenceModel.enroll` takes them."""
     old, (sequences, own_ids) = _editable(before), read_raw(schema, xs)
     added = sequences.with_frames(sequences.frames.detach().cpu())
-    if ids is None and own_ids and not any_taken(own_ids, before.ids):
-        ids = own_ids
-    found = negatives_of(added, _new_ids(ids, len(added), before.ids), schema)
+    found = negatives_of(added, _new_ids(ids, own_ids, len(added), before.ids), schema)
     if (earlier := before.negatives) is not None:
         joined = concatenate([earlier.sequences(), found.source])
         found = unlabelled(joined, earlier.ids + found.ids)
@@ -124,7 +120,10 @@ def _on_cpu(sequences: Sequences, like: SequenceSet) -> Sequences:
     return as_sequences(sequences.with_frames(frames))  # float32 may overflow
 
 
-def _new_ids(ids: Any, count: int, taken: list[Label]) -> list[Label]:
+def _new_ids(ids: Any, own: list[Label] | None, count: int, taken: list[Label]) -> list[Label]:
+    """Take the user's `ids`, else a table's `own` if they are free, and else number on."""
+    if ids is None and own and not any_taken(own, taken):
+        ids = own
     if ids is None:
         first = max([len(taken), *(one + 1 for one in taken if type(one) is int)])
         return list(range(first, first + count))

@@ -65,14 +65,18 @@ class LandmarkFit:
         return ScoreBalances(*(fit_balance(one, labels, sizes, rarity_of(sizes)) for one in costs))
 
 
+def units_per_class(labels: Tensor, units: Tensor) -> Tensor:
+    """Count the different units, such as speakers, among each class's sequences."""
+    return torch.stack([labels, units]).unique(dim=1)[0].bincount()
+
+
 def novelty_scale(left_out: Tensor, labels: Tensor, units: Tensor) -> ConfidenceScale | None:
     """Collect the distances from (landmarks, classes) left-out scores to the nearest unit vector.
 
     A landmark does not count if its whole class is left out with it.
     """
-    units_of_class = torch.stack([labels, units]).unique(dim=1)[0].bincount()
     distances = left_out.square().sum(1) + 1 - 2 * left_out.amax(1)
-    fair = (units_of_class[labels] > 1) & distances.isfinite()
+    fair = (units_per_class(labels, units)[labels] > 1) & distances.isfinite()
     return scale_of(distances[fair].clamp_min(0) + VIRTUAL_FLOOR) if fair.any() else None
 
 
