@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 
 from lightning_rvsml.core.errors import InputError, check_number
 from lightning_rvsml.core.front import SAMPLE_RATE, FrontStep
-from lightning_rvsml.core.sequences import Sequences
+from lightning_rvsml.core.sequences import Sequences, tracing
 
 WINDOW, HOP = 400, 160  # samples: 25 ms, every 10 ms
 _TINY = 1e-30
@@ -61,7 +61,7 @@ class SoundStep(FrontStep):
 def windows_of(wave: Tensor) -> Tensor:
     """Cut (samples,) into (frames, WINDOW), each centred on a multiple of HOP."""
     padded = pad(wave, (WINDOW // 2, WINDOW // 2))
-    if not torch.compiler.is_compiling():
+    if not tracing.active:
         return padded.unfold(0, WINDOW, HOP)
     return padded[HOP * torch.arange(wave.shape[0] // HOP + 1)[:, None] + torch.arange(WINDOW)]
 
