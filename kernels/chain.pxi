@@ -15,18 +15,18 @@ cdef struct Segment:
     real score
 
 
-cdef inline bint starts_at(
-    const Path* path, int64_t step, const Segment* ended, int64_t kept
+cdef inline bint stops_at(
+    const Path* path, int64_t step, const Segment* ended, int64_t kept, int64_t classes
 ) noexcept nogil:
-    """Whether one of the path's segments begins at that step."""
+    """Whether one of the path's events ends just before that step."""
     cdef int64_t start = <int64_t>path.start
     while start > step:
         start = <int64_t>ended[(start - 1) % kept].start
-    return start == step
+    return start == step and ended[(step - 1) % kept].label < classes
 
 
 cdef inline void extend_paths(
-    Path* paths, int64_t classes, int64_t stages, real price, int64_t step, Segment* ended
+    Path* paths, int64_t classes, int64_t stages, const real* prices, int64_t step, Segment* ended
 ) noexcept nogil:
     """Move the paths into `step`, and note the segment that may end before it. Ties stay."""
     cdef int64_t background = classes * stages, best = background, state, first
@@ -37,36 +37,41 @@ cdef inline void extend_paths(
     cdef Path entering = Path(total=paths[best].total, start=step, score=0)
     if best != background:
         paths[background] = entering
-    entering.total += price
+    cdef real total = entering.total
     for first in range(classes):
         for state in range((first + 1) * stages - 1, first * stages, -1):
             if paths[state - 1].total < paths[state].total:
                 paths[state] = paths[state - 1]
+        entering.total = total + prices[first]
         if entering.total < paths[first * stages].total:
             paths[first * stages] = entering
 
 
 cdef inline bint commit(
-    Path* paths, int64_t states, int64_t step, const Segment* ended, int64_t kept
+    Path* paths, int64_t states, int64_t step, const Segment* ended, int64_t kept, int64_t classes
 ) noexcept nogil:
-    """Whether the cheapest path has a border at `step`. The paths that disagree are dropped."""
+    """Whether an event of the cheapest path stops at `step`. The paths that disagree are dropped.
+
+    Starts stay open, since an event may need longer than the lag to earn its price.
+    """
     cdef int64_t state, best = 0
     for state in range(states):
         if paths[state].total < paths[best].total:
             best = state
-    cdef bint border = starts_at(paths + best, step, ended, kept)
+    cdef bint border = stops_at(paths + best, step, ended, kept, classes)
     for state in range(states):
-        if starts_at(paths + state, step, ended, kept) != border:
+        if stops_at(paths + state, step, ended, kept, classes) != border:
             paths[state].total = REAL_INF
     return border
 
 
 def chain(
-    costs, scores, int64_t stages, real price, int64_t lag, int64_t first_step, paths, ended, out
+    costs, scores, int64_t stages, prices, int64_t lag, int64_t first_step, paths, ended, out
 ):
     cdef Arrays arrays = Arrays()
     cdef const real* cost = arrays.reals(costs)
     cdef const real* score = arrays.reals(scores)
+    cdef const real* price = arrays.reals(prices)
     cdef Path* path = <Path*>arrays.output(paths)
     cdef Segment* segments = <Segment*>arrays.output(ended)
     cdef real* found = arrays.output(out)
@@ -80,7 +85,7 @@ def chain(
             for state in range(states):
                 path[state].total += cost[n * states + state]
                 path[state].score += score[n * (classes + 1) + state // stages]
-            if 0 <= lag < step and commit(path, states, step - lag, segments, kept):
+            if 0 <= lag < step and commit(path, states, step - lag, segments, kept, classes):
                 (<Segment*>(found + 4 * count))[0] = segments[(step - lag - 1) % kept]
                 found[4 * count + 3] = step - lag
                 count += 1

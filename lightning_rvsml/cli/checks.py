@@ -19,7 +19,7 @@ def check_not_an_input(destination: str | Path, data: Any) -> None:
     path = real_path(destination)
     if not path.exists():
         return
-    for name in ("train", "val", "test", "predict", "negatives", "events"):
+    for name in ("train", "clips", "val", "test", "predict", "negatives", "events"):
         source = getattr(data, name, None)
         if isinstance(source, str | Path) and path.is_relative_to(real_path(source)):
             raise InputError(f"--output would overwrite a file of {source}. Give it another name.")

@@ -1,7 +1,7 @@
 """The lines above the table of scores, which say what a score means."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,12 @@ import torch
 
 from lightning_rvsml.cli import held_out
 from lightning_rvsml.core.division import are_windows
+from lightning_rvsml.core.events import is_clip
 from lightning_rvsml.core.intervals import share_interval
 from lightning_rvsml.core.overlaps import overlapping
 from lightning_rvsml.core.sequence_set import SequenceSet, joint_places
 from lightning_rvsml.retrieval.evaluation import Evaluation
+from lightning_rvsml.streams.alarms import Errors, duration
 from lightning_rvsml.streams.scoring import StreamEvaluation
 
 _UNEVEN = 2  # the largest class over the smallest
@@ -44,11 +46,10 @@ def explanation(
     clusters = np.concatenate([_clusters(one.queries, whole) for one in evaluations])
     if isinstance(evaluations[0], StreamEvaluation):
         _count_events(found, evaluations, clusters)
+        _count_alarms(found, evaluations)
         shared = _shared(train, queries) if train and not whole else np.zeros(0, bool)
         if shared.any():
-            rest = (
-                _stream_part(evaluations[0], np.flatnonzero(~shared)) if not shared.all() else None
-            )
+            rest = None if shared.all() else evaluations[0].part(np.flatnonzero(~shared).tolist())
             _add_copies(found, shared, "segment_f1", rest and rest.scores()["segment_f1"])
         return found
     offsets = np.cumsum([0, *(len(one.queries) for one in evaluations)])
@@ -119,7 +120,7 @@ def _add_classes(
 def _count_events(
     found: Explanation, evaluations: Sequence[StreamEvaluation], clusters: np.ndarray
 ) -> None:
-    parts = [_stream_part(one, [i]) for one in evaluations for i in range(len(one.true))]
+    parts = [one.part([i]) for one in evaluations for i in range(len(one.true))]
     totals = np.array([len(one.true[0] + one.found[0]) / 2 for one in parts])
     found.metrics["events"] = events = sum(len(one.true[0]) for one in parts)
     line = f"Scored: {events:,} events in {len(parts):,} recording{'s' * (len(parts) > 1)}."
@@ -132,10 +133,29 @@ def _count_events(
     found.lines.append(line)
 
 
-def _stream_part(evaluation: StreamEvaluation, members: Any) -> StreamEvaluation:
-    queries = evaluation.queries.subset(np.isin(np.arange(len(evaluation.true)), members))
-    lists = {name: [vars(evaluation)[name][i] for i in members] for name in ("true", "found")}
-    return replace(evaluation, queries=queries, **lists)
+def _count_alarms(found: Explanation, evaluations: Sequence[StreamEvaluation]) -> None:
+    errors = Errors.total([one.total_errors() for one in evaluations])
+    per_hour, lengths = evaluations[0].frames_per_hour, evaluations[0].queries.lengths.tolist()
+    line = f"Missed: {errors.misses[0]:,} of {errors.events:,} events."
+    found.metrics["miss_rate"] = errors.misses[0] / max(errors.events, 1)
+    if all(map(is_clip, evaluations[0].queries.events or [[]], lengths)) or not errors.background:
+        found.lines.append(f"{line} To count false alarms, test on recordings with background.")
+        return
+    rates, unit = errors.rates(per_hour)
+    extent = duration(errors.background / per_hour) if per_hour else f"{errors.background:,} frames"
+    found.lines.append(
+        f"{line} False alarms: {errors.alarms[0]:,} in {extent} of background, or {rates[0]:,.1f} "
+        f"per {unit}, at a price of {evaluations[-1].price:.3g}."
+        + " For hours, set --model.frame_rate."
+        * (not per_hour)
+    )
+    found.metrics["false_alarms"] = int(errors.alarms[0])
+    if per_hour:
+        found.metrics["false_alarms_per_hour"] = float(rates[0])
+    fewest = {alarms: errors.misses[errors.alarms <= alarms].min() for alarms in errors.alarms[1:]}
+    shown = sorted(fewest)[:: 1 + len(fewest) // _MOST_NAMED]
+    pairs = (f"{fewest[n]:,} with {rates[errors.alarms == n][0]:,.1f}" for n in shown)
+    found.lines.append(f"Missed at other prices, with false alarms per {unit}: {'; '.join(pairs)}.")
 
 
 def _shared(train: SequenceSet, queries: SequenceSet) -> np.ndarray:

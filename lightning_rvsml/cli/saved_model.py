@@ -8,12 +8,19 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from jsonargparse import ArgumentParser
+from jsonargparse import ArgumentParser, Namespace
 
 from lightning_rvsml.cli.enrolment import held_out_effect, left_out_effect, likenesses
 from lightning_rvsml.cli.folder import create_folder, remove_if_empty
 from lightning_rvsml.cli.inspection import add_reading_options
 from lightning_rvsml.cli.mistakes import parsed
+from lightning_rvsml.cli.saved_stream import (
+    add_delay,
+    add_prices,
+    edit_stream,
+    export_stream,
+    refuse_unsuited,
+)
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.labels import Label
 from lightning_rvsml.core.outputs import locked
@@ -26,6 +33,7 @@ from lightning_rvsml.models.sequence_model import SequenceModel
 from lightning_rvsml.plots.fitted import predictor_of
 from lightning_rvsml.retrieval.editing import any_taken, negatives_of
 from lightning_rvsml.retrieval.gallery import Gallery
+from lightning_rvsml.streams.model import StreamRVSML
 
 
 def enroll(options: list[str]) -> None:
@@ -40,6 +48,7 @@ def enroll(options: list[str]) -> None:
     for kind in ("ids", "labels"):
         text = f"First take out the sequences with these {kind}: one, or a list such as [a,b]."
         parser.add_argument(f"--forget_{kind}", type=list[str | int] | str | None, help=text)
+    add_prices(parser)
     given = parsed(parser, options)
     forgets = given.forget_ids is not None or given.forget_labels is not None
     if given.data.enroll is None and given.data.negatives is None and not forgets:
@@ -50,27 +59,16 @@ def enroll(options: list[str]) -> None:
         raise InputError(f"The model goes to a .ckpt file, not to {given.output}.")
 
     with locked(given.output) if given.output else nullcontext():
-        model, done, flags = load(given.ckpt_path), [], given.data.as_dict()
-        before = predictor_of(model)
-        if forgets:
-            model.forget(given.forget_ids, given.forget_labels)
-            gone = len({*before.gallery.ids}) - len({*model.gallery.ids})
-            done.append(f"Sequences forgotten: {gone:,}")
-        if given.data.enroll is not None:
-            done += _enroll_file(model, given.data.enroll, given.label, flags)
-        if given.data.negatives is not None:
-            done.append(_enroll_negatives(model, given.data.negatives, flags))
-        if given.data.test is not None:
-            test = read_labelled_file(before.schema, given.data.test, flags, model.classes)
-            done += held_out_effect(
-                before, model.as_predictor(), before.schema.set_through_front(test), model.k
-            )
-        elif given.data.enroll is not None:
-            done += left_out_effect(before, model.as_predictor())
+        model = load(given.ckpt_path)
+        if isinstance(model, StreamRVSML):
+            before, done = model.gallery, edit_stream(model, given)
+        else:
+            before, done = predictor_of(model).gallery, _edit_gallery(model, given)
         path = given.output or create_folder(Path("runs"), "enroll") / "model.ckpt"
-        _check_no_enrolment_is_lost(path, model, _held(before.gallery))
+        _check_no_enrolment_is_lost(path, model.gallery, _held(before))
         model.save(path)
-    done.append(f"Sequences now: {len(model.train_ids):,}; classes: {len(model.classes):,}")
+    count = len(model.gallery.stored())
+    done.append(f"Sequences now: {count:,}; classes: {len(model.classes):,}")
     print(*done, f"Saved {path}", sep="\n")
 
 
@@ -80,29 +78,20 @@ def export(options: list[str]) -> None:
     parser.add_argument("--prototypes", type=int | None, help="The most prototypes of a class.")
     text = "Let the file hold single training sequences, which can be read back, not averages."
     parser.add_argument("--recordings", type=bool, default=False, help=text)
+    text = "For a stream model: store the weights in 8 bits."
+    parser.add_argument("--quantize", type=bool, default=False, help=text)
+    add_prices(parser)
+    add_delay(parser)
     given = parsed(parser, options)
-    model, xs = load(given.ckpt_path), None
-    schema = predictor_of(model).schema
-    if (source := given.data.test) is not None:
-        xs = read_query_file(schema, source, given.data.as_dict()).source
+    model = load(given.ckpt_path)
     path = Path(given.output or create_folder(Path("runs"), "export") / "model.onnx")
     try:
-        found = model.export(path, xs=xs, prototypes=given.prototypes, recordings=given.recordings)
+        write = export_stream if isinstance(model, StreamRVSML) else _export_gallery
+        report = write(model, path, given)
     finally:
         if not given.output:
             remove_if_empty(path.parent)
-    origin = (
-        f"sequences of {source}" if source else "made-up sequences (--data.test gives real ones)"
-    )
-    held = f"holds {found['prototypes']:,} prototypes in" if found["prototypes"] else "has"
-    rejects = "It has no threshold, since the model has too few held-out sequences to reject."
-    if "rejection_agreement" in found:
-        rejects = f"They agree on whether to turn away {found['rejection_agreement']:.1%} of them."
-    print(
-        f"The file agrees with predict on {found['agreement']:.1%} of {found['sequences']:,} "
-        f"{origin}.\n{rejects}\nIt {held} {found['bytes'] / 1e6:.2f} MB, "
-        f"and takes {found['milliseconds']:.2g} ms for a sequence on one core.\nSaved {path}"
-    )
+    print(f"{report}\nSaved {path}")
 
 
 def parser_for(name: str, description: str, result: str) -> ArgumentParser:
@@ -111,6 +100,47 @@ def parser_for(name: str, description: str, result: str) -> ArgumentParser:
     parser.add_argument("--output", type=str | None, help=f"A file; else {result} in a new folder.")
     add_reading_options(parser, skip=["features"])
     return parser
+
+
+def _export_gallery(model: Any, path: Path, given: Namespace) -> str:
+    schema, xs = predictor_of(model).schema, None
+    refuse_unsuited(model, given, "quantize", "delay")
+    if (source := given.data.test) is not None:
+        xs = read_query_file(schema, source, given.data.as_dict()).source
+    found = model.export(path, xs=xs, prototypes=given.prototypes, recordings=given.recordings)
+    origin = (
+        f"sequences of {source}" if source else "made-up sequences (--data.test gives real ones)"
+    )
+    held = f"holds {found['prototypes']:,} prototypes in" if found["prototypes"] else "has"
+    rejects = "It has no threshold, since the model has too few held-out sequences to reject."
+    if "rejection_agreement" in found:
+        rejects = f"They agree on whether to turn away {found['rejection_agreement']:.1%} of them."
+    return (
+        f"The file agrees with predict on {found['agreement']:.1%} of {found['sequences']:,} "
+        f"{origin}.\n{rejects}\nIt {held} {found['bytes'] / 1e6:.2f} MB, "
+        f"and takes {found['milliseconds']:.2g} ms for a sequence on one core."
+    )
+
+
+def _edit_gallery(model: Any, given: Namespace) -> list[str]:
+    before, done, flags = model.as_predictor(), [], given.data.as_dict()
+    refuse_unsuited(model, given)
+    if given.forget_ids is not None or given.forget_labels is not None:
+        model.forget(given.forget_ids, given.forget_labels)
+        gone = len({*before.gallery.ids}) - len({*model.gallery.ids})
+        done.append(f"Sequences forgotten: {gone:,}")
+    if given.data.enroll is not None:
+        done += _enroll_file(model, given.data.enroll, given.label, flags)
+    if given.data.negatives is not None:
+        done.append(_enroll_negatives(model, given.data.negatives, flags))
+    if given.data.test is not None:
+        test = read_labelled_file(before.schema, given.data.test, flags, model.classes)
+        done += held_out_effect(
+            before, model.as_predictor(), before.schema.set_through_front(test), model.k
+        )
+    elif given.data.enroll is not None:
+        done += left_out_effect(before, model.as_predictor())
+    return done
 
 
 def _enroll_file(
@@ -150,8 +180,8 @@ def _free_ids(found: SequenceSet, path: str, gallery: Gallery) -> Any:
     return next((one for one in choices if not any_taken(one, gallery.ids)), None)
 
 
-def _check_no_enrolment_is_lost(path: str | Path, model: SequenceModel, known: set[bytes]) -> None:
-    """Refuse to replace a file whose enrolled sequences are neither in `model` nor `known`."""
+def _check_no_enrolment_is_lost(path: str | Path, gallery: Gallery, known: set[bytes]) -> None:
+    """Refuse to replace a file whose enrolled sequences are neither in `gallery` nor `known`."""
     try:
         fitted = pop_fitted(read_checkpoint(path)["state_dict"])
     except (FileNotFoundError, InputError):
@@ -159,7 +189,7 @@ def _check_no_enrolment_is_lost(path: str | Path, model: SequenceModel, known: s
     if fitted is None or not fitted.gallery.is_edited:
         return
     added = fitted.gallery.stored().tail(fitted.gallery.enrolled or 0)
-    if _held(replace(fitted.gallery, sequences=added)) - known - _held(model.gallery):
+    if _held(replace(fitted.gallery, sequences=added)) - known - _held(gallery):
         raise InputError(
             f"{path} has enrolled sequences that would be lost. Add to them with --ckpt_path "
             f"{path}, or choose another --output."

@@ -72,24 +72,46 @@ def read_examples(
     return frames, found.member_labels(), _stated_ids(found)
 
 
-def read_recording(schema: Schema, recording: Any, name: str) -> tuple[Tensor, Times | None]:
+def read_recording(
+    schema: Schema, recording: Any, name: str, times: Any = None
+) -> tuple[Tensor, Times | None]:
     """Read one continuous recording, and check it against the training data.
 
     Args:
         schema: What the model was fitted on.
-        recording: A (frames, features) array, tensor or DataFrame.
+        recording: A (frames, features) array, tensor or DataFrame; or an audio file.
         name: What messages call it.
+        times: One for each frame, in place of any that a DataFrame has.
 
     Returns:
-        The (frames, features) tensor, and the time of each frame if a DataFrame has a clock.
+        The (frames, features) tensor, and the time of each frame if it has a clock.
     """
+    import pandas as pd
+
+    frames, own = _recording(schema, recording, name)
+    if times is not None:
+        if schema.takes_sound:
+            raise InputError("Sound takes no times. Its events are given in seconds.")
+        if len(own := pd.Index(times)) != len(frames):
+            raise InputError(f"times must have one value for each of {len(frames):,} frames.")
+    if own is not None and (own.dtype.kind not in "iufmM" or not own.is_monotonic_increasing):
+        raise InputError("times must be numbers, dates or durations, in ascending order.")
+    return frames, own
+
+
+def _recording(schema: Schema, recording: Any, name: str) -> tuple[Tensor, Times | None]:
+    if are_audio_paths([recording]):
+        return read_raw(schema, [recording], name)[0].frames, None
     index = recording.index if hasattr(recording, "iloc") else None
     timed = index is not None and (index.dtype.kind in "mM" or name_key(str(index.name)) == "time")
     times = index if timed else None
     if not _are_tables(schema, [recording]):
         sequence = as_sequence(recording, name=name)
-        if sequence.features == 1 and len(sequence.frames) == schema.features > 1:
+        if sequence.features == 1 and len(sequence.frames) == schema.input_features > 1:
             raise InputError(f"{name} is (frames, features). For one frame, pass [frame].")
+        if schema.takes_sound:  # a stream model's front limits the band itself
+            schema.check_features(sequence, name)
+            return sequence.frames.detach(), None
         return _checked(schema, sequence, name, exact=True).frames.detach(), times
     options = Options(
         features=schema.feature_names, wants_labels=False, wants_groups=False, wants_stream=True

@@ -48,7 +48,7 @@ class Timed:
             pieces := self._pieces(step), step, "part them, so no event spans one"
         ):
             return found
-        assert found.times is not None and found.spans is not None and found.events is not None
+        assert found.times is not None and found.spans is not None
         owners, source = np.arange(len(found)).repeat(list(map(len, pieces))), found.sequences()
         parts = list(zip(owners.tolist(), (one for own in pieces for one in own), strict=True))
         return replace(
@@ -56,7 +56,7 @@ class Timed:
             labels=found.labels[owners],
             ids=[found.ids[i] for i in owners],
             groups=None if found.groups is None else found.groups[owners],
-            events=[_events_in(one, found.events[i]) for i, one in parts],
+            events=found.events and [_events_in(one, found.events[i]) for i, one in parts],
             times=[_times_in(one, found.times[i]) for i, one in parts],
             spans=np.array([_span(self._clocks[i], one.first, one.stop) for i, one in parts]),
         )

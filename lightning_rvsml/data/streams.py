@@ -1,4 +1,4 @@
-"""Continuous recordings, whose label changes along the frames."""
+"""Continuous recordings, whose label changes along the frames, and clips of single events."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,14 +9,13 @@ import torch
 from torch.utils.data import DataLoader
 
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.core.events import Span, Times, runs
+from lightning_rvsml.core.events import Span, Times, is_clip
 from lightning_rvsml.core.labels import Label, match_classes
-from lightning_rvsml.core.sequence_set import SequenceSet, as_sequence_set
-from lightning_rvsml.core.sequences import Sequences
+from lightning_rvsml.core.sequence_set import SequenceSet
+from lightning_rvsml.core.sequences import Sequences, check_features, concatenate
 from lightning_rvsml.data.files import FileDataModule
-from lightning_rvsml.data.preparation import Sets
-from lightning_rvsml.data.readers.dataframes import has_names, read_frames, unpacked
-from lightning_rvsml.data.readers.events import without_background
+from lightning_rvsml.data.preparation import UNLABELLED, Sets
+from lightning_rvsml.data.readers.clips import Doubts, read_stream_path, read_stream_values
 from lightning_rvsml.data.readers.options import Options
 from lightning_rvsml.data.readers.read import label_values
 
@@ -25,29 +24,35 @@ WINDOWS_PER_EPOCH = 512
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class StreamDataModule(FileDataModule):
-    """Continuous recordings for `StreamRVSML`. Subfolders are groups, such as subjects.
+    """Continuous recordings or clips of single events, for `StreamRVSML`.
 
-    Each row has a label, where an empty one is the background; or `events` names a table. From
-    Python, a split may also be DataFrames, or a pair of the recordings and the labels of their
-    frames, with None for the background.
+    In a recording each row has a label, where an empty one is the background; or `events` names a
+    table. Subfolders are then groups, such as subjects. Clips are the examples that any model
+    takes, such as a folder for each class. From Python, a split may also be DataFrames, or a pair
+    of sequences and labels: one for a clip, or one for each frame, with None for the background.
 
-    A sequence of `splits` is a whole recording, and an epoch is 512 random windows of them.
+    A sequence of `splits` is a whole recording or a clip, and an epoch is 512 random windows.
     """
 
     continuous: ClassVar[bool] = True
 
+    clips: str | Path | None = None
+    """Clips to learn from beside the recordings of train, which may itself hold clips."""
+
     def __post_init__(self) -> None:
         self.wants_stream = True
         super().__post_init__()
-        if self.cut_events or self.unseen_classes is not None or self.negatives is not None:
-            raise InputError(
-                "cut_events, negatives and unseen_classes are not for whole recordings."
-            )
+        if self.cut_events or self.unseen_classes is not None:
+            raise InputError("cut_events and unseen_classes are not for a stream model.")
 
     def load(self) -> Sets:
+        self._doubts = Doubts()
         sets, fraction = super().load(), self._val_fraction()
         if "train" in sets and "val" not in sets and len(sets["train"]) == 1 and fraction:
-            return sets | _with_its_end_held_out(sets["train"], fraction)
+            sets |= _with_its_end_held_out(sets["train"], fraction)
+        if (clips := sets.pop("clips", None)) is not None:
+            train = sets.pop("train", None)
+            sets = {"train": clips if train is None else _joined(train, clips)} | sets
         return sets
 
     def events_of(self, split: SequenceSet) -> list[list[Span]]:
@@ -59,7 +64,7 @@ class StreamDataModule(FileDataModule):
         return split.times or [None] * len(split)
 
     def paths(self) -> dict[str, Any]:
-        given = {name: vars(self)[name] for name in ("train", "val", "test", "predict")}
+        given = {name: vars(self)[name] for name in ("train", "clips", "val", "test", *UNLABELLED)}
         return {name: source for name, source in given.items() if source is not None}
 
     def train_dataloader(self) -> DataLoader[Any]:
@@ -70,29 +75,25 @@ class StreamDataModule(FileDataModule):
     def _read_split(
         self, name: str, source: Any, options: Options, remembered: dict[str, Any], grouped: bool
     ) -> SequenceSet:
-        if isinstance(source, str | Path):
-            return super()._read_split(name, source, options, remembered, grouped)
-        source = unpacked(source)
-        if has_names(source):
-            return read_frames(source, options, name, remembered)
-        if name != "predict" and not (isinstance(source, tuple | list) and len(source) == 2):
-            raise InputError(f"{name} must be a path, DataFrames, or a (recordings, labels) pair.")
-        if options.events is not None:
-            raise InputError("events is for files. Give arrays a label for each frame.")
-        if name == "predict":
-            return as_sequence_set(source, name=name)
-        found = as_sequence_set(source[0], name=name)
-        events = _events_in(source[1], found.lengths.tolist(), name)
-        return replace(found, events=without_background(events, options.background, name))
+        options = replace(options, wants_groups=name in ("train", "clips"))
+        if not isinstance(source, str | Path):
+            return read_stream_values(source, options, name, remembered)
+        read_split = super()._read_split
+
+        def read(options: Options, remembered: dict[str, Any]) -> SequenceSet:
+            return read_split(name, source, options, remembered, grouped or name == "negatives")
+
+        return read_stream_path(read, options, name, remembered, self._doubts)
 
     def _labelled(self, sets: Sets, classes: list[Label]) -> Sets:
         """Give the events' labels the type and the spelling of a model's `classes`.
 
-        The recordings themselves all get one label, so that they can be split like sequences.
+        A member's own label only says how to split: clips by their class, and recordings as one.
         """
+        self._doubts.settle(sets)
         spans = (span for one in sets.values() for own in one.events or () for span in own)
         labels = list(dict.fromkeys(label for *_, label in spans))
-        if all(isinstance(source, str | Path) for source in self.paths().values()):
+        if all(isinstance(self.paths()[n], str | Path) for n in sets if n not in UNLABELLED):
             values = label_values(labels, classes)
         else:
             positions, known = match_classes(labels, classes)
@@ -100,9 +101,49 @@ class StreamDataModule(FileDataModule):
         labelled = {}
         for name, one in sets.items():
             events = one.events and [[(a, b, values[c]) for a, b, c in own] for own in one.events]
-            zeros = torch.zeros_like(one.labels)
-            labelled[name] = replace(one, events=events, labels=zeros, classes=["recording"])
+            labelled[name] = _with_kinds(
+                replace(one, events=None if name in UNLABELLED else events)
+            )
         return labelled
+
+
+def _with_kinds(found: SequenceSet) -> SequenceSet:
+    """Label each member as a recording, or as a clip of its class."""
+    events = found.events or [[]] * len(found)
+    kinds = [
+        f"clip of {own[0][2]!r}" if is_clip(own, length) else "recording"
+        for own, length in zip(events, found.lengths.tolist(), strict=True)
+    ]
+    names, positions = np.unique(kinds, return_inverse=True)
+    groups = found.groups
+    if groups is not None and "recording" not in kinds:
+        # Class folders of files that also have a label column were read as groups.
+        pairs = set(zip(kinds, groups.tolist(), strict=True))
+        groups = None if len(pairs) == len(names) == len(set(groups)) else groups
+    return replace(found, labels=torch.from_numpy(positions), classes=names.tolist(), groups=groups)
+
+
+def _joined(first: SequenceSet, second: SequenceSet) -> SequenceSet:
+    """Join two sets that have the same `classes`. A member without a group is one of its own."""
+    reference = f"train[0] has shape {tuple(first.source[0].shape)}"
+    check_features(second.source, first.source.features, name="clips[0]", reference=reference)
+    sets, dtype = (
+        (first, second),
+        torch.promote_types(*(s.source.frames.dtype for s in (first, second))),
+    )
+    groups = [[""] * len(one) if one.groups is None else one.groups.astype(str) for one in sets]
+    times = [own for one in sets for own in one.times or [None] * len(one)]
+    return replace(
+        first,
+        source=concatenate([one.sequences().to(dtype) for one in sets]),
+        rows=torch.arange(len(times)),
+        labels=torch.cat([first.labels, second.labels]),
+        ids=first.ids + second.ids,
+        groups=None if first.groups is second.groups else np.concatenate(groups),
+        events=(first.events or []) + (second.events or []),
+        times=times if first.times or second.times else None,
+        spans=None,
+    )
 
 
 def _with_its_end_held_out(recording: SequenceSet, fraction: float) -> Sets:
@@ -121,21 +162,3 @@ def _with_its_end_held_out(recording: SequenceSet, fraction: float) -> Sets:
         return replace(recording, source=source, events=[own], times=stamps)
 
     return {"train": part(0, cut), "val": part(cut, len(frames))}
-
-
-def _events_in(labels: Any, lengths: list[int], name: str) -> list[list[Span]]:
-    """Turn a label for each frame of each recording into events."""
-    import pandas as pd
-
-    if [len(one) if hasattr(one, "__len__") else None for one in labels] != lengths:
-        raise InputError(
-            f"The labels of {name} must hold a label for each frame of each recording."
-        )
-    events = []
-    for one in labels:
-        codes, values = pd.factorize(
-            pd.Series(one.tolist() if torch.is_tensor(one) else one, dtype=object)
-        )
-        known = [value.item() if isinstance(value, np.generic) else value for value in values]
-        events.append([(a, b, known[i]) for a, b, i in runs(codes) if i >= 0 and known[i] != ""])
-    return events

@@ -37,6 +37,8 @@ class Pretrained(SoundStep):
         trim: Cut off the ends that are this many dB below the loudest part. None keeps them.
     """
 
+    stride, block = _STRIDE, (16 * _STRIDE, 32 * _STRIDE, 16 * _STRIDE)
+
     def __init__(
         self,
         name: str = "openai/whisper-tiny",

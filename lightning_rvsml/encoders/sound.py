@@ -23,6 +23,10 @@ class SoundStep(FrontStep):
     takes_sound = True
     context = (0, 0)
     """The samples that it keeps before and after a trimmed sound, or else zeros."""
+    stride = HOP
+    """The samples from one frame to the next."""
+    block = (64 * HOP, 32 * HOP, 32 * HOP)
+    """In a stream: the samples that it hears before a block, in it, and after it."""
 
     def __init__(self, trim: float | None) -> None:
         super().__init__()

@@ -136,12 +136,7 @@ class Model(StoredModule, ABC):
 
     def through_front(self, data: TrainingData) -> TrainingData:
         """Settle the front steps for a fit, and apply them to its data."""
-        if self.schema is None or self.refits:
-            before, given = self.front, None if self._has_default_front else self.front
-            self.front = front_for_fit(given, data.datamodule.feature_names)
-            self._has_default_front = given is None
-            if before or self.front:
-                self._record_settings()
+        self._settle_front(data)
         return data.through(self.front)
 
     def start_fit(self, data: TrainingData, *, fresh: bool) -> FitState:
@@ -254,6 +249,14 @@ class Model(StoredModule, ABC):
     def _fit(self) -> FitState:
         assert self.fit_state is not None, "setup('fit') has not run"
         return self.fit_state
+
+    def _settle_front(self, data: TrainingData) -> None:
+        if self.schema is None or self.refits:
+            before, given = self.front, None if self._has_default_front else self.front
+            self.front = front_for_fit(given, data.datamodule.feature_names)
+            self._has_default_front = given is None
+            if before or self.front:
+                self._record_settings()
 
     def _restore(self, fitted: Fitted, state_dict: dict[str, Any], prefix: str) -> None:
         super()._restore(fitted, state_dict, prefix)

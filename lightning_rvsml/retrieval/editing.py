@@ -41,7 +41,7 @@ def enrolled(before: Gallery, schema: Schema, xs: Any, labels: Any, ids: Any) ->
         concatenate([old.sequences(), _on_cpu(sequences, old)]),
         torch.arange(len(old) + count),
         torch.cat([old.labels, positions]),
-        old.ids + _new_ids(ids, own_ids, count, before.ids),
+        old.ids + new_ids(ids, own_ids, count, before.ids),
         classes,
         None if old.groups is None else np.append(old.groups.astype(str), [""] * count),
         spans=None if old.spans is None else np.append(old.spans, np.full((count, 2), np.nan), 0),
@@ -54,7 +54,7 @@ def with_negatives(before: Gallery, schema: Schema, xs: Any, ids: Any) -> Edit:
     """Add a user's examples of no class, as `SequenceModel.enroll` takes them."""
     old, (sequences, own_ids) = _editable(before), read_raw(schema, xs)
     added = sequences.with_frames(sequences.frames.detach().cpu())
-    found = negatives_of(added, _new_ids(ids, own_ids, len(added), before.ids), schema)
+    found = negatives_of(added, new_ids(ids, own_ids, len(added), before.ids), schema)
     if (earlier := before.negatives) is not None:
         joined = concatenate([earlier.sequences(), found.source])
         found = unlabelled(joined, earlier.ids + found.ids)
@@ -120,7 +120,7 @@ def _on_cpu(sequences: Sequences, like: SequenceSet) -> Sequences:
     return as_sequences(sequences.with_frames(frames))  # float32 may overflow
 
 
-def _new_ids(ids: Any, own: list[Label] | None, count: int, taken: list[Label]) -> list[Label]:
+def new_ids(ids: Any, own: list[Label] | None, count: int, taken: list[Label]) -> list[Label]:
     """Take the user's `ids`, else a table's `own` if they are free, and else number on."""
     if ids is None and own and not any_taken(own, taken):
         ids = own
@@ -138,9 +138,14 @@ def _new_ids(ids: Any, own: list[Label] | None, count: int, taken: list[Label]) 
     return ids
 
 
-def _positions(kind: str, given: Any, known: list[Label]) -> Tensor:
+def listed_values(given: Any, kind: str) -> list[Label]:
+    """List the ids or the labels that a user gives: none, one or several."""
     values = [] if given is None else [given] if _is_one(given) else list(given)
-    positions, more = match_classes(as_labels(values, len(values), name=f"{kind}s"), known)
+    return as_labels(values, len(values), name=f"{kind}s")
+
+
+def _positions(kind: str, given: Any, known: list[Label]) -> Tensor:
+    positions, more = match_classes(listed_values(given, kind), known)
     if absent := more[len(known) :]:
         raise InputError(
             f"The gallery has no {kind} {absent[0]!r}, so nothing was forgotten. See the model's "

@@ -1,6 +1,7 @@
 """An encoder for continuous recordings, which sees a bounded stretch of them. Not in the paper."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -9,13 +10,16 @@ from torch.nn.functional import dropout, relu
 from lightning_rvsml.core.errors import InputError, check_count
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.encoders.base import Encoder, FrameNorm
-from lightning_rvsml.encoders.timeline import Timeline
+from lightning_rvsml.encoders.timeline import Timeline, timeline_of
 
 _STEPS_PER_EVENT = 16  # about so many, in a typical one
 _STEPS_AHEAD = 6
 _LAGS = (1, 4)  # in steps, of the differences that the first layer reads
 _RECENT = range(0, 33, 4)  # the steps back whose mean is a frame's surroundings
 _DROPOUT = 0.2
+# What `describe` sees, in steps from the latest: three moments, each a mean, and the level.
+_MOMENTS, _SMOOTHED, _LEVEL = (-12, -6, 0), (-2, -1, 0), range(-20, 1, 2)
+_MOST_PLAIN_FEATURES = 96  # that it also gives as they are
 
 
 class StreamEncoder(Encoder):
@@ -50,10 +54,9 @@ class StreamEncoder(Encoder):
 
     def build(self, features: int, dimension: int) -> None:
         """Build the layers, and set `step` in frames, and `behind` and `ahead` in steps."""
-        halvings = max(0, round(math.log2(self.typical_length / _STEPS_PER_EVENT)))
-        self.step = self.stride or 2**halvings
+        self.step = self.stride or step_for(self.typical_length)
         allowed = _STEPS_AHEAD if self.lookahead is None else self.lookahead // self.step
-        inputs = (2 + len(_LAGS)) * features
+        self.dimension, inputs = dimension, (2 + len(_LAGS)) * features
         self.stem = nn.Sequential(FrameNorm(inputs), nn.Linear(inputs, self.width), nn.ReLU())
         self.blocks, self.behind, self.ahead = nn.ModuleList(), _RECENT[-1], 0
         for dilation in (2**i for i in range(self.depth)):
@@ -66,23 +69,65 @@ class StreamEncoder(Encoder):
         )
 
     def forward(self, sequences: Sequences) -> Sequences:
-        frames, pace = sequences.frames, self.step
-        timeline = Timeline(sequences.lengths.numpy(), frames.device)
-        if pace > 1:  # halves the work of the first layer
-            frames, timeline, pace = timeline.pairs(frames).mean(0), timeline.halved(), pace // 2
+        _, hidden, timeline = self._layers(sequences)
+        return Sequences.from_frames(self.head[-1](hidden), timeline.lengths)
+
+    @property
+    def described_behind(self) -> int:
+        """The steps before each step that `describe` sees."""
+        return max(self.behind, _RECENT[-1] - _MOMENTS[0] - _SMOOTHED[0])
+
+    def describe(self, sequences: Sequences) -> tuple[Sequences, Tensor]:
+        """Give the encoding, and (steps, features) that also tell events apart which are new.
+
+        The last layer keeps little but the trained classes, so the first one and the input join it.
+        """
+        stem, hidden, timeline = self._layers(sequences)
+        latest = min(self.ahead, _STEPS_AHEAD)
+
+        def mean(frames: Tensor, lags: Sequence[int]) -> Tensor:
+            return timeline.around(frames, lags).unflatten(1, (len(lags), -1)).mean(1)
+
+        def moments(frames: Tensor) -> list[Tensor]:
+            return [mean(frames, [latest + at + lag for lag in _SMOOTHED]) for at in _MOMENTS]
+
+        parts = [hidden, *moments(stem)]
+        if sequences.features <= _MOST_PLAIN_FEATURES:
+            plain, _ = _pooled(sequences.frames, timeline_of(sequences), self.step)
+            level = mean(plain, [latest + lag for lag in _LEVEL])
+            parts += [one - level for one in moments(plain)]
+        return Sequences.from_frames(self.head[-1](hidden), timeline.lengths), torch.cat(parts, 1)
+
+    def _layers(self, sequences: Sequences) -> tuple[Tensor, Tensor, Timeline]:
+        """Give the first and the last hidden layer, each (steps, width)."""
+        first = min(self.step, 2)  # pooling before the first layer halves its work
+        frames, timeline = _pooled(sequences.frames, timeline_of(sequences), first)
+        pace = self.step // first
         # How a frame differs from earlier ones depends less on the person than its level does.
         recent = timeline.around(frames, [-pace * lag for lag in _RECENT])
         earlier = [timeline.around(frames, [-pace * lag]) for lag in _LAGS]
         earlier.append(recent.unflatten(1, (len(_RECENT), -1)).mean(1))
         frames = self.stem(torch.cat([frames, *(frames - other for other in earlier)], 1))
-        for _ in range(pace.bit_length() - 1):
-            frames, timeline = timeline.pairs(frames).mean(0), timeline.halved()
+        stem, timeline = _pooled(frames, timeline, pace)
+        frames = stem
         for block in self.blocks:
             frames = block(frames, timeline)
-        return Sequences.from_frames(self.head(frames), timeline.lengths)
+        return stem, relu(self.head[0](frames)), timeline
 
     def output_lengths(self, lengths: Tensor) -> Tensor:
         return -(-lengths // self.step)
+
+
+def step_for(length: float) -> int:
+    """Choose the frames in a step, for events of a typical `length`."""
+    return 2 ** max(0, round(math.log2(length / _STEPS_PER_EVENT)))
+
+
+def _pooled(frames: Tensor, timeline: Timeline, size: int) -> tuple[Tensor, Timeline]:
+    """Average each `size` frames, which is a power of 2."""
+    for _ in range(size.bit_length() - 1):
+        frames, timeline = timeline.pairs(frames).mean(0), timeline.halved()
+    return frames, timeline
 
 
 class _Block(nn.Module):

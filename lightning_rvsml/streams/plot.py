@@ -1,17 +1,52 @@
-"""A recording's signals above its true and its found events, on one time axis."""
+"""The figures of a stream model's evaluation."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
+import torch
 
 from lightning_rvsml.core.events import Span, Times, border_times
 from lightning_rvsml.plots.canvas import evenly, literal, new_figure
+from lightning_rvsml.streams.alarms import Errors
+from lightning_rvsml.streams.scoring import StreamEvaluation
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_SIGNALS, _MOST_POINTS, _MOST_EVENTS = 6, 4000, 30
+
+
+def figures_of(
+    evaluation: StreamEvaluation, feature_names: list[str] | None, *, ids: bool
+) -> dict[str, "Figure"]:
+    """Draw a typical recording and, if there is background, the misses against false alarms."""
+    recordings = evaluation.queries
+    i = recordings.typical(torch.arange(len(recordings)))
+    frames, name = recordings[i].sequences.frames.numpy(), int(recordings.rows[i])
+    rows = {"True": evaluation.true[i], "Found": evaluation.found[i]}
+    title = recordings.ids[i] if ids else name
+    figures = {"segments": segments(frames, rows, evaluation.times[i], feature_names, title)}
+    errors = evaluation.total_errors()
+    if errors.background and errors.events:
+        figures["false_alarms"] = tradeoff(errors, evaluation.frames_per_hour, evaluation.price)
+    return figures
+
+
+def tradeoff(errors: Errors, frames_per_hour: float | None, price: float) -> "Figure":
+    """Draw the misses against the false alarms over all prices, and mark the model's `price`."""
+    rates, unit = errors.rates(frames_per_hour)
+    missed, figure = 100 * errors.misses / errors.events, new_figure(6, 4.2)
+    axes = figure.subplots()
+    axes.plot(rates[1:], missed[1:], ".-", color="0.25", label="Other prices", clip_on=False)
+    axes.plot(rates[0], missed[0], "o", color="C3", label=f"Price {price:.3g}", clip_on=False)
+    axes.set_xscale("symlog", linthresh=rates[rates > 0].min(initial=rates.max() or 1))
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.set(xlim=(0, None), ylim=(0, 100), ylabel="Missed events, %")
+    axes.set_xlabel(f"False alarms per {unit} of background")
+    axes.legend(frameon=False)
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure
 
 
 def segments(

@@ -1,6 +1,8 @@
 """One validation or test of a stream model, from its recordings to its evaluation."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +14,8 @@ from lightning_rvsml.core.ranks import Ranks
 from lightning_rvsml.core.sequence_set import Batch, SequenceSet
 from lightning_rvsml.data.streams import StreamDataModule
 from lightning_rvsml.metrics.segments import FrameAccuracy, SegmentF1
+from lightning_rvsml.streams.alarms import PRICES, Errors
+from lightning_rvsml.streams.material import recordings_of
 from lightning_rvsml.streams.segmenter import Segmenter
 
 
@@ -23,6 +27,9 @@ class StreamEvaluation:
     times: list[Times | None]
     true: list[list[Span]]
     found: list[list[Span]]
+    errors: list[Errors] = field(default_factory=list)  # at `price`, and then at `PRICES`
+    price: float = 0.0
+    frames_per_hour: float | None = None
 
     def scores(self) -> dict[str, float]:
         # Every rank has all the events.
@@ -36,35 +43,63 @@ class StreamEvaluation:
             events.update(*(np.array(side, int).reshape(-1, 3) for side in (found, true)))
         return {"frame_accuracy": float(frames.compute()), "segment_f1": float(events.compute())}
 
+    def total_errors(self) -> Errors:
+        return Errors.total(self.errors)
+
+    def part(self, members: Sequence[int]) -> "StreamEvaluation":
+        """Keep the recordings at these ascending positions."""
+        queries = self.queries.subset(np.isin(np.arange(len(self.true)), members))
+        names = "times", "true", "found", "errors"
+        lists: Any = {name: [vars(self)[name][i] for i in members] for name in names}
+        return replace(self, queries=queries, **lists)
+
 
 class StreamScoring:
     """One validation or test, in which each rank segments its own share of the recordings."""
 
     def __init__(
-        self, segmenter: Segmenter, data: StreamDataModule, stage: str, ranks: Ranks
+        self,
+        segmenter: Segmenter,
+        data: StreamDataModule,
+        stage: str,
+        ranks: Ranks,
+        frames_per_hour: float | None,
     ) -> None:
         self._segmenter, self._data, self.stage, self._ranks = segmenter, data, stage, ranks
-        segmenter.schema.check_set(data.split(stage), stage, data.feature_names)
-        self._found: list[tuple[int, list[Span]]] = []
+        self._split, self._per_hour = data.split(stage), frames_per_hour
+        segmenter.schema.check_set(self._split, stage, data.feature_names)
+        true = [events for _, events in recordings_of(self._split, segmenter.hearing)]
+        known = segmenter.classes
+        if absent := match_classes((s[2] for own in true for s in own), known)[1][len(known) :]:
+            warn(f"The model knows none of {absent}. Those events count as background.")
+        self._true = [known_among(events, known) for events in true]
+        self._found: list[tuple[int, tuple[list[Span], Errors]]] = []
 
     def add(self, batch: Batch) -> None:
-        batch = batch.unrounded or batch
-        for index, frames in zip(batch.indices.tolist(), batch.sequences, strict=True):
+        batch, segmenter = batch.unrounded or batch, self._segmenter
+        for index, raw in zip(batch.indices.tolist(), batch.sequences, strict=True):
             if self._ranks.owns(torch.tensor(index)):
-                self._found.append((index, [one[:3] for one in self._segmenter.events(frames)]))
+                prices, size = (segmenter.price, *PRICES), len(raw)
+                found = segmenter.events_by_price(segmenter.frames_of(raw), prices, segmenter.step)
+                own = [(start, min(stop, size), label) for start, stop, label in found[0]]
+                self._found.append((index, (own, Errors.of(self._true[index], found, size))))
 
     def finish(self) -> StreamEvaluation:
-        found, split = dict(self._ranks.gather(self._found)), self._data.split(self.stage)
-        split = split.subset(np.isin(np.arange(len(split)), list(found)))
-        true, known = self._data.events_of(split), self._segmenter.schema.classes
-        if absent := match_classes((s[2] for own in true for s in own), known)[1][len(known) :]:
-            warn(f"The training set has none of {absent}. Those events count as missed.")
-        return StreamEvaluation(
-            split, self._data.times_of(split), true, [found[i] for i in sorted(found)]
-        )
+        results = dict(self._ranks.gather(self._found))
+        members = sorted(results)
+        split = self._split.subset(np.isin(np.arange(len(self._split)), members))
+        true, times = [self._true[i] for i in members], self._data.times_of(split)
+        found, errors = [results[i][0] for i in members], [results[i][1] for i in members]
+        price = self._segmenter.price
+        return StreamEvaluation(split, times, true, found, errors, price, self._per_hour)
 
 
 def numbered(events: list[Span], classes: list[Label]) -> list[Span]:
     """Replace the labels by their positions in `classes`."""
     positions = match_classes((label for *_, label in events), classes)[0].tolist()
     return [(start, stop, i) for (start, stop, _), i in zip(events, positions, strict=True)]
+
+
+def known_among(events: list[Span], classes: list[Label]) -> list[Span]:
+    """Keep the events of these `classes`, spelled as they are."""
+    return [(a, b, classes[i]) for a, b, i in numbered(events, classes) if i < len(classes)]

@@ -1,18 +1,16 @@
-"""What a stream model minimises, on random windows of recordings with labelled events."""
+"""The random windows of recordings with labelled events, from which a stream model learns."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
 from lightning_rvsml.core.events import Span
 from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import Sequences
-from lightning_rvsml.encoders.embedder import Embedder, check_encoded
-from lightning_rvsml.streams.segmenter import state_logits
+from lightning_rvsml.encoders.embedder import Embedder
 
-_STEPS = 64  # in a window
+STEPS_PER_WINDOW, WINDOWS_PER_BATCH = 64, 16
 # Deviations of a window's random changes; the first two are of logarithms.
 _PACE, _GAIN, _OFFSET = 0.1, 0.2, 0.3
 # The chance that a window's feature is flattened to its mean grows with the number of features:
@@ -20,10 +18,17 @@ _PACE, _GAIN, _OFFSET = 0.1, 0.2, 0.3
 _MOST_FLATTENED, _HALFWAY_FEATURES = 0.4, 15
 
 
-class WindowLoss:
-    """A softmax loss that brings each step nearest to the virtual element of its stage.
+class Windows:
+    """Draws windows with the state of each step: a stage of a class, or the background, last.
 
-    An event's stages are equal parts of it. `events` have class indices as their labels.
+    Args:
+        split: The recordings.
+        events: Those of each recording, with class indices as labels. Stages are equal parts.
+        classes: How many there are.
+        stages: The stages of a class.
+        step: The frames in a step.
+        weights: How much a frame of each recording counts, (recordings,). By default all alike.
+        strength: A factor on the random changes of gains and levels.
     """
 
     def __init__(
@@ -33,37 +38,44 @@ class WindowLoss:
         classes: int,
         stages: int,
         step: int,
+        *,
+        weights: Tensor | None = None,
+        strength: float = 1.0,
     ) -> None:
-        self._split, self._step, self._stops = split, step, split.lengths.cumsum(0)
-        self._states = torch.full([int(self._stops[-1])], classes * stages, dtype=torch.int32)
-        for first, own in zip((self._stops - split.lengths).tolist(), events, strict=True):
+        self._split, self._step, self._strength = split, step, strength
+        self._firsts = split.lengths.cumsum(0) - split.lengths
+        self._weights = torch.ones(len(split)).double() if weights is None else weights.double()
+        self._stops = (split.lengths * self._weights).cumsum(0)
+        self.states = classes * stages + 1
+        self._states = torch.full([int(split.lengths.sum())], self.states - 1, dtype=torch.int32)
+        for first, own in zip(self._firsts.tolist(), events, strict=True):
             for start, stop, label in own:
                 stage = torch.arange(stop - start) * stages // (stop - start)
                 self._states[first + start : first + stop] = label * stages + stage
 
-    def __call__(self, embedder: Embedder, places: Tensor) -> Tensor:
-        """Compute the loss on one window at each of `places`, from 0 to 1 through all frames."""
+    def draw(self, embedder: Embedder, places: Tensor) -> tuple[Sequences, Tensor]:
+        """Cut a window at each of `places`, which run from 0 to 1 through all frames.
+
+        Returns:
+            The normalised and augmented windows, and the state of each step, or -1 outside.
+        """
         frames, states = self._windows(places)
         windows = embedder.normalize(
             Sequences.from_frames(frames.flatten(0, 1), [frames.shape[1]] * len(frames))
         )
-        changed = _augmented(windows.frames.view_as(frames)).flatten(0, 1)
-        encoded = check_encoded(
-            embedder.embed(windows.with_frames(changed)), torch.arange(len(frames))
-        )
-        logits = state_logits(encoded.frames)
-        return cross_entropy(logits, states.flatten().to(logits.device), ignore_index=-1)
+        changed = _augmented(windows.frames.view_as(frames), self._strength).flatten(0, 1)
+        return windows.with_frames(changed), states.flatten().to(changed.device)
 
     def _windows(self, places: Tensor) -> tuple[Tensor, Tensor]:
         """Cut (windows, frames, features) at random paces, with each step's state; -1 outside."""
-        split, length = self._split, _STEPS * self._step
-        centers = (places * self._stops[-1]).long().clamp_max(self._stops[-1] - 1)
-        members = torch.searchsorted(self._stops, centers, right=True)
-        sizes = split.lengths[members, None]
-        firsts = self._stops[members, None] - sizes
+        split, length = self._split, STEPS_PER_WINDOW * self._step
+        along = places * self._stops[-1]
+        members = torch.searchsorted(self._stops, along, right=True).clamp_max(len(split) - 1)
+        sizes, firsts = split.lengths[members, None], self._firsts[members, None]
+        centers = sizes - ((self._stops[members] - along) / self._weights[members]).ceil()[:, None]
         paces = (_PACE * torch.randn(len(places), 1, dtype=torch.float64)).exp()
         middle = self._step // 2  # of a step, where its state is read
-        times = centers[:, None] - firsts + paces * (torch.arange(length) - length // 2 - middle)
+        times = centers + paces * (torch.arange(length) - length // 2 - middle)
         inside = (times > -0.5) & (times < sizes - 0.5)
         times = times.clamp_min(0).minimum(sizes - 1)
         rows, frames = split.source.offsets[split.rows[members], None], split.source.frames
@@ -73,11 +85,13 @@ class WindowLoss:
         return windows, states[:, middle :: self._step]
 
 
-def _augmented(windows: Tensor) -> Tensor:
+def _augmented(windows: Tensor, strength: float) -> Tensor:
     """Change gains and levels at random, as if the windows came from other people."""
     level, each = windows.mean(1, keepdim=True), windows[:, :1, :1]
-    gain = (_GAIN * (torch.randn_like(level) + torch.randn_like(each))).exp()
+    gain = (strength * _GAIN * (torch.randn_like(level) + torch.randn_like(each))).exp()
     shift = torch.randn_like(each) * (level.roll(1, 0) - level.roll(2, 0))
-    moved = (windows - level) * gain + level + shift + _OFFSET * torch.randn_like(level)
+    moved = (
+        (windows - level) * gain + level + strength * (shift + _OFFSET * torch.randn_like(level))
+    )
     flattened = _MOST_FLATTENED * windows.shape[2] / (windows.shape[2] + _HALFWAY_FEATURES)
-    return moved.where(torch.rand_like(level) >= flattened, level)
+    return moved.where(torch.rand_like(level) >= strength * flattened, level)

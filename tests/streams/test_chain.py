@@ -19,22 +19,23 @@ def extensions(path, classes, stages):
     return [(state, False), *((entry, True) for entry in entries)]
 
 
-def cost_of(path, costs, price):
-    events = sum(new and state < costs.shape[1] - 1 for state, new in path[1:])
-    return sum(costs[step, state] for step, (state, _) in enumerate(path)) + price * events
+def cost_of(path, costs, prices, stages):
+    paid = sum(prices[s // stages] for s, new in path if new and s < costs.shape[1] - 1)
+    return sum(costs[step, state] for step, (state, _) in enumerate(path)) + paid
 
 
-def segments_of(path, stages):
+def events_of(path, classes, stages):
     starts = [step for step, (_, new) in enumerate(path) if new]
     stops = [*starts[1:], len(path)]
-    return [(a, b, path[a][0] // stages) for a, b in zip(starts, stops, strict=True)]
+    segments = [(a, b, path[a][0] // stages) for a, b in zip(starts, stops, strict=True)]
+    return [one for one in segments if one[2] < classes]
 
 
 def problem(seed, most_steps):
     rng = np.random.default_rng(seed)
     classes, stages, steps = rng.integers(1, [4, 4, most_steps + 1]).tolist()
     costs = 3 * rng.random((steps, classes * stages + 1))
-    return costs, rng.random((steps, classes + 1)), classes, stages, rng.random()
+    return costs, rng.random((steps, classes + 1)), classes, stages, rng.random(classes)
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -43,8 +44,8 @@ def test_the_chain_is_the_cheapest_of_all(seed):
     paths = [[]]
     for _ in costs:
         paths = [[*path, step] for path in paths for step in extensions(path, classes, stages)]
-    expected = segments_of(min(paths, key=lambda path: cost_of(path, costs, price)), stages)
-    chain = Chain(classes, stages, price, steps=len(costs))
+    expected = events_of(min(paths, key=lambda p: cost_of(p, costs, price, stages)), classes, stages)
+    chain = Chain(price, stages, steps=len(costs))
     assert chain.push(costs[:2], scores[:2]) + chain.push(costs[2:], scores[2:]) == []
     found = chain.finish()
     assert [segment[:3] for segment in found] == expected
@@ -52,25 +53,34 @@ def test_the_chain_is_the_cheapest_of_all(seed):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_with_a_lag_each_border_is_that_of_the_cheapest_path_so_far(seed):
+def test_with_a_lag_each_stop_is_that_of_the_cheapest_path_so_far(seed):
     costs, scores, classes, stages, price = problem(seed, 40)
     lag, paths = seed % 6, [[]]
 
     def cost(path):
-        return cost_of(path, costs, price)
+        return cost_of(path, costs, price, stages)
+
+    def stops(path, step):
+        return path[step][1] and path[step - 1][0] < classes * stages
 
     for step in range(len(costs)):
         longer = [[*path, one] for path in paths for one in extensions(path, classes, stages)]
         paths = {path[-1][0]: path for path in sorted(longer, key=cost, reverse=True)}.values()
         if step > lag:
-            border = min(paths, key=cost)[step - lag][1]
-            paths = [path for path in paths if path[step - lag][1] == border]
-    chain, found = Chain(classes, stages, price, lag=lag), []
+            final = stops(min(paths, key=cost), step - lag)
+            paths = [path for path in paths if stops(path, step - lag) == final]
+    chain, found = Chain(price, stages, lag=lag), []
     for step in range(len(costs)):
         new = chain.push(costs[step : step + 1], scores[step : step + 1])
         assert [segment[1] for segment in new] in ([], [step - lag])
         found += new
     found += chain.finish()
-    assert [segment[:3] for segment in found] == segments_of(min(paths, key=cost), stages)
-    whole = Chain(classes, stages, price, lag=lag)
+    assert [segment[:3] for segment in found] == events_of(min(paths, key=cost), classes, stages)
+    whole = Chain(price, stages, lag=lag)
     assert whole.push(costs, scores) + whole.finish() == found
+
+
+def test_an_event_may_take_longer_than_the_lag_to_earn_its_price():
+    costs = np.repeat([[1.0, 0], [0, 1], [1, 0]], [10, 30, 40], axis=0)
+    chain = Chain(np.array([20.0]), 1, lag=2)
+    assert [one[:3] for one in chain.push(costs, 1 - costs)] == [(10, 40, 0)]

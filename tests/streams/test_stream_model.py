@@ -145,7 +145,7 @@ def test_find_gives_the_other_events_of_the_querys_class(model):
 def test_it_survives_saving_and_copying_with_a_new_price(model):
     changed = copy.deepcopy(model)
     changed.price = 1e6
-    assert len(changed.segment(FRAMES)) <= 1
+    assert changed.segment(FRAMES).empty
     for one in (model, changed):
         one.save("model.ckpt")
         for other in (rv.load("model.ckpt"), pickle.loads(pickle.dumps(one))):
@@ -166,12 +166,14 @@ def test_a_resumed_fit_ends_with_the_same_weights():
     torch.testing.assert_close(run(), run(ckpt_path="saved/epoch=0.ckpt"))
 
 
-def test_labels_keep_their_type_and_unknown_ones_count_as_missed():
+def test_labels_keep_their_type_and_unknown_ones_count_as_background():
     data = stream_data(train=pair(range(6), classes=(0, 1, 2)), test=pair([7], classes=(0, 1, 5)))
     model = fit(small_stream(), data)
     assert set(model.segment(FRAMES).label) == {0, 1, 2}
     with pytest.warns(UserWarning, match=r"none of \[5\]"):
-        assert score(model, data)["test/segment_f1"] == pytest.approx(2 / 3)
+        assert score(model, data)["test/segment_f1"] == pytest.approx(2 * 4 / (4 + 6))
+    errors = model.last_evaluation.total_errors()
+    assert (errors.alarms[0], errors.misses[0], errors.events) == (2, 0, 4)
     [found] = trainer().predict(model, StreamDataModule(predict=[FRAMES]))
     pd.testing.assert_frame_equal(found["events"][0], model.segment(FRAMES))
 
@@ -186,31 +188,26 @@ def test_the_stride_suits_the_briefest_class_or_a_warning_says_so():
         fit(small_stream(encoder=rv.StreamEncoder(stride=8)), data, 1, limit_train_batches=1)
 
 
-def test_the_picture_shows_true_and_found_events_as_text(model):
+def test_the_picture_shows_true_and_found_events_as_text():
     classes = ("$a_$", "up", "wave")
-    with pytest.warns(UserWarning, match="none of"):
-        score(model, stream_data(train=None, test=pair([7], classes=classes)))
-    [(name, figure)] = model.figures(model.last_evaluation.queries).items()
+    data = stream_data(train=pair(range(6), classes=classes), test=pair([7], classes=classes))
+    score(model := fit(small_stream(), data), data)
+    figure = model.figures(model.last_evaluation.queries)["segments"]
     figure.savefig("segments.png")
     bars = [(bar.get_x(), bar.get_x() + bar.get_width()) for bar in figure.axes[1].patches]
     found = model.segment(recording(7)[0])
     assert bars == [span[:2] for span in recording(7)[1]] + list(
         zip(found.start, found.stop, strict=True)
     )
-    assert name == "segments" and set(classes) < {t.get_text() for t in figure.legends[0].texts}
+    assert set(classes) == {t.get_text() for t in figure.legends[0].texts}
 
 
-def test_models_and_data_that_do_not_go_together_are_named(model, capsys):
+def test_models_and_data_that_do_not_go_together_are_named(model):
     for wrong, data in ((small_stream(), toy_data()), (rv.LinearRVSML(), stream_data())):
         with pytest.raises(rv.InputError, match="go together"):
             fit(wrong, data)
     with pytest.raises(rv.InputError, match="no labelled frame"):
         fit(small_stream(), stream_data(train=([FRAMES], [[None] * len(FRAMES)])))
-    model.save("model.ckpt")
-    for args in (["export"], ["enroll", "--forget_labels=a"]):
-        with pytest.raises(SystemExit):
-            main([*args, "--ckpt_path=model.ckpt"])
-        assert "rvsml segment" in capsys.readouterr().err
     with pytest.raises(rv.InputError, match="one value for each"):
         model.segment(FRAMES, times=[1, 2])
 

@@ -58,10 +58,6 @@ def with_sample_rate(options: Options, files: Sequence[Path]) -> Options:
 
 def read_audio(path: Path, options: Options) -> Recordings:
     """Average a file's channels and resample it, by way of `options.sample_rate`."""
-    if options.wants_stream:
-        raise InputError(
-            f"{path} is audio, which a stream model does not take. Cut out its events."
-        )
     if options.features not in (None, AUDIO):
         raise InputError(f"{path} is audio, but the features are {listed(options.features or ())}.")
     with _opened(path) as file:
@@ -82,7 +78,7 @@ def read_audio(path: Path, options: Options) -> Recordings:
     found = Recordings(
         sequences=[wave[:, None]], ids=[path.name], feature_names=AUDIO, reading=reading
     )
-    return _with_clock(found, rate) if options.continuous else found
+    return _with_clock(found, rate) if options.events is not None else found
 
 
 def within_band(waves: Sequences, rate: int) -> Sequences:

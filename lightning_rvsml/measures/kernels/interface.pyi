@@ -105,14 +105,14 @@ class Variant(Protocol):
         costs: np.ndarray,
         scores: np.ndarray,
         stages: int,
-        price: float,
+        prices: np.ndarray,
         lag: int,
         first_step: int,
         paths: np.ndarray,
         ended: np.ndarray,
         out: np.ndarray,
     ) -> int:
-        """Extend `paths` and the ring `ended`. A negative `lag` fixes no border.
+        """Extend `paths` and the ring `ended`. A negative `lag` fixes no stop.
 
         Returns how many segments became final. Each is a row of `out`: its class, its start, the
         sum of its scores, and its stop.

@@ -10,7 +10,8 @@ from torch import Tensor
 from lightning_rvsml.core.construction import constructors, our_parameters, own_parameters
 from lightning_rvsml.training.settings import PARTS, describe, raw_arguments
 
-_ADJUSTABLE = ("k", "measure", "price", "class_weight")  # a user may set these after a fit
+# A user may set these after a fit.
+_ADJUSTABLE = ("k", "measure", "class_weight", "price", "false_alarms_per_hour", "frame_rate")
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """What a model has fitted besides its weights, as entries of a state dict."""
 
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from lightning_rvsml.retrieval.gallery import Gallery
 from lightning_rvsml.retrieval.sketches import Sketches
 
 PREFIX = "fitted."
+_OWN = "own_"
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Fitted:
     calibration: Calibration = field(default_factory=Calibration)
     search: Any = None  # the model's default search
     own: dict[str, Any] = field(default_factory=dict)  # values that only one kind of model has
+    tensors: dict[str, Tensor] = field(default_factory=dict)  # likewise
 
 
 def fitted_entries(fitted: Fitted, prefix: str = "") -> dict[str, Tensor]:
@@ -42,6 +44,7 @@ def fitted_entries(fitted: Fitted, prefix: str = "") -> dict[str, Tensor]:
     entries: dict[str, Any] = {"usual_range": described.pop("usual_range")}
     facts = {"schema": described, "calibration": asdict(fitted.calibration), "own": fitted.own}
     facts["search"] = fitted.search
+    entries |= {_OWN + name: tensor for name, tensor in fitted.tensors.items()}
     if (kept := gallery.sequences) is not None:
         facts["gallery"] = {
             "ids": kept.ids,
@@ -54,6 +57,7 @@ def fitted_entries(fitted: Fitted, prefix: str = "") -> dict[str, Tensor]:
         entries |= _store("gallery", kept.sequences(), kept.labels)
         if (negatives := gallery.negatives) is not None:
             facts["gallery"]["negative_ids"] = negatives.ids
+            facts["gallery"]["negative_events"] = negatives.events
             entries |= _store("negatives", negatives.sequences(), negatives.labels)
         facts["gallery"]["sketched"] = list(gallery.sketches)
         for place, sketches in gallery.sketches.items():
@@ -91,6 +95,7 @@ def pop_fitted(state_dict: dict[str, Any], prefix: str = "") -> Fitted | None:
         _calibration(facts["calibration"]),
         facts["search"],
         facts["own"],
+        {name.removeprefix(_OWN): one for name, one in entries.items() if name.startswith(_OWN)},
     )
 
 
@@ -130,6 +135,8 @@ def _gallery(facts: dict[str, Any] | None, entries: dict[str, Tensor], schema: S
     held_out = torch.tensor(facts["held_out"]) if facts["held_out"] else None
     ids = facts.get("negative_ids")
     negatives = unlabelled(_fetch("negatives", entries)[0], ids) if ids else None
+    if negatives is not None and (events := facts.get("negative_events")):
+        negatives = replace(negatives, events=[list(map(tuple, own)) for own in events])
     sketches = {
         place: Sketches(*(entries[f"sketches{place}_{one.name}"] for one in fields(Sketches)))
         for place in facts.get("sketched", ())

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_rvsml.core.errors import InputError, check_count, require, warn
+from lightning_rvsml.core.errors import InputError, check_count, warn
 from lightning_rvsml.core.front import SAMPLE_RATE
 from lightning_rvsml.core.labels import label_array
 from lightning_rvsml.core.outputs import write_bytes
@@ -21,7 +21,7 @@ from lightning_rvsml.core.sequences import Sequences, as_sequences
 from lightning_rvsml.data.queries import read_raw
 from lightning_rvsml.retrieval.novelty import USUAL_SHARE
 from lightning_rvsml.retrieval.onnx.front import through_front
-from lightning_rvsml.retrieval.onnx.graph import DOUBLE, FLOAT, Graph, Value
+from lightning_rvsml.retrieval.onnx.graph import DOUBLE, FLOAT, Graph, Value, onnxruntime
 from lightning_rvsml.retrieval.onnx.outputs import Outputs
 from lightning_rvsml.retrieval.onnx.precision import survives_float32
 from lightning_rvsml.retrieval.onnx.searches import Query
@@ -57,12 +57,8 @@ def export(
 
     `virtual_recordings` says whether the virtual sequences were made from training sequences.
     """
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or the check would report its use
-    runtime, schema = require("onnxruntime", extra="onnx"), predictor.schema
-    search = predictor.chosen_search(search)
-    path = Path(destination).expanduser()
-    if path.suffix.lower() != ".onnx" or path.is_dir():
-        raise InputError(f"The model is exported to a .onnx file, not to {destination}.")
+    schema, search = predictor.schema, predictor.chosen_search(search)
+    path = onnx_path(destination)
     if prototypes is not None:
         check_count("prototypes", prototypes)
     raw = _raw_probes(predictor) if xs is None else read_raw(schema, xs)[0]
@@ -75,10 +71,8 @@ def export(
     content = _content(outputs, predictor, thresholds, FLOAT if narrow else DOUBLE)
     inputs = raw.to(torch.float32 if narrow else torch.float64)
     queries = schema.through_front(inputs if xs is None else raw)  # the user's own stay unrounded
-    options = runtime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
     try:
-        session = runtime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+        session = one_core_session(content)
         *found, seconds = zip(*(_timed(session, frames) for frames in inputs), strict=True)
     except Exception as error:  # its errors have no base of their own
         raise InputError(f"{_UNFAITHFUL} onnxruntime says: {error}") from error
@@ -112,6 +106,23 @@ def export(
         "bytes": len(content),
         "milliseconds": 1000 * statistics.median(seconds),
     }
+
+
+def onnx_path(destination: str | os.PathLike[str]) -> Path:
+    """Check, before any work, that a file can be exported and that this is a name for it."""
+    onnxruntime()
+    path = Path(destination).expanduser()
+    if path.suffix.lower() != ".onnx" or path.is_dir():
+        raise InputError(f"The model is exported to a .onnx file, not to {destination}.")
+    return path
+
+
+def one_core_session(content: bytes) -> Any:
+    """Open a file's content in onnxruntime."""
+    runtime = onnxruntime()
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    return runtime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
 
 
 def _thresholds(predictor: Predictor) -> dict[float, float]:

@@ -4,7 +4,8 @@ The alignments and the class scores are written so, since torch's exporter canno
 kernels. It does write the encoders, which `Graph.splice` takes in.
 """
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
 from itertools import count
@@ -15,8 +16,14 @@ from torch import Tensor
 
 from lightning_rvsml.core.errors import require
 
-FLOAT, DOUBLE, INT64 = 1, 11, 7  # ONNX's codes of these types
+FLOAT, DOUBLE, INT64, BOOL = 1, 11, 7, 9  # ONNX's codes of these types
 OPSET, _IR_VERSION = 18, 8  # old enough for the onnxruntime of most devices
+
+
+def onnxruntime() -> Any:
+    """Import onnxruntime, so that it does not report its use."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    return require("onnxruntime", extra="onnx")
 
 
 class Graph:
@@ -74,6 +81,21 @@ class Graph:
         self._nodes = outer
         return self._add("Loop", (times, True, *start), len(start), {"body": body})
 
+    def given_or(self, optional: "Value", default: Any, kind: int) -> "Value":
+        """Take a scalar input of the type `kind`, or the `default` if the caller leaves it out."""
+
+        def branch(result: Callable[[], Value]) -> Any:
+            outer, self._nodes = self._nodes, []
+            output = self._typed(result().apply("Identity"), kind, [])
+            nodes, self._nodes = self._nodes, outer
+            return self._onnx.helper.make_graph(nodes, next(self._names), [], [output])
+
+        return optional.apply("OptionalHasElement").apply(
+            "If",
+            then_branch=branch(lambda: optional.apply("OptionalGetElement")),
+            else_branch=branch(lambda: self.constant(default)),
+        )
+
     def splice(self, other: Any, argument: "Value") -> "Value":
         """Apply `other`, a GraphProto with one input and one output, to `argument`.
 
@@ -89,14 +111,27 @@ class Graph:
         inputs: dict[str, list[Any]],
         outputs: dict[str, tuple["Value", list[Any]]],
         metadata: dict[str, str],
+        *,
+        kinds: Mapping[str, int] | None = None,
+        optional: Collection[str] = (),
     ) -> bytes:
-        """Make the file's content. The lists are shapes; an input is `Value(graph, its name)`."""
+        """Make the file's content. The lists are shapes; an input is `Value(graph, its name)`.
+
+        Inputs have the graph's precision unless `kinds` gives another type.
+        """
         helper = self._onnx.helper
+        given = [self._typed(Value(self, n), (kinds or {}).get(n), s) for n, s in inputs.items()]
+        given = [
+            helper.make_value_info(one.name, helper.make_optional_type_proto(one.type))
+            if one.name in optional
+            else one
+            for one in given
+        ]
         named = [helper.make_node("Identity", [v.name], [name]) for name, (v, _) in outputs.items()]
         graph = helper.make_graph(
             self._nodes + named,
             "rvsml",
-            [self._typed(Value(self, name), shape=shape) for name, shape in inputs.items()],
+            given,
             [self._typed(Value(self, name), shape=shape) for name, (_, shape) in outputs.items()],
             self._constants,
         )

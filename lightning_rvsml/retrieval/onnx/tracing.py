@@ -3,7 +3,6 @@
 import copy
 import io
 import logging
-import os
 import threading
 import warnings
 from collections.abc import Iterator
@@ -20,7 +19,8 @@ from lightning_rvsml.core.sequences import Sequences, tracing
 from lightning_rvsml.encoders.base import FrameNorm
 from lightning_rvsml.encoders.normalizer import Normalizer
 from lightning_rvsml.retrieval.onnx.fingerprint import fingerprint
-from lightning_rvsml.retrieval.onnx.graph import DOUBLE, FLOAT, OPSET, Value
+from lightning_rvsml.retrieval.onnx.graph import DOUBLE, FLOAT, OPSET, Value, onnxruntime
+from lightning_rvsml.retrieval.onnx.quantization import quantized
 from lightning_rvsml.retrieval.onnx.recurrent import RecurrentLayers
 
 _SHORTEST_EXAMPLE = 16  # frames; the exporter takes a size of 1 for a constant
@@ -37,7 +37,7 @@ _exporting = threading.Lock()  # torch's exporter keeps its state in globals
 _traces: dict[str, "_Trace"] = {}  # by fingerprint
 
 
-def traced(module: nn.Module, frames: Value, example: Tensor) -> Value:
+def traced(module: nn.Module, frames: Value, example: Tensor, *, quantize: bool = False) -> Value:
     """Add what a module computes for one sequence of any length to the graph of `frames`.
 
     Networks compute in float32. A `Normalizer` and an encoder with `keeps_precision` keep float64.
@@ -46,6 +46,7 @@ def traced(module: nn.Module, frames: Value, example: Tensor) -> Value:
         module: Maps `Sequences` to `Sequences`. It is left unchanged.
         frames: One sequence in the graph, (frames, features).
         example: A real sequence, (frames, features), in the model's dtype.
+        quantize: Keep the weights of its linear layers in 8 bits.
 
     Returns:
         The encoded sequence, (encoded frames, dimension), in the graph's precision.
@@ -53,15 +54,15 @@ def traced(module: nn.Module, frames: Value, example: Tensor) -> Value:
     Raises:
         InputError: If the module cannot be traced, or its trace does not hold for all lengths.
     """
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or the check would report its use
-    for package in ("onnxscript", "onnxruntime"):
-        require(package, extra="onnx")
+    onnxruntime()
+    require("onnxscript", extra="onnx")
     graph = frames.graph
     with _exporting, _silenced(), torch.inference_mode(False), torch.no_grad():
         try:
             twin = _OnFrames(module)
             dtype = twin.input_dtype(example.dtype, graph.precision)
             model = _checked_model(twin, example.detach().cpu().to(dtype, copy=True))
+            model = quantized(model, twin) if quantize else model
         except Exception as error:  # the exporter's and onnxruntime's have no common base
             raise InputError(
                 f"A model with {_encoder_name(module)} cannot be exported. {_reason(error)}"
@@ -188,7 +189,7 @@ def _name_cast_types(model: Any) -> None:
 
 def _check(model: Any, twin: _OnFrames, example: Tensor, edges: list[int]) -> None:
     """Refuse a trace that differs from the module, as one does that took a branch on the length."""
-    runtime = require("onnxruntime", extra="onnx")
+    runtime = onnxruntime()
     options = runtime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL

@@ -1,0 +1,47 @@
+"""The examples and the background that a user hands to a fitted stream model."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.events import is_clip
+from lightning_rvsml.core.labels import Label
+from lightning_rvsml.core.schema import Schema
+from lightning_rvsml.core.sequence_set import SequenceSet
+from lightning_rvsml.data.streams import StreamDataModule
+from lightning_rvsml.streams.material import cut_up, recordings_of, set_of
+
+
+def read_set(schema: Schema, name: str, source: Any, options: Mapping[str, Any]) -> SequenceSet:
+    """Read the set `name` of a `StreamDataModule` with these `options`, as the model's was read."""
+    data = StreamDataModule(**{**options, name: source, "val_fraction": 0})
+    data.match_model(schema)
+    data.setup("fit")
+    schema.check_set(found := data.split(name), "xs", data.feature_names)
+    return found
+
+
+def read_clips(schema: Schema, xs: Any, labels: Any, options: Mapping[str, Any]) -> SequenceSet:
+    """Read clips, or the events that are marked in recordings, as a set of clips."""
+    ids = None
+    if labels is not None and isinstance(xs, str | Path):
+        found = read_set(schema, "negatives", xs, options)
+        xs, ids, options = found.sequences(), found.ids, {}
+    elif labels is None and not isinstance(xs, str | Path) and not _are_tables(xs):
+        raise InputError("Give labels: one for all, one for each clip, or one for each frame.")
+    found = read_set(schema, "train", xs if labels is None else (xs, labels), options)
+    clips, names = [], list[Label]()
+    for name, (frames, events) in zip(ids or found.ids, recordings_of(found, None), strict=True):
+        whole = is_clip(events, len(frames))
+        clips += cut_up([(frames, events)], [whole], len(frames), schema.takes_sound)[0]
+        names += [name if whole else f"{name}:{start}" for start, *_ in events]
+    if not clips:
+        raise InputError("The recordings have no labelled frame. Mark the events to enroll.")
+    found = set_of([(frames, [(0, len(frames), events[0][2])]) for frames, events in clips])
+    return replace(found, ids=names)
+
+
+def _are_tables(xs: Any) -> bool:
+    return hasattr(xs[0] if isinstance(xs, list | tuple) and xs else xs, "columns")
