@@ -1,9 +1,9 @@
 """Scores the recipe `stream` on continuous recordings, whole and online, beside a baseline.
 
-    python benchmarks/streams.py --data DIR tug precog --seeds 0 1 2
+    python benchmarks/streams.py --data DIR tug precog hapt --seeds 0 1 2
 
-DIR holds the folders tug and precog. Odd subjects train and even ones test. Each run is recorded in
-streams.json and is not repeated, and the tables of docs/results.md are rewritten.
+DIR holds the folders tug, precog and hapt. Odd subjects train and even ones test. Each run is
+recorded in streams.json and is not repeated, and the tables of docs/results.md are rewritten.
 """
 
 import argparse
@@ -29,7 +29,7 @@ from lightning_rvsml.estimators import RVSMLClassifier
 from lightning_rvsml.streams.scoring import StreamEvaluation, numbered
 from lightning_rvsml.training.workarounds import DefaultEpochs
 
-RATES = {"tug": 100, "precog": 30}  # frames a second
+RATES = {"tug": 100, "precog": 30, "hapt": 50}  # frames a second
 CHUNKS = (1, 7, 1000)  # frames
 WINDOWS, SMOOTHINGS = (0.5, 1, 2), (1, 5, 9, 13, 19, 27)  # in typical events, and in hops
 HOPS_PER_EVENT, MOST_WINDOWS = 16, 3000
@@ -51,12 +51,12 @@ def percent(outcome: StreamEvaluation, prefix: str = "") -> dict[str, float]:
 
 
 def online(model: rv.StreamRVSML, rate: int, chunk: int) -> dict[str, float]:
-    """At a delay of one second."""
+    """At the default delay."""
     assert model.last_evaluation is not None
     recordings = [x.numpy() for x in model.last_evaluation.queries.sequences()]
     found, start = [], time.process_time()
     for frames in recordings:
-        stream = model.segment_online(delay=rate)
+        stream = model.segment_online()
         chunks = (frames[i : i + chunk] for i in range(0, len(frames), chunk))
         events = [event for one in chunks for event in stream.push(one)] + stream.finish()
         found.append([event[:3] for event in events])

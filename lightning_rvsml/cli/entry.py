@@ -51,7 +51,7 @@ def main(args: Sequence[str] | None = None) -> None:
 
 
 def _help() -> str:
-    general = "\n".join(f"  {name:<10}{text}" for name, text in GENERAL_RECIPES.items())
+    general = "\n".join(f"  {name:<14}{text}" for name, text in GENERAL_RECIPES.items())
     folders = "\n".join(f"  {line}" for line in folder_summaries())
     return _USAGE.format(general=general, folders=folders)
 

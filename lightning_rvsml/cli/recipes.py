@@ -13,7 +13,8 @@ _SHARED = "_shared.yaml"
 GENERAL_RECIPES = {
     "best": "Fit the most accurate model",
     "fast": "Fit an accurate model in seconds",
-    "stream": "Learn to find events in continuous recordings",
+    "stream": "Learn to find events in a stream, from recordings or clips",
+    "stream_words": "Learn to notice spoken words in a stream, on a pretrained network",
     "words": "Learn spoken words from audio files, on a pretrained network",
     "wandb": "Also report to Weights & Biases; add it to any other config",
 }

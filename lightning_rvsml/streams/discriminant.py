@@ -9,8 +9,8 @@ from lightning_rvsml.encoders.embedder import Embedder
 from lightning_rvsml.streams.encoder import StreamEncoder
 from lightning_rvsml.streams.windows import WINDOWS_PER_BATCH, Windows
 
-_SHRINKAGE = 1.0  # of each feature's variance, which is added to that within the states
-_SHARPNESS = 0.7  # of the logits
+_SHRINKAGE = 0.3  # of each feature's variance, which is added to that within the states
+_SHARPNESS = 0.5  # of the logits
 _FLOOR = 1e-3  # of the mean variance, for features that are nearly constant
 
 

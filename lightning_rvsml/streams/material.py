@@ -20,7 +20,8 @@ from lightning_rvsml.streams.splicing import spliced, still_classes
 
 _LONGEST_RATIO = 2.5  # of the length that sets the stride, to that of the briefest class
 _LONGEST_BACKGROUND = 3  # typical events, in one piece of a splice
-_SPLICED_STEPS = 30_000
+# Splices of sensors hold each clip so often, within these numbers of steps and of values.
+_PASSES, _STEPS, _MOST_VALUES = 8, (30_000, 120_000), 2**25
 # Events in the splices of sound: for each clip, and the most with a quick front and a slow one.
 _REPEATS, _MOST_QUICK, _MOST_SLOW = 30, 1500, 600
 _NEGATIVES_SHARE = 0.25  # the most of all windows that lie in recordings without events
@@ -149,4 +150,8 @@ def _splices(
             f"The clips of {still} hardly move, so rest will be taken for them, and nothing for "
             "background. If there is any, give examples of it as negatives (--data.negatives)."
         )
-    return spliced(clips, background, length, _SPLICED_STEPS * step_for(length), pauses=not still)
+    frames = np.clip(
+        _PASSES * sum(len(x) for x, _ in clips), *np.multiply(_STEPS, step_for(length))
+    )
+    frames = min(int(frames), _MOST_VALUES // clips[0][0].shape[1])
+    return spliced(clips, background, length, frames, pauses=not still)

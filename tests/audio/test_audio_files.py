@@ -108,8 +108,8 @@ def test_events_are_cut_from_a_long_recording(events, text):
     assert_allclose(np.stack(xs)[..., 0], [UP, word("down", 0)], atol=1e-3)
     with pytest.raises(rv.InputError, match=r"lies among audio files.*--data\.events"):
         read("d")
-    with pytest.raises(rv.InputError, match="a stream model does not take"):
-        StreamDataModule(train="d", events=events).setup()
+    (data := StreamDataModule(train="d", events=events, val_fraction=0)).setup()
+    assert data.split("train").events == [[(0, 8000, "up"), (16_000, 24_000, "down")]]
 
 
 def test_all_files_keep_only_the_band_of_the_training_files():

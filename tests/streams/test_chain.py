@@ -44,7 +44,9 @@ def test_the_chain_is_the_cheapest_of_all(seed):
     paths = [[]]
     for _ in costs:
         paths = [[*path, step] for path in paths for step in extensions(path, classes, stages)]
-    expected = events_of(min(paths, key=lambda p: cost_of(p, costs, price, stages)), classes, stages)
+    expected = events_of(
+        min(paths, key=lambda p: cost_of(p, costs, price, stages)), classes, stages
+    )
     chain = Chain(price, stages, steps=len(costs))
     assert chain.push(costs[:2], scores[:2]) + chain.push(costs[2:], scores[2:]) == []
     found = chain.finish()

@@ -214,4 +214,4 @@ def test_recordings_without_labels_say_what_is_missing():
     with pytest.raises(rv.InputError, match=r"no labels for its frames.*--data\.events"):
         events_of(train="day.csv")
     with pytest.raises(rv.InputError, match="a label for each frame"):
-        events_of(train=([FRAMES], ["up"]))
+        events_of(train=([FRAMES], [["up"]]))
