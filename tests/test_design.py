@@ -62,7 +62,7 @@ def test_data_without_validation_leaves_the_trainer_as_it_is():
 
 
 def test_no_model_inherits_a_method_only_to_refuse_it():
-    assert not {"predict", "nearest", "enroll", "export"} & set(dir(rv.StreamRVSML))
+    assert not {"predict", "nearest", "novelty", "as_predictor"} & set(dir(rv.StreamRVSML))
 
 
 def test_a_new_encoder_replaces_the_one_that_is_trained():

@@ -40,8 +40,13 @@ class Moments:
         between = means_of(sums).T @ sums[:, :-1]
         return cls(sums.float(), ((squares - between) / sums[:, -1].sum()).float())
 
-    def discriminant(self, sums: Tensor) -> tuple[Tensor, Tensor]:
-        """Solve for the states of these moments that have any steps, and then for those of `sums`.
+    def discriminant(self, new: Tensor, around: Tensor) -> tuple[Tensor, Tensor]:
+        """Solve for the states of these moments, then for `around`, and last for `new`.
+
+        Args:
+            new: The `sums` of the enrolled states.
+            around: Those of the background beside enrolled events. Without these rivals, whatever
+                follows such an event would be taken for another.
 
         Returns:
             The (features, states) weights and the (states,) biases of their logits.
@@ -51,7 +56,10 @@ class Moments:
         center = shares @ means
         variance = self.covariance.diagonal() + shares @ (means - center).square()
         shrunk = self.covariance + (_SHRINKAGE * variance + _FLOOR * variance.mean()).diag()
-        offsets = torch.cat([means, means_of(sums.double())]) - center
+        offsets = (
+            torch.cat([means, means_of(torch.cat([around[around[:, -1] > 0], new]).double())])
+            - center
+        )
         weights = _SHARPNESS * torch.linalg.solve(shrunk, offsets.T)
         return weights.float(), -((offsets / 2 + center) * weights.T).sum(1).float()
 

@@ -170,7 +170,7 @@ class _Block(nn.Module):
         self.networks = nn.ModuleList([step.network()] if isinstance(step, Pretrained) else [])
 
     def forward(self, sequences: Sequences) -> Sequences:
-        frames = self.hearing.describe(sequences.frames[:, 0], *self.networks)
+        frames = self.hearing.describe(sequences.frames[:, 0].float(), *self.networks)
         return Sequences.from_frames(frames, [frames.shape[0]])
 
 

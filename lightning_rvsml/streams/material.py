@@ -154,4 +154,4 @@ def _splices(
         _PASSES * sum(len(x) for x, _ in clips), *np.multiply(_STEPS, step_for(length))
     )
     frames = min(int(frames), _MOST_VALUES // clips[0][0].shape[1])
-    return spliced(clips, background, length, frames, pauses=not still)
+    return spliced(clips, background, length, frames, postures=bool(still))

@@ -50,7 +50,8 @@ class Repertoire:
         lengths: The frames of the median event of each trained class, after any front.
         forgotten: The trained classes that count as background.
         moments: Those of the training data, which enrolling needs.
-        sums: Each enrolled clip's part of the `Moments`, (clips, stages, features + 1).
+        sums: Each enrolled clip's part of the `Moments`, (clips, stages + 1, features + 1). After
+            the stages comes its share of the background that the clips were spliced with.
         clip_lengths: The frames of each enrolled clip's event, after any front.
     """
 
@@ -109,7 +110,9 @@ class Repertoire:
             assert self.moments is not None and self.sums is not None
             blank = self.sums.new_zeros(len(clips.classes), *self.sums.shape[1:])
             by_class = blank.index_add(0, clips.labels, self.sums)
-            discriminant = self.moments.discriminant(by_class.flatten(0, 1))
+            discriminant = self.moments.discriminant(
+                by_class[:, :-1].flatten(0, 1), by_class[:, -1]
+            )
         return States(embedder, stages, self.classes, self._sources(), discriminant)
 
     def with_clips(
@@ -205,7 +208,7 @@ def _measured(
     with seeded(0, gpu=False):
         if hearing is None:
             length, frames = int(statistics.median(lengths)), int(2 * _REPEATS * sum(lengths))
-            made = set_of(spliced(numbered, [], length, frames, pauses=True))
+            made = set_of(spliced(numbered, [], length, frames, postures=False))
         else:
             waves = spliced_sound(numbered, [], _REPEATS * len(clips))
             made = set_of([heard(one, hearing) for one in waves])
@@ -213,7 +216,8 @@ def _measured(
         windows = Windows(made, events_of(made), len(clips), stages, step, strength=strength)
         batches = _PASSES * len(made.source.frames) / (step * STEPS_PER_WINDOW * WINDOWS_PER_BATCH)
         sums = Moments.of(windows, embedder, math.ceil(batches)).sums
-    return sums[:-1].unflatten(0, (len(clips), stages)), lengths
+    background = sums[-1].expand(len(clips), 1, -1) / len(clips)
+    return torch.cat([sums[:-1].unflatten(0, (len(clips), stages)), background], 1), lengths
 
 
 def _check_new(added: SequenceSet, old: SequenceSet) -> None:

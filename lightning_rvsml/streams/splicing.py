@@ -10,9 +10,9 @@ from lightning_rvsml.core.labels import Label
 from lightning_rvsml.streams.encoder import step_for
 
 _MOST_CLIPS = 24  # in a recording
-# The next clip is the one of so many that goes on most smoothly. That finds the natural order of
-# events, such as sitting down before sitting, while the 1 keeps all orders possible.
-_CANDIDATES = (1, 16, 1024)
+# The next clip is the one of so many that goes on most smoothly. Many candidates find the natural
+# order, and one allows any. Postures are mostly told by what led to them, so they need the former.
+_CANDIDATES, _AMONG_POSTURES = (1, 16, 4096), (1, *[4096] * 5)
 _PAUSES, _PAUSES_BESIDE_BACKGROUND = 0.5, 0.2  # the chance of one before a clip
 _PAUSE_LENGTHS = 1 / 16, 2  # in typical events
 _STILL = 0.35  # of the median class's movement
@@ -25,7 +25,7 @@ def spliced(
     length: int,
     frames: int,
     *,
-    pauses: bool,
+    postures: bool,
 ) -> list[Recording]:
     """Join clips in random orders, until there are so many `frames` and about each has been used.
 
@@ -34,15 +34,17 @@ def spliced(
         background: Short (frames, features) of no event.
         length: The frames of a typical event.
         frames: The fewest frames in all.
-        pauses: Whether to make up background as well, as straight lines from clip to clip.
+        postures: Whether some classes are at rest. If none is, background is also made up, as
+            straight lines from clip to clip.
     """
     random, step = np.random.default_rng(np.random.randint(2**31)), step_for(length)  # noqa: NPY002
     pieces = [*clips, *((x, list[Span]()) for x in background)]
     sample = [x for x, _ in clips[:: 1 + len(clips) // _SAMPLED]]
     bends = [abs(np.diff(x, 2, axis=0)).mean(0) / 2 for x in sample if len(x) > 2]
     noise = np.median(bends, axis=0) if bends else 0
-    order = _order(pieces, len(clips), _scale(sample), max(step // 2, 1), random)
-    chance = pauses * (_PAUSES_BESIDE_BACKGROUND if background else _PAUSES)
+    candidates = _AMONG_POSTURES if postures else _CANDIDATES
+    order = _order(pieces, len(clips), _scale(sample), candidates, random)
+    chance = 0 if postures else (_PAUSES_BESIDE_BACKGROUND if background else _PAUSES)
     found, total, used = [], 0, 0
     while total < frames or used < len(clips):
         parts: list[Recording] = []
@@ -84,18 +86,22 @@ def still_classes(clips: Sequence[Recording]) -> list[Label]:
 
 
 def _order(
-    pieces: list[Recording], clips: int, scale: np.ndarray, edge: int, random: np.random.Generator
+    pieces: list[Recording],
+    clips: int,
+    scale: np.ndarray,
+    candidates: Sequence[int],
+    random: np.random.Generator,
 ) -> Iterator[Recording]:
     """Deal out the first `clips` pieces equally often, and between them the others."""
-    heads = np.stack([x[:edge].mean(0) for x, _ in pieces]) / scale
-    tails = np.stack([x[-edge:].mean(0) for x, _ in pieces]) / scale
+    heads = np.stack([x[0] for x, _ in pieces]) / scale
+    tails = np.stack([x[-1] for x, _ in pieces]) / scale
     others = np.arange(clips, len(pieces))
     between = int(np.clip(len(others), clips / 2, clips)) if len(others) else 0
     pool, last = list[int](), int(random.integers(len(pieces)))
     while True:
-        if 2 * len(pool) <= clips + between:
+        if len(pool) <= 2 * (clips + between):
             pool += [*range(clips), *np.resize(random.permutation(others), between).tolist()]
-        places = random.choice(len(pool), min(random.choice(_CANDIDATES), len(pool)), replace=False)
+        places = random.choice(len(pool), min(random.choice(candidates), len(pool)), replace=False)
         members = np.array([pool[place] for place in places.tolist()])
         jumps = np.square(heads[members] - tails[last]).sum(1)
         last = pool.pop(places[np.where(members == last, np.inf, jumps).argmin()])

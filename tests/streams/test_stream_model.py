@@ -12,7 +12,7 @@ import pytest
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 from numpy.testing import assert_allclose
-from recordings import fitted_stream, pair, recording, small_stream, stream_data, table
+from recordings import assert_near, fitted_stream, pair, recording, small_stream, stream_data, table
 from training import fit, score, toy_data, trainer
 
 import lightning_rvsml as rv
@@ -28,11 +28,6 @@ def model():
     return fitted_stream()
 
 
-def assert_near(found, spans=SPANS, frames=4):
-    assert [event[2] for event in found] == [label for *_, label in spans]
-    assert_allclose([event[:2] for event in found], [span[:2] for span in spans], atol=frames)
-
-
 def online(model, frames, delay, chunk):
     """Each event, with how many frames had been pushed when it was given."""
     stream, found = model.segment_online(delay), []
@@ -44,7 +39,7 @@ def online(model, frames, delay, chunk):
 def test_it_finds_the_events_of_a_new_recording(model):
     found = model.segment(FRAMES)
     assert list(found) == ["start", "stop", "label", "score"] and found.score.between(0.5, 1).all()
-    assert_near(found.to_numpy().tolist())
+    assert_near(found.to_numpy().tolist(), SPANS)
     scores = score(model, stream_data())
     assert scores["test/segment_f1"] == 1 and scores["test/frame_accuracy"] > 0.9
     assert model.segment(FRAMES[:3]).empty and list(model.segment(FRAMES[:1])) == list(found)
@@ -100,7 +95,7 @@ def test_online_events_come_in_time_whatever_the_chunks(model, delay):
         assert [event[:3] for event in others] == [event[:3] for event, _ in found]
         assert_allclose([event.score for event in others], [e.score for e, _ in found], 1e-4)
     if delay > 20:
-        assert_near([event for event, _ in found])
+        assert_near([event for event, _ in found], SPANS)
 
 
 def test_with_an_endless_delay_online_is_the_same_as_whole(model):
