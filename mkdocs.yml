@@ -54,6 +54,7 @@ nav:
       - new-classes.md
       - speech.md
       - streams.md
+      - live.md
       - skeletons.md
       - zero-shot.md
       - deployment.md

@@ -14,35 +14,17 @@ from pathlib import Path
 
 import numpy as np
 import yaml
+from cells import NOT_RUN, Lines, average, by_run, with_deviation
 from matrix import ACTION, CLASSIFIERS, DAILY, HAS_FOLDS, MEASURES
 from records import AFTER_TRAINING, ARCHIVE, RESULTS, SKELETONS, STREAMS, WORDS, Records, Rows, mean
 from scipy import stats
-
-Lines = list[list[str]]
+from stream_tables import STREAM_TABLES
 
 HERE = Path(__file__).parent
 DOCS = HERE.parent / "docs"
 PAGES = [DOCS / name for name in ("results.md", "results-by-set.md", "results-paper.md")]
-NOT_RUN = "not run"
 
 
-def average(values: list[float], digits: int = 1) -> str:
-    """Format the mean of the values."""
-    return f"{statistics.mean(values):z.{digits}f}" if values else NOT_RUN
-
-
-def with_deviation(values: list[float], digits: int = 1) -> str:
-    """Format the mean of the values, and their standard deviation if there are several."""
-    deviation = f" ± {statistics.stdev(values):.{digits}f}" if len(values) > 1 else ""
-    return average(values, digits) + deviation
-
-
-def by_run(rows: Rows, row: str, score: str) -> list[float]:
-    """Return one score of every run of a row."""
-    return [run[score] for run in rows.get(row, {}).values()]
-
-
-# The sets with other people in the test set: those that served in the design, and the others.
 STRANGERS = (
     ("SAD", "hapt", "AllGestureWiimoteX", "GestureMidAirD1"),
     ("Action3D", "AllGestureWiimoteY", "GestureMidAirD2", "GesturePebbleZ1", "UWaveGestureLibrary"),
@@ -402,32 +384,6 @@ def word_speed(rows: Rows) -> Lines:
 
 # Continuous recordings and skeletons
 
-STREAM_SETS = ("tug", "precog")
-STREAM_METHODS = {  # Each title has its method and the prefix of its scores.
-    "`stream`": ("stream", ""),
-    "`stream`, online with a delay of one second": ("stream", "online_1_"),
-    "Sliding windows, smoothed": ("baseline", ""),
-}
-
-
-def streams(rows: Rows) -> Lines:
-    titles = {"frame_accuracy": "frame accuracy", "segment_f1": "segment F1"}
-    columns = [(one, score) for one in STREAM_SETS for score in titles]
-    lines = [["Method", *(f"`{one}`, {titles[score]}" for one, score in columns)]]
-    for title, (method, prefix) in STREAM_METHODS.items():
-        values = (by_run(rows, f"{one}/{method}", prefix + score) for one, score in columns)
-        lines.append([title, *map(with_deviation, values)])
-    return lines
-
-
-def online_speed(rows: Rows) -> Lines:
-    lines = [["Frames in a chunk", *(f"`{one}`, times real time" for one in STREAM_SETS)]]
-    for chunk in (1, 7, 1000):
-        speeds = (by_run(rows, f"{one}/stream", f"online_{chunk}_speed") for one in STREAM_SETS)
-        lines.append([str(chunk), *(average(values, 0) for values in speeds)])
-    return lines
-
-
 SKELETON_RECIPES = {
     "skeleton": "`nw_ucla/skeleton`, four skeleton encoders",
     "single": "`nw_ucla/single`, one skeleton encoder",
@@ -465,8 +421,7 @@ TABLES: dict[str, tuple[Callable[[Rows], Lines], Records]] = {
     "confidence": (confidence, AFTER_TRAINING),
     "export": (export, AFTER_TRAINING),
     "wrong_labels": (wrong_labels, AFTER_TRAINING),
-    "streams": (streams, STREAMS),
-    "online_speed": (online_speed, STREAMS),
+    **{make.__name__: (make, STREAMS) for make in STREAM_TABLES},
     "nw_ucla": (nw_ucla, SKELETONS),
 }
 

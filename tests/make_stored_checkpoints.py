@@ -6,7 +6,7 @@ Existing ones are what users may hold, so they are never written again.
 import json
 from pathlib import Path
 
-from recordings import fitted_stream, recording
+from recordings import circles, fitted_stream, recording, with_circle
 from reference import labelled_sequences
 from sounds import words
 from torch import nn
@@ -85,6 +85,11 @@ if __name__ == "__main__":
     if (name := f"stream-v{FORMAT_VERSION}") not in expected:
         (model := fitted_stream()).save(FOLDER / f"{name}.ckpt")
         expected[name] = model.segment(recording(20)[0]).to_dict("list")
+    if (name := f"stream_enrolled-v{FORMAT_VERSION}") not in expected:
+        model = fitted_stream().enroll(circles(), "circle").forget(labels="up")
+        model.false_alarms_per_hour, model.frame_rate = 3, 0.1
+        model.enroll([recording(1)[0] / 2], negative=True).save(FOLDER / f"{name}.ckpt")
+        expected[name] = model.segment(with_circle(20)[0]).to_dict("list")
     if (name := f"audio-v{FORMAT_VERSION}") not in expected:
         model = fit(
             rv.WhitenedDistance(front=[rv.LogMel(bands=8)]), toy_data(train=words(0, 2), test=None)

@@ -10,7 +10,7 @@ import fake_datasets as fake
 import numpy as np
 import pandas as pd
 import sounds
-from recordings import table
+from recordings import circles, clips, table, write_clips
 from reference import labelled_sequences
 
 from lightning_rvsml.cli import main
@@ -71,6 +71,14 @@ def write_the_readers_sounds(monkeypatch):
     monkeypatch.setattr("lightning_rvsml.encoders.pretrained._pinned", lambda *_: tiny)
 
 
+def write_the_readers_clips():
+    xs, labels, background = clips(range(2))
+    write_clips("clips", xs, labels)
+    write_clips("new_clips", circles(), ["circle"] * 3)
+    write_clips("background", background, ["room"] * len(background))
+    write_clips("more_background", [np.random.default_rng(0).normal(0, 0.1, (6000, 2))], ["day"])
+
+
 def dataset_for(command):
     name = re.search(r"--config (?!baselines)(\w+)/", command)[1]
     if name != "ntu":
@@ -125,6 +133,8 @@ def run_steps(name, listed, monkeypatch):
     write_the_readers_files()
     if name.endswith("speech.md"):
         write_the_readers_sounds(monkeypatch)
+    if name.endswith("live.md"):
+        write_the_readers_clips()
     namespace = {"__name__": "example"}
     for kind, text in listed:
         if kind == "python":

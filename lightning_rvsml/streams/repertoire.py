@@ -125,12 +125,13 @@ class Repertoire:
                 "fitted, or whose fit has not ended. Fit it again; one more epoch will do."
             )
         old = self.gallery.stored()
+        clips = replace(clips, source=clips.source.to(old.source.frames.dtype))
         _check_new(clips, old)
         known = list(dict.fromkeys(old.classes + self.gallery.trained_classes))
         positions, classes = match_classes((own[0][2] for own in events_of(clips)), known)
         warn_of_lookalikes(classes[::-1])
         sums, lengths = _measured(clips, embedder, stages, hearing)
-        source = concatenate([old.sequences(), clips.source.to(old.source.frames.dtype)])
+        source = concatenate([old.sequences(), clips.source])
         labels, rows = torch.cat([old.labels, positions]), torch.arange(len(source))
         joined = SequenceSet(source, rows, labels, old.ids + clips.ids, classes)
         return replace(

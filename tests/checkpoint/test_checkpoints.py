@@ -14,7 +14,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from make_stored_checkpoints import MODELS as STORED_KINDS
 from make_stored_checkpoints import SINCE
 from numpy.testing import assert_allclose, assert_array_equal
-from recordings import recording
+from recordings import circles, recording, with_circle
 from reference import labelled_sequences
 from sounds import words
 from training import (
@@ -108,6 +108,16 @@ def test_stored_stream_models_still_find_their_events(version):
     expected = json.loads((STORED / "expected.json").read_text())[f"stream-v{version}"]
     found = rv.load(STORED / f"stream-v{version}.ckpt").segment(recording(20)[0]).to_dict("list")
     assert found == expected | {"score": pytest.approx(expected["score"], 1e-3)}
+
+
+@pytest.mark.parametrize("version", range(3, FORMAT_VERSION + 1))
+def test_stored_stream_models_keep_what_was_enrolled(version):
+    expected = json.loads((STORED / "expected.json").read_text())[f"stream_enrolled-v{version}"]
+    model = rv.load(STORED / f"stream_enrolled-v{version}.ckpt")
+    found = model.segment(with_circle(20)[0]).to_dict("list")
+    assert found == expected | {"score": pytest.approx(expected["score"], 1e-3)}
+    assert {*found["label"]} == {"circle", "down", "wave"} and model.false_alarms_per_hour == 3
+    assert "circle" not in model.forget(labels="circle").enroll(circles(1), "ring").classes
 
 
 @pytest.mark.slow

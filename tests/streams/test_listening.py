@@ -11,11 +11,12 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import onnx
 import onnxruntime
 import pandas as pd
 import pytest
-import sounds
 import soundfile
+import sounds
 import soxr
 import torch
 from numpy.testing import assert_allclose
@@ -122,10 +123,9 @@ def test_online_events_have_the_times_of_segment(named, dated):
 
 
 def test_a_very_long_event_keeps_its_start_in_bounded_memory(named):
-    start, stop, _ = next(span for span in SPANS if span[2] == "up")
-    named = copy.deepcopy(named).forget(labels=["down", "wave"])
-    online, found, sizes = named.segment_online(), [], []
-    chunks = [FRAMES[start - 6 : stop], *[FRAMES[stop - 1 : stop].repeat(500, 0)] * 12, FRAMES[:15]]
+    held = np.random.default_rng(0).normal([0, -1], 0.1, (12, 500, 2))
+    online = copy.deepcopy(named).enroll(held[:3, :30], "held").segment_online()
+    chunks, found, sizes = [FRAMES[:15], *held, FRAMES[:15]], [], []
     for i, chunk in enumerate(chunks):
         first = sum(map(len, chunks[:i]))
         found += online.push(chunk, times=(first + np.arange(len(chunk))) / 50)
@@ -328,8 +328,11 @@ def test_a_pretrained_front_is_stored_and_exported():
     fit(model, StreamDataModule(train=sounds.words(0, 1), val_fraction=0), 4).save("model.ckpt")
     model, wave = rv.load("model.ckpt"), speech()[0]
     online = pushed(model.segment_online(), wave, 5000)
-    size = model.export("model.onnx")["bytes"]
+    model.export("model.onnx")
     assert_same(from_file("model.onnx", wave[:, None], 5000, model.classes), online)
-    assert model.export("small.onnx", quantize=True)["bytes"] < size - 20_000
+    model.export("small.onnx", quantize=True)
+    stored = onnx.load("small.onnx").graph.initializer
+    narrow = [one for one in stored if one.data_type == onnx.TensorProto.UINT8 and one.dims[1:]]
+    assert len(narrow) == 6 + 5  # the linear layers of Whisper's one block, and the encoder's
     with pytest.raises(rv.InputError, match="one step for sound"):
         small_stream(front=[torch.nn.Identity()])
