@@ -117,7 +117,7 @@ def enrolled(train: list[Recording], test: list[Recording], seed: int) -> dict[s
 
 def alarms(train: list[Recording], test: list[Recording], seed: int) -> dict[str, float]:
     """The rates that come of asking for some, on the test subjects' background."""
-    wanted, scores = (200, 100, 50, 20), {}
+    wanted, scores = (100, 30, 20, 10), {}
     options = {"false_alarms_per_hour": wanted[-1], "frame_rate": HAPT_RATE}
     model = fitted(whole(train), None, seed, **options)
     data = StreamDataModule(test=tuple(map(list, zip(*whole(test), strict=True))))

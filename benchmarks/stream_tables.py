@@ -54,7 +54,7 @@ def stream_enrolled(rows: Rows) -> Lines:
 
 def stream_alarms(rows: Rows) -> Lines:
     lines = [["False alarms per hour, asked for", "Price", "Counted", "Missed events, %"]]
-    for wanted in (200, 100, 50, 20):
+    for wanted in (100, 30, 20, 10):
         values = (by_run(rows, "hapt/alarms", f"{n}_{wanted}") for n in ("price", "rate", "missed"))
         lines.append([str(wanted), *map(average, values)])
     return lines

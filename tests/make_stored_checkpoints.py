@@ -87,7 +87,7 @@ if __name__ == "__main__":
         expected[name] = model.segment(recording(20)[0]).to_dict("list")
     if (name := f"stream_enrolled-v{FORMAT_VERSION}") not in expected:
         model = fitted_stream().enroll(circles(), "circle").forget(labels="up")
-        model.false_alarms_per_hour, model.frame_rate = 3, 0.1
+        model.false_alarms_per_hour, model.frame_rate = 3, 0.05
         model.enroll([recording(1)[0] / 2], negative=True).save(FOLDER / f"{name}.ckpt")
         expected[name] = model.segment(with_circle(20)[0]).to_dict("list")
     if (name := f"audio-v{FORMAT_VERSION}") not in expected:

@@ -76,7 +76,7 @@ def write_the_readers_clips():
     write_clips("clips", xs, labels)
     write_clips("new_clips", circles(), ["circle"] * 3)
     write_clips("background", background, ["room"] * len(background))
-    write_clips("more_background", [np.random.default_rng(0).normal(0, 0.1, (6000, 2))], ["day"])
+    write_clips("more_background", [np.random.default_rng(0).normal(0, 0.1, (15_000, 2))], ["day"])
 
 
 def dataset_for(command):

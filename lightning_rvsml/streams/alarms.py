@@ -1,10 +1,12 @@
 """False alarms against misses, and the price that keeps the false alarms to a given rate."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import torch
 
 from lightning_rvsml.core.errors import InputError, warn
 from lightning_rvsml.core.events import Span
@@ -12,6 +14,7 @@ from lightning_rvsml.core.front import SAMPLE_RATE
 from lightning_rvsml.core.timing import Step
 
 PRICES = (0.0, *(6 * 2 ** (i / 5) for i in range(-12, 33)), 1e3, 1e4, 1e9)
+_RISK = 0.1  # that the true rate is above the one that the counted alarms are taken to show
 _FRAMES = 100_000  # that stand in for an hour whose frames are unknown
 _SECONDS = 1e-3, 0.5  # a step between these, of times that state no unit, is in seconds
 
@@ -68,6 +71,11 @@ def frames_per_hour(sound: bool, step: Step | None, frame_rate: float | None) ->
     return 3600 / step.value
 
 
+def hours_needed(wanted: float) -> float:
+    """Give the hours without an alarm that show a rate of at most `wanted` an hour."""
+    return -math.log(_RISK) / wanted
+
+
 def check_enough(frames: float, per_hour: float | None, wanted: float, remedy: str) -> float:
     """Refuse background that is too short to show a rate, and else give its hours.
 
@@ -82,11 +90,11 @@ def check_enough(frames: float, per_hour: float | None, wanted: float, remedy: s
             "false_alarms_per_hour needs to know how long a frame lasts, and the training data has "
             "no times in seconds. Set frame_rate (--model.frame_rate) to the frames in a second."
         )
-    if (hours := frames / per_hour) * wanted < 1:
+    if (hours := frames / per_hour) < (needed := hours_needed(wanted)):
         raise InputError(
-            f"To show {wanted:g} false alarms per hour, the model needs {duration(1 / wanted)} of "
+            f"To show {wanted:g} false alarms per hour, the model needs {duration(needed)} of "
             f"background that it has not learned from, and has {duration(hours)}. "
-            + remedy.format(duration(1 / wanted - hours))
+            + remedy.format(duration(needed - hours))
         )
     return hours
 
@@ -94,12 +102,13 @@ def check_enough(frames: float, per_hour: float | None, wanted: float, remedy: s
 def price_for(errors: Errors, hours: float, wanted: float, least: float) -> float:
     """Find the lowest price from `least` on at which, and above which, the rate is kept.
 
-    `errors` are those at `least` and then at `PRICES`. One alarm is added to each count, since the
-    price is chosen on this very background, and new background would otherwise give more.
+    `errors` are those at `least` and then at `PRICES`. A rate is kept if a Poisson process of that
+    rate would seldom give so few alarms.
     """
-    price = PRICES[-1]
-    for one, alarms in sorted(zip((least, *PRICES), errors.alarms, strict=True), reverse=True):
-        if one < least or alarms + 1 > wanted * hours:
+    counts, price = torch.from_numpy(errors.alarms).double(), PRICES[-1]
+    chances = torch.special.gammaincc(counts + 1, counts.new_tensor(wanted * hours)).tolist()
+    for one, chance in sorted(zip((least, *PRICES), chances, strict=True), reverse=True):
+        if one < least or chance > _RISK:
             break
         price = one
     if price > max(100, least):

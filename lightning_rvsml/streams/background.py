@@ -8,7 +8,14 @@ import torch
 from lightning_rvsml.core.events import Recording, gaps_between
 from lightning_rvsml.core.labels import Label
 from lightning_rvsml.core.sequence_set import SequenceSet
-from lightning_rvsml.streams.alarms import PRICES, Errors, check_enough, frames_per_hour, price_for
+from lightning_rvsml.streams.alarms import (
+    PRICES,
+    Errors,
+    check_enough,
+    frames_per_hour,
+    hours_needed,
+    price_for,
+)
 from lightning_rvsml.streams.material import events_of, recordings_of, set_of
 from lightning_rvsml.streams.scoring import known_among
 from lightning_rvsml.streams.segmenter import Segmenter
@@ -46,7 +53,7 @@ def held_out_background(
         if _classes(rest) != _classes(recordings_of(train, None)):  # a class would be lost
             more = []
         frames = _background_frames(held + more)
-        if per_hour is None or frames * wanted >= per_hour:
+        if per_hour is None or frames / per_hour >= hours_needed(wanted):
             break
     check_enough(frames, per_hour, wanted, _REMEDY)
     return set_of(rest) if more else train, set_of(others) if others else None, held + more

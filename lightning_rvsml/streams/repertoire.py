@@ -37,6 +37,7 @@ from lightning_rvsml.streams.states import States
 from lightning_rvsml.streams.windows import STEPS_PER_WINDOW, WINDOWS_PER_BATCH, Windows
 
 _REPEATS = 12  # of each example in its splices
+_STILL = 0.2  # the deviation of normalised frames, below which a clip is at rest
 _PASSES = 3  # of the windows over those splices
 
 
@@ -200,16 +201,19 @@ def _measured(
     numbered = [(x, [(*own[0][:2], i)]) for i, (x, own) in enumerate(recordings_of(clips, hearing))]
     stride = hearing.stride if hearing else 1
     lengths = [(stop - start) / stride for _, [(start, stop, _)] in numbered]
-    if (shortest := min(lengths)) < stages * step:
+    shortest, fewest = min(lengths), stages * max(step // 2, 1)
+    if shortest < fewest:
         raise InputError(
             f"The example {clips.ids[lengths.index(shortest)]!r} lasts {shortest * stride:,.0f} "
-            f"frames, and this model finds no event of fewer than {stages * step * stride:,}. "
-            "Leave it out, or fit a model with a lower stride."
+            f"frames, and this model needs {fewest * stride:,}. Leave it out, or fit a model with "
+            "a lower stride."
         )
     with seeded(0, gpu=False):
         if hearing is None:
             length, frames = int(statistics.median(lengths)), int(2 * _REPEATS * sum(lengths))
-            made = set_of(spliced(numbered, [], length, frames, postures=False))
+            moves = [x.var(0).mean().sqrt() for x in embedder.normalize(clips.sequences())]
+            postures = bool(min(moves) < _STILL)
+            made = set_of(spliced(numbered, [], length, frames, postures=postures))
         else:
             waves = spliced_sound(numbered, [], _REPEATS * len(clips))
             made = set_of([heard(one, hearing) for one in waves])

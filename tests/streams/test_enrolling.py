@@ -21,6 +21,7 @@ from recordings import (
     with_circle,
     write_clips,
 )
+from scipy import stats
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from training import fit, score, trainer
 
@@ -95,7 +96,7 @@ def test_a_mistake_changes_nothing(model):
         "already has": lambda: model.enroll(circles(), "circle"),
         "twice": lambda: model.enroll(circles(1), "circle", ids=list("cde")),
         "Give labels": lambda: model.enroll(circles(1)),
-        "fewer than 8": lambda: model.enroll([FRAMES[:5]], "blip"),
+        "needs 4": lambda: model.enroll([FRAMES[:3]], "blip"),
         "3 features": lambda: model.enroll([np.ones((30, 3))], "wide"),
         "no labelled frame": lambda: model.enroll([FRAMES], [[None] * len(FRAMES)]),
         "no class 'x'": lambda: model.forget(labels=["up", "x"]),
@@ -166,16 +167,16 @@ def test_new_background_gives_about_as_few_false_alarms_as_were_asked_for(model,
     new = unknown(1, 4 * 18_000)
     assert len(model.segment(new)) / 4 > 3 * wanted
     model.false_alarms_per_hour = wanted
-    with pytest.raises(rv.InputError, match=r"has 0\.0 seconds. Add \d\.\d minutes more"):
+    with pytest.raises(rv.InputError, match=r"has 0\.0 seconds. Add \d+\.\d minutes more"):
         model.segment(new)
     model.enroll([unknown(0, 2 * 18_000)], negative=True).save("model.ckpt")
     found = rv.load("model.ckpt").segment(new)
-    assert model.chosen_price() > model.price and wanted / 4 < len(found) / 4 < 1.5 * wanted
+    assert model.chosen_price() > model.price and wanted / 4 < len(found) / 4 < 1.2 * wanted
 
 
 @pytest.mark.filterwarnings("ignore:To keep to")
 def test_the_price_follows_what_is_enrolled(model):
-    model.false_alarms_per_hour, model.frame_rate = 0.5, 0.1  # it allows none in this background
+    model.false_alarms_per_hour, model.frame_rate = 1, 0.1  # it allows none in this background
     frames = np.concatenate([np.pad(x, ((30, 30), (0, 0))) for x in circles(5, 12)])
     before = model.enroll([frames], negative=True).chosen_price()
     assert model.enroll(circles(), "circle").chosen_price() > before
@@ -186,10 +187,10 @@ def test_a_fit_holds_out_background_or_says_at_once_how_much_it_lacks():
     data = stream_data(negatives=[unknown(seed, 600) for seed in range(8)])
     with pytest.raises(rv.InputError, match="Set frame_rate"):
         fit(small_stream(false_alarms_per_hour=60), data)
-    with pytest.raises(rv.InputError, match=r"needs 60\.0 minutes.*add twice 5\d\.\d minutes"):
+    with pytest.raises(rv.InputError, match=r"needs 2\.3 hours.*add twice 2\.2 hours"):
         trainer().fit(small_stream(false_alarms_per_hour=1, frame_rate=10), data)
     model = fit(small_stream(false_alarms_per_hour=60, frame_rate=10), data, 3)
-    assert model.gallery.negatives.lengths.tolist() == [600, 600]
+    assert model.gallery.negatives.lengths.tolist() == [600] * 4
     assert score(model, data)["test/segment_f1"] > 0.9
     assert model.last_evaluation.price == model.chosen_price()
 
@@ -198,7 +199,7 @@ def test_a_fit_holds_out_background_or_says_at_once_how_much_it_lacks():
 def test_what_is_held_out_is_not_learned_from(count):
     (data := stream_data(train=pair(range(count), events=30), negatives=[unknown(0, 50)])).setup()
     given = data.split("train"), data.split("negatives")
-    *learned, held = held_out_background(*given, 1, 100 * count, 0)
+    *learned, held = held_out_background(*given, 1, 50 * count, 0)
 
     def frames(sequences):
         return sorted(row.tobytes() for x in sequences for row in np.asarray(x))
@@ -228,8 +229,9 @@ def test_misses_and_false_alarms_are_those_of_the_definition(seed):
     assert errors.alarms[0] == sum(not any(holds(t, f) for t in true) for f in found)
 
 
-def test_the_price_is_the_lowest_that_keeps_the_rate_with_one_alarm_to_spare():
+@pytest.mark.parametrize("wanted", [1.2, 2, 5, 100])
+def test_the_price_is_the_lowest_that_shows_the_rate_with_confidence(wanted):
     alarms = np.array([int(60 / max(price, 1)) for price in (6, *PRICES)])
-    errors = Errors(alarms, alarms, 0, 1)
-    assert price_for(errors, 2, 100, 6) == 6
-    assert price_for(errors, 2, 2, 6) == min(price for price in PRICES if price > 15)
+    bounds = stats.chi2.ppf(0.9, 2 * alarms + 2) / 2 / 2
+    kept = [price for price, bound in zip((6, *PRICES), bounds, strict=True) if bound <= wanted]
+    assert price_for(Errors(alarms, alarms, 0, 1), 2, wanted, 6) == max(min(kept), 6)

@@ -104,7 +104,8 @@ def named():
 def test_a_copy_goes_on_where_the_original_was(duplicate):
     online = fitted_stream().enroll(circles(), "circle").segment_online()
     first, twin = online.push(FRAMES[:300]), duplicate(online)
-    assert pushed(twin, FRAMES[300:], 9) == (rest := pushed(online, FRAMES[300:], 9))
+    rest = pushed(online, FRAMES[300:], 9)
+    assert pushed(twin, FRAMES[300:], 9) == rest
     assert_near(first + rest, SPANS)
 
 
@@ -124,7 +125,9 @@ def test_online_events_have_the_times_of_segment(named, dated):
 
 def test_a_very_long_event_keeps_its_start_in_bounded_memory(named):
     held = np.random.default_rng(0).normal([0, -1], 0.1, (12, 500, 2))
-    online = copy.deepcopy(named).enroll(held[:3, :30], "held").segment_online()
+    model = copy.deepcopy(named).enroll(held[:3, :30], "held")
+    model.price = 100
+    online = model.segment_online()
     chunks, found, sizes = [FRAMES[:15], *held, FRAMES[:15]], [], []
     for i, chunk in enumerate(chunks):
         first = sum(map(len, chunks[:i]))
