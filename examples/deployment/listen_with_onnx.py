@@ -2,9 +2,9 @@
 
     sensor | python listen_with_onnx.py model.onnx
 
-Standard input is CSV with a header and a row for each frame, at the rate of the training data. For
-a model of sound it is 16-bit samples of one channel at 16 kHz. Each event is a line of JSON, whose
-start and stop count frames, or seconds for sound.
+Standard input is CSV, parted by commas, with a header and a row for each frame, at the rate of
+the training data. For a model of sound it is 16-bit samples of one channel at 16 kHz. Each event
+is a line of JSON, whose start and stop count frames, or seconds for sound.
 """
 
 import csv
@@ -31,7 +31,7 @@ def rows(feature_names: list[str] | None) -> Iterator[np.ndarray]:
             frame = [float(row[name]) for name in names]
         except (TypeError, ValueError):
             frame = [math.nan]
-        if all(map(math.isfinite, frame)):
+        if all(abs(value) < 1e30 for value in frame):  # which NaN is not
             yield np.array([frame])
         else:
             print(f"Row {table.line_num} is skipped.", file=sys.stderr)

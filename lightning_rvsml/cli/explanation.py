@@ -152,10 +152,13 @@ def _count_alarms(found: Explanation, evaluations: Sequence[StreamEvaluation]) -
     found.metrics["false_alarms"] = int(errors.alarms[0])
     if per_hour:
         found.metrics["false_alarms_per_hour"] = float(rates[0])
-    fewest = {alarms: errors.misses[errors.alarms <= alarms].min() for alarms in errors.alarms[1:]}
-    shown = sorted(fewest)[:: 1 + len(fewest) // _MOST_NAMED]
-    pairs = (f"{fewest[n]:,} with {rates[errors.alarms == n][0]:,.1f}" for n in shown)
-    found.lines.append(f"Missed at other prices, with false alarms per {unit}: {'; '.join(pairs)}.")
+    best: dict[int, float] = {}  # the lowest rate by the misses, where more alarms find more
+    for rate, misses in sorted(zip(rates.tolist(), errors.misses.tolist(), strict=True)):
+        best |= {misses: rate} if misses < min(best, default=errors.events) else {}
+    if len(best) > 1:
+        shown = list(best.items())[:: 1 + len(best) // (_MOST_NAMED + 1)]
+        pairs = (f"{misses:,} missed at {rate:,.1f}" for misses, rate in shown)
+        found.lines.append(f"Other prices give {', '.join(pairs)} false alarms per {unit}.")
 
 
 def _shared(train: SequenceSet, queries: SequenceSet) -> np.ndarray:

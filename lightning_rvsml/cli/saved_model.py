@@ -20,6 +20,7 @@ from lightning_rvsml.cli.saved_stream import (
     edit_stream,
     export_stream,
     refuse_unsuited,
+    sets_prices,
 )
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.labels import Label
@@ -51,7 +52,8 @@ def enroll(options: list[str]) -> None:
     add_prices(parser)
     given = parsed(parser, options)
     forgets = given.forget_ids is not None or given.forget_labels is not None
-    if given.data.enroll is None and given.data.negatives is None and not forgets:
+    adds = given.data.enroll is not None or given.data.negatives is not None
+    if not (adds or forgets or sets_prices(given)):
         raise InputError(
             "Give --data.enroll FILE, --data.negatives FILE, --forget_ids or --forget_labels."
         )

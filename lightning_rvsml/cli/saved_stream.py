@@ -7,6 +7,7 @@ from jsonargparse import ArgumentParser, Namespace
 
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.data.readers.options import Options
+from lightning_rvsml.data.readers.read import label_values
 from lightning_rvsml.models.model import Model
 from lightning_rvsml.streams.examples import read_set
 from lightning_rvsml.streams.model import StreamRVSML
@@ -26,6 +27,10 @@ def add_prices(parser: ArgumentParser) -> None:
 def add_delay(parser: ArgumentParser) -> None:
     text = "For a live stream: the most frames, or samples, from an event's stop to its report."
     parser.add_argument("--delay", type=int | None, help=text)
+
+
+def sets_prices(given: Namespace) -> bool:
+    return any(given[name] is not None for name in _PRICES)
 
 
 def set_prices(model: StreamRVSML, given: Namespace) -> None:
@@ -58,7 +63,8 @@ def edit_stream(model: StreamRVSML, given: Namespace) -> list[str]:
         lines += _named("Classes forgotten", classes, model.classes)
     if given.data.enroll is not None:
         classes, count = model.classes, len(model.gallery.ids)
-        model.enroll(given.data.enroll, given.label, **options)
+        label = given.label and label_values([given.label], classes)[given.label]
+        model.enroll(given.data.enroll, label, **options)
         lines.append(f"Events enrolled: {len(model.gallery.ids) - count:,}")
         lines += _named("New classes", model.classes, classes)
     if given.data.negatives is not None:

@@ -14,16 +14,18 @@ from lightning_rvsml.cli.folder import create_folder
 from lightning_rvsml.cli.mistakes import parsed
 from lightning_rvsml.cli.saved_model import parser_for
 from lightning_rvsml.cli.saved_stream import add_delay, add_prices, set_prices
-from lightning_rvsml.core.errors import InputError, check_count
-from lightning_rvsml.data.readers.live import Chunk, Rows, sound_chunks
+from lightning_rvsml.core.errors import InputError, check_count, warn
+from lightning_rvsml.data.readers.live_rows import Chunk, Rows
+from lightning_rvsml.data.readers.live_sound import sound_chunks
 from lightning_rvsml.data.readers.options import Options
 from lightning_rvsml.data.streams import StreamDataModule
 from lightning_rvsml.data.writing import check_table, write_table
 from lightning_rvsml.models.loading import load
 from lightning_rvsml.streams.model import StreamRVSML
-from lightning_rvsml.streams.online import Event
+from lightning_rvsml.streams.online import Event, OnlineSegmenter
 
 _COLUMNS = ("id", "start", "stop", "label", "score")
+_IDLE_ROWS = 256  # of other ids, after which an id's stream has ended
 
 
 def segment(options: list[str]) -> None:
@@ -82,15 +84,23 @@ def _write_events(given: Namespace) -> None:
 
 
 def _listen(given: Namespace) -> None:
-    model = _model(given)
-    online, name = model.segment_online(given.delay), None
+    model, rows = _model(given), 0
+    model.segment_online(given.delay)  # any mistake shows before the input is awaited
+    streams: dict[str | None, tuple[OnlineSegmenter, int, int]] = {}  # its last row; its rows
     with suppress(KeyboardInterrupt):  # the usual way to end a live stream
-        for own, frames, times in _chunks(model, given):
-            if own != name:  # another recording
-                _print(online.finish(), name)
-                online, name = model.segment_online(given.delay), own
+        for name, frames, times in _chunks(model, given):
+            streams[name] = streams.get(name) or (model.segment_online(given.delay), 0, 0)
+            online, _, count = streams.pop(name)  # so that the oldest comes first
+            rows += len(frames)
+            streams[name] = online, rows, count + len(frames)
             _print(online.push(frames, times=times), name)
-    _print(online.finish(), name)
+            while rows - streams[oldest := next(iter(streams))][1] > _IDLE_ROWS:
+                online, _, count = streams.pop(oldest)
+                _print(online.finish(), oldest)
+                if count == 1:
+                    warn("An id has only one row. If ids count rows, set --data.ignore_columns.")
+    for name, (online, *_) in streams.items():
+        _print(online.finish(), name)
 
 
 def _chunks(model: StreamRVSML, given: Namespace) -> Iterator[Chunk]:
@@ -107,7 +117,7 @@ def _chunks(model: StreamRVSML, given: Namespace) -> Iterator[Chunk]:
 
 
 def _report(problem: str) -> None:
-    print(f"warning: {problem} It is skipped.", file=sys.stderr, flush=True)
+    print(f"warning: A row is skipped. {problem}", file=sys.stderr, flush=True)
 
 
 def _print(events: list[Event], name: Any) -> None:

@@ -1,6 +1,8 @@
 """Continuous recordings, whose label changes along the frames, and clips of single events."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -20,6 +22,7 @@ from lightning_rvsml.data.readers.options import Options
 from lightning_rvsml.data.readers.read import label_values
 
 WINDOWS_PER_EPOCH = 512
+_NOT_FOR_MARKS = {"events", "path_pattern"}  # those of the training set
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -78,11 +81,11 @@ class StreamDataModule(FileDataModule):
         options = replace(options, wants_groups=name in ("train", "clips"))
         if not isinstance(source, str | Path):
             return read_stream_values(source, options, name, remembered)
-        read_split = super()._read_split
-
-        def read(options: Options, remembered: dict[str, Any]) -> SequenceSet:
-            return read_split(name, source, options, remembered, grouped or name == "negatives")
-
+        read = partial(super()._read_split, name, source, grouped=grouped or name == "negatives")
+        if name == "negatives":
+            with suppress(InputError):  # labels of frames would show what is no background
+                marked = replace(options, wants_labels=True, path_pattern=None)
+                return read(marked, {k: remembered[k] for k in remembered.keys() - _NOT_FOR_MARKS})
         return read_stream_path(read, options, name, remembered, self._doubts)
 
     def _labelled(self, sets: Sets, classes: list[Label]) -> Sets:
@@ -91,7 +94,8 @@ class StreamDataModule(FileDataModule):
         A member's own label only says how to split: clips by their class, and recordings as one.
         """
         self._doubts.settle(sets)
-        spans = (span for one in sets.values() for own in one.events or () for span in own)
+        marked = [one for name, one in sets.items() if name not in UNLABELLED]
+        spans = (span for one in marked for own in one.events or () for span in own)
         labels = list(dict.fromkeys(label for *_, label in spans))
         if all(isinstance(self.paths()[n], str | Path) for n in sets if n not in UNLABELLED):
             values = label_values(labels, classes)
@@ -100,10 +104,10 @@ class StreamDataModule(FileDataModule):
             values = {label: known[i] for label, i in zip(labels, positions.tolist(), strict=True)}
         labelled = {}
         for name, one in sets.items():
-            events = one.events and [[(a, b, values[c]) for a, b, c in own] for own in one.events]
-            labelled[name] = _with_kinds(
-                replace(one, events=None if name in UNLABELLED else events)
-            )
+            events = one.events and [
+                [(a, b, values.get(label, label)) for a, b, label in own] for own in one.events
+            ]
+            labelled[name] = _with_kinds(replace(one, events=None if name == "predict" else events))
         return labelled
 
 

@@ -4,8 +4,6 @@ import math
 import os
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import torch
@@ -25,20 +23,18 @@ from lightning_rvsml.models.checkpoint.state_dict import Fitted
 from lightning_rvsml.models.fronts import Steps
 from lightning_rvsml.models.model import HasEncoder, Model
 from lightning_rvsml.retrieval.bank import UnitBank
-from lightning_rvsml.retrieval.editing import new_ids
 from lightning_rvsml.retrieval.gallery import Gallery
 from lightning_rvsml.streams import plot, whole
 from lightning_rvsml.streams.alarms import frames_per_hour
 from lightning_rvsml.streams.background import price_on
 from lightning_rvsml.streams.discriminant import Moments
 from lightning_rvsml.streams.encoder import StreamEncoder
-from lightning_rvsml.streams.examples import read_clips, read_set
+from lightning_rvsml.streams.examples import named, read_background, read_clips
 from lightning_rvsml.streams.export import export
 from lightning_rvsml.streams.hearing import Hearing, hearing_of
 from lightning_rvsml.streams.material import (
     events_of,
     median_lengths,
-    recordings_of,
     typical_length,
 )
 from lightning_rvsml.streams.online import OnlineSegmenter
@@ -171,8 +167,9 @@ class StreamRVSML(HasEncoder, Model):
             xs: Clips, or recordings with marked events: sequences, DataFrames, or a file or folder.
             labels: One for all, one for each clip, or one for each frame of each recording.
                 DataFrames and files may bring their own.
-            ids: A name for each event, for `forget`. By default those from files, or numbers.
-            negative: Take `xs` as background without events, from which `false_alarms_per_hour`
+            ids: A name for each event, for `forget`. By default those from files, or numbers. What
+                the model already has is left out.
+            negative: Take `xs` as background, from which `false_alarms_per_hour`
                 finds the price. The network does not learn from it.
             **options: Reading options of `StreamDataModule`, such as `events`.
         """
@@ -181,23 +178,16 @@ class StreamRVSML(HasEncoder, Model):
             raise InputError("Negatives belong to no class. Give them no labels.")
 
         def change(kept: Repertoire) -> Repertoire:
-            schema = schema_for_files(self)
+            schema, hearing = schema_for_files(self), self._hearing()
             assert schema is not None
-            read = (
-                partial(read_set, schema, "negatives", xs)
-                if negative
-                else partial(read_clips, schema, xs, labels)
-            )
-            found = read(options)
-            own = (
-                found.ids
-                if isinstance(xs, str | Path) and len({*found.ids}) == len(found)
-                else None
-            )
-            found = replace(found, ids=new_ids(ids, own, len(found), kept.gallery.ids))
             if negative:
-                return kept.with_background(recordings_of(found, None), found.ids, self._hearing())
-            return kept.with_clips(found, self.embedder, self.stages, self._hearing())
+                found = read_background(schema, xs, hearing, options)
+            else:
+                found = read_clips(schema, xs, labels, options)
+            found = named(found, kept.lacks(found, background=negative), xs, ids, kept.gallery.ids)
+            if negative:
+                return kept.with_background(found)
+            return kept.with_clips(found, self.embedder, self.stages, hearing)
 
         return self._edit(change)
 
@@ -232,6 +222,8 @@ class StreamRVSML(HasEncoder, Model):
 
     def segmenter(self, *, priced: bool = True) -> Segmenter:
         """Give what finds the events, without Lightning. `priced` heeds the false alarms."""
+        if len(self.gallery.stored()):
+            self._refresh()
         kept, wanted = self._kept(), self.false_alarms_per_hour if priced else None
         self._check_prices()
         key = kept, self.schema, self.embedder, self.price, wanted, self.frame_rate
@@ -280,10 +272,13 @@ class StreamRVSML(HasEncoder, Model):
                 f"{step}, so they will be missed. Lower stages, or the stride."
             )
         self._windows = data.windows(schema.classes, self.stages, step)
-        self._repertoire, self._cached = Repertoire.of(schema, list(lengths.values())), None
-        if data.unlearned:
-            ids: list[Label] = [f"held out {i}" for i in range(len(data.unlearned))]
-            self._repertoire = self._repertoire.with_background(data.unlearned, ids, data.hearing)
+        medians = list(lengths.values())
+        kept = (
+            self._kept().continued(medians)
+            if self._fit.continues
+            else Repertoire.of(schema, medians)
+        )
+        self._repertoire = kept if data.unlearned is None else kept.with_background(data.unlearned)
 
     def configure_scoring(self, stage: str) -> StreamScoring:
         data = self._own_data("validate" if stage == "val" else stage)

@@ -1,6 +1,7 @@
 """Resampling a stream to a model's step as its chunks arrive."""
 
 from bisect import bisect_left
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +26,7 @@ class Pacer:
         self._step, self._value = step, step.value if step else 1.0
         self._opening: Times | None = None
         self._own_step: Step | None = None
+        self._latest: Any = None  # the last time, where there is no step to go by
         self._held: list[np.ndarray] = []  # the last frame that was given, and those after it
         self._time, self._lag = 0.0, 0.0  # of that frame; steps by which the clock is ahead
         self._pushed = self._given = 0
@@ -35,7 +37,9 @@ class Pacer:
         """Refuse times in another unit than the model's, before anything is changed."""
         if times is None or self._step is None or self._checked:
             return
-        opening = (times if self._opening is None else self._opening.append(times))[:_OPENING]
+        if self._opening is not None and times[0] >= self._opening[-1]:
+            times = self._opening.append(times)
+        opening = times[:_OPENING]
         clock = Clock(opening)
         if len(opening) == _OPENING:  # fewer frames may all be of one packet
             check_unit([clock], self._step, "The stream")
@@ -50,18 +54,20 @@ class Pacer:
         return self._flush()
 
     def push(self, frames: np.ndarray, times: Times | None) -> list[np.ndarray]:
-        """Give the (frames, features) that are ready, in pieces between which there is a gap."""
+        """Give the (frames, features) that are ready, in pieces parted by gaps and restarts."""
         if times is None or self._step is None:
             ready = self._flush()
             self._pushed += len(frames)
             self._count(len(frames), self._pushed - 1)
-            return [np.concatenate([*ready, frames]) if ready else frames]
+            restarts = times is not None and self._latest is not None and times[0] < self._latest
+            self._latest = None if times is None else times[-1]
+            return [frames[:0]] * restarts + [np.concatenate([*ready, frames]) if ready else frames]
         clock, pieces = Clock(times), [[frames[:0]]]
         for frame, time in zip(frames, (clock.start + clock.elapsed).tolist(), strict=True):
             steps = (time - self._time) / self._value
             if self._held and not (0 <= steps <= GAP + len(self._held) <= _MOST_HELD):
                 pieces[-1] += self._flush()
-                pieces += [[]] * (steps > GAP)
+                pieces += [[]] * (not -_PLAY <= steps <= GAP)
             self._held.append(frame)
             self._pushed += 1
             if len(self._held) == 1 or steps > 0.9:

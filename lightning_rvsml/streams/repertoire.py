@@ -2,16 +2,16 @@
 
 import math
 import statistics
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from hashlib import blake2b
 from itertools import repeat
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.core.events import Recording
 from lightning_rvsml.core.labels import Label, match_classes, sorted_classes, warn_of_lookalikes
 from lightning_rvsml.core.schema import Schema
 from lightning_rvsml.core.seeding import seeded
@@ -127,7 +127,6 @@ class Repertoire:
             )
         old = self.gallery.stored()
         clips = replace(clips, source=clips.source.to(old.source.frames.dtype))
-        _check_new(clips, old)
         known = list(dict.fromkeys(old.classes + self.gallery.trained_classes))
         positions, classes = match_classes((own[0][2] for own in events_of(clips)), known)
         warn_of_lookalikes(classes[::-1])
@@ -142,18 +141,28 @@ class Repertoire:
             clip_lengths=self.clip_lengths + lengths,
         )
 
-    def with_background(
-        self, recordings: Sequence[Recording], ids: list[Label], hearing: Hearing | None
-    ) -> Self:
-        """Add raw recordings, on which the false alarms are counted."""
-        added, old = (
-            set_of([heard(one, hearing) for one in recordings], ids),
-            self.gallery.negatives,
-        )
-        if old is not None:
-            _check_new(added, old)
-            added = set_of(recordings_of(old, None) + recordings_of(added, None), old.ids + ids)
+    def with_background(self, added: SequenceSet) -> Self:
+        """Add recordings after the front, on which the false alarms are counted."""
+        if (old := self.gallery.negatives) is not None:
+            added = set_of(
+                recordings_of(old, None) + recordings_of(added, None), old.ids + added.ids
+            )
         return replace(self, gallery=replace(self.gallery, negatives=added))
+
+    def lacks(self, given: SequenceSet, *, background: bool) -> np.ndarray:
+        """Mark the (members,) that are new, so that none counts twice. Refuse a set of none."""
+        held = self.gallery.negatives if background else self.gallery.stored()
+        seen, new = {_digest(frames) for frames, _ in recordings_of(held, None)}, []
+        for frames, _ in recordings_of(given, None):
+            new.append((digest := _digest(frames)) not in seen)
+            seen.add(digest)
+        if not any(new):
+            raise InputError("The model already has these sequences. Forget those first.")
+        return np.array(new)
+
+    def continued(self, lengths: list[float]) -> Self:
+        """Keep all but the background for a further fit, which may well learn from that."""
+        return replace(self, gallery=replace(self.gallery, negatives=None), lengths=lengths)
 
     def without(self, ids: Any, labels: Any) -> Self:
         """Forget the clips and the background with these ids, and the classes with these labels."""
@@ -225,9 +234,5 @@ def _measured(
     return torch.cat([sums[:-1].unflatten(0, (len(clips), stages)), background], 1), lengths
 
 
-def _check_new(added: SequenceSet, old: SequenceSet) -> None:
-    def contents(split: SequenceSet) -> set[bytes]:
-        return {frames.astype("f4").tobytes() for frames, _ in recordings_of(split, None)}
-
-    if contents(added) <= contents(old):
-        raise InputError("The model already has these sequences. Forget those first.")
+def _digest(frames: np.ndarray) -> bytes:
+    return blake2b(frames.astype(np.float32).tobytes()).digest()

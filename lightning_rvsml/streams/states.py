@@ -12,6 +12,7 @@ from lightning_rvsml.encoders.embedder import Embedder
 from lightning_rvsml.streams.encoder import StreamEncoder
 
 _SHARPNESS = 2.0  # of the softmax over squared distances
+_MOST_ODDS = 5.0  # as a logarithm; a linear function is far too sure of what it has never seen
 _NEVER = -1e4  # a log-probability
 
 
@@ -72,6 +73,7 @@ class States(nn.Module):
             logits = features.to(trained) @ self.weights.to(trained) + self.biases.to(trained)
             # The discriminant gives the odds of a new state; the network shares out the rest.
             odds = logits[:, -self._enrolled :] - logits[:, : -self._enrolled].logsumexp(1, True)
+            odds = odds.clamp_max(_MOST_ODDS)
             logs = torch.cat([trained[:, :-1], odds, trained[:, -1:]], 1).log_softmax(1)
         if self.columns is not None:
             logs = pad(logs, (0, 1), value=_NEVER)[:, self.columns.to(logs.device)].logsumexp(2)

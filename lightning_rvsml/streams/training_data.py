@@ -1,19 +1,20 @@
 """The training data of one fit of a stream model."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 from torch import Tensor
 
-from lightning_rvsml.core.events import Recording
+from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.front import Front
 from lightning_rvsml.core.labels import Label
 from lightning_rvsml.core.seeding import seeded
+from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.streams.alarms import frames_per_hour
 from lightning_rvsml.streams.background import held_out_background
 from lightning_rvsml.streams.hearing import Hearing, hearing_of
-from lightning_rvsml.streams.material import augmentation_for, events_of, material_of
-from lightning_rvsml.streams.scoring import numbered
+from lightning_rvsml.streams.material import augmentation_for, events_of, heard, material_of, set_of
+from lightning_rvsml.streams.scoring import known_among, numbered
 from lightning_rvsml.streams.windows import Windows
 from lightning_rvsml.training.data import TrainingData
 
@@ -24,7 +25,7 @@ class StreamData(TrainingData):
 
     hearing: Hearing | None = None
     weights: Tensor | None = None  # how much a frame of each recording counts
-    unlearned: list[Recording] = field(default_factory=list)  # raw, to count false alarms on
+    unlearned: SequenceSet | None = None  # held out, to count false alarms on
 
     @classmethod
     def made_of(
@@ -32,12 +33,15 @@ class StreamData(TrainingData):
     ) -> Self:
         """Splice the clips of `data`, and hold out background for false `alarms` an hour."""
         source = data.datamodule
-        hearing, unlearned = hearing_of(front, source.reading), list[Recording]()
+        hearing, unlearned = hearing_of(front, source.reading), None
         train, negatives = data.split, source.splits.get("negatives")
+        negatives = negatives and _without_events(negatives, train)
         if alarms is not None:
             per_hour = frames_per_hour(hearing is not None, source.step, frame_rate)
             parts = held_out_background(train, negatives, alarms, per_hour, data.seed)
-            train, negatives, unlearned = parts
+            train, negatives, held = parts
+            ids: list[Label] = [f"held out {i}" for i in range(len(held))]
+            unlearned = set_of([heard(one, hearing) for one in held], ids)
         with seeded(data.seed, gpu=False):  # the same on every rank, and in a resumed fit
             split, weights = material_of(train, negatives, hearing)
         found = cls(**vars(data), hearing=hearing, weights=weights, unlearned=unlearned)
@@ -51,3 +55,15 @@ class StreamData(TrainingData):
         events = [numbered(own, classes) for own in events_of(self.split)]
         sizes, strength = (len(classes), stages, step), augmentation_for(self.hearing)
         return Windows(self.split, events, *sizes, weights=self.weights, strength=strength)
+
+
+def _without_events(negatives: SequenceSet, train: SequenceSet) -> SequenceSet:
+    """Drop the negatives' labels, and refuse any that is a class of the training set."""
+    classes = list({span[2] for own in events_of(train) for span in own})
+    for name, events in zip(negatives.ids, events_of(negatives), strict=True):
+        if known := known_among(events, classes):
+            raise InputError(
+                f"The negative {name!r} has an event of the class {known[0][2]!r}. Move it to the "
+                "training recordings, whose background is learned from too."
+            )
+    return replace(negatives, events=None)

@@ -18,6 +18,7 @@ from recordings import (
     recording,
     small_stream,
     stream_data,
+    table,
     with_circle,
     write_clips,
 )
@@ -61,13 +62,13 @@ def test_events_that_are_marked_in_a_recording_are_enrolled_like_their_clips(mod
     frames, spans = with_circle(3)
     marked = [span for span in spans if span[2] == "circle"]
     expected = rows(fitted_stream().enroll([frames[a:b] for a, b, _ in marked], "circle"))
-    table = pd.DataFrame(frames, columns=["x", "y"])
+    given = pd.DataFrame(frames, columns=["x", "y"])
     if kind == "frames":
         model.enroll([frames], [frame_labels(frames, marked)])
     elif kind == "table":
-        model.enroll(table.assign(label=frame_labels(frames, marked)))
+        model.enroll(given.assign(label=frame_labels(frames, marked)))
     else:
-        table.to_csv("day.csv", index=False)
+        given.to_csv("day.csv", index=False)
         pd.DataFrame(marked, columns=["start", "stop", "label"]).to_csv("marks.csv", index=False)
         model.enroll("day.csv", events="marks.csv")
         assert [one.rpartition(":")[2] for one in model.gallery.ids] == [str(s[0]) for s in marked]
@@ -127,6 +128,28 @@ def test_a_checkpoint_from_within_a_fit_can_enroll():
         rv.load(Path(__file__).parents[1] / "checkpoints/stream-v2.ckpt").enroll(circles(), "o")
 
 
+def test_a_further_fit_keeps_the_edits(model):
+    fit(model.enroll(circles(), "circle").forget(labels="up"), stream_data(), 1)
+    assert_near(rows(model), [span for span in SPANS if span[2] != "up"], 6)
+
+
+def test_only_the_new_files_of_a_folder_are_enrolled(model):
+    for count in (2, 3):
+        write_clips("new", circles(count=3)[:count], ["circle"] * count)
+        write_clips("room", [unknown(i, 50) for i in range(count)], ["day"] * count)
+        model.enroll("new").enroll("room", negative=True)
+    assert model.gallery.ids == [f"{f}/take{i}.csv" for f in ("circle", "day") for i in range(3)]
+
+
+def test_the_labels_of_a_file_are_never_ignored(model):
+    table(1).to_csv("day.csv", index=False)
+    with pytest.raises(rv.InputError, match="marks its own events"):
+        model.enroll("day.csv", "wave")
+    assert model.enroll("day.csv", negative=True).gallery.negatives.events == [recording(1)[1]]
+    with pytest.raises(rv.InputError, match="has an event of the class"):
+        fit(small_stream(), stream_data(negatives="day.csv"))
+
+
 def test_the_discriminant_is_scikit_learns(monkeypatch):
     for name, value in {"_SHRINKAGE": 0, "_FLOOR": 0, "_SHARPNESS": 1}.items():
         monkeypatch.setattr(discriminant, name, value)
@@ -149,6 +172,8 @@ def test_the_command_enrolls_and_forgets(model, capsys):
     again = ["--data.enroll=new/circle", "--label=ring", "--forget_labels=[circle,up]"]
     main(["enroll", "--ckpt_path=a.ckpt", *again, "--output=b.ckpt"])
     assert rv.load("b.ckpt").classes == ["down", "ring", "wave"]
+    main(["enroll", "--ckpt_path=b.ckpt", "--price=9", "--output=b.ckpt"])
+    assert rv.load("b.ckpt").price == 9
     with pytest.raises(SystemExit):
         main(["enroll", "--ckpt_path=model.ckpt", "--forget_labels=up", "--output=a.ckpt"])
     assert "would be lost" in capsys.readouterr().err

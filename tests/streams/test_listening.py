@@ -4,6 +4,7 @@ import copy
 import io
 import json
 import pickle
+import re
 import runpy
 import subprocess
 import sys
@@ -149,32 +150,64 @@ SPELLINGS = {
     "tabs": TEXT.to_csv(index=False, sep="\t").rstrip(),
     "decimal commas": TEXT.to_csv(index=False, sep=";", decimal=",", lineterminator="\r\n"),
     "reordered": "\ufeff" + TEXT[["y", "x"]].assign(note="a, b").to_csv(index=False).upper(),
+    "an empty last column": table(20, events=12).to_csv(index=False),
+    "tabs and commas": TEXT.to_csv(index=False, sep="\t", decimal=",", float_format="%.3f"),
     "empty rows": TEXT.to_csv(index=False).replace("\n", "\n\n"),
 }
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
-def test_rows_on_standard_input_give_the_online_events(named, listen, spelling):
-    lines, errors = listen(named, SPELLINGS[spelling])
+@pytest.mark.parametrize("size", [30, 10**5])
+def test_rows_on_standard_input_give_the_online_events(named, listen, spelling, size):
+    lines, errors = listen(named, SPELLINGS[spelling], size=size)
     assert_same(spans(lines), pushed(named.segment_online(), FRAMES, 50))
     assert not errors and list(lines[0]) == ["start", "stop", "label", "score"]
 
 
 def test_bad_rows_are_reported_and_skipped(named, listen):
     rows = TEXT.assign(time=lambda rows: 7 + rows.index / 50).to_csv(index=False).splitlines()
-    bad = ["Sensor ready", rows[0], "1,x", *rows[1:50], "1,,8", "\xff,2,8", "nan,1,8", *rows[50:]]
+    bad = ["Sensor ready", rows[0], "1,x", *rows[1:50], "1,,8", "\xff,2,8", "1,1,1", rows[50]]
+    bad += ["1,1,80", *rows[51:60], "1,1,noon", *rows[60:]]
     lines, errors = listen(named, "\n".join(bad).encode("latin-1"), "--data.predict=-")
     expected = pushed(named.segment_online(), FRAMES, 50)
     assert_same(spans(lines), [(7 + a / 50, 7 + b / 50, *rest) for a, b, *rest in expected])
-    assert [line.split("row ")[1].split()[0].strip(",:") for line in errors.splitlines()] == [
-        "1", "3", "53", "54", "55",
-    ]  # fmt: skip
+    assert sorted(map(int, re.findall(r"row (\d+)", errors))) == [1, 3, 53, 54, 55, 57, 67]
+
+
+@pytest.mark.parametrize("first", ["Sensor ready", "nan,nan", "0.1x,0.2"])
+def test_a_bad_first_row_is_no_header(named, listen, first):
+    lines, errors = listen(named, f"{first}\n{SPELLINGS['no header']}")
+    assert_near(spans(lines), SPANS)
+    assert "row 1 is neither" in errors
+
+
+@pytest.mark.parametrize("size", [200, 10**5])
+@pytest.mark.parametrize("restart", [SPANS[1][1] + 3, SPANS[8][1] - 9])
+def test_no_event_spans_a_restart_of_the_clock(named, listen, restart, size):
+    times = np.where(TEXT.index < restart, 100 + TEXT.index / 50, (TEXT.index - restart) / 50)
+    lines, errors = listen(named, TEXT.assign(time=times).to_csv(index=False), size=size)
+    parts = (100, FRAMES[:restart]), (0, FRAMES[restart:])
+    expected = [
+        (first + a / 50, first + b / 50, *rest)
+        for first, frames in parts
+        for a, b, *rest in pushed(named.segment_online(), frames, 50)
+    ]
+    assert_near(spans(lines), expected, 1e-6)
+    assert not errors
+
+
+def test_ids_may_take_turns(named, listen):
+    both = pd.concat([TEXT.assign(id=name) for name in "ab"]).sort_index(kind="stable")
+    lines, _ = listen(named, both.to_csv(index=False))
+    for name in "ab":
+        assert_near(spans(line for line in lines if line["id"] == name), SPANS)
 
 
 def test_each_id_is_a_stream_of_its_own_and_dates_are_text(named, listen):
     times = pd.date_range("2024-03-25", periods=len(TEXT), freq="20ms")
     both = pd.concat([TEXT.assign(id=name, time=times) for name in "ab"])
     lines, _ = listen(named, both.to_csv(index=False), size=5000)
+    lines.sort(key=lambda line: line["id"])
     assert [line["id"] for line in lines] == ["a"] * 12 + ["b"] * 12
     assert spans(lines[:12]) == spans(lines[12:]) and pd.Timestamp(lines[0]["start"]) in times
 
@@ -183,6 +216,7 @@ def test_each_id_is_a_stream_of_its_own_and_dates_are_text(named, listen):
     ("text", "message"),
     [
         ("x,z\n1,2\n", "no column for the feature 'y'"),
+        ("time,x,y\n" + "04.03.2024 10:00:00,1,2\n" * 3, "error: .*day or the month"),
         ("", "no row"),
         ("1,2,3\n" * 200, "no frame"),
     ],
@@ -190,7 +224,7 @@ def test_each_id_is_a_stream_of_its_own_and_dates_are_text(named, listen):
 def test_input_that_cannot_be_the_models_is_refused(named, listen, capsys, text, message):
     with pytest.raises(SystemExit):
         listen(named, text)
-    assert message in capsys.readouterr().err
+    assert re.search(message, capsys.readouterr().err)
 
 
 @pytest.mark.slow

@@ -33,6 +33,7 @@ class Doubts:
         labels = {
             name: {spelling_key(str(span[2])) for own in one.events or () for span in own}
             for name, one in sets.items()
+            if name != "negatives"
         }
         listed = {label for name in labels if name not in self.errors for label in labels[name]}
         for name, error in self.errors.items():
