@@ -3,6 +3,7 @@
 import lightning as L
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import normalize
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader
 
@@ -16,12 +17,12 @@ Batch = tuple[Tensor, Tensor, Tensor]
 class SpeakerGRU(L.LightningModule):
     def __init__(self, features: int, speakers: int) -> None:
         super().__init__()
-        self.loss = rv.RVSMLLoss(speakers, measure=rv.DTW())
+        self.loss = rv.RVSMLLoss(speakers, measure=rv.DTW(), push=1)
         self.gru = nn.GRU(features, 64, batch_first=True)
         self.head = nn.Linear(64, self.loss.dimension)
 
     def forward(self, padded: Tensor) -> Tensor:
-        return self.head(self.gru(padded)[0])
+        return normalize(self.head(self.gru(padded)[0]), dim=2)
 
     def encode(self, sequences: rv.Sequences) -> Tensor:
         """What KNNEvaluation calls."""
@@ -29,7 +30,7 @@ class SpeakerGRU(L.LightningModule):
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         padded, lengths, labels = batch
-        return self.loss(self(padded), labels, lengths)
+        return self.loss(self(padded), labels, lengths, aligned=self.current_epoch >= 3)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return torch.optim.Adam(self.parameters(), lr=0.01)

@@ -12,6 +12,7 @@ include "subsequence.pxi"
 include "soft_warp.pxi"
 include "band.pxi"
 include "transport.pxi"
+include "gradients.pxi"
 
 lanes = LANES
 

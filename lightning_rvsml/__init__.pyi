@@ -32,6 +32,7 @@ from .measures.barycenter import barycenter as barycenter
 from .measures.base import Measure as Measure
 from .measures.dtw import DTW as DTW
 from .measures.exact_ot import ExactOT as ExactOT
+from .measures.loss import AlignmentLoss as AlignmentLoss
 from .measures.opw import OPW as OPW
 from .measures.sinkhorn import Sinkhorn as Sinkhorn
 from .measures.soft_dtw import SoftDTW as SoftDTW

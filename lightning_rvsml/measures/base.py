@@ -52,8 +52,8 @@ class Measure(RemembersArguments, ABC):
     """A way to align two sequences. A new measure needs only `plan`.
 
     Sequences are (frames, features). NumPy input gives NumPy results and tensors give tensors,
-    in float64 if any input is and else in float32. Gradients hold the plan fixed, which makes
-    them exact for `Alignment.objective`.
+    in float64 if any input is and else in float32. The gradients of this package's measures are
+    exact. Those of a subclass hold its plan fixed, which is exact for `Alignment.objective`.
 
     A DataFrame's time, id, label, group and clocks are no features. Its time orders the frames,
     and its features are matched by name to those of the other side.
@@ -76,9 +76,9 @@ class Measure(RemembersArguments, ABC):
     def align(self, x: Any, y: Any) -> Alignment:
         """Find the plan between two sequences, with its cost and objective."""
         first, second = _pair(x, y)
-        cost, plans = _against(self, first, second.frames)
-        self.warn_if_unconverged(plans.error)
-        values = plans.weights, cost[0], cost[0] + plans.regularizers[0]
+        plan, cost, objective, error = _against(self, first, second.frames)
+        self.warn_if_unconverged(error)
+        values = plan, cost[0], objective[0]
         return Alignment(*(_like(value, x, y) for value in values))
 
     def pairwise(self, xs: Any, ys: Any = None) -> Any:
@@ -115,6 +115,17 @@ class Measure(RemembersArguments, ABC):
             out[:, :width] = plan
             regularizers.append(float(self.regularizer(plan)))
         return Plans(weights, weights.new_tensor(regularizers))
+
+    def solve(self, costs: Tensor, rows: Tensor, columns: Tensor) -> tuple[Tensor, Tensor, float]:
+        """Align each `costs[n, :rows[n], :columns[n]]`, differentiably. The padding is finite.
+
+        Returns:
+            The plans, padded with zeros; the (pairs,) objectives; and the plans' largest error.
+        """
+        real = _real_rows(rows, costs)
+        found = align_batch(self, Sequences.from_frames(costs.detach()[real], rows), columns)
+        plans = torch.zeros_like(costs).index_put_((real,), found.weights)
+        return plans, (plans * costs).sum((1, 2)) + found.regularizers, found.error
 
     def index(
         self,
@@ -158,22 +169,42 @@ class Measure(RemembersArguments, ABC):
 def _by_plans(measure: Measure, xs: Sequences, ys: Sequences) -> tuple[Tensor, float]:
     columns, worst = [], 0.0
     for y in ys:
-        distances, plans = _against(measure, xs, y)
+        _, distances, _, error = _against(measure, xs, y)
         columns.append(distances)
-        worst = max(worst, plans.error)
+        worst = max(worst, error)
     return torch.stack(columns, 1), worst
 
 
-def _against(measure: Measure, xs: Sequences, y: Tensor) -> tuple[Tensor, Plans]:
-    costs = squared_distances(xs.frames, y)
-    plans = align_batch(measure, xs.with_frames(costs), torch.full([len(xs)], len(y)))
-    return sum_frames(xs, (plans.weights * costs).sum(1)), plans
+def _against(measure: Measure, xs: Sequences, y: Tensor) -> tuple[Tensor, Tensor, Tensor, float]:
+    """Give the stacked plans of `xs` with y, their costs and objectives, and the largest error."""
+    costs, columns = squared_distances(xs.frames, y), torch.full([len(xs)], len(y))
+    if costs.requires_grad:
+        plans, objectives, error = solve_stacked(measure, xs.with_frames(costs), columns)
+        return plans, sum_frames(xs, (plans * costs).sum(1)), objectives, error
+    found = align_batch(measure, xs.with_frames(costs), columns)
+    distances = sum_frames(xs, (found.weights * costs).sum(1))
+    return found.weights, distances, distances + found.regularizers, found.error
+
+
+def solve_stacked(
+    measure: Measure, costs: Sequences, columns: Tensor
+) -> tuple[Tensor, Tensor, float]:
+    """Give what `Measure.solve` does, for costs and plans that are stacked by rows."""
+    rows = costs.lengths
+    blank = costs.frames.new_zeros(len(costs), int(rows.max()), costs.features)
+    real = _real_rows(rows, blank)
+    plans, objectives, error = measure.solve(blank.index_put((real,), costs.frames), rows, columns)
+    return plans[real], objectives, error
+
+
+def _real_rows(rows: Tensor, padded: Tensor) -> Tensor:
+    return (torch.arange(padded.shape[1]) < rows[:, None]).to(padded.device)
 
 
 def align_batch(measure: Measure, costs: Sequences, columns: Tensor) -> Plans:
     """Align stacked (frames, width) costs, of which sequence n uses `columns[n]` columns.
 
-    The plans are solved on the CPU and returned on the device of the costs.
+    The plans are solved on the CPU, have no gradient, and come back on the device of the costs.
     """
     frames = costs.frames.detach()
     local = frames.to("cpu", torch.promote_types(frames.dtype, torch.float32)).contiguous()

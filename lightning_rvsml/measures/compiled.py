@@ -19,6 +19,7 @@ from lightning_rvsml.measures.kernels.candidates import distances_among
 from lightning_rvsml.measures.kernels.gallery import PackedGallery
 from lightning_rvsml.measures.kernels.pair import solve_pair
 from lightning_rvsml.measures.kernels.plans import solve_plans
+from lightning_rvsml.measures.kernels.smooth import SmoothPlans
 from lightning_rvsml.measures.kernels.solver import Kind, Solver
 from lightning_rvsml.measures.plain_input import float_arrays
 
@@ -72,6 +73,22 @@ class CompiledMeasure(Measure):
         plans = costs.with_frames(torch.from_numpy(weights))
         regularizers = self._regularizers(plans, costs, columns, torch.from_numpy(values))
         return Plans(plans.frames, regularizers, error)
+
+    def solve(self, costs: Tensor, rows: Tensor, columns: Tensor) -> tuple[Tensor, Tensor, float]:
+        solver = self._solver()
+        if solver.kind == Kind.WARP:  # its plans are constant wherever it has a gradient
+            return super().solve(costs, rows, columns)
+        local = costs.cpu()
+        check_no_overflow(local.detach())
+        if solver.kind == Kind.TRANSPORT:
+            local = _log_kernels(solver, local, rows, columns)
+        plans, values, error = SmoothPlans.apply(local, rows, columns, solver)
+        self._check_solved(values.detach())
+        return plans.to(costs.device), self._objectives(values).to(costs.device), error
+
+    def _objectives(self, values: Tensor) -> Tensor:
+        """Turn the values of `SmoothPlans` into <T, D> + R(T)."""
+        return values
 
     def index(
         self,
@@ -146,6 +163,24 @@ class _KernelIndex(Index):
         distances = torch.from_numpy(values)
         self._check_solved(distances)
         return distances, error
+
+
+def _log_kernels(solver: Solver, costs: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    """Compute the log K that `Solver` states for padded costs, with -inf as padding."""
+    n, m = rows.to(costs)[:, None, None], columns.to(costs)[:, None, None]
+    i, j = (torch.arange(1, size + 1, dtype=costs.dtype) for size in costs.shape[1:])
+    limit = torch.finfo(costs.dtype).max
+    logs = costs * -min(solver.cost_weight, limit)
+    if logs.min() < -limit / 4:
+        logs = logs.clamp_min(-limit / 4)
+    if solver.prior_weight:
+        gap = (i[:, None] / n - j / m).square_()
+        logs = logs - gap * (
+            solver.prior_weight / (n**-2 + m**-2) + solver.moment_weight / (gap + 1)
+        )
+    if (rows < len(i)).any() or (columns < len(j)).any():
+        logs = logs.masked_fill((i[:, None] > n) | (j > m), -math.inf)
+    return logs
 
 
 def _arrays(sequences: Sequences) -> tuple[np.ndarray, np.ndarray]:

@@ -56,6 +56,11 @@ class OPW(CompiledMeasure):
             tol=self.tol or 0.0,
         )
 
+    def _objectives(self, values: Tensor) -> Tensor:
+        # The log kernel leaves out the constant terms, and a plan's mass is 1.
+        constant = self.lambda2 * math.log(self.sigma * math.sqrt(2 * math.pi)) - self.lambda1
+        return (self.lambda2 * values + constant) / self.cost_scale
+
     def _regularizers(
         self, plans: Sequences, costs: Sequences, columns: Tensor, values: Tensor
     ) -> Tensor:

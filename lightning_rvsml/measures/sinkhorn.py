@@ -36,6 +36,9 @@ class Sinkhorn(CompiledMeasure):
             tol=self.tol or 0.0,
         )
 
+    def _objectives(self, values: Tensor) -> Tensor:
+        return self.reg * values
+
     def _regularizers(
         self, plans: Sequences, costs: Sequences, columns: Tensor, values: Tensor
     ) -> Tensor:

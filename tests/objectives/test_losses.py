@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import reference
 import torch
+from scipy.special import xlogy
 from torch.nn.utils.rnn import pack_sequence, pad_sequence
 
 import lightning_rvsml as rv
@@ -27,16 +28,22 @@ def assignment(x, y):
     return costs[linear_sum_assignment(costs)].mean()
 
 
-def soft_cost(x, y):
-    return (reference.soft_dtw(x, y, 1.0)[1] * reference.costs(x, y)).sum()
+def entropic(x, y):
+    cost, plan = reference.sinkhorn(x, y)
+    return cost + 0.1 * xlogy(plan, plan).sum()
+
+
+def order_preserving(x, y):
+    (cost, plan), (moment, log_prior) = reference.opw(x, y), reference.opw_terms(len(x), len(y), 1)
+    return cost + (0.1 * (xlogy(plan, plan) - plan * log_prior) - 50 * plan * moment).sum()
 
 
 ORACLES = {
     "dtw": (rv.DTW(), lambda x, y: reference.dtw(x, y)[0]),
     "banded": (rv.DTW(window=0), lambda x, y: reference.dtw(x, y, window=0)[0]),
-    "opw": (rv.OPW(), lambda x, y: reference.opw(x, y)[0]),
-    "sinkhorn": (rv.Sinkhorn(), lambda x, y: reference.sinkhorn(x, y)[0]),
-    "soft_dtw": (rv.SoftDTW(), soft_cost),
+    "opw": (rv.OPW(), order_preserving),
+    "sinkhorn": (rv.Sinkhorn(), entropic),
+    "soft_dtw": (rv.SoftDTW(), lambda x, y: reference.soft_dtw(x, y, 1.0)[0]),
     "exact_ot": (rv.ExactOT(), assignment),
     "own": (Everything(), lambda x, y: reference.costs(x, y).mean()),
 }
@@ -73,7 +80,7 @@ FORMS = {
 
 @every_measure
 @both_virtuals
-def test_loss_is_the_mean_reference_distance(name, own):
+def test_loss_is_the_mean_reference_objective(name, own):
     (measure, oracle), xs = ORACLES[name], encoded()
     targets = OWN if own else UNITS
     expected = [oracle(x.detach().numpy(), targets[c]) for x, c in zip(xs, LABELS, strict=True)]
@@ -140,14 +147,13 @@ def test_bf16_autocast_leaves_the_loss_in_float32(name, own):
 
 
 def test_own_virtual_sequences_are_fixed_copies():
-    virtual = torch.tensor(UNITS, requires_grad=True)
+    virtual = torch.tensor(UNITS)
     loss, xs = rv.RVSMLLoss(3, virtual=virtual), encoded()
-    with torch.no_grad():
-        virtual += 5
-    value = loss(xs, LABELS)
-    value.backward()
-    assert virtual.grad is None and not loss.state_dict()
-    torch.testing.assert_close(value, make_loss()(xs, LABELS))
+    virtual += 5
+    assert not loss.state_dict()
+    torch.testing.assert_close(loss(xs, LABELS), make_loss()(xs, LABELS))
+    rv.RVSMLLoss(3, virtual=virtual.requires_grad_())(xs, LABELS).backward()
+    assert virtual.grad.any()
 
 
 def test_a_missed_tolerance_warns_once():

@@ -132,3 +132,11 @@ class Variant(Protocol):
         self, solver: Settings, x: np.ndarray, y: np.ndarray, plan: np.ndarray | None
     ) -> tuple[float, float]:
         """The distance and the error. With a zeroed `plan` to fill, soft-DTW gives its value."""
+    def smooth_bytes(self, solver: Settings, rows: int, columns: int) -> int:
+        """The scratch memory of one call of `smooth`."""
+    def smooth(self, solver: Settings, *arrays: np.ndarray | None) -> float:
+        """Solve padded matrices, as `SmoothPlans` describes, and return the largest error.
+
+        The arrays are the matrices, their rows and columns, the gradients of the plans and of the
+        values, the output for the plans or the gradient, that for the values, and `cancelled`.
+        """

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from lightning_rvsml.core.sequence_set import Batch
 from lightning_rvsml.core.sequences import Sequences, per_frame
@@ -42,45 +41,74 @@ class PushLoss:
         encoded = check_encoded(embedder.embed(self.augmentation.jitter(moved)), batch.indices)
         encoded = encoded.to(torch.promote_types(encoded.frames.dtype, torch.float32))
         costs = self.class_costs(encoded, batch.labels, aligned=self.aligns(progress))
-        pull = costs[:, 0].mean()
-        push = -(-_SHARPNESS * costs).log_softmax(1)[:, 0].mean()
+        pull, push = (one.mean() for one in pull_and_push(costs))
         return {"loss": pull + self.push * push, "pull": pull, "push": push}
 
     def class_costs(self, encoded: Sequences, labels: Tensor, *, aligned: bool) -> Tensor:
-        """Compute (sequences, candidates) costs per unit of plan mass, the own class first."""
-        frames, lengths = encoded.frames, encoded.lengths
-        timeline = Timeline(lengths.numpy(), frames.device)
-        by_class, nearness, sizes = self._products(frames)
-        closeness = timeline.means(nearness)
-        closeness.scatter_(1, labels.to(frames.device)[:, None], torch.inf)
-        count = min(_CANDIDATES, by_class.shape[1])
-        candidates = closeness.topk(count).indices
-        classes = per_frame(candidates, lengths)
-        products = by_class.gather(1, classes[:, :, None].expand(-1, -1, self.stages))
-        costs = (frames.square().sum(1)[:, None, None] + 1 - 2 * products).clamp_min(0)
-        rows, columns = lengths.repeat(count), sizes[candidates.T.flatten().cpu()]
-        if aligned:
-            pairs = Sequences.from_frames(costs.detach().transpose(0, 1).flatten(0, 1), rows)
-            plans = align_batch(self.measure, pairs, columns).weights
-        else:
-            plans = start_plans(self.start, rows, columns, self.stages).frames
-        plans = plans.unflatten(0, (count, -1)).transpose(0, 1).to(costs)
-        return timeline.means((plans * costs).sum(2)) / timeline.means(plans.sum(2))
+        """Compute (sequences, candidates) costs per unit of plan mass, with the plans fixed."""
 
-    def _products(self, frames: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Compute dot products with each class's elements, and summarise them by class.
+        def plans_for(costs: Sequences, columns: Tensor) -> Tensor:
+            if aligned:
+                return align_batch(self.measure, costs, columns).weights
+            return start_plans(self.start, costs.lengths, columns, self.stages).frames
 
-        Returns (frames, classes, stages) products, (frames, classes) nearness, and the number of
-        elements of each class.
-        """
-        if self.words is None:
-            products = frames.unflatten(1, (-1, self.stages))
-            return products, products.detach().amax(2), torch.full([products.shape[1]], self.stages)
-        padded, sizes = pad_sequence(list(self.words), batch_first=True), self.words.lengths
-        with torch.autocast(frames.device.type, enabled=False):
-            products = torch.einsum("fd,cwd->fcw", frames, padded.to(frames))
-        # By the mean, since the nearest word may be one that many classes share.
-        return products, products.detach().sum(2) / sizes.to(frames), sizes
+        return class_costs(encoded, labels, self.stages, self.words, plans_for)
+
+
+def pull_and_push(costs: Tensor) -> tuple[Tensor, Tensor]:
+    """Give each sequence's cost for its own class, and its softmax loss, from `class_costs`."""
+    return costs[:, 0], -(-_SHARPNESS * costs).log_softmax(1)[:, 0]
+
+
+def class_costs(
+    encoded: Sequences,
+    labels: Tensor,
+    stages: int,
+    virtual: Sequences | None,
+    plans_for: Callable[[Sequences, Tensor], Tensor],
+) -> Tensor:
+    """Compute (sequences, candidates) costs per unit of plan mass, the own class first.
+
+    Args:
+        encoded: The sequences.
+        labels: Their (sequences,) class indices.
+        stages: The most elements of a virtual sequence.
+        virtual: One for each class, or None for orthogonal unit vectors.
+        plans_for: Gives stacked plans for stacked costs and the columns that each uses.
+    """
+    frames, lengths = encoded.frames, encoded.lengths
+    timeline = Timeline(lengths.numpy(), frames.device)
+    by_class, nearness, sizes = _products(frames, stages, virtual)
+    closeness = timeline.means(nearness)
+    closeness.scatter_(1, labels.to(frames.device)[:, None], torch.inf)
+    count = min(_CANDIDATES, by_class.shape[1])
+    candidates = closeness.topk(count).indices
+    classes = per_frame(candidates, lengths)
+    products = by_class.gather(1, classes[:, :, None].expand(-1, -1, stages))
+    costs = (frames.square().sum(1)[:, None, None] + 1 - 2 * products).clamp_min(0)
+    pairs = Sequences.from_frames(costs.transpose(0, 1).flatten(0, 1), lengths.repeat(count))
+    plans = plans_for(pairs, sizes[candidates.T.flatten().cpu()])
+    plans = plans.unflatten(0, (count, -1)).transpose(0, 1).to(costs)
+    return timeline.means((plans * costs).sum(2)) / timeline.means(plans.sum(2))
+
+
+def _products(
+    frames: Tensor, stages: int, virtual: Sequences | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Compute dot products with each class's elements, and summarise them by class.
+
+    Returns (frames, classes, stages) products, (frames, classes) nearness, and the number of
+    elements of each class. An element whose length is not 1 has that made up for in its products.
+    """
+    if virtual is None:
+        products = frames.unflatten(1, (-1, stages))
+        return products, products.detach().amax(2), torch.full([products.shape[1]], stages)
+    padded, sizes = virtual.padded().to(frames), virtual.lengths
+    excess = virtual.with_frames(virtual.frames.square().sum(1, keepdim=True) - 1).padded()
+    with torch.autocast(frames.device.type, enabled=False):
+        products = torch.einsum("fd,cwd->fcw", frames, padded) - excess[:, :, 0].to(frames) / 2
+    # By the mean, since the nearest word may be one that many classes share.
+    return products, products.detach().sum(2) / sizes.to(frames), sizes
 
 
 def batch_size_for_push(sequences: int) -> int:
