@@ -73,7 +73,13 @@ def _content(
     # A NaN would spoil the state for good, so it makes the call fail on an index instead.
     poison = (raw * 0.0).reduce("Sum", 0, 1, keep=False).apply("IsNaN").cast(INT64)
     zero = graph.constant([0]).take(poison)
-    last = graph.given_or(finish, False, BOOL).cast(INT64) + zero
+    [given] = graph.either(
+        finish.apply("OptionalHasElement"),
+        lambda: [finish.apply("OptionalGetElement")],
+        lambda: [graph.constant(False)],
+        BOOL,
+    )
+    last = given.cast(INT64) + zero
     example = segmenter.frames_of(torch.from_numpy(probe)).to(
         torch.float64 if wide else torch.float32
     )

@@ -15,7 +15,9 @@ from lightning_rvsml.streams.hearing import Hearing
 from lightning_rvsml.streams.segmenter import Segmenter
 
 _END = 2**62  # of any axis
-_COUNTS = 4  # at the start of the state: steps, raw frames, and the values of frames and samples
+# A state starts with the size at which there is work, the steps and the raw frames so far, and the
+# sizes of its frames and its samples. It ends with the raw values that wait until then.
+_COUNTS = 5
 
 
 class StreamGraph:
@@ -39,8 +41,19 @@ class StreamGraph:
             last: 1 if the stream ends with this chunk, and else 0.
             example: Frames after the front, on which the network is traced.
         """
+        longer = joined([state, raw.reshape(-1)], 0)
+        due = _between(state, 0, 1).reduce("Sum", 0, keep=False)  # 0 for an empty state
+        events, state = self._graph.either(
+            (longer.length().cast() < due) & (last < 1),
+            lambda: [self._graph.constant(np.zeros((0, 4))), longer],
+            lambda: self._advanced(raw, state, last, example),
+        )
+        return events, state
+
+    def _advanced(self, raw: Value, state: Value, last: Value, example: Tensor) -> list[Value]:
         segmenter, states = self._segmenter, self._segmenter.states
-        done, seen, paths, ended, held, samples = self._unpacked(state)
+        done, seen, paths, ended, held, samples, waiting = self._unpacked(state)
+        raw = joined([waiting.reshape(-1, segmenter.schema.input_features), raw], 0)
         frames, seen = held.reshape(-1, segmenter.schema.features), seen + raw.length()
         if segmenter.hearing is None:
             frames = joined([frames, raw], 0)
@@ -68,15 +81,21 @@ class StreamGraph:
         held = _between(frames, stays * states.step, _END).reshape(-1)
         counts = [one.cast().reshape(1) for one in (ready, seen, held.length(), samples.length())]
         state = joined([*counts, paths.reshape(-1), ended, held, samples], 0)
-        return events, _between(state, 0, (last - 1) * -_END)
+        if (hearing := segmenter.hearing) is None:
+            lacking = (seen.apply("Mod", states.step) - states.step) * -segmenter.schema.features
+        else:
+            lacking = samples.length() * -1 + (hearing.before + hearing.hop + hearing.after)
+        state = joined([(state.length() + lacking + 1).cast().reshape(1), state], 0)
+        return [events, _between(state, 0, (last - 1) * -_END)]
 
     def _unpacked(self, state: Value) -> list[Value]:
-        """Give the steps and the raw frames so far, the paths, the events, frames and samples."""
+        """Give the steps and the raw frames so far, paths, events, frames, samples, the rest."""
         hearing, paths = self._segmenter.hearing, np.zeros((self._states, 3 + self._lag))
         paths[:-1, 0], silence = self._prices, np.zeros(hearing.before if hearing else 0)
-        blank = np.r_[0, 0, 0, len(silence), paths.ravel(), np.zeros(4 * self._lag), silence]
-        state = joined([state, _between(self._graph.constant(blank), state.length(), _END)], 0)
-        counts = _between(state, 0, _COUNTS).cast(INT64)
+        blank = np.r_[0, 0, 0, 0, len(silence), paths.ravel(), np.zeros(4 * self._lag), silence]
+        unused = (state.length() > 0).where(_END, 0)
+        state = joined([state, _between(self._graph.constant(blank), unused, _END)], 0)
+        counts = _between(state, 1, _COUNTS).cast(INT64)
         fixed = _COUNTS + paths.size, _COUNTS + paths.size + 4 * self._lag
         frames_end = counts.take(2) + fixed[1]
         return [
@@ -86,6 +105,7 @@ class StreamGraph:
             _between(state, *fixed),
             _between(state, fixed[1], frames_end),
             _between(state, frames_end, frames_end + counts.take(3)),
+            _between(state, frames_end + counts.take(3), _END),
         ]
 
     def _heard(self, frames: Value, samples: Value, last: Value) -> tuple[Value, Value]:

@@ -251,6 +251,15 @@ def test_the_file_gives_the_online_events_whatever_the_chunks(delay, price):
         assert_same(found, pushed(model.segment_online(delay), frames, 33))
 
 
+def test_the_file_gives_each_event_within_the_delay():
+    fitted_stream().enroll(circles(), "circle").export("model.onnx", delay=10)
+    session, state, late = onnxruntime.InferenceSession("model.onnx"), np.zeros(0), []
+    for count, frame in enumerate(FRAMES, 1):
+        events, state = session.run(None, {"frames": frame[None], "state": state})
+        late += (count - events[:, 1]).tolist()
+    assert len(late) >= 11 and max(late) <= 10
+
+
 def test_the_files_state_is_bounded_and_survives_a_bad_chunk():
     (model := fitted_stream().enroll(circles(), "circle")).export("model.onnx")
     session, state, sizes = onnxruntime.InferenceSession("model.onnx"), np.zeros(0), []

@@ -81,20 +81,21 @@ class Graph:
         self._nodes = outer
         return self._add("Loop", (times, True, *start), len(start), {"body": body})
 
-    def given_or(self, optional: "Value", default: Any, kind: int) -> "Value":
-        """Take a scalar input of the type `kind`, or the `default` if the caller leaves it out."""
-
-        def branch(result: Callable[[], Value]) -> Any:
+    def either(
+        self,
+        condition: "Value",
+        chosen: Callable[[], Sequence["Value"]],
+        otherwise: Callable[[], Sequence["Value"]],
+        kind: int | None = None,
+    ) -> list["Value"]:
+        """Compute only one of two lists of values, whose type is `kind` or else the precision."""
+        branches = {}
+        for name, compute in {"then_branch": chosen, "else_branch": otherwise}.items():
             outer, self._nodes = self._nodes, []
-            output = self._typed(result().apply("Identity"), kind, [])
+            outputs = [self._typed(value.apply("Identity"), kind) for value in compute()]
             nodes, self._nodes = self._nodes, outer
-            return self._onnx.helper.make_graph(nodes, next(self._names), [], [output])
-
-        return optional.apply("OptionalHasElement").apply(
-            "If",
-            then_branch=branch(lambda: optional.apply("OptionalGetElement")),
-            else_branch=branch(lambda: self.constant(default)),
-        )
+            branches[name] = self._onnx.helper.make_graph(nodes, next(self._names), [], outputs)
+        return self._add("If", [condition], len(outputs), branches)
 
     def splice(self, other: Any, argument: "Value") -> "Value":
         """Apply `other`, a GraphProto with one input and one output, to `argument`.
