@@ -32,11 +32,7 @@ from lightning_rvsml.streams.encoder import StreamEncoder
 from lightning_rvsml.streams.examples import named, read_background, read_clips
 from lightning_rvsml.streams.export import export
 from lightning_rvsml.streams.hearing import Hearing, hearing_of
-from lightning_rvsml.streams.material import (
-    events_of,
-    median_lengths,
-    typical_length,
-)
+from lightning_rvsml.streams.material import events_of, median_lengths, typical_length
 from lightning_rvsml.streams.online import OnlineSegmenter
 from lightning_rvsml.streams.repertoire import Repertoire
 from lightning_rvsml.streams.scoring import StreamEvaluation, StreamScoring
@@ -169,8 +165,8 @@ class StreamRVSML(HasEncoder, Model):
                 DataFrames and files may bring their own.
             ids: A name for each event, for `forget`. By default those from files, or numbers. What
                 the model already has is left out.
-            negative: Take `xs` as background, from which `false_alarms_per_hour`
-                finds the price. The network does not learn from it.
+            negative: Take `xs` as background, from which `false_alarms_per_hour` finds the price.
+                The network does not learn from it.
             **options: Reading options of `StreamDataModule`, such as `events`.
         """
         check_choice("negative", negative, (False, True))

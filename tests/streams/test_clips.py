@@ -112,6 +112,10 @@ def test_clips_go_with_test_recordings_however_those_are_labelled(pattern, event
 
 def test_folders_of_subjects_with_a_missing_table_do_not_pass_for_classes():
     write_recordings("train", range(3), drop=["label"])
+    with pytest.raises(rv.InputError, match=r"--data\.events.*--data\.clips"):
+        loaded(train="train")
+    for number, name in enumerate(["anna", "ben", "cem"]):
+        Path(f"train/p{number}").rename(f"train/{name}")
     with pytest.raises(rv.InputError, match="no table of events"):
         loaded(train="train", events="labels.csv")
     write_recordings("test", [7], drop=["label"])

@@ -152,6 +152,7 @@ SPELLINGS = {
     "reordered": "\ufeff" + TEXT[["y", "x"]].assign(note="a, b").to_csv(index=False).upper(),
     "an empty last column": table(20, events=12).to_csv(index=False),
     "tabs and commas": TEXT.to_csv(index=False, sep="\t", decimal=",", float_format="%.3f"),
+    "carriage returns": TEXT.to_csv(index=False, lineterminator="\r"),
     "empty rows": TEXT.to_csv(index=False).replace("\n", "\n\n"),
 }
 

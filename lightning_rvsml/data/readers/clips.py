@@ -1,5 +1,6 @@
 """A stream model's data, which may be recordings or clips. A clip is a recording of one event."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -17,6 +18,9 @@ from lightning_rvsml.data.readers.options import Options, UnsuitedOption
 from lightning_rvsml.data.readers.recordings import spelled_alike, spelling_key
 
 Read = Callable[[Options, dict[str, Any]], SequenceSet]  # with a model's remembered options
+
+# Folders of recordings whose table of events was forgotten must not pass for classes.
+_PERSON = re.compile(r"([ps]|sub|subj|subject|user|person|participant|session|day)[ _-]?\d+", re.I)
 
 
 @dataclass
@@ -69,6 +73,8 @@ def read_stream_path(
         raise error if unlabelled else problem from None
     if found.events is None:
         raise problem
+    if all(_PERSON.fullmatch(str(label)) for label in found.classes):
+        raise InputError(f"{problem} If its folders are classes, give it as clips (--data.clips).")
     if not unlabelled:
         doubts.errors[name] = problem
     return found

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from io import BufferedReader
+from io import BufferedReader, IncrementalNewlineDecoder
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -80,9 +80,10 @@ class Rows:
     def chunks(self, source: BufferedReader) -> Iterator[Chunk]:
         """Yield all the rows that have arrived, each time that any have. A chunk's times rise."""
         encoding = self._options.encoding or self._remembered.get("encoding") or "utf-8-sig"
-        decoder, rest, number = codecs.getincrementaldecoder(encoding)("replace"), "", 0
+        text = codecs.getincrementaldecoder(encoding)("replace")
+        decoder, rest, number = IncrementalNewlineDecoder(text, translate=True), "", 0
         for data in pieces_of(source):
-            *lines, rest = (rest + decoder.decode(data) + "\n" * (not data)).split("\n")
+            *lines, rest = (rest + decoder.decode(data, not data) + "\n" * (not data)).split("\n")
             if len(rest) > _LONGEST_LINE:
                 raise InputError(f"{NAME} has a line of over {_LONGEST_LINE:,} characters.")
             rows = [row for n, line in enumerate(lines, number + 1) if (row := self._row(n, line))]
@@ -93,7 +94,7 @@ class Rows:
             raise InputError(f"{NAME} has no row with the model's {self._features} features.")
 
     def _row(self, number: int, line: str) -> _Row | None:
-        if not (line := line.strip("\r")).strip(" \t,;"):
+        if not line.strip(" \t,;"):
             return None
         layout = self._layout = self._layout or self._layout_from(number, line)
         if layout is None:
