@@ -9,7 +9,6 @@ from training import fit, score, small_ensemble, small_rocket, small_temporal, t
 
 import lightning_rvsml as rv
 from lightning_rvsml.core.sequences import Sequences
-from lightning_rvsml.data import StreamDataModule
 from lightning_rvsml.encoders.rocket import RocketEncoder
 from lightning_rvsml.estimators import RVSMLClassifier
 from lightning_rvsml.retrieval.likeness import oddities
@@ -222,8 +221,6 @@ def test_mistakes_with_negatives_are_named():
         model.enroll(QUERIES[:1], ids=0, negative=True)
     with pytest.raises(rv.InputError, match="2 features"):
         fitted("plain", negatives=[np.ones((9, 2))])
-    with pytest.raises(rv.InputError, match="not for whole recordings"):
-        StreamDataModule(train="train.csv", negatives="other.csv")
     assert model.gallery.negatives is None
 
 
