@@ -9,7 +9,6 @@ import torch
 
 from lightning_rvsml.cli import held_out
 from lightning_rvsml.core.division import are_windows
-from lightning_rvsml.core.events import is_clip
 from lightning_rvsml.core.intervals import share_interval
 from lightning_rvsml.core.overlaps import overlapping
 from lightning_rvsml.core.sequence_set import SequenceSet, joint_places
@@ -135,10 +134,10 @@ def _count_events(
 
 def _count_alarms(found: Explanation, evaluations: Sequence[StreamEvaluation]) -> None:
     errors = Errors.total([one.total_errors() for one in evaluations])
-    per_hour, lengths = evaluations[0].frames_per_hour, evaluations[0].queries.lengths.tolist()
+    per_hour = evaluations[0].frames_per_hour
     line = f"Missed: {errors.misses[0]:,} of {errors.events:,} events."
     found.metrics["miss_rate"] = errors.misses[0] / max(errors.events, 1)
-    if all(map(is_clip, evaluations[0].queries.events or [[]], lengths)) or not errors.background:
+    if all(evaluations[0].queries.are_clips()) or not errors.background:
         found.lines.append(f"{line} To count false alarms, test on recordings with background.")
         return
     rates, unit = errors.rates(per_hour)

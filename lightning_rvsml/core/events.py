@@ -10,11 +10,6 @@ Times = Any  # a pandas Index of numbers, dates or durations, with one for each 
 Recording = tuple[np.ndarray, list[Span]]  # (frames, features), and its events in order
 
 
-def is_clip(events: Sequence[Span], frames: int) -> bool:
-    """Tell whether a recording is nothing but one event."""
-    return len(events) == 1 and events[0][:2] == (0, frames)
-
-
 def gaps_between(events: Sequence[Span], frames: int) -> list[tuple[int, int]]:
     """List the start and the exclusive stop of each stretch of background."""
     borders = [0, *(border for span in events for border in span[:2]), frames]

@@ -135,6 +135,14 @@ class SequenceSet(Dataset[Batch]):
         """Return each member's label as the user spells it. The set must be labelled."""
         return [self.classes[i] for i in self.labels.tolist()]
 
+    def are_clips(self) -> list[bool]:
+        """Tell of each member whether it is nothing but one event."""
+        events = self.events or [[]] * len(self)
+        return [
+            len(own) == 1 and own[0][:2] == (0, length)
+            for own, length in zip(events, self.lengths.tolist(), strict=True)
+        ]
+
     def subset(self, mask: np.ndarray) -> "SequenceSet":
         """Keep the members where `mask`, (members,), is true. No frames are copied."""
         members = np.flatnonzero(mask)

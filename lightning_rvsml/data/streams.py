@@ -11,7 +11,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.core.events import Span, Times, is_clip
+from lightning_rvsml.core.events import Span, Times
 from lightning_rvsml.core.labels import Label, match_classes
 from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import Sequences, check_features, concatenate
@@ -115,8 +115,8 @@ def _with_kinds(found: SequenceSet) -> SequenceSet:
     """Label each member as a recording, or as a clip of its class."""
     events = found.events or [[]] * len(found)
     kinds = [
-        f"clip of {own[0][2]!r}" if is_clip(own, length) else "recording"
-        for own, length in zip(events, found.lengths.tolist(), strict=True)
+        f"clip of {own[0][2]!r}" if is_clip else "recording"
+        for own, is_clip in zip(events, found.are_clips(), strict=True)
     ]
     names, positions = np.unique(kinds, return_inverse=True)
     groups = found.groups
@@ -131,10 +131,8 @@ def _joined(first: SequenceSet, second: SequenceSet) -> SequenceSet:
     """Join two sets that have the same `classes`. A member without a group is one of its own."""
     reference = f"train[0] has shape {tuple(first.source[0].shape)}"
     check_features(second.source, first.source.features, name="clips[0]", reference=reference)
-    sets, dtype = (
-        (first, second),
-        torch.promote_types(*(s.source.frames.dtype for s in (first, second))),
-    )
+    sets = first, second
+    dtype = torch.promote_types(first.source.frames.dtype, second.source.frames.dtype)
     groups = [[""] * len(one) if one.groups is None else one.groups.astype(str) for one in sets]
     times = [own for one in sets for own in one.times or [None] * len(one)]
     return replace(

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.core.events import is_clip
 from lightning_rvsml.core.labels import Label
 from lightning_rvsml.core.schema import Schema
 from lightning_rvsml.core.sequence_set import SequenceSet
@@ -40,16 +39,16 @@ def read_clips(schema: Schema, xs: Any, labels: Any, options: Mapping[str, Any])
     ids = None
     if labels is not None and isinstance(xs, str | Path):
         found = read_set(schema, "negatives", xs, options)
-        marks = zip(events_of(found), found.lengths.tolist(), strict=True)
-        if options.get("events") or any(own and not is_clip(own, n) for own, n in marks):
+        marks = zip(events_of(found), found.are_clips(), strict=True)
+        if options.get("events") or any(own and not is_clip for own, is_clip in marks):
             raise InputError(f"{xs} marks its own events. Give no label beside it.")
         xs, ids, options = found.sequences(), found.ids, {}
     elif labels is None and not isinstance(xs, str | Path) and not _are_tables(xs):
         raise InputError("Give labels: one for all, one for each clip, or one for each frame.")
     found = read_set(schema, "train", xs if labels is None else (xs, labels), options)
     clips, names = [], list[Label]()
-    for name, (frames, events) in zip(ids or found.ids, recordings_of(found, None), strict=True):
-        whole = is_clip(events, len(frames))
+    members = zip(ids or found.ids, recordings_of(found, None), found.are_clips(), strict=True)
+    for name, (frames, events), whole in members:
         clips += cut_up([(frames, events)], [whole], len(frames), schema.takes_sound)[0]
         names += [name if whole else f"{name}:{start}" for start, *_ in events]
     if not clips:

@@ -5,13 +5,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from lightning_rvsml.core.sequences import Sequences
-from lightning_rvsml.encoders.pretrained import Pretrained
+from lightning_rvsml.retrieval.onnx.front import Description
 from lightning_rvsml.retrieval.onnx.graph import INT64, Graph, Value, joined
 from lightning_rvsml.retrieval.onnx.tracing import traced
-from lightning_rvsml.streams.hearing import Hearing
 from lightning_rvsml.streams.segmenter import Segmenter
 
 _END = 2**62  # of any axis
@@ -119,7 +117,9 @@ class StreamGraph:
 
         def describe(block: Value, found: Value) -> list[Value]:
             window = _between(padded, block * hearing.hop, block * hearing.hop + size).unsqueeze(1)
-            more = traced(_Block(hearing), window, example, quantize=self._quantize)
+            more = traced(
+                Description(hearing.step, hearing), window, example, quantize=self._quantize
+            )
             return [joined([found, more], 0)]
 
         most = frames.length() + (new + (hearing.stride - 1)) / hearing.stride
@@ -178,20 +178,6 @@ class StreamGraph:
         mean = score / (stop.cast() - start).apply("Max", 1.0)
         fields = start, stop.cast(), (state / self._segmenter.stages).cast(), mean
         return joined([one.reshape(1) for one in fields], 0)
-
-
-class _Block(nn.Module):
-    """What a `Hearing` makes of one window. It holds any network, whose weights are traced."""
-
-    def __init__(self, hearing: Hearing) -> None:
-        super().__init__()
-        self.hearing, self.encoder = hearing, hearing.step
-        step = hearing.step
-        self.networks = nn.ModuleList([step.network()] if isinstance(step, Pretrained) else [])
-
-    def forward(self, sequences: Sequences) -> Sequences:
-        frames = self.hearing.describe(sequences.frames[:, 0].float(), *self.networks)
-        return Sequences.from_frames(frames, [frames.shape[0]])
 
 
 def _between(values: Value, start: Any, stop: Any) -> Value:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from copy import copy
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -58,12 +59,18 @@ class Hearing(FrontStep):
     def describe(self, window: Tensor, *networks: nn.Module) -> Tensor:
         """Give the frames of the block within a window, (samples,)."""
         if self.rate < SAMPLE_RATE:
-            taps = np.sinc(2 * _CUTOFF * self.rate / SAMPLE_RATE * np.arange(-_TAPS, _TAPS + 1))
-            taps *= np.kaiser(len(taps), _KAISER)
-            kernel = constant((taps / taps.sum()).astype(np.float32)[None, None], window)
+            kernel = constant(_low_pass(self.rate), window)
             window = conv1d(window[None, None], kernel, padding=_TAPS)[0, 0]
         frames = self.step.describe(window, *networks)
         return frames[self.before // self.stride : (self.before + self.hop) // self.stride]
+
+
+@cache
+def _low_pass(rate: int) -> np.ndarray:
+    """Make the (1, 1, taps) filter that keeps the frequencies of `rate`."""
+    taps = np.sinc(2 * _CUTOFF * rate / SAMPLE_RATE * np.arange(-_TAPS, _TAPS + 1))
+    taps *= np.kaiser(len(taps), _KAISER)
+    return (taps / taps.sum()).astype(np.float32)[None, None]
 
 
 def hearing_of(front: Front | None, reading: Mapping[str, Any] | None) -> Hearing | None:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from lightning_rvsml.core.errors import InputError, warn
-from lightning_rvsml.core.events import Recording, Span, gaps_between, is_clip
+from lightning_rvsml.core.events import Recording, Span, gaps_between
 from lightning_rvsml.core.labels import Label, sorted_classes
 from lightning_rvsml.core.sequence_set import SequenceSet, unlabelled
 from lightning_rvsml.core.sequences import Sequences
@@ -40,9 +40,7 @@ def material_of(
     given = recordings_of(train, hearing)
     if not any(events for _, events in given):
         raise InputError("The training recordings have no labelled frame. Label some events.")
-    are_clips = [
-        is_clip(*one) for one in zip(events_of(train), train.lengths.tolist(), strict=True)
-    ]
+    are_clips = train.are_clips()
     if not (any(are_clips) or negatives or hearing):
         return train, None
     others, length = recordings_of(negatives, hearing), typical_length([own for _, own in given])
@@ -79,9 +77,9 @@ def recordings_of(split: SequenceSet | None, hearing: Hearing | None) -> list[Re
     if split is None:
         return []
     found = []
-    for row, events in zip(split.rows.tolist(), events_of(split), strict=True):
-        frames = split.source[row].numpy()
-        trims = hearing is not None and is_clip(events, len(frames))
+    members = zip(split.rows.tolist(), events_of(split), split.are_clips(), strict=True)
+    for row, events, is_clip in members:
+        frames, trims = split.source[row].numpy(), hearing is not None and is_clip
         found.append((frames, [(*sound_in(frames), events[0][2])] if trims else events))
     return found
 

@@ -68,7 +68,7 @@ class Repertoire:
         """Start with the trained classes alone."""
         frames = torch.empty(0, schema.input_features, dtype=schema.dtype)
         none = unlabelled(Sequences.from_frames(frames, []), [])
-        return cls(Gallery(schema.classes, replace(none, labels=none.rows)), lengths)
+        return cls(Gallery(schema.classes, none), lengths)
 
     @classmethod
     def restored(cls, fitted: Fitted) -> Self:

@@ -55,16 +55,14 @@ class Segmenter:
         self, frames: Tensor, prices: Iterable[float], step: int
     ) -> list[list[Span]]:
         """Find the events of frames after the front at each price. Borders are `step` apart."""
-        steps = -(-len(frames) // self.states.step)
-        chains = [Chain(self.prices(price), self.stages, steps=steps) for price in prices]
-        for logs in self.log_chances(frames):
-            costs, unscored = -logs.astype(np.float64), np.zeros((len(logs), len(self.classes) + 1))
-            for chain in chains:
-                chain.push(costs, unscored)
-        return [
-            [(start * step, stop * step, self.classes[i]) for start, stop, i, _ in chain.finish()]
-            for chain in chains
-        ]
+        blocks, found = [-logs.astype(np.float64) for logs in self.log_chances(frames)], []
+        unscored = np.zeros((len(blocks[0]), len(self.classes) + 1))
+        for price in prices:  # in turn, since each chain keeps a record for every step
+            chain = Chain(self.prices(price), self.stages, steps=sum(map(len, blocks)))
+            for costs in blocks:
+                chain.push(costs, unscored[: len(costs)])
+            found.append([(a * step, b * step, self.classes[i]) for a, b, i, _ in chain.finish()])
+        return found
 
     def frames_of(self, raw: Tensor) -> Tensor:
         """Apply the front, if there is one."""

@@ -1,5 +1,7 @@
 """A model's front steps, in a graph."""
 
+from typing import Any
+
 from torch import Tensor, nn
 
 from lightning_rvsml.core.front import Front
@@ -15,7 +17,7 @@ def through_front(front: Front, raw: Value, example: Tensor) -> Value:
     """Compute the frames of a raw sequence. The steps are traced on `example`."""
     for step in front:
         if isinstance(step, SoundStep):
-            raw = traced(_Description(step), _trimmed(step, raw, example), example.float())
+            raw = traced(Description(step), _trimmed(step, raw, example), example.float())
         else:
             raw = traced(step, raw, example)
         example = Front(step).frames_of(Sequences([example])).frames
@@ -33,14 +35,18 @@ def _trimmed(step: SoundStep, wave: Value, example: Tensor) -> Value:
     return padded.apply("Slice", ends.take([0]), ends.take([1]) + (before + after))
 
 
-class _Description(nn.Module):
-    """What a step makes of a trimmed waveform. It holds any network, whose weights are traced."""
+class Description(nn.Module):
+    """What a step makes of a waveform. It holds any network, whose weights are traced.
 
-    def __init__(self, step: SoundStep) -> None:
+    A `describer` wraps the step, and has a `describe` like the step's own.
+    """
+
+    def __init__(self, step: SoundStep, describer: nn.Module | None = None) -> None:
         super().__init__()
         self.encoder = step
+        self.describer: Any = describer or step
         self.networks = nn.ModuleList([step.network()] if isinstance(step, Pretrained) else [])
 
     def forward(self, sequences: Sequences) -> Sequences:
-        frames = self.encoder.describe(sequences.frames[:, 0], *self.networks)
+        frames = self.describer.describe(sequences.frames[:, 0].float(), *self.networks)
         return Sequences.from_frames(frames, [frames.shape[0]])
