@@ -88,9 +88,10 @@ def export_stream(model: Any, path: Path, given: Namespace) -> str:
         origin = given.data.test
         xs = read_set(model.fitted_schema(), "negatives", origin, _reading(given)).sequences()
     found = model.export(path, xs=xs, delay=given.delay, quantize=given.quantize)
+    check = f"The file agrees with the model on {found['agreement']:.1%} of the {found['events']:,}"
+    check = check if found["events"] else "There is nothing to compare, since the model finds no"
     return (
-        f"The file agrees with the model on {found['agreement']:.1%} of the {found['events']:,} "
-        f"events in {origin}.\nIt has {found['bytes'] / 1e6:.2f} MB, and takes "
+        f"{check} events in {origin}.\nIt has {found['bytes'] / 1e6:.2f} MB, and takes "
         f"{found['frames_per_second']:,.0f} frames a second on one core."
     )
 
