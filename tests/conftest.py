@@ -15,8 +15,12 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # These read the thread count as they are imported.
 import numpy as np  # noqa: E402
+import torch  # noqa: E402
 
 from lightning_rvsml.measures.kernels import variants  # noqa: E402
+
+if not torch.cuda.is_available():  # Triton reads this as it is imported
+    os.environ["TRITON_INTERPRET"] = "1"
 
 collect_ignore = ["fake_device.py"]  # importing it registers the device
 

@@ -1,9 +1,16 @@
-"""Devices without float64, such as Apple's MPS."""
+"""Moving tensors to a device, which may lack float64, as Apple's MPS does."""
 
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
+
+
+def sent(tensor: Tensor, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
+    """Copy a tensor to a device. Unlike `to`, this does not wait for a GPU to finish its work."""
+    # CUDA reads memory that is not pinned before the call returns, so the source may then change.
+    waits = not tensor.is_cpu or device.type in ("cpu", "mps")
+    return tensor.to(dtype or tensor.dtype).to(device, non_blocking=not waits)
 
 
 def widest(dtype: torch.dtype, device: torch.device | str) -> torch.dtype:

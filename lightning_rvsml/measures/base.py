@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lightning_rvsml.core.construction import RemembersArguments
-from lightning_rvsml.core.devices import widest
+from lightning_rvsml.core.devices import sent, widest
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.sequences import (
     Sequences,
@@ -17,6 +17,8 @@ from lightning_rvsml.core.sequences import (
     as_sequences,
     check_features,
     holds_tensors,
+    per_frame,
+    positions,
     sum_frames,
 )
 from lightning_rvsml.data.readers.matching import matched_collections, matched_sequences
@@ -101,6 +103,10 @@ class Measure(RemembersArguments, ABC):
         device = queries.frames.device
         return _like(distances.to(device), xs, ys), _like(indices.to(device), xs, ys)
 
+    def solves_in_place(self, costs: Tensor) -> bool:
+        """Tell whether `plan_batch` and `solve` take these costs on their GPU, and unchecked."""
+        return False
+
     def plan_batch(self, costs: Sequences, columns: Tensor) -> Plans:
         """Align each `costs[n][:, :columns[n]]`. The costs are finite and on the CPU."""
         weights, regularizers = torch.zeros_like(costs.frames), []
@@ -124,7 +130,7 @@ class Measure(RemembersArguments, ABC):
         """
         real = _real_rows(rows, costs)
         found = align_batch(self, Sequences.from_frames(costs.detach()[real], rows), columns)
-        plans = torch.zeros_like(costs).index_put_((real,), found.weights)
+        plans = torch.zeros_like(costs).index_put_(real, found.weights)
         return plans, (plans * costs).sum((1, 2)) + found.regularizers, found.error
 
     def index(
@@ -141,7 +147,7 @@ class Measure(RemembersArguments, ABC):
             sequences: What is searched.
             as_rows: Make them the first argument of the measure.
             labels: They change no result, but alike sequences may be packed together.
-            device: Where the queries are encoded. The measures of this package search on the CPU.
+            device: Where the queries are encoded; by default where the sequences are.
         """
         return _PlanIndex(self, sequences.to("cpu"), as_rows)
 
@@ -193,23 +199,27 @@ def solve_stacked(
     rows = costs.lengths
     blank = costs.frames.new_zeros(len(costs), int(rows.max()), costs.features)
     real = _real_rows(rows, blank)
-    plans, objectives, error = measure.solve(blank.index_put((real,), costs.frames), rows, columns)
+    plans, objectives, error = measure.solve(blank.index_put(real, costs.frames), rows, columns)
     return plans[real], objectives, error
 
 
-def _real_rows(rows: Tensor, padded: Tensor) -> Tensor:
-    return (torch.arange(padded.shape[1]) < rows[:, None]).to(padded.device)
+def _real_rows(rows: Tensor, padded: Tensor) -> tuple[Tensor, Tensor]:
+    """Index the rows that are no padding. A mask would have to be counted on its device."""
+    pairs = per_frame(torch.arange(len(rows)), rows)
+    return sent(pairs, padded.device), sent(positions(rows), padded.device)
 
 
 def align_batch(measure: Measure, costs: Sequences, columns: Tensor) -> Plans:
     """Align stacked (frames, width) costs, of which sequence n uses `columns[n]` columns.
 
-    The plans are solved on the CPU, have no gradient, and come back on the device of the costs.
+    The plans have no gradient, and are on the device of the costs wherever they were solved.
     """
-    frames = costs.frames.detach()
-    local = frames.to("cpu", torch.promote_types(frames.dtype, torch.float32)).contiguous()
+    frames = costs.frames.detach().to(torch.promote_types(costs.frames.dtype, torch.float32))
+    if measure.solves_in_place(frames):
+        return measure.plan_batch(costs.with_frames(frames), columns)
+    local = frames.cpu().contiguous()
     check_no_overflow(local)
-    plans = measure.plan_batch(costs.with_frames(local), columns)
+    plans = measure.plan_batch(costs.with_frames(local), columns.cpu())
     return Plans(plans.weights.to(frames.device), plans.regularizers.to(frames.device), plans.error)
 
 

@@ -5,15 +5,16 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_rvsml.core.sequences import Sequences, as_sequence
+from lightning_rvsml.core.sequences import Sequences, as_sequence, sum_frames
 from lightning_rvsml.measures.base import Measure, Plans, align_batch, check_no_overflow
+from lightning_rvsml.measures.gpu.switch import kernels_solve
 from lightning_rvsml.measures.index import Index
 from lightning_rvsml.measures.kernels.candidates import distances_among
 from lightning_rvsml.measures.kernels.gallery import PackedGallery
@@ -64,7 +65,16 @@ class CompiledMeasure(Measure):
         unused = plans.frames.new_zeros(1)
         return self._regularizers(plans, plans, columns, unused)[0].to(given.frames.device)
 
+    def solves_in_place(self, costs: Tensor) -> bool:
+        return kernels_solve(self._solver(), costs.device, costs.shape[-1])
+
     def plan_batch(self, costs: Sequences, columns: Tensor) -> Plans:
+        if self.solves_in_place(costs.frames):
+            from lightning_rvsml.measures.gpu.plans import stacked_plans
+
+            found, sums = stacked_plans(self._solver(), costs.frames, costs.offsets, columns)
+            distances = sum_frames(costs, (found * costs.frames).sum(1))
+            return Plans(found, self._objectives(sums) - distances)
         self._check_feasible(costs.lengths.numpy(), columns.numpy())
         weights, values, error = solve_plans(
             self._solver(), *_arrays(costs), np.ascontiguousarray(columns.numpy())
@@ -76,9 +86,14 @@ class CompiledMeasure(Measure):
 
     def solve(self, costs: Tensor, rows: Tensor, columns: Tensor) -> tuple[Tensor, Tensor, float]:
         solver = self._solver()
+        if self.solves_in_place(costs):
+            from lightning_rvsml.measures.gpu.plans import PaddedPlans
+
+            plans, values = PaddedPlans.apply(costs, rows, columns, solver)
+            return plans, self._objectives(values), 0.0
         if solver.kind == Kind.WARP:  # its plans are constant wherever it has a gradient
             return super().solve(costs, rows, columns)
-        local = costs.cpu()
+        local, columns = costs.cpu(), columns.cpu()
         check_no_overflow(local.detach())
         if solver.kind == Kind.TRANSPORT:
             local = _log_kernels(solver, local, rows, columns)
@@ -98,7 +113,13 @@ class CompiledMeasure(Measure):
         labels: Tensor | None = None,
         device: torch.device | None = None,
     ) -> Index:
-        return self._kernel_index(sequences, as_rows, labels)
+        on_cpu = partial(self._kernel_index, sequences, as_rows, labels)
+        solver, device = replace(self._solver(), swapped=as_rows), device or sequences.frames.device
+        if not kernels_solve(solver, device):
+            return on_cpu()
+        from lightning_rvsml.measures.gpu.index import GPUIndex
+
+        return GPUIndex(self, sequences.to(device), solver, on_cpu)
 
     def warn_if_unconverged(self, error: float) -> bool:
         tol = self._solver().tol
@@ -113,6 +134,8 @@ class CompiledMeasure(Measure):
         return True
 
     def _all_pairs(self, xs: Sequences, ys: Sequences) -> tuple[Tensor, float]:
+        if kernels_solve(self._solver(), ys.frames.device):
+            return self.index(ys).distances(xs), 0.0
         mirror = xs is ys and self._solver().kind == Kind.WARP
         return self._kernel_index(ys, False, None).scan(xs, mirror=mirror)
 

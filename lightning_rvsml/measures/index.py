@@ -16,7 +16,6 @@ from lightning_rvsml.measures.shortlist import Shortlister
 if TYPE_CHECKING:
     from lightning_rvsml.measures.base import Measure
 
-_DISTANCES_AT_ONCE = 1 << 22
 _PROBES = 16  # candidates beyond k that are aligned to get a bound for pruning
 _WORTH_PRUNING = 32  # times as many sequences as probes
 
@@ -47,6 +46,7 @@ class Index(ABC):
     """
 
     prunes = False
+    distances_at_once = 1 << 22  # in a search for the nearest
 
     def __init__(self, measure: "Measure", sequences: Sequences, as_rows: bool) -> None:
         self.measure, self.as_rows, self._warned = measure, as_rows, False
@@ -65,14 +65,14 @@ class Index(ABC):
 
     def distances(self, queries: Sequences) -> Tensor:
         """Compute (queries, sequences) distances, onto the CPU."""
-        return self._checked(*self.scan(self._local(queries)))
+        return self._checked(*self.scan(self._local(queries))).cpu()
 
     def search(
         self, queries: Sequences, k: int, *, skip_self: bool = False, shortlist: int | None = None
     ) -> Neighbors:
         """Find the `k` nearest of each query, among all or among `shortlist` candidates."""
         check_search(k, shortlist, len(self) - skip_self)
-        queries, step, found = self._local(queries), max(1, _DISTANCES_AT_ONCE // len(self)), []
+        queries, step, found = self._local(queries), max(1, self.distances_at_once // len(self)), []
         for start in range(0, len(queries), step):
             block = queries[start : start + step]
             if shortlist is not None and shortlist < len(self) and not skip_self:
@@ -90,7 +90,7 @@ class Index(ABC):
 
     def among(self, queries: Sequences, candidates: Tensor) -> Tensor:
         """Compute the distances to each query's row of `candidates`, in its shape."""
-        return self._checked(*self.scan_among(self._local(queries), candidates))
+        return self._checked(*self.scan_among(self._local(queries), candidates)).cpu()
 
     def _shortlisted(self, queries: Sequences, k: int, count: int) -> Neighbors:
         candidates = self.candidates(queries, count)
@@ -115,7 +115,7 @@ class Index(ABC):
 
     def _checked(self, distances: Tensor, error: float) -> Tensor:
         self._warned = self._warned or self.measure.warn_if_unconverged(error)
-        return distances.cpu()
+        return distances
 
 
 def check_search(k: int, shortlist: int | None, available: int) -> None:
@@ -129,6 +129,8 @@ def check_search(k: int, shortlist: int | None, available: int) -> None:
 
 def smallest(distances: Tensor, k: int) -> Neighbors:
     """Find each row's k smallest values and their columns. Unlike `topk`, ties keep their order."""
+    if not distances.is_cpu:
+        return Neighbors(*(one[:, :k].cpu() for one in distances.sort(dim=1, stable=True)))
     values = distances.numpy()
     rows, columns = np.nonzero(values <= np.partition(values, k - 1)[:, k - 1 : k])
     ranked = columns[np.lexsort((values[rows, columns], rows))]

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from lightning_rvsml.core.devices import sent
 from lightning_rvsml.core.errors import InputError, check_choice
 from lightning_rvsml.core.sequences import all_finite, as_sequences
 from lightning_rvsml.measures.base import Measure
@@ -86,7 +87,7 @@ class AlignmentLoss(nn.Module):
             costs = 1 - normalize(x, dim=2) @ normalize(y, dim=2).mT
         else:
             costs = _SquaredCosts.apply(x, y, columns)
-        if not all_finite(costs.detach()):
+        if not self.measure.solves_in_place(costs) and not all_finite(costs.detach()):
             raise InputError("x or y has NaN, inf or huge values. Give the lengths of any padding.")
         _, objectives, error = self.measure.solve(costs, rows, columns)
         self._warned = self._warned or self.measure.warn_if_unconverged(error)
@@ -98,7 +99,7 @@ class _SquaredCosts(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, y: Tensor, columns: Tensor) -> Tensor:
-        center = y.sum(1, keepdim=True) / columns.to(y)[:, None, None]
+        center = y.sum(1, keepdim=True) / sent(columns, y.device, y.dtype)[:, None, None]
         ctx.save_for_backward(x := x - center, y := y - center)
         norms = torch.linalg.vecdot(x, x)[:, :, None] + torch.linalg.vecdot(y, y)[:, None]
         return norms.baddbmm_(x, y.mT, alpha=-2).clamp_min_(0)
@@ -141,7 +142,7 @@ def _padded(batch: Any, lengths: Any, name: str) -> _Padded:
         )
     if (sizes < longest).any():
         real = torch.arange(longest) < sizes[:, None]
-        batch = batch.where(real[:, :, None].to(batch.device), 0)[:, : int(sizes.max())]
+        batch = batch.where(sent(real[:, :, None], batch.device), 0)[:, : int(sizes.max())]
     return batch, sizes.long()
 
 

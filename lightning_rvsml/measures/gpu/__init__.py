@@ -1,0 +1,1 @@
+"""The measures' kernels for NVIDIA GPUs. Every module but `switch` needs Triton."""
