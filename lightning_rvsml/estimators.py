@@ -195,7 +195,8 @@ class RVSMLClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         found = predictor.decide(read_queries(predictor.schema, queries), model.k, model.search)
         voters = found.winners[:, None]
         if found.neighbors is not None:
-            voters = predictor.gallery.stored().labels[found.neighbors]
+            gallery = predictor.gallery.stored()
+            voters = class_indices(gallery.classes, found.classes)[gallery.labels[found.neighbors]]
             overruled = vote(voters) != found.winners  # by a rare or a weighted class
             voters = found.winners[:, None].where(overruled[:, None], voters)
         return _vote_shares(voters.numpy(), found.winners.numpy(), len(model.classes))

@@ -1,4 +1,4 @@
-"""Running the GPU's kernels in tests: on a GPU if there is one, and else in Triton's interpreter."""
+"""Running the GPU's kernels: on a GPU if there is one, and else in Triton's interpreter."""
 
 from contextlib import contextmanager
 

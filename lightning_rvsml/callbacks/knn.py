@@ -1,25 +1,30 @@
 """Nearest-neighbour scores for a LightningModule that is not of this package."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
-from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch import LightningDataModule, LightningModule, Trainer
 
-from lightning_rvsml.core.errors import check_count, warn
+from lightning_rvsml.core.errors import InputError, check_count, warn
 from lightning_rvsml.core.labels import Label
 from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.data.base import BaseDataModule
 from lightning_rvsml.encoders.base import evaluating
+from lightning_rvsml.encoders.embedder import Encode
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.models.sequence_model import SequenceModel
 from lightning_rvsml.retrieval.evaluation import Evaluation, evaluate
 from lightning_rvsml.retrieval.gallery import Gallery
+from lightning_rvsml.retrieval.own_sequences import OwnSequences
 from lightning_rvsml.training import workarounds
-from lightning_rvsml.training.scoring import gallery_for, own_sequences
+from lightning_rvsml.training.scoring import gallery_for, own_sequences, score_names, warn_of_absent
 from lightning_rvsml.training.scoring_callback import ScoringCallback
 from lightning_rvsml.training.settings import restore
+
+_CLEAN = "as gallery="
 
 
 class KNNEvaluation(ScoringCallback):
@@ -28,33 +33,41 @@ class KNNEvaluation(ScoringCallback):
     The validation and test sequences search the training sequences. A module without a
     validation loop is scored when a training epoch ends. A stage without data logs nothing.
 
+    Your loaders are encoded batch by batch, and only the encodings are kept. A batch is
+    (inputs, labels), perhaps followed by lengths or a mask, and its frames may have any shape.
+
     Args:
-        data: The sequences to score, so that the module can keep loaders of its own. By default
-            the Trainer's DataModule, which must then be one of this package.
-        encode: Takes `Sequences`, on the module's device and in its dtype. Returns `Sequences`,
-            a list, a `PackedSequence`, a `(padded, lengths)` pair, or a padded tensor if the
-            lengths do not change. By default the module's own `encode` method.
+        data: The DataModule to score. By default the Trainer's DataModule or loaders.
+        encode: By default the module's own `encode` method. It takes a batch's inputs as your
+            loader gives them, or `Sequences` from a DataModule of this package. If it has a
+            parameter `lengths` or `mask`, it gets that too. It returns `Sequences`, a list, a
+            `PackedSequence`, a `(padded, lengths)` pair, or a padded tensor of the same frames.
         measure: How encoded sequences are compared.
         k: How many neighbours vote on a label.
+        gallery: A loader of the training sequences without augmentation. By default it is the
+            DataModule's `gallery_dataloader()`, or else the training loader.
+        unpack: Turns a batch of another form, such as a dict, into one of the usual.
 
     Attributes:
-        report: The latest `Evaluation`, or None. Other callbacks can read it from
+        report: The latest `Evaluation`, of the first loader, or None. Other callbacks can read it from
             `on_validation_end` and `on_test_end`.
-        gallery: The split that was searched for `report`.
-        queries: The split that was scored in `report`.
+        gallery: The set that was searched for `report`; of encodings, for your own loaders.
+        queries: The set that was scored in `report`.
         classes: The labels that the class indices in `report`, `gallery` and `queries` stand for.
     """
 
     def __init__(
         self,
         *,
-        data: BaseDataModule | None = None,
-        encode: Callable[[Sequences], Any] | None = None,
+        data: LightningDataModule | None = None,
+        encode: Callable[..., Any] | None = None,
         measure: Measure = DTW(),
         k: int = 1,
+        gallery: Any = None,
+        unpack: Callable[[Any], Any] | None = None,
     ) -> None:
         check_count("k", k)
-        super().__init__(data, encode)
+        super().__init__(data, encode, gallery, unpack)
         self.k = k
         self.measure = restore(measure, Measure, name="measure", example="DTW()")
         self.report: Evaluation | None = None
@@ -62,8 +75,27 @@ class KNNEvaluation(ScoringCallback):
         self.queries: SequenceSet | None = None
         self.classes: list[Label] = []
 
+    def evaluations(
+        self, trainer: Trainer, module: LightningModule, stage: str
+    ) -> list[Evaluation]:
+        """Score each loader of "val" or "test", without logging. Every rank must call this."""
+        data, encode = self._own_data(trainer), self._encoder(trainer, module)
+        if data is None:
+            return list(self._of_loaders(trainer, module, stage))
+        if stage not in data.splits or (stage == "val" and _may_be_seen(trainer, data)):
+            return []
+        edited, ranks = _edited_gallery(module), workarounds.ranks_of(trainer)
+        function: Encode = encode
+        if isinstance(module, SequenceModel) and module.front and self.encode is None:
+            data, function = data.through(module.front), module.embedder.evaluated
+        gallery, queries = gallery_for(stage, data, edited), data.split(stage)
+        options = self.k, ranks, own_sequences(stage, data, gallery, edited), module.device
+        with evaluating(module):
+            return [evaluate(function, self.measure, gallery, queries, *options)]
+
     def _prepare(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
-        data = self._data(trainer)
+        if (data := self._own_data(trainer)) is None:
+            return
         if stage != "test" and _may_be_seen(trainer, data):
             warn(
                 "KNNEvaluation logs no validation scores, since a part of train= would flatter a "
@@ -71,21 +103,50 @@ class KNNEvaluation(ScoringCallback):
             )
         gallery_for("test", data, _edited_gallery(module))
 
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._own_data(trainer) is None:  # refuse now, not after an epoch of training
+            loader, is_clean = self._gallery_loader(trainer)
+            if not is_clean:
+                self._encoder(trainer, pl_module).check_not_random(loader, _CLEAN)
+
     def _run(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
-        data, encode = self._data(trainer), self._encoder(trainer, module)
-        if stage not in data.splits or (stage == "val" and _may_be_seen(trainer, data)):
-            self.report = self.gallery = self.queries = None
+        found = self.evaluations(trainer, module, stage)
+        self.report = self.gallery = self.queries = None
+        for loader, one in enumerate(found):
+            workarounds.log_shared(module, score_names(stage, one.scores(), loader, len(found)))
+        for one in found[:1]:
+            self.report, self.gallery, self.queries = one, one.gallery, one.queries
+            self.classes = one.gallery.classes
+
+    def _gallery_loader(self, trainer: Trainer) -> tuple[Any, bool]:
+        if (found := self._training_loader(trainer))[0] is None:
+            raise InputError(
+                f"KNNEvaluation finds no loader of the training sequences. Give one {_CLEAN}."
+            )
+        return found
+
+    def _of_loaders(
+        self, trainer: Trainer, module: LightningModule, stage: str
+    ) -> Iterator[Evaluation]:
+        if not (loaders := self._loaders(trainer, stage)):
             return
-        edited, ranks = _edited_gallery(module), workarounds.ranks_of(trainer)
-        if isinstance(module, SequenceModel) and module.front and self.encode is None:
-            data, encode = data.through(module.front), module.embedder.evaluated
-        gallery, queries = gallery_for(stage, data, edited), data.split(stage)
-        own = own_sequences(stage, data, gallery, edited)
-        with evaluating(module):
-            self.report = evaluate(encode, self.measure, gallery, queries, self.k, ranks, own)
-        self.gallery, self.queries, self.classes = gallery, queries, gallery.classes
-        scores = self.report.scores().items()
-        workarounds.log_shared(module, {f"{stage}/{name}": value for name, value in scores})
+        encoder, (loader, is_clean) = self._encoder(trainer, module), self._gallery_loader(trainer)
+        if not is_clean:
+            encoder.check_not_random(loader, _CLEAN)
+        gallery, checksums = encoder.read(loader)
+        members = {checksum: member for member, checksum in enumerate(checksums)}
+        for number, loader in enumerate(loaders):
+            queries, checksums = encoder.read(loader, number)
+            queries, own = queries.relabelled(gallery.classes), None
+            if absent := queries.classes[len(gallery.classes) :]:
+                warn_of_absent(absent, stage)
+            searched = replace(gallery, classes=queries.classes)
+            if members.keys() & checksums:  # rounding must not keep a query from being recognised
+                pairs = zip(queries.source, checksums, strict=True)
+                alike = [gallery.source[members[c]] if c in members else x for x, c in pairs]
+                queries, own = replace(queries, source=Sequences(alike)), OwnSequences(searched)
+            options = self.k, workarounds.ranks_of(trainer), own, module.device
+            yield evaluate(lambda encoded: encoded, self.measure, searched, queries, *options)
 
 
 def _edited_gallery(module: LightningModule) -> Gallery | None:

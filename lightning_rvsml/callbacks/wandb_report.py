@@ -13,19 +13,28 @@ from lightning.pytorch.loggers.logger import DummyLogger
 from lightning.pytorch.trainer.states import TrainerFn
 from torch import Tensor
 
+from lightning_rvsml.callbacks.knn import KNNEvaluation
 from lightning_rvsml.core.errors import InputError, check_count
 from lightning_rvsml.models.loading import save_chosen_model
 from lightning_rvsml.models.model import Model
 from lightning_rvsml.plots.canvas import evenly
+from lightning_rvsml.plots.run import confusion_of
 from lightning_rvsml.retrieval.evaluation import Evaluation
-from lightning_rvsml.training.figures import log_figure
+from lightning_rvsml.training.figures import log_figure, picture_loggers
+from lightning_rvsml.training.workarounds import callbacks_of, continue_wandb_run
+
+_RUN = "wandb_run"  # a checkpoint's entry
 
 
 class WandbReport(Callback):
-    """Adds to the curves of a `WandbLogger`, online or offline.
+    """Adds to the curves of a `WandbLogger`, online or offline. A resumed fit continues its run.
 
     After a fit with validation, a validation or a test, it logs a table of the classes, a table of
-    nearest neighbours, and the pictures that `rvsml run` saves, under `val/` or `test/`.
+    nearest neighbours, and the pictures that `rvsml run` saves, under `val/` or `test/`. The
+    pictures also go to TensorBoard and MLflow.
+
+    A module of your own gets the tables and the confusion matrix. They come from the
+    Trainer's `KNNEvaluation`, or else from one with the default settings.
 
     Args:
         log_model: After a fit, log the model as an artifact. It holds the training sequences,
@@ -40,22 +49,23 @@ class WandbReport(Callback):
     ) -> None:
         check_count("examples", examples, minimum=0)
         self.log_model, self.examples, self.log_ids = log_model, examples, log_ids
-        self._validated = False
+        self._validated, self._scoring = False, KNNEvaluation()
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         # Cross-validation switches logging off with no logger, and fast_dev_run with a dummy.
         logging = any(not isinstance(logger, DummyLogger) for logger in trainer.loggers)
-        if logging and not wandb_loggers(trainer):
+        if logging and not picture_loggers(trainer):
             raise InputError(
-                "WandbReport needs a WandbLogger. Pass Trainer(logger=WandbLogger()), or "
-                "--config wandb on the command line."
+                "WandbReport needs a WandbLogger, or one for TensorBoard or MLflow. Pass "
+                "Trainer(logger=WandbLogger()), or --config wandb on the command line."
             )
-        if not isinstance(pl_module, Model):
-            raise InputError(
-                f"WandbReport reports on this package's models, not on {type(pl_module).__name__}. "
-                "Remove it; WandbLogger alone logs the curves."
-            )
+        if self._scores_itself(trainer, pl_module):
+            self._scoring.setup(trainer, pl_module, stage)
         self._validated = False
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._scores_itself(trainer, pl_module):
+            self._scoring.on_train_start(trainer, pl_module)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._validated = not trainer.sanity_checking
@@ -66,28 +76,57 @@ class WandbReport(Callback):
         self._log_evaluation(trainer, pl_module, "test")
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self._validated:
+        if self._validated or not isinstance(pl_module, Model):
             self._log_evaluation(trainer, pl_module, "val")
         if self.log_model and wandb_loggers(trainer):
-            assert isinstance(pl_module, Model)
             _log_model(trainer, pl_module, wandb_loggers(trainer)[0])
 
-    def _log_evaluation(self, trainer: Trainer, model: LightningModule, stage: str) -> None:
-        assert isinstance(model, Model)
-        loggers, evaluation = wandb_loggers(trainer), model.last_evaluation
-        if not trainer.is_global_zero or not loggers or evaluation is None:
+    def on_save_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        resumable = "optimizer_states" in checkpoint and trainer.is_global_zero
+        for logger in wandb_loggers(trainer)[:resumable]:
+            checkpoint[_RUN] = {"id": logger.experiment.id, "project": logger.experiment.project}
+
+    def on_load_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        if trainer.state.fn == TrainerFn.FITTING:
+            continue_run(trainer, checkpoint)
+
+    def _scores_itself(self, trainer: Trainer, module: LightningModule) -> bool:
+        return not isinstance(module, Model) and not callbacks_of(trainer, KNNEvaluation)
+
+    def _log_evaluation(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+        if not picture_loggers(trainer):
             return
-        tables = {}
-        if isinstance(evaluation, Evaluation):
+        scoring = next(iter(callbacks_of(trainer, KNNEvaluation)), self._scoring)
+        evaluation = module.last_evaluation if isinstance(module, Model) else scoring.report
+        if self._scores_itself(trainer, module):
+            evaluation = next(iter(scoring.evaluations(trainer, module, stage)), None)
+        if not trainer.is_global_zero or evaluation is None:
+            return
+        for logger in wandb_loggers(trainer)[: isinstance(evaluation, Evaluation)]:
             neighbors = _neighbors(evaluation, self.examples, self.log_ids)
-            tables = {"classes": _classes(evaluation), "neighbors": neighbors}
-        for name, rows in tables.items():
-            if rows:
-                cells = [list(row.values()) for row in rows]
-                key = f"{stage}/{name}"
-                loggers[0].log_table(key, list(rows[0]), cells, step=trainer.global_step)
-        for name, figure in model.figures(None, ids=self.log_ids).items():
+            for name, rows in {"classes": _classes(evaluation), "neighbors": neighbors}.items():
+                if rows:
+                    cells = [list(row.values()) for row in rows]
+                    logger.log_table(
+                        f"{stage}/{name}", list(rows[0]), cells, step=trainer.global_step
+                    )
+        if isinstance(module, Model):
+            figures = module.figures(None, ids=self.log_ids)
+        else:
+            figures = {"confusion_matrix": confusion_of([evaluation])}
+        for name, figure in figures.items():
             log_figure(trainer, f"{stage}/{name}", figure)
+
+
+def continue_run(trainer: Trainer, checkpoint: dict[str, Any]) -> None:
+    """Let the Trainer's `WandbLogger` write to the run that a checkpoint was saved in."""
+    if _RUN in checkpoint and trainer.is_global_zero:
+        for logger in wandb_loggers(trainer)[:1]:
+            continue_wandb_run(logger, checkpoint[_RUN])
 
 
 def wandb_loggers(trainer: Trainer) -> list[WandbLogger]:
@@ -95,7 +134,7 @@ def wandb_loggers(trainer: Trainer) -> list[WandbLogger]:
     return [logger for logger in trainer.loggers if isinstance(logger, WandbLogger)]
 
 
-def _log_model(trainer: Trainer, model: Model, logger: WandbLogger) -> None:
+def _log_model(trainer: Trainer, model: LightningModule, logger: WandbLogger) -> None:
     """Log the best checkpoint if a metric chooses one, else the model. All ranks take part.
 
     `WandbLogger(log_model=True)` would refuse to do this offline.

@@ -89,7 +89,8 @@ class Command(LightningCLI):
     def execute(self) -> None:
         self._wandb, failed = None, True
         try:
-            self._wandb = WandbRun(self.trainer)
+            resumes = self.name in ("fit", "run") and self._resumes()
+            self._wandb = WandbRun(self.trainer, self._checkpoint if resumes else None)
             getattr(self, self.name)()
             failed = False
         except BaseException as error:

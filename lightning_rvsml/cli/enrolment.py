@@ -15,7 +15,7 @@ _MOST_COMPARED = 200  # examples
 
 def likenesses(before: Predictor, examples: SequenceSet, k: int) -> list[str]:
     """Name the earlier class that each new class's examples are most like."""
-    if not (old := before.gallery.classes):
+    if not (old := before.gallery.all_classes):
         return []
     is_new = class_indices(examples.classes, old) < 0
     named = torch.isin(examples.labels, is_new.nonzero()[:_MOST_NAMED, 0])
@@ -68,7 +68,7 @@ def held_out_effect(before: Predictor, after: Predictor, test: SequenceSet, k: i
         return (class_indices(split.classes, found.classes)[split.labels] == found.winners).numpy()
 
     was, stays = (
-        (class_indices(test.classes, one.gallery.classes)[test.labels] >= 0).numpy()
+        (class_indices(test.classes, one.gallery.all_classes)[test.labels] >= 0).numpy()
         for one in (before, after)
     )
     lines = []

@@ -26,6 +26,7 @@ from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.labels import Label
 from lightning_rvsml.core.outputs import locked
 from lightning_rvsml.core.sequence_set import SequenceSet
+from lightning_rvsml.data.descriptions import as_phrases
 from lightning_rvsml.data.queries import read_example_file, read_labelled_file, read_query_file
 from lightning_rvsml.models.checkpoint.files import read_checkpoint
 from lightning_rvsml.models.checkpoint.state_dict import pop_fitted
@@ -35,14 +36,20 @@ from lightning_rvsml.plots.fitted import predictor_of
 from lightning_rvsml.retrieval.editing import any_taken, negatives_of
 from lightning_rvsml.retrieval.gallery import Gallery
 from lightning_rvsml.streams.model import StreamRVSML
+from lightning_rvsml.training.virtual.base import described
+from lightning_rvsml.zero_shot.command import phrases_read
 
 
 def enroll(options: list[str]) -> None:
     parser = parser_for(
-        "enroll", "Add sequences to a model's gallery, or forget some.", "model.ckpt"
+        "enroll", "Add sequences or descriptions to a model, or forget some.", "model.ckpt"
     )
     parser.add_argument("--data.enroll", type=str | None, help="Labelled sequences to add.")
     parser.add_argument("--data.negatives", type=str | None, help="Recordings of no class to add.")
+    text = "New classes for a Semantic model: a file of labels and descriptions, or a dict."
+    parser.add_argument("--data.descriptions", type=dict[str, str] | str | None, help=text)
+    text = "The vectors of their words, if they are no longer where the fit found them."
+    parser.add_argument("--data.word_vectors", type=str | None, help=text)
     text = "Labelled sequences on which the accuracy is compared before and after."
     parser.add_argument("--data.test", type=str | None, help=text)
     parser.add_argument("--label", type=str | None, help="The label of all, if they have none.")
@@ -52,16 +59,19 @@ def enroll(options: list[str]) -> None:
     add_prices(parser)
     given = parsed(parser, options)
     forgets = given.forget_ids is not None or given.forget_labels is not None
-    adds = given.data.enroll is not None or given.data.negatives is not None
+    adds = any(given.data[name] is not None for name in ("enroll", "negatives", "descriptions"))
     if not (adds or forgets or sets_prices(given)):
         raise InputError(
-            "Give --data.enroll FILE, --data.negatives FILE, --forget_ids or --forget_labels."
+            "Give --data.enroll FILE, --data.negatives FILE, --data.descriptions FILE, "
+            "--forget_ids or --forget_labels."
         )
     if given.output and Path(given.output).suffix.lower() != ".ckpt":
         raise InputError(f"The model goes to a .ckpt file, not to {given.output}.")
 
     with locked(given.output) if given.output else nullcontext():
         model = load(given.ckpt_path)
+        if given.data.descriptions is not None:
+            described(getattr(model, "virtual", None))
         if isinstance(model, StreamRVSML):
             before, done = model.gallery, edit_stream(model, given)
         else:
@@ -131,6 +141,14 @@ def _edit_gallery(model: Any, given: Namespace) -> list[str]:
         model.forget(given.forget_ids, given.forget_labels)
         gone = len({*before.gallery.ids}) - len({*model.gallery.ids})
         done.append(f"Sequences forgotten: {gone:,}")
+        if dropped := [
+            one for one in _described(before.gallery) if one[0] not in model.descriptions
+        ]:
+            done.append(f"Descriptions forgotten: {len(dropped):,}")
+    if (given_phrases := given.data.descriptions) is not None:
+        phrases = as_phrases(given_phrases)
+        model.enroll(descriptions=phrases, word_vectors=given.data.word_vectors)
+        done.append(phrases_read(phrases))
     if given.data.enroll is not None:
         done += _enroll_file(model, given.data.enroll, given.label, flags)
     if given.data.negatives is not None:
@@ -140,7 +158,7 @@ def _edit_gallery(model: Any, given: Namespace) -> list[str]:
         done += held_out_effect(
             before, model.as_predictor(), before.schema.set_through_front(test), model.k
         )
-    elif given.data.enroll is not None:
+    elif given.data.enroll is not None or given_phrases is not None:
         done += left_out_effect(before, model.as_predictor())
     return done
 
@@ -193,15 +211,20 @@ def _check_no_enrolment_is_lost(path: str | Path, gallery: Gallery, known: set[b
     added = fitted.gallery.stored().tail(fitted.gallery.enrolled or 0)
     if _held(replace(fitted.gallery, sequences=added)) - known - _held(gallery):
         raise InputError(
-            f"{path} has enrolled sequences that would be lost. Add to them with --ckpt_path "
-            f"{path}, or choose another --output."
+            f"{path} has enrolled sequences or descriptions that would be lost. Add to them with "
+            f"--ckpt_path {path}, or choose another --output."
         )
 
 
+def _described(gallery: Gallery) -> list[tuple[Label, str]]:
+    return list(gallery.described.phrases.items()) if gallery.described else []
+
+
 def _held(gallery: Gallery) -> set[bytes]:
-    """Give the contents of a gallery's sequences and of its negatives before any cut."""
+    """Give the contents of a gallery's sequences, its descriptions, and its uncut negatives."""
     negatives = [] if gallery.negatives is None else _joined(gallery.negatives)
-    return _contents(gallery.stored()) | set(negatives)
+    phrases = (repr(one).encode() for one in _described(gallery))
+    return _contents(gallery.stored()) | {*negatives, *phrases}
 
 
 def _joined(negatives: SequenceSet) -> list[bytes]:

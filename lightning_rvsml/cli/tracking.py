@@ -2,11 +2,12 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from lightning.pytorch import Trainer
 from lightning.pytorch.loggers import CSVLogger
 
-from lightning_rvsml.callbacks.wandb_report import WandbReport, wandb_loggers
+from lightning_rvsml.callbacks.wandb_report import WandbReport, continue_run, wandb_loggers
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.training.workarounds import (
     default_wandb_settings,
@@ -16,9 +17,12 @@ from lightning_rvsml.training.workarounds import (
 
 
 class WandbRun:
-    """Does nothing, and does not import wandb, unless the Trainer has a `WandbLogger`."""
+    """Does nothing, and does not import wandb, unless the Trainer has a `WandbLogger`.
 
-    def __init__(self, trainer: Trainer) -> None:
+    With the checkpoint of a fit that is `resumed`, it continues that fit's run.
+    """
+
+    def __init__(self, trainer: Trainer, resumed: dict[str, Any] | None) -> None:
         self._run = None
         if not (loggers := wandb_loggers(trainer)):
             return
@@ -38,6 +42,7 @@ class WandbRun:
         callbacks = trainer.callbacks  # type: ignore[attr-defined]
         if not any(isinstance(callback, WandbReport) for callback in callbacks):
             callbacks.append(WandbReport(log_model=wants_model(logger)))
+        continue_run(trainer, resumed or {})
         if trainer.is_global_zero:
             try:
                 self._run = logger.experiment

@@ -43,6 +43,10 @@ class Encoder(nn.Module, RemembersArguments, ABC):
     @abstractmethod
     def forward(self, sequences: Sequences) -> Sequences: ...
 
+    def pretrained_parameters(self) -> list[nn.Parameter]:
+        """List the parameters that were trained before, which a model only fine-tunes."""
+        return []
+
     def output_lengths(self, lengths: Tensor) -> Tensor:
         """The lengths after encoding; override this if they change."""
         return lengths

@@ -49,9 +49,11 @@ class Embedder(nn.Module):
         self.lock = threading.RLock()
 
     @classmethod
-    def of(cls, function: Encode) -> "Embedder":
-        """Wrap a function, so that it can be searched and scored like a model's embedder."""
-        return cls(Function(function))
+    def of(cls, function: Encode, device: torch.device | None = None) -> "Embedder":
+        """Wrap a function, so that it can be searched on `device` like a model's embedder."""
+        embedder = cls(Function(function))
+        embedder.register_buffer("anchor", torch.empty(0, device=device), persistent=False)
+        return embedder
 
     @property
     def device(self) -> torch.device:

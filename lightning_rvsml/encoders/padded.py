@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.errors import InputError, check_choice
 from lightning_rvsml.core.sequences import Sequences, concatenate, tracing
 from lightning_rvsml.encoders.base import Encoder, evaluating
 
@@ -23,15 +23,27 @@ class PaddedEncoder(Encoder):
             If its `forward` has a parameter `lengths`, that gets the real lengths, on the CPU.
         channels_first: The network takes and gives (sequences, features, frames), like `Conv1d`.
         l2_normalize: Scale each output frame to length 1.
+        pretrained: Fine-tune it: at a fiftieth of the learning rate, on frames in their own units,
+            and without the default augmentation. By default any network counts as pretrained,
+            unless its weights are still as torch draws them.
     """
 
     def __init__(
-        self, network: nn.Module, *, channels_first: bool = False, l2_normalize: bool = True
+        self,
+        network: nn.Module,
+        *,
+        channels_first: bool = False,
+        l2_normalize: bool = True,
+        pretrained: bool | None = None,
     ) -> None:
         super().__init__()
         if not isinstance(network, nn.Module):
             raise InputError(f"network must be an nn.Module such as nn.GRU, not {network!r}.")
         self.network, self.channels_first, self.l2_normalize = network, channels_first, l2_normalize
+        check_choice("pretrained", pretrained, (None, False, True))
+        self.pretrained = self.raw_frames = (
+            not _is_untrained(network) if pretrained is None else pretrained
+        )
         self._takes_lengths = "lengths" in inspect.signature(network.forward).parameters
 
     def build(self, features: int, dimension: int) -> None:
@@ -55,6 +67,9 @@ class PaddedEncoder(Encoder):
             hidden = concatenate(groups)[lengths.argsort(stable=True).argsort()]
         frames = self.head(hidden.frames)
         return hidden.with_frames(normalize(frames, dim=1) if self.l2_normalize else frames)
+
+    def pretrained_parameters(self) -> list[nn.Parameter]:
+        return list(self.network.parameters()) if self.pretrained else []
 
     def output_lengths(self, lengths: Tensor) -> Tensor:
         for length in set(lengths.tolist()) - set(self._lengths):
@@ -89,3 +104,19 @@ class PaddedEncoder(Encoder):
                 f"The network fails on sequences of {length} frames and {self._features} features: "
                 f"{error}. If it reads (sequences, features, frames), set channels_first=True."
             ) from error
+
+
+def _is_untrained(network: nn.Module) -> bool:
+    """Tell whether all weights lie within the bounds that torch draws them from.
+
+    Training soon moves some beyond. Layers that are initialised in another way say nothing.
+    """
+    shares = []
+    for layer in network.modules():
+        if isinstance(layer, nn.RNNBase | nn.RNNCellBase):
+            shares += [one.abs().max() * layer.hidden_size**0.5 for one in layer.parameters()]
+        elif isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d):
+            weight = layer.weight
+            if not nn.parameter.is_lazy(weight):
+                shares.append(weight.abs().max() * weight[0].numel() ** 0.5)
+    return all(share <= 1 + 1e-6 for share in shares)

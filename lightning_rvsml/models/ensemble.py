@@ -167,11 +167,9 @@ class EnsembleRVSML(SequenceModel):
     def configure_optimizers(self) -> Any:
         if not (networks := self._networks()):
             return super().configure_optimizers()
-        groups = [
-            AdamW.group(one.parameters(), self.lr, one.lr / networks[0].lr, one.weight_decay)
-            for one in networks
-        ]
-        return AdamW(groups, self.lr)
+        return AdamW(
+            [group for one in networks for group in one.parameter_groups(self.lr)], self.lr
+        )
 
     def on_train_start(self) -> None:
         super().on_train_start()

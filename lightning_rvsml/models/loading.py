@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.pytorch import Trainer
+from lightning.pytorch import LightningModule, Trainer
 
 from lightning_rvsml.core.class_paths import find_class
 from lightning_rvsml.core.construction import constructors, our_parameters
 from lightning_rvsml.core.errors import warn
+from lightning_rvsml.core.outputs import write_bytes
 from lightning_rvsml.encoders.base import Encoder
 from lightning_rvsml.models.checkpoint.files import (
     find_checkpoint,
@@ -70,10 +71,12 @@ def own_model(model: Any, *, name: str, example: str) -> SequenceModel:
     return deepcopy(restore(model, SequenceModel, name=name, example=example))
 
 
-def save_chosen_model(trainer: Trainer, model: Model, path: Path) -> None:
+def save_chosen_model(trainer: Trainer, model: LightningModule, path: Path) -> None:
     """Write the best checkpoint with the model's gallery, or else the model. All ranks call it."""
     if not (best := best_checkpoint(trainer)):
         trainer.save_checkpoint(path, weights_only=True)
+    elif trainer.is_global_zero and not isinstance(model, Model):
+        write_bytes(path, Path(best).read_bytes())
     elif trainer.is_global_zero:
         checkpoint = read_checkpoint(best)
         chosen, own = pop_fitted(checkpoint["state_dict"]), pop_fitted(model.state_dict())

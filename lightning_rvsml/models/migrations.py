@@ -154,6 +154,10 @@ def _settings_2_to_3(path: str, arguments: Entries) -> tuple[str, Entries]:
         arguments = {"zero_padding": False} | arguments
     if path in ("lightning_rvsml.data.FileDataModule", "lightning_rvsml.data.StreamDataModule"):
         arguments = {"resample": False} | arguments
+    if path == "lightning_rvsml.Semantic":
+        arguments = {"in_context": False} | arguments
+    if path == "lightning_rvsml.PaddedEncoder":
+        arguments = {"pretrained": False} | arguments
     return _MOVED_IN_3.get(path, path), arguments
 
 

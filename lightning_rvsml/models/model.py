@@ -23,8 +23,8 @@ from lightning_rvsml.training.data import TrainingData
 from lightning_rvsml.training.fit_state import FitState, progress_of
 from lightning_rvsml.training.loaders import introduce_to_data, own_data, training_data
 from lightning_rvsml.training.objectives.base import Objective
-from lightning_rvsml.training.optimizer import AdamW
-from lightning_rvsml.training.scoring import Scoring
+from lightning_rvsml.training.optimizer import FINE_TUNING, AdamW
+from lightning_rvsml.training.scoring import Scoring, score_names
 from lightning_rvsml.training.virtual.base import Targets
 
 if TYPE_CHECKING:
@@ -43,9 +43,16 @@ class Model(StoredModule, ABC):
     refits = False  # whether each fit starts afresh, instead of continuing the last
     last_evaluation: Any = None  # of the latest validation or test
     fit_state: FitState | None = None
-    _scoring: Scoring | None = None
+    gallery_loader: Any = None  # has the training sequences of a user's loader, unaugmented
+    _scorings: list[Scoring] | None = None  # one for each loader
     _only_tuned = _has_default_front = False
-    transient = (*StoredModule.transient, "last_evaluation", "fit_state", "_scoring")
+    transient = (
+        *StoredModule.transient,
+        "last_evaluation",
+        "fit_state",
+        "gallery_loader",
+        "_scorings",
+    )
 
     def __init__(self, *, normalize: Normalization, front: Steps = None) -> None:
         super().__init__()
@@ -89,8 +96,8 @@ class Model(StoredModule, ABC):
         """Make the objective, once the layers exist; or fit in closed form, and give None."""
 
     @abstractmethod
-    def configure_scoring(self, stage: str) -> Scoring:
-        """Make the scorer of one validation ("val") or test."""
+    def configure_scoring(self, stage: str, loader: int) -> Scoring:
+        """Make the scorer of one loader in a validation ("val") or a test."""
 
     @abstractmethod
     def figures(self, examples: SequenceSet | None, *, ids: bool = True) -> dict[str, "Figure"]:
@@ -167,9 +174,22 @@ class Model(StoredModule, ABC):
 
     def configure_optimizers(self) -> Any:
         if self.automatic_optimization:
-            return AdamW(self.parameters(), self.lr, weight_decay=self.weight_decay)
+            return AdamW(self.parameter_groups(self.lr), self.lr)
         # This optimizer changes nothing, but Lightning saves no checkpoint without its steps.
         return torch.optim.SGD([next(self.parameters())])
+
+    def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
+        """Group the parameters for an `AdamW` of the rate `lr`. Pretrained ones learn slowly."""
+        encoders = (one for one in self.modules() if isinstance(one, Encoder))
+        slow = {id(p) for one in encoders for p in one.pretrained_parameters()}
+        parts = [
+            [p for p in self.parameters() if (id(p) in slow) == kind] for kind in (False, True)
+        ]
+        return [
+            AdamW.group(part, lr, factor * self.lr / lr, self.weight_decay)
+            for part, factor in zip(parts, (1, FINE_TUNING), strict=True)
+            if part
+        ]
 
     def on_fit_start(self) -> None:
         workarounds.fill_optimizers(self)
@@ -211,21 +231,22 @@ class Model(StoredModule, ABC):
     # Validation and tests
 
     def on_validation_epoch_start(self) -> None:
-        self._scoring = self.configure_scoring("val")
+        self._start_scoring("val")
 
     def on_test_epoch_start(self) -> None:
-        self._scoring = self.configure_scoring("test")
+        self._start_scoring("test")
 
-    def validation_step(self, batch: Any, batch_idx: int) -> None:
-        if self._scoring is not None:
-            self._scoring.add(batch)
+    def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        if self._scorings:
+            self._scorings[dataloader_idx].add(batch)
 
     def on_validation_epoch_end(self) -> None:
-        if self._scoring is not None:
-            scoring, self._scoring = self._scoring, None
-            self.last_evaluation = scoring.finish()
-            scores = self.last_evaluation.scores().items()
-            workarounds.log_shared(self, {f"{scoring.stage}/{n}": value for n, value in scores})
+        scorings, self._scorings = self._scorings or [], None
+        for loader, scoring in enumerate(scorings):
+            evaluation = scoring.finish()
+            self.last_evaluation = self.last_evaluation if loader else evaluation
+            named = score_names(scoring.stage, evaluation.scores(), loader, len(scorings))
+            workarounds.log_shared(self, named)
 
     test_step, on_test_epoch_end = validation_step, on_validation_epoch_end
 
@@ -249,6 +270,10 @@ class Model(StoredModule, ABC):
     def _fit(self) -> FitState:
         assert self.fit_state is not None, "setup('fit') has not run"
         return self.fit_state
+
+    def _start_scoring(self, stage: str) -> None:
+        count = len(workarounds.running_loaders(self.trainer, stage))
+        self._scorings = [self.configure_scoring(stage, loader) for loader in range(count)]
 
     def _settle_front(self, data: TrainingData) -> None:
         if self.schema is None or self.refits:

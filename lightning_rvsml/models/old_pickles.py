@@ -19,7 +19,6 @@ from torch import Tensor, nn
 from lightning_rvsml.core.construction import is_ours, own_parameters
 from lightning_rvsml.core.errors import InputError, require
 from lightning_rvsml.core.sequences import Sequences
-from lightning_rvsml.encoders.augmentation import Augmentation
 from lightning_rvsml.models.by_name import OPTIONS, USABLE_OPTIONS
 from lightning_rvsml.models.ensemble import EnsembleRVSML
 from lightning_rvsml.models.migrations import as_facts, migrate_state_dict
@@ -38,6 +37,11 @@ _CLASSES = {
     "encoders.temporal.ContextBlock": "encoders.temporal.ContextBlock",
     "estimators.RVSMLClassifier": "estimators.RVSMLClassifier",
     "measures.base.Alignment": "measures.base.Alignment",
+}
+_OLD_DEFAULTS: dict[str, dict[str, Any]] = {
+    "Augmentation": {"fit_to_data": False},
+    "PaddedEncoder": {"pretrained": False},
+    "Semantic": {"in_context": False},
 }
 
 
@@ -62,12 +66,15 @@ class _StandIn(nn.Module):
         )
 
 
-class _OldAugmentation(_StandIn):
-    """Becomes today's class as it is read, with the default that release 0.1.0 had."""
+class _OldPart(_StandIn):
+    """Becomes today's class as it is read, with the defaults that its release had."""
+
+    kind: ClassVar[type]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__class__ = Augmentation  # type: ignore[assignment]
-        vars(self).update({"fit_to_data": False} | state)
+        defaults, self.__class__ = _OLD_DEFAULTS[self.kind.__name__], self.kind
+        vars(self).clear()
+        getattr(self, "__setstate__", vars(self).update)(defaults | state)
 
 
 class _OldEstimator(_StandIn):
@@ -219,8 +226,8 @@ class _FindsOldClasses:
             return type(name, (_StandIn,), {"old_path": path})
         if not isinstance(found, type):
             return found
-        if found is Augmentation:
-            return _OldAugmentation
+        if found.__name__ in _OLD_DEFAULTS and is_ours(found):
+            return type(name, (_OldPart,), {"kind": found})
         if issubclass(found, Model):
             return type(name, (_OldModel,), {"kind": found})
         if _ESTIMATOR in (f"{base.__module__}.{base.__name__}" for base in found.__mro__):

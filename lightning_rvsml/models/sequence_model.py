@@ -35,15 +35,18 @@ from lightning_rvsml.retrieval.editing import (
     enrolled,
     forgotten,
     negatives_of,
+    with_descriptions,
     with_negatives,
 )
 from lightning_rvsml.retrieval.evaluation import NEIGHBORS_REPORTED, Evaluation
 from lightning_rvsml.retrieval.gallery import Gallery
 from lightning_rvsml.retrieval.novelty import Solved, StandIn
 from lightning_rvsml.retrieval.onnx.file import export
+from lightning_rvsml.retrieval.phrases import choose_phrases
 from lightning_rvsml.retrieval.predictor import Predictor, Reject, Search
 from lightning_rvsml.retrieval.sketches import Sketches
 from lightning_rvsml.retrieval.views import View
+from lightning_rvsml.training import workarounds
 from lightning_rvsml.training.data import TrainingData
 from lightning_rvsml.training.fit_state import FitState
 from lightning_rvsml.training.loaders import own_data
@@ -92,7 +95,12 @@ class SequenceModel(Model):
     @property
     def classes(self) -> list[Label]:
         """The labels that it predicts: those of training, as `enroll` and `forget` left them."""
-        return self.gallery.classes if self.schema else []
+        return self.gallery.all_classes if self.schema else []
+
+    @property
+    def descriptions(self) -> dict[Label, str]:
+        """The description of each class that was enrolled with one."""
+        return dict(self.gallery.described.phrases) if self.gallery.described else {}
 
     @property
     def train_labels(self) -> np.ndarray:
@@ -147,20 +155,17 @@ class SequenceModel(Model):
         A model trained on `Semantic` targets can instead choose the nearest of `phrases`: a list,
         a dict by label, or a file. `word_vectors` are by default those that it was trained with.
         With `reject` too, only the sequences that are turned away get a phrase, so that seen and
-        unseen classes may be mixed. `reject="gate"` is the share that `NoveltyGate` has found.
+        unseen classes may be mixed. With `reject="gate"`, they compete as if they were enrolled.
 
         The result is an array, or a tensor if the sequences are tensors and the labels numbers.
         """
         predictor, sequences = self._read(xs)
-        k, search, others = self.k if k is None else k, search or self.search, [unknown]
+        k, search = self.k if k is None else k, search or self.search
         if phrases is not None:
-            virtual = described(self.virtual)
-            choices, distances = virtual.distances_to(phrases, word_vectors, predictor, sequences)
-            others = [choices[i] for i in distances.argmin(1).tolist()]
-        if reject is not None:
-            labels, _ = predictor.labels_unless_novel(sequences, k, search, reject, others)
-        elif phrases is not None:
-            labels = label_array(choices)[distances.argmin(1).numpy()]
+            choices = described(self.virtual).describe(phrases, word_vectors, predictor)
+            labels = choose_phrases(predictor, choices, sequences, k, search, reject).labels
+        elif reject is not None:
+            labels, _ = predictor.labels_unless_novel(sequences, k, search, reject, [unknown])
         else:
             labels = predictor.decide(sequences, k, search).labels
         return _like_input(labels, xs, sequences)
@@ -182,7 +187,14 @@ class SequenceModel(Model):
         return _like_input(predictor.novelty(sequences), xs, sequences)
 
     def enroll(
-        self, xs: Any, labels: Any = None, ids: Any = None, *, negative: bool = False
+        self,
+        xs: Any = None,
+        labels: Any = None,
+        ids: Any = None,
+        *,
+        negative: bool = False,
+        descriptions: Any = None,
+        word_vectors: Any = None,
     ) -> Self:
         """Add sequences of new or known classes to the gallery, in place and without training.
 
@@ -191,9 +203,20 @@ class SequenceModel(Model):
         numbered on from the gallery's.
 
         With `negative`, they belong to no class, and `reject` turns away what is like them.
+
+        A model trained on `Semantic` targets also takes `descriptions` of new classes, in place of
+        sequences: a dict by label, a list or a file. `word_vectors` is as in `predict`.
         """
         schema = self.fitted_schema()
         check_choice("negative", negative, (False, True))
+        if descriptions is not None:
+            if negative or any(one is not None for one in (xs, labels, ids)):
+                raise InputError("Enroll descriptions and sequences in separate calls.")
+            virtual, predictor = described(self.virtual), self.as_predictor()
+            added = virtual.describe(descriptions, word_vectors, predictor, lasting=True)
+            return self._edit(lambda gallery: with_descriptions(gallery, added))
+        if xs is None:
+            raise InputError("Say what to enroll: sequences, or descriptions=.")
         if not negative:
             return self._edit(lambda gallery: enrolled(gallery, schema, xs, labels, ids))
         if labels is not None:
@@ -203,7 +226,7 @@ class SequenceModel(Model):
     def forget(self, ids: Any = None, labels: Any = None) -> Self:
         """Take the sequences with these ids, and all with these labels, out of the gallery.
 
-        The weights keep what they have learned from them.
+        A label's description goes too. The weights keep what they have learned.
         """
         return self._edit(lambda gallery: forgotten(gallery, ids, labels))
 
@@ -287,27 +310,28 @@ class SequenceModel(Model):
         same = restored.sequences is not None and restored.stored().ids == gallery.stored().ids
         self.gallery = replace(gallery, sketches=restored.sketches) if same else gallery
 
-    def configure_scoring(self, stage: str) -> Scoring:
+    def configure_scoring(self, stage: str, loader: int) -> Scoring:
         # Validation calibrates the model, unless it holds out its own, as an ensemble does.
         fitting = self.trainer.state.fn == "fit" and self.fit_state is not None
         calibrates = fitting and not self.trainer.sanity_checking and not self.calibration.transfer
         return GalleryScoring(
             self.trainer,
             stage,
+            loader,
             self.as_predictor(),
             self._scoring_views(),
             self.k,
-            self._calibrate if calibrates else None,
-            self._fit.known_distances if fitting else None,
+            self._calibrate if calibrates and not loader else None,
+            self._fit.known_distances if fitting and not loader else None,
         )
 
     def on_test_epoch_start(self) -> None:
-        data, self._scoring = own_data(self.trainer, "test"), None
+        data, self._scorings = own_data(self.trainer, "test"), None
         if data is None or data.tested() == "test":
             super().on_test_epoch_start()
 
     def on_test_epoch_end(self) -> None:
-        if self._scoring is None and not self.trainer.callback_metrics:
+        if self._scorings is None and not self.trainer.callback_metrics:
             raise InputError(
                 "There is no test data but that of the unseen classes. To score those, train with "
                 "virtual=Semantic() and give the Trainer the callback ZeroShotEvaluation()."
@@ -315,11 +339,19 @@ class SequenceModel(Model):
         super().on_test_epoch_end()
 
     def on_predict_epoch_start(self) -> None:
-        self._batches = PredictionBatches(self.trainer, self.as_predictor())
+        count = len(self.trainer.num_predict_batches)
+        self._batches = [PredictionBatches(self.trainer, self.as_predictor()) for _ in range(count)]
 
-    def predict_step(self, batch: Any, batch_idx: int) -> dict[str, Any]:
+    def on_predict_epoch_end(self) -> None:
+        for batches in self._batches:
+            batches.lengths.finish(workarounds.ranks_of(self.trainer))
+
+    def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> dict[str, Any]:
         """Give each sequence's position, predicted label, and nearest training sequences."""
-        predictor, (sequences, indices) = self.as_predictor(), self._batches.read(batch)
+        predictor, (sequences, indices) = (
+            self.as_predictor(),
+            self._batches[dataloader_idx].read(batch),
+        )
         decide = predictor.assess if self.assesses else predictor.decide
         found = decide(sequences, self.k, self.search, NEIGHBORS_REPORTED)
         return {"indices": indices, **found.as_dict()}

@@ -111,6 +111,8 @@ class TemporalRVSML(DeepRVSML):
 
     def _loss(self, targets: Targets, alignments: Alignments) -> Objective:
         data, settings = alignments.data, self.augmentation
+        if self.encoder.pretrained_parameters() and settings == Augmentation():
+            settings = Augmentation(warp=0, crop=0)  # the network expects its frames as they come
         raw = self.encoder.raw_frames
         change = for_raw_frames(settings) if raw else fitted(settings, data.split, data.normalizer)
         if self.push:

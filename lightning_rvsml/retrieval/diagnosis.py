@@ -69,8 +69,8 @@ def importance_sample(predictor: Predictor, queries: SequenceSet) -> tuple[Tenso
     blocks = min(schema.features, _MOST_BLOCKS, max(affordable // _FEWEST_OF_LONG, _FEWEST_BLOCKS))
     count = min(max(_PREDICTIONS // blocks, _FEWEST_QUERIES), _MOST_QUERIES)
     count = min(count, max(affordable // (blocks + 1), _FEWEST_OF_LONG))
-    truth = match_classes(queries.classes, predictor.gallery.classes)[0][queries.labels]
-    known = (truth < len(predictor.gallery.classes)).nonzero()[:, 0]
+    truth = match_classes(queries.classes, predictor.gallery.all_classes)[0][queries.labels]
+    known = (truth < len(predictor.gallery.all_classes)).nonzero()[:, 0]
     order = torch.randperm(len(known), generator=torch.Generator().manual_seed(0))
     return known[order[:count]], blocks
 
@@ -81,7 +81,7 @@ def feature_importance(predictor: Predictor, queries: SequenceSet, k: int, searc
     if len(chosen) < 2 or blocks < 2 or schema.front:  # a front's features are not the user's
         return {}
     groups = torch.arange(schema.features).tensor_split(blocks)
-    truth = match_classes(queries.classes, predictor.gallery.classes)[0][queries.labels]
+    truth = match_classes(queries.classes, predictor.gallery.all_classes)[0][queries.labels]
     sequences, truth = queries.take(chosen).sequences, truth[chosen]
     donors = zip(sequences[torch.arange(len(chosen)).roll(1)], sequences.lengths, strict=True)
     others = torch.cat([interpolate(x.T[None], int(n), mode="linear")[0].T for x, n in donors])

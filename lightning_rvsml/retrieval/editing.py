@@ -19,6 +19,7 @@ from lightning_rvsml.core.schema import Schema
 from lightning_rvsml.core.sequence_set import SequenceSet, unlabelled
 from lightning_rvsml.core.sequences import Sequences, as_sequences, concatenate
 from lightning_rvsml.data.queries import read_examples, read_queries, read_raw
+from lightning_rvsml.retrieval.descriptions import Described
 from lightning_rvsml.retrieval.gallery import Gallery
 
 Edit = tuple[Gallery, Tensor]  # the new gallery, and the old positions with which it starts
@@ -35,7 +36,8 @@ def enrolled(before: Gallery, schema: Schema, xs: Any, labels: Any, ids: Any) ->
         sequences, labels, own_ids = read_examples(schema, xs, labels)
     count = len(sequences)
     labels = as_labels([labels] * count if _is_one(labels) else labels, count)
-    positions, classes = match_classes(labels, list(dict.fromkeys(old.classes + schema.classes)))
+    known = list(dict.fromkeys(old.classes + schema.classes + before.all_classes))
+    positions, classes = match_classes(labels, known)
     warn_of_lookalikes([*classes[len(old.classes) :], *old.classes])
     gallery = SequenceSet(
         concatenate([old.sequences(), _on_cpu(sequences, old)]),
@@ -61,6 +63,26 @@ def with_negatives(before: Gallery, schema: Schema, xs: Any, ids: Any) -> Edit:
     return replace(before, negatives=found, enrolled=before.enrolled or 0), torch.arange(len(old))
 
 
+def with_descriptions(before: Gallery, added: Described) -> Edit:
+    """Add classes by description. A class that already has one gets the new one."""
+    old, earlier = _editable(before), before.described
+    positions, known = match_classes(added.labels, before.all_classes)
+    labels = [known[i] for i in positions.tolist()]
+    if trained := [one for one in labels if one in old.classes and one in before.trained_classes]:
+        raise InputError(
+            f"The model was trained on {trained[0]!r}, and knows it better than a description "
+            "could. Describe only new classes."
+        )
+    if len(set(labels)) < len(labels):
+        raise InputError(f"Two descriptions have the same label, among {added.labels}. Keep one.")
+    warn_of_lookalikes(known)
+    added = replace(added, phrases=dict(zip(labels, added.phrases.values(), strict=True)))
+    if earlier is not None:
+        earlier = earlier.without(torch.tensor([one in labels for one in earlier.labels]))
+    edited = replace(before, described=added.after(earlier), enrolled=before.enrolled or 0)
+    return edited, torch.arange(len(old))
+
+
 def negatives_of(sequences: Sequences, ids: list[Label], schema: Schema) -> SequenceSet:
     """Make a gallery's negatives of raw ones. Long ones are cut into pieces of a typical length."""
     typical = schema.raw_shape[0] if schema.raw_shape else schema.typical_length
@@ -72,12 +94,17 @@ def negatives_of(sequences: Sequences, ids: list[Label], schema: Schema) -> Sequ
 
 
 def forgotten(before: Gallery, ids: Any, labels: Any) -> Edit:
-    """Take out the sequences with these ids, and all with these labels."""
+    """Take out the sequences with these ids, and all with these labels, and their descriptions."""
     old, known = _editable(before), before.ids
     if ids is None and labels is None:
         raise InputError("Say what to forget: ids, labels, or both.")
     named = torch.isin(match_classes(known, known)[0], _positions("id", ids, known))
-    gone = named[: len(old)] | torch.isin(old.labels, _positions("label", labels, old.classes))
+    classes = match_classes(before.all_classes, old.classes)[1]
+    positions = _positions("label", labels, classes)
+    if (described := before.described) is not None:
+        own = match_classes(described.labels, classes)[0]
+        before = replace(before, described=described.without(torch.isin(own, positions)))
+    gone = named[: len(old)] | torch.isin(old.labels, positions)
     return without(before, gone, named[len(old) :])
 
 

@@ -117,9 +117,10 @@ def evaluator_for(
     k: int = 1,
     ranks: Ranks = ALONE,
     own: OwnSequences | None = None,
+    device: torch.device | None = None,
 ) -> Evaluator:
     """Make the evaluator of any function from raw sequences to those that `measure` compares."""
-    views = [View(Embedder.of(encode), measure)]
+    views = [View(Embedder.of(encode, device), measure)]
     return Evaluator(GallerySearch(views, gallery), k, ranks, own)
 
 
@@ -131,9 +132,10 @@ def evaluate(
     k: int = 1,
     ranks: Ranks = ALONE,
     own: OwnSequences | None = None,
+    device: torch.device | None = None,
 ) -> Evaluation:
     """Score all of `queries`, which share the gallery's classes, as `evaluator_for` sets it up."""
-    evaluator = evaluator_for(encode, measure, gallery, k, ranks, own)
+    evaluator = evaluator_for(encode, measure, gallery, k, ranks, own, device)
     for batch in queries.batches(FRAMES_PER_BLOCK):
         evaluator.update(batch)
     return evaluator.evaluation(queries)

@@ -15,6 +15,7 @@ from lightning_rvsml.core.padding import ends_without_zeros
 from lightning_rvsml.core.schema import Schema
 from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import concatenate
+from lightning_rvsml.retrieval.descriptions import Described
 from lightning_rvsml.retrieval.sketches import Sketches
 
 _MOST_NEGATIVES = 1000  # that are learned from and compared with
@@ -34,11 +35,19 @@ class Gallery:
     held_out: Tensor | None = None  # marks the sequences that only served to validate
     negatives: SequenceSet | None = None  # examples of no class; pieces of one have one id
     sketches: dict[int, Sketches] = field(default_factory=dict)  # by the place of a closed form
+    described: Described | None = None  # classes that were enrolled by description
 
     @property
     def classes(self) -> list[Label]:
-        """The classes that a prediction chooses among."""
+        """The classes that have sequences, or had if those were not kept."""
         return self.trained_classes if self.sequences is None else self.sequences.classes
+
+    @property
+    def all_classes(self) -> list[Label]:
+        """The classes that a prediction chooses among, the described ones too."""
+        if self.described is None:
+            return self.classes
+        return self._ordered(match_classes(self.described.labels, self.classes)[1])
 
     @property
     def ids(self) -> list[Label]:
@@ -79,9 +88,7 @@ class Gallery:
 
         It lists only classes with members. They stay sorted, unless the data had another order.
         """
-        classes, added = sequences.present_classes(), len(sequences) - len(kept)
-        if self.trained_classes == sorted_classes(self.trained_classes):
-            classes = sorted_classes(classes)
+        classes, added = self._ordered(sequences.present_classes()), len(sequences) - len(kept)
         return replace(
             self,
             sequences=sequences.relabelled(classes),
@@ -149,6 +156,10 @@ class Gallery:
         unpadded = ends_without_zeros(added.source, added.rows)
         ends = tuple(end for end in schema.padded_ends if end in unpadded or schema.front)
         return replace(schema, usual_range=usual, padded_ends=ends)
+
+    def _ordered(self, classes: list[Label]) -> list[Label]:
+        is_sorted = self.trained_classes == sorted_classes(self.trained_classes)
+        return sorted_classes(classes) if is_sorted else classes
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self  # it never changes, and its frames may be a map of a huge file

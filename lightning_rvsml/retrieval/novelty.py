@@ -12,6 +12,7 @@ from lightning_rvsml.core.labels import Label
 from lightning_rvsml.core.sequence_set import Batch, SequenceSet
 from lightning_rvsml.retrieval.calibration import Calibration, ConfidenceScale, Evidence
 from lightning_rvsml.retrieval.confidence import Confidence
+from lightning_rvsml.retrieval.described_rivals import DescribedRivals
 from lightning_rvsml.retrieval.gallery import Gallery
 from lightning_rvsml.retrieval.likeness import are_unlike
 from lightning_rvsml.retrieval.rivals import Rivals
@@ -65,20 +66,33 @@ class ByVirtual:
         return self.search.log_distances(*self.search.compare(queries)).per_frame.amin(1).exp()
 
 
-def novelty_of(
-    queries: Batch,
-    shortlist: int | None,
-    space: ByNeighbors | ByVirtual,
-    rivals: Rivals,
-    limits: Tensor | None,
-) -> Tensor:
-    """Join the evidence of the learned space, of what was enrolled, and of the raw input."""
-    found = space(queries, shortlist)
-    if rivals:
-        found = found * rivals.novelty_factors(rivals.logits(queries, shortlist))
-    if limits is None:
-        return found
-    return torch.where(are_unlike(queries.sequences, limits), UNLIKE * (1 + found), found)
+@dataclass(frozen=True)
+class JointNovelty:
+    """Joins the evidence of the learned space, of what was enrolled, and of the raw input."""
+
+    space: ByNeighbors | ByVirtual
+    rivals: Rivals
+    described: DescribedRivals | None
+    limits: Tensor | None
+    shortlist: int | None = None
+
+    def among_examples(self, queries: Batch) -> Tensor:
+        """Give the (queries,) novelty among the classes that have sequences."""
+        return self.space(queries, self.shortlist) * self._factors(queries).clamp_max(1)
+
+    def __call__(self, queries: Batch) -> Tensor:
+        found = self.among_examples(queries)
+        if self.described is not None:
+            found = self.described.novelty(queries, found)
+        found = found * self._factors(queries).clamp_min(1)  # negatives favour no description
+        if self.limits is None:
+            return found
+        return torch.where(are_unlike(queries.sequences, self.limits), UNLIKE * (1 + found), found)
+
+    def _factors(self, queries: Batch) -> Tensor:
+        if not self.rivals:
+            return torch.ones(())
+        return self.rivals.novelty_factors(self.rivals.logits(queries, self.shortlist))
 
 
 class Novelty:

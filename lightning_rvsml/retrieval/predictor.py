@@ -21,11 +21,13 @@ from lightning_rvsml.retrieval.class_weight import ClassWeight, checked_class_we
 from lightning_rvsml.retrieval.comparison import query_blocks
 from lightning_rvsml.retrieval.confidence import Confidence
 from lightning_rvsml.retrieval.decision import DecisionRule
-from lightning_rvsml.retrieval.editing import without
+from lightning_rvsml.retrieval.described_rivals import DescribedRivals
+from lightning_rvsml.retrieval.descriptions import MOST_TYPICAL, Closeness, Described
+from lightning_rvsml.retrieval.editing import with_descriptions, without
 from lightning_rvsml.retrieval.encodings import Encodings
 from lightning_rvsml.retrieval.gallery import Gallery
 from lightning_rvsml.retrieval.likeness import limits_of
-from lightning_rvsml.retrieval.novelty import Novelty, StandIn, novelty_of
+from lightning_rvsml.retrieval.novelty import JointNovelty, Novelty, StandIn
 from lightning_rvsml.retrieval.prediction import Prediction, unless_novel
 from lightning_rvsml.retrieval.preference import Preference
 from lightning_rvsml.retrieval.ranking import vote
@@ -37,7 +39,8 @@ Reject = float | Literal["gate"]
 Made = TypeVar("Made")
 
 SHORTLIST = 96  # candidates, and at least four for each neighbour asked for
-_OF_TRAINED_CLASSES = ("rule", "virtual rule", "confidence", "novelty")  # may outlive an edit
+# What may outlive an edit.
+_OF_TRAINED_CLASSES = ("rule", "virtual rule", "confidence", "novelty", "typical")
 
 
 class Predictor:
@@ -47,7 +50,7 @@ class Predictor:
     `search`. A search of None is the one that suits the model.
 
     It first chooses among the trained classes, as if no other had been enrolled. The `rivals` may
-    then overrule that choice.
+    then overrule that choice, and the `described` classes may overrule theirs.
 
     Args:
         schema: What new data must match, from the training data.
@@ -101,6 +104,8 @@ class Predictor:
             encodings = self.encodings().edited(gallery, kept)
             made = {name: one for name, one in self._made.items() if name in _OF_TRAINED_CLASSES}
             vars(edited).update(_encodings=encodings, _made=made)
+            if gallery.described not in (None, self.gallery.described):
+                edited.described()  # which fails if it cannot tell how novel a sequence is
         except BaseException:
             self.set_ranges()
             raise
@@ -114,6 +119,10 @@ class Predictor:
     def without(self, gone: Tensor, negatives: Tensor | None = None) -> "Predictor":
         """Make the predictor that lacks the marked members of the gallery, and of its negatives."""
         return self.edited(*without(self.gallery, gone, negatives), self.schema)
+
+    def describing(self, described: Described) -> "Predictor":
+        """Make the predictor whose described classes are these."""
+        return self.edited(*with_descriptions(replace(self.gallery, described=None), described))
 
     def decides_by_scores(self) -> bool:
         """Tell whether class scores decide among the trained classes, in place of neighbours."""
@@ -153,6 +162,32 @@ class Predictor:
         encodings = self.encodings()
         return self._once("rivals", encodings, lambda: Rivals(encodings, self._class_weight))
 
+    def closeness(self, described: Described) -> Closeness:
+        """Make what scores encoded sequences against descriptions."""
+        assert self.bank is not None
+        typical = None
+        if self.gallery.sequences is not None:
+            trained = self.encodings().trained
+
+            def encoded() -> Sequences | None:
+                some = trained.gallery.stored()
+                some = some.thinned(MOST_TYPICAL, 0) if some else some
+                return self.embedder.encode_all(some.sequences()) if some else None
+
+            typical = self._once("typical", trained, encoded)
+        return Closeness(described, self.bank.sequences(), self.measure, typical)
+
+    def described(self) -> DescribedRivals | None:
+        """Give the classes that were enrolled by description."""
+        if (own := self.gallery.described) is None:
+            return None
+
+        def make() -> DescribedRivals:
+            known, gate = self.learned_novelty().scale(), self.calibration.gate
+            return DescribedRivals(own.labels, self.closeness(own), self.embedder, known, gate)
+
+        return self._once("described", self.encodings(), make)
+
     def learned_novelty(self) -> Novelty:
         """Give what measures the distance from the trained classes."""
         parts = self.confidence(), self.calibration, self._stand_in
@@ -178,7 +213,8 @@ class Predictor:
     ) -> Prediction:
         """Label the sequences, and list at least `reported` neighbours if any are used."""
         search = self.chosen_search(search)
-        if search == "virtual" or self.rule(search) is not None or self.rivals().classes:
+        has_rivals = self.gallery.described is not None or self.rivals().classes
+        if search == "virtual" or self.rule(search) is not None or has_rivals:
             return self._predicted(sequences, k, search, reported)
         check_count("k", k)  # the index can prune
         search_of, count = self.encodings().trained.search, len(self.gallery.searched())
@@ -206,6 +242,12 @@ class Predictor:
         measure = self._novelty_by(_shortlist(search, 1))
         return torch.cat([measure(batch) for batch in self._blocks(sequences)])
 
+    def described_logits(self, sequences: Sequences) -> Tensor:
+        """Give the (sequences, descriptions) log odds of the described classes."""
+        described, novelty = self.described(), self._novelty_by(None).among_examples
+        assert described is not None
+        return torch.cat([described.logits(one, novelty(one)) for one in self._blocks(sequences)])
+
     def labels_unless_novel(
         self,
         sequences: Sequences,
@@ -222,15 +264,18 @@ class Predictor:
         assert found.novelty is not None
         return unless_novel(found.labels, found.novelty > threshold, others), found.novelty
 
+    def gate(self) -> float:
+        """Give the share that a rehearsal has found, or raise an InputError if there was none."""
+        if self.calibration.gate is None:
+            raise InputError(
+                "This model has no gate. Fit it with the callback NoveltyGate, or give reject a "
+                "share, such as 0.3."
+            )
+        return self.calibration.gate
+
     def threshold(self, reject: Reject) -> float:
         """Give the novelty that the share `reject` of known sequences exceeds."""
-        if reject == "gate":
-            if self.calibration.gate is None:
-                raise InputError(
-                    "This model has no gate. Fit it with the callback NoveltyGate, or give reject "
-                    "a share, such as 0.3."
-                )
-            reject = self.calibration.gate
+        reject = self.gate() if reject == "gate" else reject
         if isinstance(reject, bool) or not isinstance(reject, Real) or not 0 <= reject < 1:
             raise InputError(
                 "reject is the share of known sequences that may be turned away, from 0 to below "
@@ -274,7 +319,8 @@ class Predictor:
         if search != "virtual":
             check_count("k", k)
         shortlist, classes = _shortlist(search, k), self.gallery.classes
-        measure = self._novelty_by(shortlist) if novelty else None
+        described, all_classes = self.described(), self.gallery.all_classes
+        measure = self._novelty_by(shortlist) if novelty or described else None
 
         def predict(batch: Batch) -> Prediction:
             if search == "virtual":
@@ -287,7 +333,10 @@ class Predictor:
             if rivals.classes:
                 found = rivals.decided(found, rivals.logits(batch, shortlist), classes)
                 found = self._with_all_neighbors(found, batch, shortlist, reported)
-            return found if measure is None else replace(found, novelty=measure(batch))
+            if measure is not None and described is not None:
+                logits = described.logits(batch, measure.among_examples(batch))
+                found = described.decided(found, logits, all_classes)
+            return replace(found, novelty=measure(batch)) if measure and novelty else found
 
         return Prediction.joined(map(predict, self._blocks(sequences, search)))
 
@@ -305,9 +354,9 @@ class Predictor:
         distances, neighbors = search.compare(queries, shortlist).nearest(count)
         return replace(found, distances=distances, neighbors=neighbors)
 
-    def _novelty_by(self, shortlist: int | None) -> Callable[[Batch], Tensor]:
-        space, rivals, limits = self.learned_novelty().space, self.rivals(), self.limits()
-        return lambda queries: novelty_of(queries, shortlist, space, rivals, limits)
+    def _novelty_by(self, shortlist: int | None) -> JointNovelty:
+        space = self.learned_novelty().space
+        return JointNovelty(space, self.rivals(), self.described(), self.limits(), shortlist)
 
     def _blocks(self, sequences: Sequences, search: Search | None = None) -> Iterator[Batch]:
         frames, compared = FRAMES_PER_BLOCK, len(self.gallery.classes)

@@ -276,7 +276,7 @@ class StreamRVSML(HasEncoder, Model):
         )
         self._repertoire = kept if data.unlearned is None else kept.with_background(data.unlearned)
 
-    def configure_scoring(self, stage: str) -> StreamScoring:
+    def configure_scoring(self, stage: str, loader: int) -> StreamScoring:
         data = self._own_data("validate" if stage == "val" else stage)
         segmenter = self.segmenter(priced=self.trainer.state.fn != "fit")
         per_hour = frames_per_hour(

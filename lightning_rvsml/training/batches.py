@@ -1,25 +1,61 @@
 """The batches of users' own loaders."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
-from lightning_rvsml.core.errors import InputError, warn
+from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.labels import Label, as_labels, class_indices
 from lightning_rvsml.core.padding import has_lengths
+from lightning_rvsml.core.ranks import ALONE, Ranks
 from lightning_rvsml.core.sequence_set import Batch, SequenceSet
-from lightning_rvsml.core.sequences import Sequences, as_sequences
+from lightning_rvsml.core.sequences import Sequences, as_sequences, check_axes
+from lightning_rvsml.training.padded_batches import (
+    REMEDY,
+    THIRD_ITEM,
+    are_lengths,
+    hides_only_filler,
+    real_frames,
+)
 
-_FORMS = "(sequences, labels) or (padded, labels, lengths)"
+_FORMS = "(sequences, labels), (padded, labels, lengths) or (padded, labels, mask)"
 
 
-def labelled(batch: Any) -> tuple[Sequences, list[Label]]:
-    """Give the sequences of a batch, without padding, and the user's labels."""
-    if isinstance(batch, Batch) and (batch.labels >= 0).all():
-        return batch.sequences, [batch.classes[i] for i in batch.labels.tolist()]
+class Fields(NamedTuple):
+    """The parts of a user's batch, whose frames may have any shape."""
+
+    inputs: Any  # as the loader gave them
+    labels: list[Any]
+    real: Tensor | None  # (sequences, frames), if the inputs are padded and the batch says how
+
+
+class LengthsCheck:
+    """Tells lengths from other numbers, such as indices, once a whole loader has been read.
+
+    Padding may be anything, but then the longest sequence has none.
+    """
+
+    def __init__(self) -> None:
+        self._cuts = self._fills = False
+
+    def add(self, padded: Any, real: Tensor) -> None:
+        self._cuts = self._cuts or not hides_only_filler(padded, real)
+        self._fills = self._fills or bool(real.all(1).any())
+
+    def finish(self, ranks: Ranks = ALONE) -> None:
+        cuts, fills = map(any, zip(*ranks.gather([(self._cuts, self._fills)]), strict=True))
+        if cuts and not fills:
+            raise InputError(
+                f"{THIRD_ITEM}, but it shortens every sequence, and cuts off frames that do not "
+                f"look like padding. {REMEDY}"
+            )
+
+
+def fields_of(batch: Any, check: LengthsCheck | None = None) -> Fields:
+    """Take a batch apart. A `check` is told what its third item cuts off."""
     batch = _by_field(batch)
     if not _is_record(batch) or len(batch) not in (2, 3):
         size = f" of {len(batch)} items" if _is_record(batch) else ""
@@ -27,28 +63,46 @@ def labelled(batch: Any) -> tuple[Sequences, list[Label]]:
             f"A batch must be {_FORMS}, not a {type(batch).__name__}{size}. Change the loader's "
             "collate_fn, or convert the batch in on_before_batch_transfer."
         )
-    inputs, labels, *lengths = batch
-    labels, lengths = _per_sequence(labels), [_per_sequence(one) for one in lengths]
-    if _is_array(inputs) and len(inputs) != len(labels) == inputs.shape[1]:
+    inputs, labels, *more = batch
+    labels, is_padded = _per_sequence(labels), isinstance(inputs, Tensor | np.ndarray)
+    if is_padded and inputs.ndim > 2 and len(inputs) != len(labels) == inputs.shape[1]:
         raise InputError("A padded batch is (sequences, frames, features). Use batch_first=True.")
-    if lengths and _is_record(inputs):
-        inputs = [x[: int(length)] for x, length in zip(inputs, lengths[0], strict=True)]
-    elif lengths and _is_array(inputs) and len(inputs) == len(lengths[0]):
-        _check_lengths(inputs, labels, lengths[0])
-    sequences = _unpadded(inputs, *lengths)
+    if not more or not (is_padded or _is_record(inputs)):
+        return Fields(inputs, labels, None)
+    if not is_padded:
+        pairs = zip(map(torch.as_tensor, inputs), _per_sequence(more[0]), strict=True)
+        return Fields([x[_real(x[None], [n], check)[0]] for x, n in pairs], labels, None)
+    if not are_lengths(inputs, more[0]) and _rank(more[0]) < 2 and are_lengths(inputs, labels):
+        raise InputError("A batch is (padded, labels, lengths). Swap its last two items.")
+    return Fields(inputs, labels, _real(inputs, more[0], check))
+
+
+def labelled(batch: Any, check: LengthsCheck | None = None) -> tuple[Sequences, list[Label]]:
+    """Give the sequences of a batch, without padding, and the user's labels."""
+    if isinstance(batch, Batch) and (batch.labels >= 0).all():
+        return batch.sequences, [batch.classes[i] for i in batch.labels.tolist()]
+    inputs, labels, real = fields_of(batch, check)
+    if real is not None:
+        check_axes(inputs.shape, "batch", 3)
+        inputs = [x[mask] for x, mask in zip(torch.as_tensor(inputs), real, strict=True)]
+    sequences = as_sequences(inputs, name="batch")
     return sequences, as_labels(labels, len(sequences))
 
 
-def unlabelled(batch: Any) -> Sequences:
+def unlabelled(batch: Any, check: LengthsCheck | None = None) -> Sequences:
     """Give the sequences of a batch that may lack labels."""
     if isinstance(batch, Batch):
         return (batch.unrounded or batch).sequences
     batch = _by_field(batch)
     if not _is_record(batch) or not (_rank(batch[0]) == 3 or _holds_arrays(batch[0])):
-        return _unpadded(batch)
-    if len(batch) == 2 and _is_array(batch[0]) and _cut_only_padding(batch[0], batch[1]):
-        return _unpadded(*batch)
-    return _unpadded(batch[0]) if len(batch) == 1 else labelled(batch)[0]
+        return as_sequences(batch, name="batch")
+    if len(batch) == 2 and _is_array(batch[0]):
+        is_mask = _rank(batch[1]) == 2 and np.shape(batch[1]) == batch[0].shape[:2]
+        if is_mask or are_lengths(*batch):
+            batch = batch[0], [0] * len(batch[0]), batch[1]
+    if len(batch) == 1:
+        return as_sequences(batch[0], name="batch")
+    return labelled(batch, check)[0]
 
 
 def training_batch(batch: Any, train: SequenceSet, *, indexed: bool) -> Batch:
@@ -81,7 +135,7 @@ def states_lengths(batch: Any) -> bool:
     batch = _by_field(batch)
     if not _is_record(batch):
         return isinstance(batch, Batch) or has_lengths(batch)
-    return has_lengths(batch[0]) or (len(batch) == 3 and _rank(batch[0]) > 1 >= _rank(batch[2]))
+    return has_lengths(batch[0]) or (len(batch) == 3 and _rank(batch[0]) > 1)
 
 
 def _per_sequence(values: Any) -> Any:
@@ -102,34 +156,11 @@ def _by_field(batch: Any) -> Any:
     return [list(field) for field in zip(*batch, strict=True)] if pairs else batch
 
 
-def _unpadded(inputs: Any, lengths: Any = None) -> Sequences:
-    if _is_array(inputs) and lengths is not None:
-        return as_sequences((inputs, [int(length) for length in lengths]), name="batch")
-    return as_sequences(inputs, name="batch")
-
-
-def _check_lengths(padded: Any, labels: Any, lengths: Any) -> None:
-    if _cut_only_padding(padded, lengths):
-        return
-    if _cut_only_padding(padded, labels):
-        raise InputError("A batch is (padded, labels, lengths). Swap its last two items.")
-    warn(
-        "The third item of a batch is taken as the lengths, but it cuts off frames that do not "
-        "look like padding. If it is something else, leave it out."
-    )
-
-
-def _cut_only_padding(padded: Any, lengths: Any) -> bool:
-    """Tell whether each sequence only repeats one filler frame beyond its entry in `lengths`."""
-    lengths = np.array(
-        [one.item() if isinstance(one, Tensor) else one for one in _per_sequence(lengths)]
-    )
-    if lengths.dtype.kind not in "iu" or lengths.shape != padded.shape[:1]:
-        return False
-    values, longest = torch.as_tensor(padded).nan_to_num(), padded.shape[1]
-    unlike_last = (values != values[:, -1:]).any(2).cpu().numpy()
-    needed = (unlike_last * np.arange(1, longest + 1)).max(1)
-    return bool(((lengths >= needed.clip(1)) & (lengths <= longest)).all())
+def _real(padded: Any, third: Any, check: LengthsCheck | None) -> Tensor:
+    real = real_frames(padded, third)
+    if check is not None and _rank(third) < 2:  # a mask can be nothing else
+        check.add(padded, real)
+    return real
 
 
 def _is_array(value: Any) -> bool:

@@ -2,14 +2,13 @@
 
 import pickle
 import zlib
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
-from itertools import chain, islice
-from numbers import Integral
+from functools import partial
+from itertools import islice
 from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
-from torch import Tensor
 from torch.utils import data as torch_data
 
 from lightning_rvsml.core.axes import check_frames_first
@@ -26,17 +25,24 @@ from lightning_rvsml.data.base import BaseDataModule
 from lightning_rvsml.data.in_memory import SetDataModule
 from lightning_rvsml.encoders.base import evaluating
 from lightning_rvsml.training import workarounds
-from lightning_rvsml.training.batches import labelled, states_lengths
+from lightning_rvsml.training.batches import LengthsCheck, labelled, states_lengths
 from lightning_rvsml.training.data import TrainingData
+from lightning_rvsml.training.loader_reading import (
+    MOST_SEQUENCES,
+    check_not_random,
+    check_repeatable,
+    drawn_indices,
+    gallery_loader,
+    in_order,
+)
 
-_MOST_SEQUENCES = 1_000_000
 _MOST_VALUES = 2**30
-_PASSES = 30  # passes in a row without a new index, after which a sampler counts as exhausted
 _TOO_LARGE = (
-    f"A model keeps its training set in memory, up to {_MOST_SEQUENCES:,} sequences and "
+    f"A model keeps its training set in memory, up to {MOST_SEQUENCES:,} sequences and "
     f"{_MOST_VALUES:,} values from a loader. End an endless loader with limit_train_batches, or "
     "give SequenceDataModule memory-mapped Sequences."
 )
+_CLEAN = "as model.gallery_loader"
 _TRANSPOSED = "If it is, transpose it; a batch of (padded, labels, lengths) confirms this reading."
 
 
@@ -86,20 +92,23 @@ def training_data(model: LightningModule, stage: str = "fit") -> TrainingData:
 
 def _collect(model: LightningModule, ranks: Ranks) -> BaseDataModule:
     """Read the Trainer's loader once, without using up any random numbers."""
-    loader, size = workarounds.training_loader(model.trainer), None
-    if isinstance(loader, Iterator | list | tuple | dict):
-        raise InputError(
-            f"The training data must be one loader that can be read repeatedly, not a "
-            f"{type(loader).__name__}. Pass a DataLoader or a DataModule."
-        )
-    read = getattr(loader, "dataset", None)
+    trains = workarounds.training_loader(model.trainer)
+    clean = gallery_loader(
+        workarounds.datamodule_of(model.trainer), vars(model).get("gallery_loader")
+    )
+    loader, size = trains if clean is None else clean, None
+    for one in (trains, loader):
+        check_repeatable(one, "training data")
+    read, hooked = getattr(loader, "dataset", None), partial(workarounds.after_batch_hooks, model)
     with seeded(0, gpu=False), evaluating(model):
-        if (ids := _drawn_indices(loader)) is not None:
-            size, loader = loader.batch_size, _one_by_one(loader, ids)
-        elif type(model.trainer.limit_train_batches) is int:
+        if (ids := drawn_indices(loader)) is not None:
+            if clean is None:
+                check_not_random(loader, ids, lambda one: labelled(hooked(one))[0], _CLEAN)
+            # Singly, so that no sequence is padded, or moved by a sorting collate.
+            size, loader = getattr(trains, "batch_size", None), in_order(loader, ids, 1)
+        elif type(model.trainer.limit_train_batches) is int and clean is None:
             loader = islice(loader, model.trainer.limit_train_batches)
-        batches = (workarounds.after_batch_hooks(model, one) for one in loader)
-        sequences, labels, exact = _read(batches)
+        sequences, labels, exact = _read(map(hooked, loader))
     if ids is None or len(ids) != len(labels):
         ids = list(range(len(labels)))
     if ranks.count > 1:  # each may have read the whole set, or a share of its own
@@ -119,64 +128,13 @@ def _collect(model: LightningModule, ranks: Ranks) -> BaseDataModule:
     return data
 
 
-def _drawn_indices(loader: Any) -> list[int] | None:
-    """List the members of its dataset that a loader may draw. A sampler can keep some back."""
-    if not isinstance(loader, torch_data.DataLoader):
-        return None
-    sampler: Any = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
-    batched = loader.batch_sampler is not None or isinstance(sampler, torch_data.BatchSampler)
-    if not batched or isinstance(loader.dataset, torch_data.IterableDataset):
-        return None
-    inner: Any = sampler.sampler if type(sampler) is torch_data.BatchSampler else None
-    if type(inner) in (torch_data.RandomSampler, torch_data.SequentialSampler):
-        drawn: Collection[Any] = range(len(inner.data_source))
-    elif type(inner) is torch_data.DistributedSampler:
-        drawn = range(len(inner.dataset))  # type: ignore[arg-type]
-    elif type(inner) is torch_data.WeightedRandomSampler:
-        drawn = inner.weights.nonzero()[:, 0].tolist()
-    else:
-        drawn = _ever_drawn(lambda: chain.from_iterable(sampler) if inner is None else inner)
-    if len(drawn) > _MOST_SEQUENCES:
-        raise InputError(_TOO_LARGE)
-    return sorted(map(int, drawn)) if all(isinstance(i, Integral) for i in drawn) else None
-
-
-def _ever_drawn(one_pass: Callable[[], Iterable[Any]]) -> set[Any]:
-    """Collect indices over many passes, since a balancing sampler skips some in each."""
-    drawn: set[Any] = set()
-    fruitless = draws = 0
-    while fruitless < _PASSES and draws < 5 * _MOST_SEQUENCES:
-        indices = [
-            i.item() if isinstance(i, Tensor) else i
-            for i in islice(one_pass(), _MOST_SEQUENCES + 1)
-        ]
-        fruitless = fruitless + 1 if drawn.issuperset(indices) else 0
-        drawn.update(indices)
-        draws += len(indices)
-    return drawn
-
-
-def _one_by_one(loader: Any, indices: list[int]) -> Iterable[Any]:
-    """Load singly, so that no sequence is dropped, padded, or moved by a sorting collate."""
-    collates = loader.batch_sampler is not None  # else the dataset takes lists of indices
-    return torch_data.DataLoader(
-        loader.dataset,
-        batch_size=1 if collates else None,
-        sampler=indices if collates else [[index] for index in indices],
-        collate_fn=loader.collate_fn,
-        num_workers=loader.num_workers,
-        worker_init_fn=loader.worker_init_fn,
-        multiprocessing_context=loader.multiprocessing_context,
-    )
-
-
 def _read(batches: Iterable[Any]) -> tuple[Sequences, list[Label], bool]:
     """Join the sequences and the labels, and say whether the batches stated their lengths."""
     parts: list[Sequences] = []
     labels: list[Label] = []
-    values, exact = 0, True
+    values, exact, lengths = 0, True, LengthsCheck()
     for batch in batches:
-        sequences, more = labelled(batch)
+        sequences, more = labelled(batch, lengths)
         exact = exact and states_lengths(batch)
         first = parts[0] if parts else sequences
         reference = f"the first has shape {tuple(first[0].shape)}"
@@ -185,8 +143,9 @@ def _read(batches: Iterable[Any]) -> tuple[Sequences, list[Label], bool]:
         parts.append(sequences.with_frames(sequences.frames.detach().cpu().clone()))
         labels += more
         values += sequences.frames.numel()
-        if len(labels) > _MOST_SEQUENCES or values > _MOST_VALUES:
+        if len(labels) > MOST_SEQUENCES or values > _MOST_VALUES:
             raise InputError(_TOO_LARGE)
     if not parts:
         raise InputError("The training loader gives no batch.")
+    lengths.finish()
     return concatenate(parts), labels, exact

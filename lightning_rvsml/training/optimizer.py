@@ -8,6 +8,7 @@ import torch
 from lightning_rvsml.core.errors import check_number
 from lightning_rvsml.training.objectives.base import Progress
 
+FINE_TUNING = 0.02  # of the learning rate, for pretrained weights
 _WARM_UP = 0.1  # of all steps
 
 

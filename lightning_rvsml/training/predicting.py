@@ -12,7 +12,7 @@ from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.data.queries import read_raw
 from lightning_rvsml.retrieval.predictor import Predictor
 from lightning_rvsml.training import workarounds
-from lightning_rvsml.training.batches import states_lengths, unlabelled
+from lightning_rvsml.training.batches import LengthsCheck, states_lengths, unlabelled
 from lightning_rvsml.training.loaders import own_data
 
 
@@ -32,6 +32,7 @@ class PredictionBatches:
 
     def __init__(self, trainer: Trainer, predictor: Predictor) -> None:
         self._schema, self._positions = predictor.schema, Positions(trainer)
+        self.lengths = LengthsCheck()
         self._data = data = own_data(trainer, "predict")
         if data is None:
             return
@@ -44,7 +45,7 @@ class PredictionBatches:
 
     def read(self, batch: Any) -> tuple[Sequences, Tensor]:
         """Give the frames that the model works on, and the sequences' positions in the data."""
-        sequences, data = unlabelled(batch), self._data
+        sequences, data = unlabelled(batch, self.lengths), self._data
         if data.may_be_padded(data.predict_split()) if data else not states_lengths(batch):
             sequences = self._schema.unpadded(sequences)
         if data is None or not isinstance(batch, Batch):

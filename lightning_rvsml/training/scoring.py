@@ -27,7 +27,7 @@ from lightning_rvsml.retrieval.predictor import Predictor
 from lightning_rvsml.retrieval.search import GallerySearch
 from lightning_rvsml.retrieval.views import View
 from lightning_rvsml.training import workarounds
-from lightning_rvsml.training.batches import labelled, own_batch, states_lengths
+from lightning_rvsml.training.batches import LengthsCheck, labelled, own_batch, states_lengths
 from lightning_rvsml.training.loaders import own_data
 from lightning_rvsml.training.predicting import Positions
 
@@ -51,6 +51,7 @@ class GalleryScoring:
     Args:
         trainer: The Trainer that runs the stage.
         stage: "val" or "test".
+        loader: Which of the stage's loaders gives the batches.
         predictor: What is scored.
         views: Its views, or ones that search as those do.
         k: How many neighbours vote.
@@ -62,6 +63,7 @@ class GalleryScoring:
         self,
         trainer: Trainer,
         stage: str,
+        loader: int,
         predictor: Predictor,
         views: Sequence[View],
         k: int,
@@ -69,6 +71,7 @@ class GalleryScoring:
         known: KnownDistances | None,
     ) -> None:
         self._trainer, self.stage, self._predictor, self._k = trainer, stage, predictor, k
+        self._loader, self._lengths = loader, LengthsCheck()
         self._views, self._calibrate, self._known = views, calibrate, known
         self._ranks, self._positions = workarounds.ranks_of(trainer), Positions(trainer)
         own, data = predictor.gallery, own_data(trainer, "validate" if stage == "val" else stage)
@@ -89,7 +92,9 @@ class GalleryScoring:
         # Enrolled sequences take part in a way that only a predictor knows.
         self._deciding = None
         has_scores = by_scores or any(view.is_closed_form for view in predictor.views)
-        if own.has_new_classes(gallery) or (has_scores and own.is_edited):
+        if own.described is not None:  # its classes can be predicted, though they have no member
+            gallery = replace(gallery, classes=match_classes(own.all_classes, gallery.classes)[1])
+        if own.has_new_classes(gallery) or own.described or (has_scores and own.is_edited):
             self._deciding, by_scores = _searching(predictor, gallery), False
         scored, classes = match_classes(own.trained_classes, gallery.classes)
         self._scored = scored if by_scores else None
@@ -139,6 +144,7 @@ class GalleryScoring:
         self._evaluator.update(Batch(sequences, batch.labels, batch.indices))
 
     def finish(self) -> Evaluation:
+        self._lengths.finish(self._ranks)
         if self._calibrate is not None and (scale := self._evaluator.scale()):
             self._calibrate(scale)
         queries = self._queries or self._loaders_queries()
@@ -147,11 +153,10 @@ class GalleryScoring:
             gallery = replace(gallery, classes=queries.classes)
             renumbered = {"indices": torch.arange(len(queries)), "labels": queries.labels}
             evaluation = replace(evaluation, gallery=gallery, **renumbered)  # type: ignore[arg-type]
-        if absent := sorted(set(queries.labels.tolist()) - set(gallery.labels.tolist())):
-            warn(
-                f"The training set has none of {[gallery.classes[i] for i in absent]}. Those "
-                f"{self.stage} sequences count as wrong, and are left out of MAP."
-            )
+        described = self._predictor.gallery.described
+        known = class_indices(described.labels if described else [], gallery.classes).tolist()
+        if absent := sorted({*queries.labels.tolist()} - {*gallery.labels.tolist(), *known}):
+            warn_of_absent([gallery.classes[i] for i in absent], self.stage)
         return evaluation
 
     def _loaders_queries(self) -> SequenceSet:
@@ -163,7 +168,7 @@ class GalleryScoring:
 
     def _numbered(self, batch: Any) -> Batch:
         """Convert a user's batch, less the repeats that a DistributedSampler pads it with."""
-        sequences, labels = labelled(batch)
+        sequences, labels = labelled(batch, self._lengths)
         if not states_lengths(batch):
             sequences = self._predictor.schema.unpadded(sequences)
         sequences = read_queries(self._predictor.schema, sequences, self.stage)
@@ -175,11 +180,23 @@ class GalleryScoring:
         return Batch(sequences, match_classes(labels, self._gallery.classes)[0], positions)
 
     def _size(self) -> float:
-        trainer = self._trainer
-        loader: Any = trainer.val_dataloaders if self.stage == "val" else trainer.test_dataloaders
-        loader = loader[0] if isinstance(loader, list | tuple) else loader
+        loader = workarounds.running_loaders(self._trainer, self.stage)[self._loader]
         shared = isinstance(loader, DataLoader) and isinstance(loader.sampler, DistributedSampler)
         return len(loader.sampler.dataset) if shared else math.inf
+
+
+def score_names(stage: str, scores: dict[str, float], loader: int, count: int) -> dict[str, float]:
+    """Name the scores of one of a stage's `count` loaders, as Lightning would."""
+    suffix = f"/dataloader_idx_{loader}" * (count > 1)
+    return {f"{stage}/{name}{suffix}": value for name, value in scores.items()}
+
+
+def warn_of_absent(classes: list[Label], stage: str) -> None:
+    """Say what becomes of the queries whose classes the gallery lacks."""
+    warn(
+        f"The training set has none of {classes}. Those {stage} sequences count as wrong, and are "
+        "left out of MAP."
+    )
 
 
 def _searching(predictor: Predictor, split: SequenceSet) -> Predictor:

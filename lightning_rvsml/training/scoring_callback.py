@@ -4,36 +4,43 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-from lightning.pytorch import Callback, LightningModule, Trainer
-from torch import Tensor
+from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
+from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.core.sequences import Sequences, as_sequences, moved
 from lightning_rvsml.data.base import BaseDataModule
-from lightning_rvsml.encoders.embedder import Embedder, Encode
 from lightning_rvsml.training import workarounds
+from lightning_rvsml.training.encoding import ModuleEncoder
+from lightning_rvsml.training.loader_reading import check_repeatable, gallery_loader
 
 
 class ScoringCallback(Callback, ABC):
-    """Calls `_run` after each validation and test, or each epoch of a module without a loop."""
+    """Calls `_run` after each validation and test, or each epoch of a module without a loop.
 
-    _data_example = "train=(sequences, labels), val=(sequences, labels)"
+    The arguments are as in `KNNEvaluation`.
+    """
 
     def __init__(
-        self, data: BaseDataModule | None, encode: Callable[[Sequences], Any] | None
+        self,
+        data: LightningDataModule | None,
+        encode: Callable[..., Any] | None,
+        gallery: Any = None,
+        unpack: Callable[[Any], Any] | None = None,
     ) -> None:
-        self.data, self.encode = data, encode
+        self.data, self.encode, self.gallery_loader, self.unpack = data, encode, gallery, unpack
+        self._trained_on: Any = None  # a Trainer forgets the loader of a fit once it tests
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if stage == "predict":
             return
         self._encoder(trainer, pl_module)  # refuse now, not after an epoch of training
-        data = self._data(trainer)
-        if data is not workarounds.datamodule_of(trainer):
+        if self.data is not None and self.data is not workarounds.datamodule_of(trainer):
             if trainer.local_rank == 0:
-                data.prepare_data()
+                self.data.prepare_data()
             trainer.strategy.barrier()
-            data.setup(stage)
+            self.data.setup(stage)
+        if stage == "fit":
+            self._trained_on = None
         self._prepare(trainer, pl_module, stage)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -57,48 +64,56 @@ class ScoringCallback(Callback, ABC):
     @abstractmethod
     def _run(self, trainer: Trainer, module: LightningModule, stage: str) -> None: ...
 
-    def _data(self, trainer: Trainer) -> BaseDataModule:
+    def _own_data(self, trainer: Trainer) -> BaseDataModule | None:
+        """Give the data if it is a DataModule of this package, whose sets need no loaders."""
         data = workarounds.datamodule_of(trainer) if self.data is None else self.data
-        if not isinstance(data, BaseDataModule):
-            raise InputError(
-                f"{type(self).__name__} needs whole sets of sequences, not only loaders. Give it "
-                f"data=SequenceDataModule({self._data_example})."
-            )
-        return data
+        return data if isinstance(data, BaseDataModule) else None
 
-    def _encoder(self, trainer: Trainer, module: LightningModule) -> Encode:
-        encoder = getattr(module, "encode", None) if self.encode is None else self.encode
-        if not callable(encoder):
+    def _loaders(self, trainer: Trainer, stage: str) -> list[Any]:
+        """List the user's loaders of "val" or "test"."""
+        if self.data is None:
+            return workarounds.given_loaders(trainer, stage)
+        hook = f"{stage}_dataloader"
+        return (
+            workarounds.flattened(getattr(self.data, hook)())
+            if is_overridden(hook, self.data)
+            else []
+        )
+
+    def _training_loader(self, trainer: Trainer) -> tuple[Any, bool]:
+        """Give the loader of the training sequences or None, and whether it was given as clean."""
+        if self._trained_on is None:
+            data = self.data or workarounds.datamodule_of(trainer)
+            try:
+                self._trained_on = self._find_training_loader(trainer, data)
+            except (AttributeError, TypeError):  # many DataModules set up only the running stage
+                if data is None or trainer.state.fn == "fit":
+                    raise
+                data.setup("fit")
+                self._trained_on = self._find_training_loader(trainer, data)
+        return self._trained_on or (None, False)
+
+    def _find_training_loader(self, trainer: Trainer, data: Any) -> tuple[Any, bool] | None:
+        if (clean := gallery_loader(data, self.gallery_loader)) is not None:
+            check_repeatable(clean, "gallery")
+            return clean, True
+        if self.data is None:
+            found = workarounds.given_loaders(trainer, "fit")
+        else:
+            found = self._loaders(trainer, "train")
+        if len(found) != 1:
+            return None
+        check_repeatable(found[0], "training data")
+        len(
+            getattr(getattr(found[0], "sampler", None), "data_source", ())
+        )  # fails without a dataset
+        return found[0], False
+
+    def _encoder(self, trainer: Trainer, module: LightningModule) -> ModuleEncoder:
+        encode = getattr(module, "encode", None) if self.encode is None else self.encode
+        if not callable(encode):
             raise InputError(
                 f"{type(self).__name__} cannot encode with {type(module).__name__}. Add a method "
                 "encode(self, sequences) to it, or pass a function as encode=."
             )
-        # Our models cast and move their own input.
-        ours = isinstance(getattr(module, "embedder", None), Embedder)
-
-        def encode(sequences: Sequences) -> Sequences:
-            given = sequences if ours else sequences.to(module.dtype)
-            with trainer.precision_plugin.forward_context():
-                output = encoder(given if ours and not self.encode else moved(given, module.device))
-            return _as_encoded(output, sequences)
-
-        return encode
-
-
-def _as_encoded(output: Any, given: Sequences) -> Sequences:
-    if isinstance(output, Tensor):
-        # Without lengths, what the network made of the padding would count as frames.
-        count, longest = len(given), int(given.lengths.max())
-        if output.ndim != 3 or output.shape[:2] != (count, longest):
-            raise InputError(
-                f"encode returned the shape {tuple(output.shape)} for {count} sequences of up to "
-                f"{longest} frames. Return ({count}, {longest}, features) or, if the lengths "
-                "change, a (padded, lengths) pair."
-            )
-        output = output, given.lengths
-    encoded = output if isinstance(output, Sequences) else as_sequences(output, name="encoded")
-    if len(encoded) != len(given):
-        raise InputError(
-            f"encode returned {len(encoded)} sequences for {len(given)}. Return one for each."
-        )
-    return encoded
+        return ModuleEncoder(trainer, module, encode, self.unpack)

@@ -21,7 +21,7 @@ from lightning.pytorch.callbacks import (
     StochasticWeightAveraging,
     WeightAveraging,
 )
-from lightning.pytorch.utilities import rank_zero_only
+from lightning.pytorch.utilities import CombinedLoader, rank_zero_only
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 from torch import nn
@@ -77,13 +77,34 @@ def training_loader(trainer: Trainer) -> Any:
     return trainer.fit_loop._data_source.dataloader()  # noqa: SLF001
 
 
-def after_batch_hooks(model: LightningModule, batch: Any) -> Any:
-    """Apply the batch transfer hooks as in validation, but on the CPU. No public method does."""
+def running_loaders(trainer: Trainer, stage: str) -> list[Any]:
+    """List the loaders of the validation ("val") or the test that is running."""
+    return flattened(trainer.val_dataloaders if stage == "val" else trainer.test_dataloaders)
+
+
+def given_loaders(trainer: Trainer, stage: str) -> list[Any]:
+    """List the user's loaders of "fit", "val" or "test", without Lightning's own sampler."""
+    loops: Any = {"fit": trainer.fit_loop, "val": trainer.validate_loop, "test": trainer.test_loop}
+    if trainer.state.fn == "fit":
+        loops["val"] = trainer.fit_loop.epoch_loop.val_loop
+    source = loops[stage]._data_source  # noqa: SLF001
+    return flattened(source.dataloader()) if source.is_defined() else []
+
+
+def flattened(loaders: Any) -> list[Any]:
+    """List the loaders in any collection that Lightning takes."""
+    return (loaders if isinstance(loaders, CombinedLoader) else CombinedLoader(loaders)).flattened
+
+
+def after_batch_hooks(
+    model: LightningModule, batch: Any, device: Any = "cpu", loader: int = 0
+) -> Any:
+    """Apply the batch transfer hooks as in validation, on any device. No public method does."""
     stage = model.trainer.state.stage
     model.trainer.validating = True
     try:
-        batch = model._on_before_batch_transfer(batch)  # noqa: SLF001
-        return model._apply_batch_transfer_handler(batch, torch.device("cpu"))  # noqa: SLF001
+        batch = model._on_before_batch_transfer(batch, loader)  # noqa: SLF001
+        return model._apply_batch_transfer_handler(batch, torch.device(device), loader)  # noqa: SLF001
     finally:
         model.trainer.state.stage = stage
 
@@ -262,6 +283,22 @@ def default_wandb_settings(logger: Any, **defaults: Any) -> None:
     own = arguments.get("settings") or {}
     if isinstance(own, dict):
         arguments["settings"] = defaults | own
+
+
+def continue_wandb_run(logger: Any, run: dict[str, str]) -> None:
+    """Make a `WandbLogger` write to an earlier run, unless the user has chosen another.
+
+    A Trainer starts a run before it reads a checkpoint, and that one is ended, still empty.
+    """
+    settings, started = logger._wandb_init, logger._experiment  # noqa: SLF001
+    project = settings.get("project") if started is None else started.project
+    chosen = settings.get("id") or os.environ.get("WANDB_RUN_ID") or project != run["project"]
+    if chosen or (started is not None and (started.id == run["id"] or started.step)):
+        return
+    if started is not None:
+        started.finish()
+    logger._experiment, logger._id = None, run["id"]  # noqa: SLF001
+    settings.update(id=run["id"], resume="allow")
 
 
 def wants_model(logger: Any) -> bool:

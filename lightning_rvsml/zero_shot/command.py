@@ -6,18 +6,19 @@ from typing import Any
 from lightning.pytorch import Callback
 
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.core.labels import label_array
+from lightning_rvsml.core.labels import Label
 from lightning_rvsml.data.base import BaseDataModule
 from lightning_rvsml.data.predictions import write_predictions
 from lightning_rvsml.models.model import Model
 from lightning_rvsml.models.sequence_model import SequenceModel
+from lightning_rvsml.retrieval.phrases import choose_phrases
 from lightning_rvsml.retrieval.predictor import Reject, Search
 from lightning_rvsml.training.loaders import schema_for_files
 from lightning_rvsml.training.virtual.base import described
 from lightning_rvsml.zero_shot.evaluation import ZeroShotEvaluation
 from lightning_rvsml.zero_shot.semantic import Semantic
 
-_RUNNERS_UP = 5
+_RUNNERS_UP, _MOST_SHOWN = 5, 20
 _ROWS = {
     "zero_shot_": "Unseen classes, among themselves",
     "generalized_unseen_": "Unseen classes, among all",
@@ -71,22 +72,24 @@ def predict_phrases(
     if data.may_be_padded(split):
         sequences = predictor.schema.unpadded(sequences)
     sequences = predictor.schema.through_front(sequences)
-    labels, distances = described(model.virtual).distances_to(
-        phrases, data.word_vectors, predictor, sequences
-    )
-    distances, order = distances.sort(dim=1, stable=True)
-    ranked = label_array(labels)[order[:, :_RUNNERS_UP].numpy()]
-    chosen, novelty = ranked[:, 0], None
-    if reject is not None:
-        chosen, novelty = predictor.labels_unless_novel(
-            sequences, model.k, search, reject, chosen.tolist()
-        )
+    choices = described(model.virtual).describe(phrases, data.word_vectors, predictor)
+    print(phrases_read(choices.phrases))
+    found = choose_phrases(predictor, choices, sequences, model.k, search, reject)
     write_predictions(
         destination,
         ids=split.ids,
-        labels=chosen,
-        novelty=novelty,
-        distances=distances[:, 0],
-        neighbor_labels=ranked,
-        neighbor_distances=distances[:, :_RUNNERS_UP],
+        labels=found.labels,
+        novelty=found.novelty,
+        distances=found.distances[:, 0],
+        neighbor_labels=found.ranked[:, :_RUNNERS_UP],
+        neighbor_distances=found.distances[:, :_RUNNERS_UP],
     )
+
+
+def phrases_read(phrases: dict[Label, str]) -> str:
+    """Show how phrases were read, since a comma in a typed list parts two of them."""
+    shown = [
+        repr(text) if label == text else f"{label}: {text!r}" for label, text in phrases.items()
+    ]
+    more = [f"and {len(shown) - _MOST_SHOWN:,} more"] * (len(shown) > _MOST_SHOWN)
+    return "\n  ".join([f"Phrases read: {len(shown):,}", *shown[:_MOST_SHOWN], *more])

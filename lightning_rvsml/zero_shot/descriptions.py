@@ -1,5 +1,6 @@
 """The phrases of classes, with the vectors of their words."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,7 +14,12 @@ from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.labels import Label
 from lightning_rvsml.core.revisions import stored_commit
 from lightning_rvsml.data.descriptions import ClassPhrases, as_phrases
-from lightning_rvsml.zero_shot.text_model import EXAMPLE, pinned_model, text_vector
+from lightning_rvsml.zero_shot.text_model import (
+    EXAMPLE,
+    pinned_model,
+    text_vector,
+    vectors_in_context,
+)
 from lightning_rvsml.zero_shot.word_vectors import (
     WordVectors,
     open_word_vectors,
@@ -25,6 +31,10 @@ _REMEDY = (
     "Describe it in a file with rows such as 'class,its description' and pass that as "
     "--data.descriptions (descriptions= in Python, which also takes a dict)."
 )
+
+_CLAUSE_END = re.compile(r"(?<!\d)[.,:]|[.,:](?!\d)|[;!?\n\u3001\u3002\uff0c\uff1b]|\band\b", re.I)
+
+_Words = list[tuple[str, np.ndarray]]
 
 
 class Lexicon:
@@ -44,10 +54,8 @@ class Lexicon:
         """Return `name@revision`, or None if `name` is neither a folder nor a repository."""
         return pinned_model(name, stored_commit(self._stored))
 
-    def find(self, words: Iterable[str], text_model: str | Path | None) -> dict[str, np.ndarray]:
-        """Give the vector of each word that has one, from `text_model` or else the source."""
-        if text_model is None:
-            return self.word_vectors.find(words)
+    def reader(self, text_model: str | Path) -> str:
+        """Pin the text model that gives the words their vectors in place of the source."""
         if self.source is not None:
             raise InputError(
                 f"The words get their vectors from the text_model {text_model}, so word_vectors "
@@ -58,7 +66,7 @@ class Lexicon:
                 f"There is no folder {text_model}. text_model takes the folder or the name of a "
                 f"sentence-transformers model, such as {EXAMPLE}."
             )
-        return {word: text_vector(model, word.lower()) for word in words}
+        return model
 
 
 @dataclass(frozen=True)
@@ -82,18 +90,35 @@ class Descriptions:
                 raise InputError(f"The class {label!r} has no description. {_REMEDY}")
         return list(self.phrases.values())
 
-    def words(self, text_model: str | Path | None = None) -> list[list[tuple[str, np.ndarray]]]:
+    def words(self, text_model: str | Path | None, *, in_context: bool) -> list[_Words]:
         """List each phrase's (word, vector) pairs, leaving out the words without a vector."""
-        tokens = [tokenize(text) for text in self.texts()]
-        vectors = self.lexicon.find((word for words in tokens for word in words), text_model)
-        for (label, phrase), words in zip(self.phrases.items(), tokens, strict=True):
-            if not any(word in vectors for word in words):
+        texts = self.texts()
+        if text_model is None:
+            vectors = self.lexicon.word_vectors.find(w for text in texts for w in tokenize(text))
+            found = [[(w, vectors[w]) for w in tokenize(text) if w in vectors] for text in texts]
+        else:
+            model = self.lexicon.reader(text_model)
+            found = [(_in_context if in_context else _alone)(model, text) for text in texts]
+        for (label, phrase), words in zip(self.phrases.items(), found, strict=True):
+            if not words:
                 remedy = _REMEDY if self.positions else "Give it a phrase with other words."
                 raise InputError(
                     f"The class {label!r} is left with no word: the word vectors have none of "
                     f"{phrase!r}. {remedy}"
                 )
-        return [[(word, vectors[word]) for word in words if word in vectors] for words in tokens]
+        return found
+
+
+def _alone(model: str, text: str) -> _Words:
+    return [(word, text_vector(model, word.lower())) for word in tokenize(text)]
+
+
+def _in_context(model: str, text: str) -> _Words:
+    """Read each clause alone, so that it means the same in every description that has it."""
+    clauses = filter(None, (tuple(tokenize(clause)) for clause in _CLAUSE_END.split(text)))
+    return [
+        pair for one in clauses for pair in zip(one, vectors_in_context(model, one), strict=True)
+    ]
 
 
 _OF_DATASETS: WeakKeyDictionary[ClassPhrases, Descriptions] = WeakKeyDictionary()

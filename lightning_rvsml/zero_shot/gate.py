@@ -1,11 +1,9 @@
 """How readily a sequence should be taken for one of an unseen class."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities import rank_zero_info
 
@@ -18,7 +16,7 @@ from lightning_rvsml.models.sequence_model import SequenceModel
 from lightning_rvsml.training.fit import device_settings, fit_alone
 from lightning_rvsml.training.loaders import own_data
 from lightning_rvsml.zero_shot.descriptions import with_vectors
-from lightning_rvsml.zero_shot.semantic import Semantic, description_distances
+from lightning_rvsml.zero_shot.semantic import Semantic, in_space_of
 
 _SHARES = np.arange(1, 19) / 20  # of seen sequences that are taken for unseen ones
 _PARTS = 4  # the seen classes are split into this many, each of which can play the unseen
@@ -30,10 +28,9 @@ class NoveltyGate(Callback):
     """Lets a model with `Semantic` targets tell seen classes from unseen ones.
 
     Before the fit, it rehearses: a new model like this one is trained without a quarter of the
-    seen classes, which then play the unseen. Sequences of high novelty get the nearest of their
-    descriptions, and the others the model's own prediction. The share of seen sequences that is
-    best given up for that, by the harmonic mean, is stored in the model. `ZeroShotEvaluation` then
-    uses it, as does `predict(xs, phrases=..., reject="gate")`.
+    seen classes, which are then enrolled by description. The share of seen sequences that is best
+    given up to them, by the harmonic mean, is stored in the model. Descriptions that are enrolled
+    later use it, as do `ZeroShotEvaluation` and `predict(xs, phrases=..., reject="gate")`.
 
     Args:
         rehearsals: From 1 to 4, each with other classes. One costs about half a fit.
@@ -102,19 +99,18 @@ def _rehearse(
     sequences = predictor.schema.through_front(queries.sequences())
     assert isinstance(twin.virtual, Semantic)
     descriptions = with_vectors(data.described()).only(data.classes[i] for i in played)
-    choices, distances = description_distances(predictor, twin.virtual, sequences, descriptions)
-    found = predictor.assess(sequences, twin.k, "exact")
-    described = [choices[i] for i in distances.argmin(1).tolist()]
-    answers = np.where(unseen, np.array(described, object), found.labels.astype(object))
-    right = answers == np.array(truth, object)
+    choices = in_space_of(predictor, twin.virtual, descriptions)
     try:
-        with warnings.catch_warnings(action="ignore"):  # of thresholds that rest on few sequences
-            thresholds = torch.tensor([predictor.threshold(share) for share in _SHARES])
+        predictor = predictor.describing(choices)
     except InputError as error:
         raise _too_little(known) from error
-    assert found.novelty is not None
-    novel = (found.novelty > thresholds[:, None]).numpy()
-    return np.stack([(right & ~novel)[:, ~unseen].mean(1), (right & novel)[:, unseen].mean(1)])
+    rivals = predictor.described()
+    assert rivals is not None
+    own = twin.as_predictor().decide(sequences, twin.k, None).labels.astype(object)
+    highest, best = predictor.described_logits(sequences).max(1)
+    right = np.where(unseen, np.array(rivals.labels, object)[best], own) == np.array(truth, object)
+    taken = np.stack([(highest > rivals.threshold_for(share)).numpy() for share in _SHARES])
+    return np.stack([(right & ~taken)[:, ~unseen].mean(1), (right & taken)[:, unseen].mean(1)])
 
 
 def _too_little(known: SequenceSet) -> InputError:

@@ -8,12 +8,13 @@ import numpy as np
 import torch
 from torch.nn.functional import normalize
 
-from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.core.labels import Label
-from lightning_rvsml.core.sequences import Sequences, as_sequences
+from lightning_rvsml.core.errors import InputError, check_choice
+from lightning_rvsml.core.labels import Label, class_indices
+from lightning_rvsml.core.sequences import Sequences, as_sequences, concatenate
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.sinkhorn import Sinkhorn
 from lightning_rvsml.retrieval.bank import Bank
+from lightning_rvsml.retrieval.descriptions import Described, check_dimension
 from lightning_rvsml.retrieval.predictor import Predictor
 from lightning_rvsml.training.data import TrainingData
 from lightning_rvsml.training.virtual.base import DescribedSequences, Targets
@@ -42,23 +43,11 @@ class Meanings:
         """Turn the elements into unit directions from `center`, unless it is None."""
         if center is None:
             return self
-        self.check_dimension(len(center))
+        check_dimension(self.sequences, len(center))
         frames = self.sequences.frames
         return replace(
             self, sequences=self.sequences.with_frames(normalize(frames - center.to(frames)))
         )
-
-    def distances(self, measure: Measure, encoded: Sequences) -> torch.Tensor:
-        """Compute (sequences, labels) distances on the CPU. Frames are the rows, as in training."""
-        self.check_dimension(encoded.features)
-        return measure.index(self.sequences.to(encoded.frames.dtype)).distances(encoded)
-
-    def check_dimension(self, dimension: int) -> None:
-        if dimension != self.sequences.features:
-            raise InputError(
-                f"The model encodes frames as {dimension} numbers, but the descriptions' "
-                f"vectors have {self.sequences.features}. Use the vectors that it was trained on."
-            )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +65,8 @@ class Semantic(DescribedSequences):
         text_model: The name or folder of a sentence-transformers model, which gives each word its
             vector in place of `word_vectors`. A name may end in `@revision`. A fit stores the
             revision, and the model keeps to it.
+        in_context: Let the text model read each word in its clause, and judge each description by
+            its own distances to the training sequences. Otherwise it reads each word alone.
     """
 
     default_measure: ClassVar[Measure] = Sinkhorn()
@@ -83,8 +74,10 @@ class Semantic(DescribedSequences):
     sentence_vectors: str | Path | None = None
     center: bool = False
     text_model: str | Path | None = None
+    in_context: bool = True
 
     def __post_init__(self) -> None:
+        check_choice("in_context", self.in_context, (False, True))
         if not isinstance(self.sentence_vectors, str | Path | None):
             raise InputError(
                 "sentence_vectors must be 'mean', a path or the name of a model, not "
@@ -108,9 +101,9 @@ class Semantic(DescribedSequences):
         bank.word_center, bank.word_vectors = center, _source(self, descriptions.lexicon)
         return Targets(bank, training.labels)
 
-    def distances_to(
-        self, phrases: Any, word_vectors: Any, predictor: Predictor, sequences: Sequences
-    ) -> tuple[list[Label], torch.Tensor]:
+    def describe(
+        self, phrases: Any, word_vectors: Any, predictor: Predictor, *, lasting: bool = False
+    ) -> Described:
         reads_words = self.text_model is None and self.sentence_vectors in (None, "mean")
         stored = predictor.bank and predictor.bank.word_vectors
         if reads_words and word_vectors is None and stored is None:
@@ -118,8 +111,10 @@ class Semantic(DescribedSequences):
                 "This model was trained on word vectors that were in memory, not in a file. Pass "
                 "them again as word_vectors=."
             )
-        descriptions = as_descriptions(phrases, word_vectors)
-        return description_distances(predictor, self, sequences, descriptions)
+        found = in_space_of(predictor, self, as_descriptions(phrases, word_vectors))
+        if lasting:
+            _check_new(found, predictor)
+        return found
 
     def embed(
         self,
@@ -165,7 +160,7 @@ def meanings_of(semantic: Semantic, descriptions: Descriptions) -> Meanings:
         vectors = sentence_vectors(source, descriptions)
         parts = [_unit([v], f"class {c!r}") for c, v in zip(labels, vectors, strict=True)]
     else:
-        found = descriptions.words(semantic.text_model)
+        found = descriptions.words(semantic.text_model, in_context=semantic.in_context)
         parts = [_unit([v for _, v in pairs], _named(pairs)) for pairs in found]
         if source == "mean":
             parts = [normalize(part.mean(0, keepdim=True)) for part in parts]
@@ -186,17 +181,39 @@ def distinct_meanings(semantic: Semantic, descriptions: Descriptions, measure: M
     )
 
 
-def description_distances(
-    predictor: Predictor, semantic: Semantic, sequences: Sequences, descriptions: Descriptions
-) -> tuple[list[Label], torch.Tensor]:
-    """Give the descriptions' labels, and the (sequences, descriptions) distances."""
+def as_described(semantic: Semantic, meanings: Meanings, descriptions: Descriptions) -> Described:
+    """Keep what a prediction needs of centred meanings."""
+    phrases = {label: descriptions.phrases[label] for label in meanings.labels}
+    standardize = semantic.text_model is not None and semantic.in_context
+    return Described(phrases, meanings.sequences, standardize)
+
+
+def in_space_of(predictor: Predictor, semantic: Semantic, descriptions: Descriptions) -> Described:
+    """Embed descriptions as a fitted model's own were."""
     bank = predictor.bank
     assert bank is not None
     descriptions = descriptions.as_trained(bank.word_vectors)
     meanings = distinct_meanings(semantic, descriptions, predictor.measure)
-    meanings = meanings.centered_on(bank.word_center)
-    encoded = predictor.embedder.encode_all(sequences)
-    return meanings.labels, meanings.distances(predictor.measure, encoded)
+    return as_described(semantic, meanings.centered_on(bank.word_center), descriptions)
+
+
+def _check_new(added: Described, predictor: Predictor) -> None:
+    """Refuse a description that is the same as that of another class of the model."""
+    bank, gallery = predictor.bank, predictor.gallery
+    assert bank is not None
+    labels, parts = list(gallery.trained_classes), [bank.sequences().to(added.sequences.frames)]
+    if gallery.described is not None:
+        labels, parts = labels + gallery.described.labels, [*parts, gallery.described.sequences]
+    stays = (class_indices(labels, added.labels) < 0) & (
+        class_indices(labels, gallery.all_classes) >= 0
+    )
+    labels = [labels[i] for i in stays.nonzero()[:, 0].tolist()] + added.labels
+    together = concatenate([concatenate(parts)[stays], added.sequences])
+    if (pair := find_duplicates(together, predictor.measure)) and pair[1] >= stays.sum():
+        raise InputError(
+            f"The description of {labels[pair[1]]!r} cannot be told apart from that of "
+            f"{labels[pair[0]]!r}. Use other words."
+        )
 
 
 def _quoted(label: Label, descriptions: Descriptions) -> str:

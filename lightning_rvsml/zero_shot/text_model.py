@@ -50,6 +50,26 @@ def text_vector(model: str, text: str) -> np.ndarray:
     return _loaded(model).encode([text], batch_size=1, show_progress_bar=False)[0]
 
 
+@lru_cache(maxsize=2000)
+def vectors_in_context(model: str, words: tuple[str, ...]) -> np.ndarray:
+    """Read words as one text, and give each the mean of its tokens' vectors."""
+    encoder, text = _loaded(model), " ".join(words).lower()
+    if not getattr(getattr(encoder, "tokenizer", None), "is_fast", False):
+        raise InputError(
+            f"The text model {model.rpartition('@')[0]} gives no vector for each token. Use a "
+            f"model such as {EXAMPLE}, or set in_context=False."
+        )
+    _check_readable(model, text)
+    [tokens] = encoder.encode(
+        [text], prompt="", output_value="token_embeddings", show_progress_bar=False
+    )
+    stops = np.array(encoder.tokenizer(text, return_offsets_mapping=True)["offset_mapping"])[:, 1]
+    edges = np.cumsum([0, *(len(word.lower()) + 1 for word in words)])
+    owners = np.searchsorted(edges, stops, "right") - 1
+    owners[stops == 0] = -1  # the special tokens
+    return np.stack([tokens[owners == i].float().mean(0).numpy() for i in range(len(words))])
+
+
 def _check_readable(model: str, text: str) -> None:
     encoder, name = _loaded(model), model.rpartition("@")[0]
     tokenizer = getattr(encoder, "tokenizer", None)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from lightning.pytorch import LightningModule, Trainer
 
-from lightning_rvsml.core.errors import check_count
+from lightning_rvsml.core.errors import InputError, check_count
 from lightning_rvsml.core.labels import Label
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.data.base import BaseDataModule
@@ -15,10 +15,11 @@ from lightning_rvsml.encoders.base import evaluating
 from lightning_rvsml.encoders.embedder import encode_batch
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.plots.canvas import dress, literal, new_figure, to_numpy
+from lightning_rvsml.retrieval.descriptions import check_dimension
 from lightning_rvsml.training.figures import log_figure
 from lightning_rvsml.training.scoring_callback import ScoringCallback
 from lightning_rvsml.zero_shot.scoring import (
-    DATA_EXAMPLE,
+    Task,
     checked_options,
     class_meanings,
     measure_of,
@@ -47,8 +48,6 @@ class WordAlignment(ScoringCallback):
         examples: The most classes to show.
     """
 
-    _data_example = DATA_EXAMPLE
-
     def __init__(
         self,
         *,
@@ -64,14 +63,23 @@ class WordAlignment(ScoringCallback):
         self.examples = examples
 
     def _prepare(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
-        class_meanings(self, self._data(trainer), module)  # reads the word vectors in one pass
+        if (data := self._own_data(trainer)) is None:
+            raise InputError(
+                "WordAlignment needs whole sets of sequences, not only loaders. Give it "
+                "data=SequenceDataModule(train=..., unseen_classes=[...])."
+            )
+        class_meanings(self, Task.of(data), module)  # reads the word vectors in one pass
 
     def _run(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
-        data = self._data(trainer)
+        data = self._own_data(trainer)
+        assert data is not None
         split = data.scored_unseen.get(stage, data.splits.get(stage))
         if split is None:
             return
-        meanings, encode = class_meanings(self, data, module), self._encoder(trainer, module)
+        meanings, encode = (
+            class_meanings(self, Task.of(data), module),
+            self._encoder(trainer, module),
+        )
         rows = {i: meanings.labels.index(data.classes[i]) for i in split.labels.unique().tolist()}
         panels = []
         # Every rank encodes, since a module's forward pass may wait for the others.
@@ -79,7 +87,7 @@ class WordAlignment(ScoringCallback):
             batch = split[split.typical(torch.nonzero(split.labels == i)[:, 0])]
             with evaluating(module):
                 encoded = encode_batch(encode, batch).to("cpu")
-            meanings.check_dimension(encoded.features)
+            check_dimension(meanings.sequences, encoded.features)
             plan = measure_of(self, module).align(encoded[0], meanings.sequences[rows[i]]).plan
             frames = len(batch.sequences.frames)
             panels.append((data.classes[i], meanings.words[rows[i]], to_numpy(plan), frames))

@@ -33,7 +33,12 @@ def small_blocks(monkeypatch):
     """Cut small problems into several tiles, programs and blocks of pairs."""
     from lightning_rvsml.measures.gpu import index, launch, products
 
-    for name, size in {"gallery": 16, "cost_tile": 8, "warp_cells": 64, "transport_cells": 32}.items():
+    for name, size in {
+        "gallery": 16,
+        "cost_tile": 8,
+        "warp_cells": 64,
+        "transport_cells": 32,
+    }.items():
         monkeypatch.setattr(launch.BLOCKS, name, size)
     monkeypatch.setattr(index, "_CELLS_AT_ONCE", 500)
     monkeypatch.setattr(products, "_MOST_PROGRAMS", 3)
@@ -122,7 +127,9 @@ def test_gradients_of_losses_and_distances_agree_with_the_cpu(measure, dtype, sm
 
 
 @pytest.mark.parametrize("scale", [1e-12, 1e4, 1e15])
-@pytest.mark.parametrize("measure", [rv.OPW(max_iter=4), rv.Sinkhorn(reg=1e-9), rv.SoftDTW()], ids=repr)
+@pytest.mark.parametrize(
+    "measure", [rv.OPW(max_iter=4), rv.Sinkhorn(reg=1e-9), rv.SoftDTW()], ids=repr
+)
 def test_stable_for_any_cost(measure, scale):
     x, y = (x * np.float32(scale) for x in random_sequences(10, 2, longest=7, dtype=np.float32))
     assert_allclose(pairwise(measure, [x], [y]), measure.distance(x, y), rtol=1e-3)
@@ -145,7 +152,8 @@ def test_values_that_are_not_finite_show(measure, bad):
 
 
 @pytest.mark.parametrize(
-    ("measure", "length"), [(rv.DTW(max_run=3), 4), (rv.Sinkhorn(tol=1e-3, reg=9), 4), (rv.DTW(), 1025)]
+    ("measure", "length"),
+    [(rv.DTW(max_run=3), 4), (rv.Sinkhorn(tol=1e-3, reg=9), 4), (rv.DTW(), 1025)],
 )
 def test_the_cpu_solves_what_the_kernels_do_not(measure, length):
     x, y = np.random.default_rng(0).normal(size=(2, length, 1))

@@ -35,7 +35,9 @@ class GPUIndex(Index):
     def __init__(
         self, measure: Measure, sequences: Sequences, solver: Solver, on_cpu: Callable[[], Index]
     ) -> None:
-        super().__init__(measure, sequences.with_frames(sequences.frames.contiguous()), solver.swapped)
+        super().__init__(
+            measure, sequences.with_frames(sequences.frames.contiguous()), solver.swapped
+        )
         self._solver, self._make_on_cpu = solver, on_cpu
         self._spans, self._longest = _spans(sequences), int(sequences.lengths.max())
 

@@ -12,7 +12,9 @@ from lightning_rvsml.measures.gpu.warp import plan_gradient, warp_plans, warp_va
 from lightning_rvsml.measures.kernels.solver import Kind, Solver
 
 
-def stacked_plans(solver: Solver, costs: Tensor, offsets: Tensor, columns: Tensor) -> tuple[Any, Any]:
+def stacked_plans(
+    solver: Solver, costs: Tensor, offsets: Tensor, columns: Tensor
+) -> tuple[Any, Any]:
     """Give stacked plans and (pairs,) values as from `SmoothPlans`, without gradients."""
     matrices = Matrices.of(costs, offsets[:-1], offsets.diff(), columns)
     solve = transport_plans if solver.kind == Kind.TRANSPORT else warp_plans

@@ -37,7 +37,9 @@ class Centered:
         frames = center.new_zeros(len(sequences.frames), features + -features % _FEATURE_STEP)
         frames[:, :features].copy_(sequences.frames).sub_(center)
         norms, order = frames.square().sum(1), lengths.argsort(descending=True, stable=True)
-        spans = sent(torch.stack([sequences.offsets[order], lengths[order], order], 1), norms.device)
+        spans = sent(
+            torch.stack([sequences.offsets[order], lengths[order], order], 1), norms.device
+        )
         return cls(frames, norms, sum_frames(sequences, norms), spans, int(lengths.max()))
 
 

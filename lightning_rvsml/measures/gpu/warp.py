@@ -114,7 +114,11 @@ def _enter(
             from_diagonal = tl.exp((least - diagonal) * sharpness)
             mass = from_up + from_left + from_diagonal
             total -= gamma * tl.log(mass)
-            from_up, from_left, from_diagonal = from_up / mass, from_left / mass, from_diagonal / mass
+            from_up, from_left, from_diagonal = (
+                from_up / mass,
+                from_left / mass,
+                from_diagonal / mass,
+            )
         else:  # ties go up, then left, as on the CPU
             from_up = up == least
             from_left = (left == least) & (up != least)

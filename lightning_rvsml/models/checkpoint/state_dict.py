@@ -15,6 +15,7 @@ from lightning_rvsml.models.migrations import FORMAT_VERSION, as_facts, check_fo
 from lightning_rvsml.retrieval.balance import Balance, ScoreBalances
 from lightning_rvsml.retrieval.bank import Bank, UnitBank
 from lightning_rvsml.retrieval.calibration import Calibration, ConfidenceScale
+from lightning_rvsml.retrieval.descriptions import Described
 from lightning_rvsml.retrieval.gallery import Gallery
 from lightning_rvsml.retrieval.sketches import Sketches
 
@@ -59,6 +60,10 @@ def fitted_entries(fitted: Fitted, prefix: str = "") -> dict[str, Tensor]:
             facts["gallery"]["negative_ids"] = negatives.ids
             facts["gallery"]["negative_events"] = negatives.events
             entries |= _store("negatives", negatives.sequences(), negatives.labels)
+        if (words := gallery.described) is not None:
+            phrases = list(words.phrases.items())
+            facts["gallery"]["described"] = {"phrases": phrases, "standardize": words.standardize}
+            entries |= _store("described", words.sequences, torch.arange(len(phrases)))
         facts["gallery"]["sketched"] = list(gallery.sketches)
         for place, sketches in gallery.sketches.items():
             entries |= {f"sketches{place}_{name}": one for name, one in vars(sketches).items()}
@@ -141,7 +146,12 @@ def _gallery(facts: dict[str, Any] | None, entries: dict[str, Tensor], schema: S
         place: Sketches(*(entries[f"sketches{place}_{one.name}"] for one in fields(Sketches)))
         for place in facts.get("sketched", ())
     }
-    return Gallery(schema.classes, kept, facts["enrolled"], held_out, negatives, sketches)
+    words = facts.get("described")
+    if words is not None:
+        words = Described(
+            dict(words["phrases"]), _fetch("described", entries)[0], words["standardize"]
+        )
+    return Gallery(schema.classes, kept, facts["enrolled"], held_out, negatives, sketches, words)
 
 
 def _store(name: str, sequences: Sequences, labels: Tensor) -> dict[str, Tensor]:

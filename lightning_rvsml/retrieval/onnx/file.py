@@ -89,7 +89,7 @@ def export(
         same = (novelty > threshold) == (own.novelty > threshold)
         report = {"rejection_agreement": float(same.double().mean())}
 
-    labels = label_array(predictor.gallery.classes)[scores.argmax(1).numpy()]
+    labels = label_array(predictor.gallery.all_classes)[scores.argmax(1).numpy()]
     agreement = float(np.mean(labels == own.labels))
     if agreement < _GOOD_AGREEMENT:
         remedy = "More prototypes" if recordings else "More prototypes, or recordings=True,"
@@ -144,7 +144,7 @@ def _sample(predictor: Predictor) -> Sequences:
 def _content(
     outputs: Outputs, predictor: Predictor, thresholds: dict[float, float], precision: int
 ) -> bytes:
-    graph, schema, classes = Graph(precision), predictor.schema, predictor.gallery.classes
+    graph, schema, classes = Graph(precision), predictor.schema, predictor.gallery.all_classes
     frames = Value(graph, "frames")
     # Minima would skip a NaN. This is NaN for one, for an infinity, and without frames.
     poison = (frames * 0.0).reduce("Sum", 0, 1, keep=False) / frames.length().cast()

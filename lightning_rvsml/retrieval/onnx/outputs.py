@@ -10,11 +10,12 @@ from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.labels import class_indices
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.encoders.fixed import Function
-from lightning_rvsml.retrieval.comparison import query_blocks
+from lightning_rvsml.retrieval.comparison import nearest_by_class, query_blocks
 from lightning_rvsml.retrieval.confidence import Confidence
 from lightning_rvsml.retrieval.likeness import oddities
-from lightning_rvsml.retrieval.novelty import UNLIKE, ByNeighbors, ByVirtual, Novelty, novelty_of
+from lightning_rvsml.retrieval.novelty import UNLIKE, ByNeighbors, ByVirtual, JointNovelty, Novelty
 from lightning_rvsml.retrieval.onnx.averages import check_added_classes
+from lightning_rvsml.retrieval.onnx.descriptions import described_outputs
 from lightning_rvsml.retrieval.onnx.graph import Value, joined
 from lightning_rvsml.retrieval.onnx.prototypes import Prototypes, prototypes_of
 from lightning_rvsml.retrieval.onnx.rivals import novelty_factor, rival_logits
@@ -42,7 +43,7 @@ class Outputs:
         virtual_recordings: bool,
     ) -> None:
         self._predictor, self._per_class, self._recordings = predictor, per_class, recordings
-        rivals, classes = predictor.rivals(), predictor.gallery.classes
+        rivals, classes = predictor.rivals(), predictor.gallery.all_classes
         self._scores = None
         if not (rivals.alone and rivals.classes):
             self._scores = self._trained_scores(k, search, virtual_recordings and not recordings)
@@ -53,7 +54,10 @@ class Outputs:
         self._rivals, self._space = rivals, self._novelty_space()
         old = predictor.encodings().trained.gallery.classes if self._scores else []
         self._old, self._new = class_indices(old, classes), class_indices(rivals.classes, classes)
-        self._order = torch.cat([self._old, self._new]).argsort()
+        self._described, self._classes = predictor.described(), len(classes)
+        described = class_indices(self._described.labels if self._described else [], classes)
+        # The class of each score. One with a description and examples has two; the higher counts.
+        self._owners = torch.cat([self._old, self._new, described])
         self.floor = self._scores.floor if self._scores else 0.0
 
     @property
@@ -69,7 +73,8 @@ class Outputs:
         )
         if rivals:
             odds = rival_logits(rivals, query)
-            novelty = novelty * novelty_factor(rivals, odds)
+            factor = novelty_factor(rivals, odds)
+            novelty = novelty * factor.apply("Min", 1.0)
         if rivals.classes:
             odds = odds.take(torch.arange(len(self._new))) + rivals.log_weights[self._new]
             best = query.graph.constant(-torch.ones(1))
@@ -81,20 +86,28 @@ class Outputs:
                 )
             scores.append(best + (best.apply("Abs") + self.floor) * odds * _SCORE_PER_LOGIT)
             logits.append(odds)
+        if self._described is not None:
+            odds, novelty = described_outputs(self._described, query, novelty)
+            best = joined(scores, 0).reduce("Max", 0)
+            scores.append(best + (best.apply("Abs") + self.floor) * odds * _SCORE_PER_LOGIT)
+            logits.append(joined(logits, 0).reduce("Max", 0) + odds)
+        if rivals:
+            novelty = novelty * factor.apply("Max", 1.0)
         if (limits := self._predictor.limits()) is not None:
             odd = traced(Function(oddities), query.frames, query.example.double())
             unlike = (odd > limits).cast().reduce("Max", 1, keep=False) > 0.0
             novelty = unlike.where((novelty + 1.0) * UNLIKE, novelty)
         return {
-            "scores": joined(scores, 0).take(self._order),
-            "probabilities": joined(logits, 0).take(self._order).apply("Softmax"),
+            "scores": self._highest(scores),
+            "probabilities": self._highest(logits).apply("Softmax"),
             "novelty": novelty.take(0),
         }
 
     def expected(self, queries: Sequences) -> tuple[Tensor, Tensor]:
         """Compute the (queries, classes) scores and the (queries,) novelty that it should give."""
         rivals, limits, rows, novelty = self._rivals, self._predictor.limits(), [], []
-        for batch in query_blocks(queries, max(self.count, len(self._order))):
+        measure = JointNovelty(self._space, rivals, self._described, limits)
+        for batch in query_blocks(queries, max(self.count, self._classes)):
             scores = [self._scores.expected(batch)] if self._scores else []
             if rivals.classes:
                 odds = (
@@ -105,9 +118,17 @@ class Outputs:
                     best, chosen = scores[0].max(1, keepdim=True)
                     odds = odds - rivals.log_weights[self._old][chosen]
                 scores.append(best + (best.abs() + self.floor) * odds * _SCORE_PER_LOGIT)
-            rows.append(torch.cat(scores, 1)[:, self._order])
-            novelty.append(novelty_of(batch, None, self._space, rivals, limits))
+            if self._described is not None:
+                odds = self._described.logits(batch, measure.among_examples(batch))
+                best = torch.cat(scores, 1).amax(1, keepdim=True)
+                scores.append(best + (best.abs() + self.floor) * odds * _SCORE_PER_LOGIT)
+            rows.append(-nearest_by_class(-torch.cat(scores, 1), self._owners, self._classes))
+            novelty.append(measure(batch))
         return torch.cat(rows), torch.cat(novelty)
+
+    def _highest(self, parts: list[Value]) -> Value:
+        """Keep the highest value of each class."""
+        return by_class(joined(parts, 0) * -1.0, self._owners) * -1.0
 
     @cached_property
     def _prototypes(self) -> Prototypes:

@@ -9,11 +9,11 @@ from torch import Tensor
 
 from lightning_rvsml.core.construction import RemembersArguments
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.core.labels import Label
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.retrieval.bank import Bank, UnitBank
+from lightning_rvsml.retrieval.descriptions import Described
 from lightning_rvsml.retrieval.predictor import Predictor
 from lightning_rvsml.training.data import TrainingData
 
@@ -54,18 +54,21 @@ class DescribedSequences(VirtualSequences):
     from_recordings: ClassVar[bool] = False
 
     @abstractmethod
-    def distances_to(
-        self, phrases: Any, word_vectors: Any, predictor: Predictor, sequences: Sequences
-    ) -> tuple[list[Label], Tensor]:
-        """Give the labels of a user's phrases, and the (sequences, phrases) distances."""
+    def describe(
+        self, phrases: Any, word_vectors: Any, predictor: Predictor, *, lasting: bool = False
+    ) -> Described:
+        """Bring a user's phrases into a fitted model's space.
+
+        If they are `lasting`, they must also differ from the descriptions that it already has.
+        """
 
 
 def described(virtual: VirtualSequences | None) -> DescribedSequences:
     """Give a model's `virtual` if it is made from words, and else raise an InputError."""
     if not isinstance(virtual, DescribedSequences):
         raise InputError(
-            "This model knows no words, so it cannot choose among phrases. Train one with "
-            "virtual=Semantic() (--model.virtual Semantic)."
+            "This model knows no words, so it cannot use phrases or descriptions. Train one "
+            "with virtual=Semantic() (--model.virtual Semantic)."
         )
     return virtual
 
