@@ -1,7 +1,8 @@
 """A pretend accelerator whose tensors live on the CPU.
 
 Like CUDA it refuses tensors of two devices in one operation, and `.numpy()`. Like MPS it can also
-refuse float64. It knows nothing of their kernels, their autocast or their speed.
+refuse float64. It notices where CUDA would make the host wait. It knows nothing of their kernels,
+their autocast or their speed.
 """
 
 from contextlib import contextmanager
@@ -17,6 +18,17 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 aten = torch.ops.aten
 _TRANSFERS = (aten._to_copy, aten.copy_)
 _INDEXING = (aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_)
+
+_READING = (
+    aten._local_scalar_dense,
+    aten.nonzero,
+    aten.equal,
+    aten._unique2,
+    aten.bincount,
+    aten.masked_select,
+    aten.is_nonzero,
+    aten.item,
+)
 
 
 class _Backend(backend_registration._DummyBackendModule):
@@ -42,6 +54,7 @@ class Remote(torch.Tensor):
 
     __torch_function__ = torch._C._disabled_torch_function_impl
     has_float64 = True
+    on_wait = staticmethod(lambda operation: None)
 
     def __new__(cls, local):
         if local.dtype == torch.float64 and not cls.has_float64:
@@ -61,6 +74,7 @@ class Remote(torch.Tensor):
         raise TypeError("Copy the tensor to the CPU first.")
 
     def tolist(self):
+        Remote.on_wait("tolist")
         return self.local.tolist()
 
     def data_ptr(self):
@@ -94,9 +108,25 @@ def _check_devices(operation, args, tensors):
         raise RuntimeError(f"{operation} got tensors of two devices.")
 
 
+def _waits(operation, args, kwargs, remote):
+    """Tell whether CUDA would make the host wait here, for a value or for a copy."""
+    kind, given = operation.overloadpacket, [one for one in args if torch.is_tensor(one)]
+    if kind is aten._to_copy:
+        there = torch.device(kwargs.get("device") or given[0].device).type == "fake"
+        return remote > there or (remote < there and not kwargs.get("non_blocking"))
+    if kind is aten.copy_:
+        return remote and type(given[0]) is not type(given[1]) and given[1].ndim > 0
+    if kind in _INDEXING:
+        indices = [one for one in args[1] if one is not None]
+        return remote and any(one.dtype == torch.bool or one.is_cpu for one in indices)
+    return remote and kind in _READING
+
+
 def _run(operation, args, kwargs):
     tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
     remote = any(isinstance(tensor, Remote) for tensor in tensors)
+    if _waits(operation, args, kwargs, remote):
+        Remote.on_wait(operation)
     if remote and operation is aten._has_compatible_shallow_copy_type.default:
         return False
     if remote:

@@ -127,6 +127,9 @@ def run_steps(name, listed, monkeypatch):
 
     monkeypatch.setattr(f"{zero_shot}.descriptions.open_word_vectors", without_download)
     monkeypatch.setattr(f"{zero_shot}.descriptions.text_vector", lambda _, word: vectors[word])
+    monkeypatch.setattr(
+        f"{zero_shot}.descriptions.vectors_in_context", lambda _, words: [vectors[w] for w in words]
+    )
     monkeypatch.setattr(f"{zero_shot}.descriptions.pinned_model", lambda name, _: name)
     for variable in ("PL_GLOBAL_SEED", "PL_SEED_WORKERS"):  # undoes an example's seed_everything
         monkeypatch.setenv(variable, "0")

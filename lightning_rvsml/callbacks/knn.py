@@ -49,8 +49,8 @@ class KNNEvaluation(ScoringCallback):
         unpack: Turns a batch of another form, such as a dict, into one of the usual.
 
     Attributes:
-        report: The latest `Evaluation`, of the first loader, or None. Other callbacks can read it from
-            `on_validation_end` and `on_test_end`.
+        report: The latest `Evaluation`, of the first loader, or None. Other callbacks can read it
+            from `on_validation_end` and `on_test_end`.
         gallery: The set that was searched for `report`; of encodings, for your own loaders.
         queries: The set that was scored in `report`.
         classes: The labels that the class indices in `report`, `gallery` and `queries` stand for.

@@ -13,6 +13,11 @@ def sent(tensor: Tensor, device: torch.device, dtype: torch.dtype | None = None)
     return tensor.to(dtype or tensor.dtype).to(device, non_blocking=not waits)
 
 
+def sent_like(tensor: Tensor, like: Tensor) -> Tensor:
+    """Do as `sent`, to the device and the type of `like`."""
+    return sent(tensor, like.device, like.dtype)
+
+
 def widest(dtype: torch.dtype, device: torch.device | str) -> torch.dtype:
     """Return `dtype`, or float32 in place of a float64 that the device lacks."""
     if dtype == torch.float64:

@@ -146,6 +146,6 @@ def _is_gap(gap: Tensor, width: Tensor, beyond: Tensor, times: Tensor | float) -
 
 def _is_fill(values: Tensor) -> Tensor:
     sizes = values.abs()
-    if tracing.active:  # ONNX has no isin
+    if tracing.active or not values.is_cpu:  # ONNX has no isin, and a GPU would wait for the list
         return reduce(or_, [sizes == fill for fill in FILL_VALUES])
     return torch.isin(sizes, values.new_tensor(FILL_VALUES))

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence, pad_sequence
 
-from lightning_rvsml.core.devices import widest
+from lightning_rvsml.core.devices import sent, widest
 from lightning_rvsml.core.errors import InputError, warn
 
 MAX_FRAMES = 10_000_000
@@ -120,7 +120,7 @@ class Sequences:
         starts, stops = _edges(self, index)
         if starts.ndim == 0:
             return self.frames[int(starts) : int(stops)]
-        rows = _rows_between(starts, stops).to(self.frames.device)
+        rows = sent(_rows_between(starts, stops), self.frames.device)
         return Sequences.from_frames(self.frames.index_select(0, rows), stops - starts)
 
     def __repr__(self) -> str:
@@ -177,7 +177,7 @@ def per_frame(values: Tensor, lengths: Tensor) -> Tensor:
     # NumPy's repeat is several times quicker than torch's on batches this small.
     counts = lengths.numpy()
     owners = torch.from_numpy(np.arange(len(counts)).repeat(counts))
-    return values.index_select(0, owners.to(values.device))
+    return values.index_select(0, sent(owners, values.device))
 
 
 def sum_frames(sequences: Sequences, values: Tensor) -> Tensor:
@@ -250,8 +250,11 @@ def as_sequence(data: Any, *, name: str) -> Sequences:
     return sequences
 
 
-def as_sequences(data: Any, *, name: str = "xs") -> Sequences:
-    """Check any collection that `Sequences` accepts. Errors call it `name`."""
+def as_sequences(data: Any, *, name: str = "xs", finite: bool = True) -> Sequences:
+    """Check any collection that `Sequences` accepts. Errors call it `name`.
+
+    Without `finite`, the values are not looked at, for which a GPU would have to be waited for.
+    """
     if tracing.active:
         return _as_single(data)
     if isinstance(data, Sequences):
@@ -271,7 +274,7 @@ def as_sequences(data: Any, *, name: str = "xs") -> Sequences:
         sequences = _join(list(data), name)
     else:
         raise InputError(f"{name} must be a list of sequences, not {type(data).__name__}.")
-    _check_values(sequences, name)
+    _check_values(sequences, name, finite=finite)
     return sequences
 
 
@@ -407,11 +410,15 @@ def _unpad(data: Any, lengths: Any, name: str) -> Sequences:
             f"numbers from 1 to {longest}, not {lengths}."
         )
     real = torch.arange(longest) < lengths[:, None]
-    frames = padded.flatten(0, 1) if real.all() else padded[real.to(padded.device)]
+    frames = padded.flatten(0, 1)
+    if not real.all():
+        frames = frames.index_select(0, sent(real.flatten().nonzero()[:, 0], frames.device))
     return Sequences.from_frames(frames, lengths)
 
 
-def _check_values(sequences: Sequences, name: str, *, single: bool = False) -> None:
+def _check_values(
+    sequences: Sequences, name: str, *, single: bool = False, finite: bool = True
+) -> None:
     def named(index: Any) -> str:
         return name if single else f"{name}[{int(index)}]"
 
@@ -429,7 +436,7 @@ def _check_values(sequences: Sequences, name: str, *, single: bool = False) -> N
             f"to {MAX_FEATURES:,} features. Check that it is (frames, features), or downsample it."
         )
     step = _CHECKED_AT_ONCE // sequences.features
-    for start in range(0, len(sequences.frames), step):
+    for start in range(0, len(sequences.frames) * finite, step):
         chunk = sequences.frames[start : start + step].detach()
         if all_finite(chunk):
             continue

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_rvsml.core.devices import sent, sent_like
 from lightning_rvsml.core.errors import InputError, check_number
 from lightning_rvsml.core.sequences import Sequences, per_frame, positions
 
@@ -77,9 +78,9 @@ class Augmentation:
         before = np.minimum(source.astype(np.int64), last)
         rows = np.stack([before, np.minimum(before + 1, last)]) + offsets[:-1].repeat(lengths)
         earlier, later = (
-            frames.index_select(0, torch.from_numpy(r).to(frames.device)) for r in rows
+            frames.index_select(0, sent(torch.from_numpy(r), frames.device)) for r in rows
         )
-        weight = torch.from_numpy((source - before.astype(real))[:, None]).to(frames)
+        weight = sent_like(torch.from_numpy((source - before.astype(real))[:, None]), frames)
         if zeros_are_absent:  # a body must not shrink into its absence
             weight = weight.where((earlier != 0) & (later != 0), weight.round())
         return Sequences.from_frames(earlier.lerp_(later, weight), lengths)
@@ -94,9 +95,12 @@ class Augmentation:
                 f"It lists {partners} for {sequences.features} features."
             )
         frames = sequences.frames
-        joints = frames.unflatten(1, (-1, len(partners), 3))[:, :, partners]
+        opposites = sent(torch.tensor(partners), frames.device)
+        joints = frames.unflatten(1, (-1, len(partners), 3))[:, :, opposites]
         joints[..., 0] *= -1
-        flipped = per_frame(torch.rand(len(sequences)) < 0.5, sequences.lengths).to(frames.device)
+        flipped = per_frame(
+            sent(torch.rand(len(sequences)) < 0.5, frames.device), sequences.lengths
+        )
         return sequences.with_frames(joints.flatten(1).where(flipped[:, None], frames))
 
     def _rotated(self, sequences: Sequences) -> Sequences:
@@ -108,14 +112,14 @@ class Augmentation:
         axes = torch.randn(len(sequences), 3) * torch.tensor([1 / 3, 1, 1 / 3])
         points = sequences.frames.unflatten(1, (-1, 3))
         with torch.autocast(points.device.type, enabled=False):  # bf16 would blur the motion
-            turns = _rotation_matrices(axes * math.radians(self.rotation)).to(points)
+            turns = sent_like(_rotation_matrices(axes * math.radians(self.rotation)), points)
             turned = points @ per_frame(turns, sequences.lengths)
         return sequences.with_frames(turned.flatten(1))
 
 
 def jittered(normalized: Sequences, offset: Tensor | float, scale: Tensor | float) -> Sequences:
     frames, lengths = normalized.frames, normalized.lengths
-    gain, shift = torch.randn(2, len(normalized), normalized.features).to(frames)
+    gain, shift = sent_like(torch.randn(2, len(normalized), normalized.features), frames)
     gain, shift = per_frame((scale * gain).exp(), lengths), per_frame(offset * shift, lengths)
     return normalized.with_frames(shift.addcmul_(frames, gain))
 

@@ -26,8 +26,11 @@ from lightning_rvsml.encoders.base import Encoder, evaluating
 from lightning_rvsml.encoders.compact import compact_encoder
 from lightning_rvsml.encoders.fixed import Function
 from lightning_rvsml.encoders.normalizer import Normalizer
+from lightning_rvsml.measures.gpu.switch import uses_kernels
 
 Encode = Callable[[Sequences], Sequences]
+
+DIVERGED = "Its training has diverged: lower the learning rate, or normalise the input."
 
 
 class Embedder(nn.Module):
@@ -140,10 +143,14 @@ def check_encoded(encoded: Sequences, indices: Tensor) -> Sequences:
     if not all_finite(encoded.frames):
         broken = next(i for i, one in enumerate(encoded) if not one.isfinite().all())
         raise InputError(
-            f"The encoder gave NaN or inf for sequence {int(indices[broken])}. Its training has "
-            "diverged: lower the learning rate, or normalise the input."
+            f"The encoder gave NaN or inf for sequence {int(indices[broken])}. {DIVERGED}"
         )
     return encoded
+
+
+def check_in_step(encoded: Sequences, indices: Tensor) -> Sequences:
+    """Do as `check_encoded`, unless a step must not wait. The epoch's mean loss is checked then."""
+    return encoded if uses_kernels(encoded.frames.device) else check_encoded(encoded, indices)
 
 
 def encode_batch(encode: Encode, batch: Batch) -> Sequences:

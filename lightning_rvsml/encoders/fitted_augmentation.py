@@ -7,6 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from lightning_rvsml.core.devices import sent_like
 from lightning_rvsml.core.seeding import seeded
 from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import Sequences
@@ -27,7 +28,7 @@ class FittedAugmentation:
     scale: Tensor
 
     def jitter(self, normalized: Sequences) -> Sequences:
-        offset, scale = (limits.to(normalized.frames) for limits in (self.offset, self.scale))
+        offset, scale = (sent_like(one, normalized.frames) for one in (self.offset, self.scale))
         return jittered(normalized, offset, scale)
 
 

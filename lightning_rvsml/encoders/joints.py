@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from lightning_rvsml.core.devices import sent
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.encoders.timeline import Timeline
 
@@ -68,23 +69,27 @@ def joint_vectors(
     Gives (frames, bodies, joints, inputs, axes). Positions count from the mean of the roots.
     """
     present = presence(poses)
-    roots = poses[:, :, roots_of(parents)[:1]]
+    roots = _of_joints(poses, roots_of(parents)[:1])
     origin = roots.sum(1, keepdim=True) / present.sum(1, keepdim=True).clamp_min(1)
     later = timeline.around(poses.flatten(1), (1,)).view_as(poses)
     motion = (later - poses) * presence(later)
     vectors = {
         "joints": poses - origin,
-        "bones": poses - poses[:, :, parents],
+        "bones": poses - _of_joints(poses, parents),
         "motion": motion,
-        "bone_motion": motion - motion[:, :, parents],
+        "bone_motion": motion - _of_joints(motion, parents),
     }
     return torch.stack([vectors[name] for name in inputs], 3)
+
+
+def _of_joints(poses: Tensor, joints: list[int]) -> Tensor:
+    return poses[:, :, sent(torch.tensor(joints), poses.device)]
 
 
 def turned(vectors: Tensor, poses: Tensor, across: Sequence[Sequence[int]]) -> Tensor:
     """Turn each body's vectors about y, until the lines between `across` point along x."""
     left, right = map(list, zip(*across, strict=True))
-    line = normalize((poses[:, :, right] - poses[:, :, left]).sum(2)[..., ::2], dim=2)
+    line = normalize((_of_joints(poses, right) - _of_joints(poses, left)).sum(2)[..., ::2], dim=2)
     cosine, sine = line[:, :, None, None].unbind(4)
     x, y, z = vectors.unbind(4)
     return torch.stack([cosine * x + sine * z, y, cosine * z - sine * x], 4)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize, relu
 
+from lightning_rvsml.core.devices import sent
 from lightning_rvsml.core.errors import check_count
 from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.encoders.base import Encoder, FrameNorm
@@ -68,7 +69,8 @@ class PyramidEncoder(Encoder):
             if level < len(self.scales):
                 finer.append(frames)
                 frames = self.scales[level](timeline.around(frames, (-1, 0, 1)))
-        phases = timeline.progress(frames) * frames.new_tensor(POSITION_WAVES)
+        waves = sent(torch.tensor(POSITION_WAVES, dtype=frames.dtype), frames.device)
+        phases = timeline.progress(frames) * waves
         frames = self.merge(torch.cat([frames, *finer, phases.cos(), phases.sin()], 1))
         inner = frames
         for block in self.blocks:

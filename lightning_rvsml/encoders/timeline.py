@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding
 
+from lightning_rvsml.core.devices import sent
 from lightning_rvsml.core.sequences import Sequences, tracing
 
 
@@ -53,7 +54,7 @@ class Timeline:
     def progress(self, like: Tensor) -> Tensor:
         """Tell how far into its sequence each frame lies, from 0 to 1, as (total frames, 1)."""
         shares = (self._rows - self._first + 0.5) / (self._last - self._first + 1)
-        return torch.from_numpy(shares).to(like.dtype).to(self._device)
+        return sent(torch.from_numpy(shares), self._device, like.dtype)
 
     def pairs(self, frames: Tensor) -> Tensor:
         """Pair adjacent frames, as (2, pairs, features). An odd last frame pairs with itself."""
@@ -70,7 +71,7 @@ class Timeline:
         return self._tensor(np.concatenate([self._rows[even], seconds[even]]))
 
     def _tensor(self, values: np.ndarray) -> Tensor:
-        return torch.from_numpy(values).to(self._device)
+        return sent(torch.from_numpy(values), self._device)
 
 
 class _TracedTimeline(Timeline):

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from lightning_rvsml.core.devices import sent
 from lightning_rvsml.core.errors import check_count
 from lightning_rvsml.core.sequences import Sequences, per_frame, positions
 from lightning_rvsml.encoders.mlp import MLPEncoder
@@ -55,7 +56,7 @@ class WindowedEncoder(MLPEncoder):
         starts = per_frame(sequences.offsets[:-1], counts) + self.step * positions(counts)
         last = per_frame(sequences.offsets[1:] - 1, counts)
         rows = torch.minimum(starts[:, None] + torch.arange(self.window), last[:, None])
-        windows = sequences.frames[rows.to(sequences.frames.device)]
+        windows = sequences.frames[sent(rows, sequences.frames.device)]
         responses = self.filters.weight.expand(rows.shape[0], -1, -1).bmm(windows)
         responses = (responses + self.filters.bias[:, None]).relu()
         return super().forward(Sequences.from_frames(responses.flatten(1), counts))

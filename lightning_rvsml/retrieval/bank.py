@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from lightning_rvsml.core.devices import sent, sent_like
 from lightning_rvsml.core.sequences import Sequences, per_frame
 from lightning_rvsml.measures.base import Measure, Plans, align_batch
 
@@ -38,7 +39,7 @@ class Bank:
 
     def costs(self, frames: Tensor, which: Tensor) -> Tensor:
         """Compute (frames, width) squared distances from each frame to its virtual sequence."""
-        order, parts = which.argsort(stable=True).to(frames.device), []
+        order, parts = sent(which.argsort(stable=True), frames.device), []
         for virtual, members in self._groups(which, frames[order]):
             center = virtual.mean(0)  # keeps the expanded square from cancelling
             h, v = members - center, virtual - center
@@ -58,7 +59,7 @@ class Bank:
     def _groups(self, which: Tensor, ordered: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         used, counts = which.unique(return_counts=True)
         for index, members in zip(used.tolist(), ordered.split(counts.tolist()), strict=True):
-            yield self._sequences[index].to(ordered), members
+            yield sent_like(self._sequences[index], ordered), members
 
 
 class UnitBank(Bank):
@@ -76,7 +77,7 @@ class UnitBank(Bank):
         return Sequences.from_frames(torch.eye(self.dimension), self.lengths)
 
     def costs(self, frames: Tensor, which: Tensor) -> Tensor:
-        own = frames.gather(1, self._axes(which).to(frames.device))
+        own = frames.gather(1, sent(self._axes(which), frames.device))
         return (frames.square().sum(1, keepdim=True) + 1 - 2 * own).clamp_min(0)
 
     def projected_costs(

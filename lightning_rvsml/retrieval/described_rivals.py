@@ -1,5 +1,6 @@
 """How classes that were enrolled by description compete with those that have examples."""
 
+import math
 from dataclasses import replace
 
 import torch
@@ -15,7 +16,7 @@ from lightning_rvsml.retrieval.prediction import Prediction
 # These were chosen on MSR Action3D's training subjects, where some seen classes played the unseen.
 FIT = 0.7  # of the closeness, beside the log novelty
 SHARPNESS = 2.0  # log odds for each unit of their sum
-MEMBERS_MEAN, MEMBERS_DEVIATION = 1.1, 0.8  # of the closeness of a described class's own sequences
+MEMBERS_MEAN, MEMBERS_DEVIATION = 1.0, 0.6  # of the closeness of a described class's own sequences
 _SHARE_EACH, _MOST_SHARE = 0.05, 0.35  # of known sequences that descriptions may take, with no gate
 _LEAST_DEVIATION = 0.5  # of the log novelty; classes that are far apart need not give up that share
 TINY = 1e-30
@@ -29,11 +30,13 @@ class DescribedRivals:
         closeness: Scores them.
         embedder: Encodes for it.
         known: Has the novelties of sequences of known classes that were not learned from.
+        apart: The novelty of a class that is as far from the others as they are from each other.
         gate: The share of those that the descriptions may take, if a rehearsal has found one.
 
     Attributes:
         median: Of the known sequences' log novelties.
         deviation: Likewise.
+        least_factor: By which a description can lower a novelty, so that noise stays novel.
         bias: Added to the evidence, so that the share is kept.
     """
 
@@ -43,11 +46,13 @@ class DescribedRivals:
         closeness: Closeness,
         embedder: Embedder,
         known: ConfidenceScale,
+        apart: float,
         gate: float | None,
     ) -> None:
         self.labels, self.closeness, self.embedder = labels, closeness, embedder
         logs = (torch.tensor(known.novelties, dtype=torch.float64) + TINY).log()
         self.median, self.deviation = float(logs.median()), float(logs.std(correction=0))
+        self.least_factor = math.exp(self.median) / max(apart, TINY)
         widened = (logs - self.median) * max(_LEAST_DEVIATION / (self.deviation or 1), 1)
         self._known = self.median + widened[:, None] + FIT * closeness.of_typical.amax(1)
         share = min(_SHARE_EACH * len(labels), _MOST_SHARE) if gate is None else gate
@@ -82,5 +87,6 @@ class DescribedRivals:
     def novelty(self, queries: Batch, novelty: Tensor) -> Tensor:
         """Lower the novelty of what a description wins, to how unusually badly it fits."""
         misfit = (MEMBERS_MEAN - self.scores(queries).amax(1)) / MEMBERS_DEVIATION
-        own = (self.median + self.deviation * misfit).exp().minimum(novelty)
+        own = (self.median + self.deviation * misfit).exp()
+        own = own.maximum(self.least_factor * novelty).minimum(novelty)
         return own.where(self.logits(queries, novelty).amax(1) > 0, novelty)

@@ -183,8 +183,9 @@ class Predictor:
             return None
 
         def make() -> DescribedRivals:
-            known, gate = self.learned_novelty().scale(), self.calibration.gate
-            return DescribedRivals(own.labels, self.closeness(own), self.embedder, known, gate)
+            novelty, closeness = self.learned_novelty(), self.closeness(own)
+            known = novelty.scale(), novelty.apart, self.calibration.gate
+            return DescribedRivals(own.labels, closeness, self.embedder, *known)
 
         return self._once("described", self.encodings(), make)
 

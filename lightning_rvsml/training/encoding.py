@@ -103,7 +103,7 @@ class ModuleEncoder:
     ) -> Iterator[tuple[list[int], Any]]:
         """Give this rank's batches, each with a key that orders those of all ranks."""
         ranks, size = workarounds.ranks_of(self._trainer), getattr(loader, "batch_size", None)
-        size, limit = size or _BATCH_SIZE, self._trainer.fast_dev_run or None
+        size, limit = size or _BATCH_SIZE, vars(self._trainer)["fast_dev_run"] or None
         batches: Iterable[Any] = loader
         if indices is not None:
             if most is not None and most < len(indices):

@@ -5,7 +5,10 @@ from lightning.pytorch import LightningModule
 from torch import Tensor
 from torchmetrics import Metric
 
+from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.ranks import Ranks
+from lightning_rvsml.encoders.embedder import DIVERGED
+from lightning_rvsml.measures.gpu.switch import uses_kernels
 
 
 class EpochMeans:
@@ -19,7 +22,7 @@ class EpochMeans:
         """Add a batch's means, counted `weight` times, to the epoch's "train/<name>" metrics."""
         for name, value in values.items():
             if name not in self._means:
-                self._means[name] = _Mean(self._ranks)
+                self._means[name] = _Mean(self._ranks).to(value.device)
             mean = self._means[name]
             starts_epoch = not mean.update_called
             mean.update(value.detach(), weight)
@@ -54,4 +57,6 @@ class _Mean(Metric):
     def compute(self) -> Tensor:
         sums = torch.tensor([float(self.total), float(self.weight)], dtype=torch.float64)
         total, weight = self._ranks.sum(sums)
+        if not total.isfinite() and uses_kernels(self.total.device):  # no step has looked
+            raise InputError(f"The model's loss is NaN or inf. {DIVERGED}")
         return (total / weight).to(self.total.dtype)

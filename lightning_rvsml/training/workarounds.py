@@ -221,7 +221,8 @@ def log_shared(model: LightningModule, values: dict[str, float], *, shown: bool 
     """Log an epoch's values, which every rank holds. Syncing only spares Lightning's warning."""
     for name, value in values.items():
         bar = shown and not name.endswith("_change")
-        model.log(name, value, bar, on_step=False, on_epoch=True, batch_size=1, sync_dist=True)
+        options: Any = {"batch_size": 1, "sync_dist": True, "add_dataloader_idx": False}
+        model.log(name, value, bar, on_step=False, on_epoch=True, **options)
 
 
 # Files and the process

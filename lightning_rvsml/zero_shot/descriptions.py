@@ -90,7 +90,9 @@ class Descriptions:
                 raise InputError(f"The class {label!r} has no description. {_REMEDY}")
         return list(self.phrases.values())
 
-    def words(self, text_model: str | Path | None, *, in_context: bool) -> list[_Words]:
+    def words(
+        self, text_model: str | Path | None = None, *, in_context: bool = True
+    ) -> list[_Words]:
         """List each phrase's (word, vector) pairs, leaving out the words without a vector."""
         texts = self.texts()
         if text_model is None:

@@ -168,8 +168,9 @@ class ZeroShotEvaluation(ScoringCallback):
             loaders = enumerate(self._loaders(trainer, stage))
             splits = [encoder.read(loader, number)[0] for number, loader in loaders]
         else:
-            splits = [data.scored_unseen[stage], *[data.splits.get(stage)] * seen]
-        for split in (one.relabelled(classes) for one in splits if one is not None):
+            splits = [data.scored_unseen[stage]]
+            splits += [data.splits[stage]] if seen and stage in data.splits else []
+        for split in (one.relabelled(classes) for one in splits):
             if missing := split.classes[len(classes) :]:
                 raise InputError(f"The {stage} data has {missing[:10]}, which descriptions lacks.")
             for batch in split.batches(FRAMES_PER_BLOCK, workarounds.ranks_of(trainer)):

@@ -181,7 +181,7 @@ def test_validating_on_what_the_host_may_train_on_warns():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"data": None}, "data=SequenceDataModule"),
+        ({"data": None}, "Give one as gallery="),
         ({"encode": "forward"}, "pass a function as encode="),
         ({"encode": lambda xs: xs.padded().mean(1)}, r"returned the shape \(12, 3\)"),
         ({"encode": lambda xs: xs.padded()[:, ::2]}, r"\(padded, lengths\) pair"),

@@ -17,6 +17,7 @@ from lightning.pytorch.loggers import CSVLogger, WandbLogger
 from PIL import Image
 from recordings import small_stream, stream_data
 from sklearn.metrics import precision_score, recall_score
+from test_own_loaders import OnPictures, Theirs
 from wandb.proto.wandb_internal_pb2 import Record
 from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
@@ -361,3 +362,29 @@ def test_a_stream_model_logs_its_scores_and_its_picture():
     assert written.curve("test/segment_f1") == [scores["test/segment_f1"]]
     assert written.picture("test/segments").std() > 0
     assert written.model().classes == model.classes
+
+
+def test_a_foreign_module_gets_its_tables_and_a_resumed_fit_continues_its_run(tmp_path):
+    def fit(epochs, folder, resume=None, **options):
+        logger = WandbLogger(save_dir=tmp_path / folder, offline=True, **options)
+        callbacks = [WandbReport(), ModelCheckpoint(tmp_path, "last")]
+        trainer = L.Trainer(logger=logger, callbacks=callbacks, max_epochs=epochs, **QUIET)
+        trainer.fit(OnPictures(), Theirs(), ckpt_path=resume)
+        name = logger.experiment.id
+        wandb.finish()
+        return name
+
+    first, last = fit(1, "first"), tmp_path / "last.ckpt"
+    assert fit(2, "second", last) == first != fit(2, "third", last, project="another")
+    written = Written(tmp_path / "first")
+    assert [row["sequences"] for row in written.table("val/classes")] == [4, 4, 4]
+    assert written.picture("val/confusion_matrix").ndim == 3
+
+
+def test_a_resumed_command_continues_its_run(arrays):
+    options = ["--config=wandb", "--model=LinearRVSML", "--model.tol=0"]
+    main(["fit", *options, *arrays, "--trainer.max_epochs=1"])
+    [first] = Path("runs").iterdir()
+    main(["fit", "--config=wandb", f"--ckpt_path={first}", *arrays, "--trainer.max_epochs=2"])
+    [second] = set(Path("runs").iterdir()) - {first}
+    assert Written(first).run.run_id == Written(second).run.run_id

@@ -146,7 +146,7 @@ def test_a_network_learns_from_the_loaders_own_batches():
 
     model.encoder.register_forward_pre_hook(lambda _, given: seen.append(len(given[0])))
     fit_on(model, loader(pairs(0), marked, batch_size=10), epochs=2)
-    assert seen == [10, 10, 4] * 2 == made[24:]
+    assert seen == [10, 10, 4] * 2 == [size for size in made if size > 1]
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 5])
@@ -235,7 +235,7 @@ def test_iterable_datasets_with_and_without_an_end(monkeypatch):
     assert_allclose(fit_on(rv.LinearRVSML(), loader(Stream([1]))).weight.detach(), expected)
     endless = fit_on(rv.LinearRVSML(), loader(Stream([])), limit_train_batches=6)
     assert_allclose(endless.weight.detach(), expected)
-    monkeypatch.setattr(loaders, "_MOST_SEQUENCES", 20)
+    monkeypatch.setattr(loaders, "MOST_SEQUENCES", 20)
     for data in (Stream([]), pairs(0)):
         with pytest.raises(rv.InputError, match="limit_train_batches"):
             fit_on(rv.LinearRVSML(), loader(data))
@@ -302,11 +302,11 @@ def test_prediction_tells_lengths_from_labels():
     torch.testing.assert_close(found["distances"], model.nearest((frames, lengths), 5)[0])
 
 
-def test_a_solved_model_trims_padding_and_points_out_doubtful_lengths():
+def test_a_solved_model_trims_padding_and_refuses_other_numbers_for_lengths():
     frames, labels, lengths = as_tensors(0)
     model = fit_on(rv.LinearRVSML(), DataLoader(TensorDataset(frames, labels), 4))
     assert model.gallery.sequences.lengths.tolist() == lengths.tolist()
-    with pytest.warns(UserWarning, match="third item"):
+    with pytest.raises(ValueError, match="third item"):
         fit_on(rv.LinearRVSML(), DataLoader(TensorDataset(frames, labels, labels - 96), 4))
 
 

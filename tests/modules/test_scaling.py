@@ -13,7 +13,7 @@ from lightning.pytorch.plugins import MixedPrecision
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import labelled_sequences
 from training import fit, score, small_deep, small_temporal, toy_data, trainer
-from two_ranks import MODELS, uneven_data
+from two_ranks import MODELS, OnLists, theirs, uneven_data, zero_shot
 
 import lightning_rvsml as rv
 from lightning_rvsml.measures import compiled
@@ -90,6 +90,15 @@ def test_the_metrics_and_the_callback_on_two_ranks(two_ranks):
     for rank in two_ranks[1]:
         assert rank["metric"] == pytest.approx(plain["test/map"])
         assert rank["callback"] == pytest.approx(plain)
+
+
+def test_the_callbacks_share_a_users_loaders_between_two_ranks(two_ranks):
+    plain, test = score(rv.PlainDistance(), uneven_data()), theirs(uneven_data().test)
+    [alone] = trainer(callbacks=[zero_shot()]).test(OnLists(), test, verbose=False)
+    for rank in two_ranks[1]:
+        assert rank["whole"] == pytest.approx(plain) == rank["shares"]
+        assert rank["zero_shot"] == pytest.approx(alone)
+    assert [rank["encoded"] for rank in two_ranks[1]] == [12 + 8, 9 + 7]
 
 
 def test_one_rank_can_go_on_alone(two_ranks):

@@ -19,7 +19,7 @@ from training import (
 )
 
 import lightning_rvsml as rv
-from lightning_rvsml.callbacks import KNNEvaluation
+from lightning_rvsml.callbacks import KNNEvaluation, ZeroShotEvaluation
 from lightning_rvsml.cli import main
 from lightning_rvsml.core.ranks import Ranks
 from lightning_rvsml.metrics import MeanAveragePrecision
@@ -59,6 +59,18 @@ class Foreign(L.LightningModule):
 
     def test_step(self, batch):
         pass
+
+
+class OnLists(Foreign):
+    def encode(self, sequences):
+        self.encoded = getattr(self, "encoded", 0) + len(sequences)
+        return [self.scale * torch.as_tensor(x) for x in sequences]
+
+
+def zero_shot():
+    vectors = dict(zip("abc", torch.eye(3).tolist(), strict=True))
+    options = {"unseen_classes": ["b", "c"], "word_vectors": vectors, "figures": False}
+    return ZeroShotEvaluation(descriptions={label: label for label in "abc"}, **options)
 
 
 def counting(module, name, counts, size):
@@ -106,6 +118,14 @@ def run_everything():
     [found["callback"]] = trainer(callbacks=[KNNEvaluation()], **DDP).test(
         Foreign(), uneven_data(), verbose=False
     )
+    module, rank = OnLists(), torch.distributed.get_rank()
+    own_share = theirs([part[rank::2] for part in uneven_data().train])
+    for name, gallery in (("whole", train), ("shares", own_share)):
+        runner = trainer(callbacks=[KNNEvaluation(gallery=gallery)], **DDP)
+        [found[name]] = runner.test(module, test, verbose=False)
+        found.setdefault("encoded", module.encoded)
+    [found["zero_shot"]] = trainer(callbacks=[zero_shot()], **DDP).test(module, test, verbose=False)
+
     data, rank, metric = uneven_data(), torch.distributed.get_rank(), MeanAveragePrecision()
     labels = [[ord(label) for label in part[1]] for part in (data.test, data.train)]
     metric.update(

@@ -38,9 +38,12 @@ def test_the_scores_are_those_of_predict_with_the_stored_gate(val_fraction):
     assert found["test/generalized_unseen_accuracy"] == pytest.approx(right[unseen].mean())
     assert found["test/generalized_harmonic_mean"] > 0.8
 
-    plain = model.predict(xs, reject=model.calibration.gate)
-    described = model.predict(xs, phrases=UNSEEN, word_vectors=VECTORS)
-    assert predicted.tolist() == np.where(plain == "?", described, plain).tolist()
+    share = model.calibration.gate
+    plain, described = model.predict(xs, reject=share), {"phrases": UNSEEN, "word_vectors": VECTORS}
+    mixed = np.where(plain == "?", model.predict(xs, **described), plain)
+    assert model.predict(xs, reject=share, **described).tolist() == mixed.tolist()
+    model.enroll(descriptions=UNSEEN, word_vectors=VECTORS)
+    assert model.predict(xs).tolist() == predicted.tolist()
 
 
 def test_rehearsals_see_only_seen_classes_and_leave_the_fit_alone(monkeypatch):

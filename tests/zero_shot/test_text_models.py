@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from hub import downloaded
 from test_zero_shot import UNSEEN, VECTORS, WORDS, data, linear, sequences, trainer
 
 import lightning_rvsml as rv
@@ -46,7 +47,8 @@ def write_word_vectors(folder, seed=0):
 
 def forget():
     """Leave nothing in memory, as in a new process."""
-    for cache in (text_model.text_vector, text_model._loaded, word_vectors._download):
+    caches = text_model.text_vector, text_model.vectors_in_context, text_model._loaded
+    for cache in (*caches, word_vectors._download):
         cache.cache_clear()
 
 
@@ -197,13 +199,54 @@ def test_the_source_in_a_checkpoint_runs_no_code():
     assert not Path("made").exists()
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def real_model():
-    try:
-        rv.Semantic(text_model=text_model.EXAMPLE).embed(["wave"])
-    except InputError:
-        pytest.skip(f"{text_model.EXAMPLE} is not in Hugging Face's cache")
-    return text_model.EXAMPLE
+    return downloaded(text_model.EXAMPLE)
+
+
+def test_the_real_model_tells_a_description_from_its_mirror(real_model):
+    """Each channel is a limb. No training class moves both arms."""
+    limbs, rng = ["left arm", "right arm", "left leg", "right leg"], np.random.default_rng(0)
+
+    def examples(labels, count):
+        def pose(label):
+            return [(f"{limb} up" in label) - (f"{limb} down" in label) for limb in limbs]
+
+        labels = [label for label in labels for _ in range(count)]
+        return [np.float32(rng.normal(pose(label), 0.2, (8, 4))) for label in labels], labels
+
+    mirrored = ["left arm up, right arm down", "right arm up, left arm down"]
+    seen = [f"{limb} {way}" for limb in limbs for way in ("up", "down")]
+    model = rv.DeepRVSML(
+        encoder=rv.MLPEncoder(width=32, depth=1),
+        virtual=rv.Semantic(text_model=real_model, center=True),
+        start="uniform",
+        refresh_every=0,
+        lr=0.02,
+    )
+    torch.manual_seed(0)
+    trainer(max_epochs=20).fit(
+        model, rv.SequenceDataModule(train=examples(seen, 8), val_fraction=0)
+    )
+    xs, labels = examples(mirrored, 20)
+    for phrases in (mirrored, mirrored[::-1]):
+        assert np.mean(model.predict(xs, phrases=phrases) == labels) >= 0.95
+    with pytest.raises(InputError, match="cannot be told apart"):
+        rv.Semantic(text_model=real_model, in_context=False).embed(mirrored)
+
+
+def test_each_word_gets_the_mean_of_its_own_tokens(real_model):
+    from sentence_transformers import SentenceTransformer
+
+    tokens = SentenceTransformer(real_model).encode(
+        "a doffing arm", output_value="token_embeddings"
+    )
+    assert len(tokens) == 7  # "doffing" has three, and there are two special ones
+    expected = torch.stack([tokens[1], tokens[2:5].mean(0), tokens[5]])
+    [found] = rv.Semantic(text_model=real_model).embed(["Jump, and a DOFFING  arm!"])
+    torch.testing.assert_close(
+        found[1:], torch.nn.functional.normalize(expected), atol=1e-5, rtol=0
+    )
 
 
 def test_the_real_model_refuses_unknown_words_and_long_text(real_model):

@@ -387,7 +387,7 @@ def fake_text_model(monkeypatch):
 
 
 def test_a_text_model_takes_the_place_of_word_vectors(fake_text_model):
-    model, other = linear(text_model="my/model"), linear()
+    model, other = linear(text_model="my/model", in_context=False), linear()
     assert scores(model, data(word_vectors=None)) == scores(other, data())
     torch.testing.assert_close(model.weight, other.weight)
     model.save("model.ckpt")
@@ -395,6 +395,11 @@ def test_a_text_model_takes_the_place_of_word_vectors(fake_text_model):
     found = rv.load("model.ckpt").predict(xs, phrases=["Wave!", "kick bend clap", "zzyzx"])
     assert found[labels.index("wave")] == "Wave!"
     assert len(model.virtual.embed(["zzyzx wave"])[0]) == 2
+
+
+def test_a_text_model_without_tokens_cannot_read_in_context(fake_text_model):
+    with pytest.raises(InputError, match="in_context=False"):
+        rv.Semantic(text_model="my/model").embed(["wave"])
 
 
 def test_a_text_model_excludes_other_sources_of_vectors(fake_text_model):

@@ -35,7 +35,7 @@ def write_vectors(vectors):
     return "--data.word_vectors=vectors.txt"
 
 
-def assert_scores_are_right(folder, metrics, vector, unseen, *, everybody):
+def assert_scores_are_right(folder, metrics, vector, unseen, *, everybody, in_context=False):
     """Compare with the nearest description by the reference solver, for the encoded frames."""
     model, config = load(folder), yaml.safe_load((folder / "config.yaml").read_text())["data"]
     kinds = {kind.__name__: kind for kind in (NTU, MSRAction3D, MSRDailyActivity3D)}
@@ -47,17 +47,37 @@ def assert_scores_are_right(folder, metrics, vector, unseen, *, everybody):
         return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
     words = {
-        label: unit(np.array([vector(word.lower()) for word in tokenize(phrase)]))
+        label: unit(
+            np.array(
+                [
+                    vector(word.lower())
+                    for word in tokenize(phrase)
+                    if not in_context or word.lower() != "and"
+                ]
+            )
+        )
         for label, phrase in data.class_descriptions().items()
     }
     center = np.vstack([words[label] for label in data.classes if label not in unseen]).mean(0)
     targets, right = [unit(words[label] - center) for label in unseen], {c: [] for c in unseen}
+    trained = [unit(words[label] - center) for label in data.classes if label not in unseen]
+
+    def leads(x):
+        costs = [
+            reference.sinkhorn(x.numpy(), y, model.measure.reg)[0]
+            for y in targets + trained * in_context
+        ]
+        return np.mean(costs[len(targets) * in_context :]) - np.array(costs[: len(targets)])
+
+    mean, spread = 0, 1
+    if in_context:
+        typical = np.array([leads(x) for x in model.encode(model.gallery.sequences.sequences())])
+        mean, spread = typical.mean(0), np.sqrt(typical.std(0))
     for name in {"gallery", "test"} & {*data.splits} if everybody else ["test"]:
         split = data.splits[name]
         for x, index in zip(model.encode(split.sequences()), split.labels, strict=True):
             if (label := data.classes[index]) in unseen:
-                costs = [reference.sinkhorn(x.numpy(), y, model.measure.reg)[0] for y in targets]
-                right[label].append(unseen[np.argmin(costs)] == label)
+                right[label].append(unseen[np.argmax((leads(x) - mean) / spread)] == label)
     prefix = "test/zero_shot_class_accuracy/"
     found = {
         data.classes[int(name.removeprefix(prefix).partition("_")[0])]: value
@@ -108,7 +128,10 @@ def test_the_recipes_with_sentences_run(recipe, options, gated, monkeypatch):
     def vector(model, word):
         return np.random.default_rng(list(word.encode())).normal(size=8)
 
-    monkeypatch.setattr("lightning_rvsml.zero_shot.descriptions.text_vector", vector)
+    monkeypatch.setattr(
+        "lightning_rvsml.zero_shot.descriptions.vectors_in_context",
+        lambda model, words: [vector(model, word.lower()) for word in words],
+    )
     monkeypatch.setattr("lightning_rvsml.zero_shot.descriptions.pinned_model", lambda n, _: n)
     root = WRITERS[recipe.split("/")[0]]("data")
     folder, metrics = run(
@@ -117,7 +140,9 @@ def test_the_recipes_with_sentences_run(recipe, options, gated, monkeypatch):
     model = load(folder)
     unseen = [label for label in CLASSES[recipe.split("/")[0]] if label not in model.classes]
     assert len(unseen) == (4 if "daily" in recipe else 5) and model.bank.width > 15
-    assert_scores_are_right(folder, metrics, partial(vector, None), unseen, everybody=not gated)
+    assert_scores_are_right(
+        folder, metrics, partial(vector, None), unseen, everybody=not gated, in_context=True
+    )
     assert ("test/generalized_harmonic_mean" in metrics) == gated
     assert (model.calibration.gate is not None) == gated
 

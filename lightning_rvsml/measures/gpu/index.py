@@ -72,12 +72,12 @@ class GPUIndex(Index):
     def _paired(self, queries: Sequences, askers: Tensor, members: Tensor) -> Tensor:
         """Compute the distance from each query in `askers` to its sequence in `members`."""
         (rows, columns), own = self._shape(queries), _spans(queries)
-        order = slice(None, None, -1 if self.as_rows else 1)
-        xs, ys = (queries.frames.contiguous(), self.sequences.frames)[order]
+        order = -1 if self.as_rows else 1
+        xs, ys = [queries.frames.contiguous(), self.sequences.frames][::order]
         found, step = xs.new_empty(len(members)), _CELLS_AT_ONCE // (rows * columns)
         for start in range(0, len(members), step):
             block = slice(start, start + step)
-            spans = torch.cat((own[askers[block]], self._spans[members[block]])[order], 1)
+            spans = torch.cat([own[askers[block]], self._spans[members[block]]][::order], 1)
             found[block] = distances_of(self._solver, paired_costs(xs, ys, spans, rows, columns))
         check_no_overflow(found)
         return found

@@ -54,7 +54,7 @@ def product_distances(queries: Centered, gallery: Centered) -> tuple[Tensor, Ten
     step = BLOCKS.features if features % BLOCKS.features == 0 else _FEATURE_STEP
     shape = {"QUERIES": BLOCKS.queries, "GALLERY": BLOCKS.gallery, "STEP": step}
     shape |= {"FEATURES": features, "num_warps": BLOCKS.product_warps}
-    launch(_products, (programs,), *sides, distances, kept, room, *counts, **shape)
+    launch(_products, (programs,), sides[0], *sides[1:], distances, kept, room, *counts, **shape)
     energies = queries.energies[:, None] + gallery.energies
     return distances, ~((distances * _MOST_CANCELLATION >= energies) & distances.isfinite())
 

@@ -25,5 +25,6 @@ def described_outputs(rivals: DescribedRivals, query: Query, novelty: Value) -> 
     scores = (leads - closeness.means) / closeness.spreads
     logits = ((novelty + TINY).apply("Log") + scores * FIT + rivals.bias) * SHARPNESS
     misfit = (scores.reduce("Max", 0) - MEMBERS_MEAN) / -MEMBERS_DEVIATION
-    own = (misfit * rivals.deviation + rivals.median).apply("Exp").apply("Min", novelty)
+    own = (misfit * rivals.deviation + rivals.median).apply("Exp")
+    own = own.apply("Max", novelty * rivals.least_factor).apply("Min", novelty)
     return logits, (logits.reduce("Max", 0) > 0.0).where(own, novelty)

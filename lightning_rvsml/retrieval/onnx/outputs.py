@@ -56,6 +56,10 @@ class Outputs:
         self._old, self._new = class_indices(old, classes), class_indices(rivals.classes, classes)
         self._described, self._classes = predictor.described(), len(classes)
         described = class_indices(self._described.labels if self._described else [], classes)
+        weights = dict(zip(predictor.gallery.classes, rivals.log_weights.tolist(), strict=True))
+        self._log_weights = torch.tensor(
+            [weights.get(one, 0.0) for one in classes], dtype=torch.float64
+        )
         # The class of each score. One with a description and examples has two; the higher counts.
         self._owners = torch.cat([self._old, self._new, described])
         self.floor = self._scores.floor if self._scores else 0.0
@@ -76,10 +80,10 @@ class Outputs:
             factor = novelty_factor(rivals, odds)
             novelty = novelty * factor.apply("Min", 1.0)
         if rivals.classes:
-            odds = odds.take(torch.arange(len(self._new))) + rivals.log_weights[self._new]
+            odds = odds.take(torch.arange(len(self._new))) + self._log_weights[self._new]
             best = query.graph.constant(-torch.ones(1))
             if scores:
-                weights = query.graph.constant(rivals.log_weights[self._old])
+                weights = query.graph.constant(self._log_weights[self._old])
                 best, odds = (
                     scores[0].reduce("Max", 0),
                     odds - weights.take(scores[0].apply("ArgMax")),
@@ -111,12 +115,12 @@ class Outputs:
             scores = [self._scores.expected(batch)] if self._scores else []
             if rivals.classes:
                 odds = (
-                    rivals.logits(batch, None)[:, : len(self._new)] + rivals.log_weights[self._new]
+                    rivals.logits(batch, None)[:, : len(self._new)] + self._log_weights[self._new]
                 )
                 best = -torch.ones(1)
                 if scores:
                     best, chosen = scores[0].max(1, keepdim=True)
-                    odds = odds - rivals.log_weights[self._old][chosen]
+                    odds = odds - self._log_weights[self._old][chosen]
                 scores.append(best + (best.abs() + self.floor) * odds * _SCORE_PER_LOGIT)
             if self._described is not None:
                 odds = self._described.logits(batch, measure.among_examples(batch))

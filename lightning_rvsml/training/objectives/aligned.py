@@ -7,12 +7,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from lightning_rvsml.core.devices import sent_like
 from lightning_rvsml.core.sequence_set import Batch
 from lightning_rvsml.core.sequences import Sequences, per_frame
 from lightning_rvsml.encoders.augmentation import Augmentation
-from lightning_rvsml.encoders.embedder import Embedder, check_encoded
+from lightning_rvsml.encoders.embedder import Embedder, check_encoded, check_in_step
 from lightning_rvsml.encoders.fitted_augmentation import FittedAugmentation
 from lightning_rvsml.measures.base import Measure
+from lightning_rvsml.measures.gpu.switch import uses_kernels
 from lightning_rvsml.measures.starts import Start, start_plans
 from lightning_rvsml.retrieval.bank import align_to_bank, bank_costs
 from lightning_rvsml.training.objectives.alignments import Alignments
@@ -37,7 +39,7 @@ class StoredPlanLoss:
             sequences = Sequences.from_frames(sequences.frames[kept], torch.ones_like(kept))
         encoded = embedder.embed(sequences)
         costs = bank_costs(self.alignments.bank, encoded.frames, which)
-        if not costs.sum().isfinite():
+        if not uses_kernels(costs.device) and not costs.sum().isfinite():
             check_encoded(encoded, indices)
         return {"loss": _mean_cost(costs, plans)}
 
@@ -63,7 +65,7 @@ class BatchPlanLoss:
         else:
             index = self.targets.choose(sequences, batch.labels, self.measure)
         costs, plans = align_to_bank(
-            self.measure, bank, check_encoded(encoded, batch.indices), index
+            self.measure, bank, check_in_step(encoded, batch.indices), index
         )
         total = (plans.weights * costs.detach()).sum() + plans.regularizers.sum()
         weights = plans.weights
@@ -77,5 +79,5 @@ class BatchPlanLoss:
 
 def _mean_cost(costs: Tensor, plans: Tensor) -> Tensor:
     """Compute Eq. 22 per unit of the plans' mass, so that one learning rate suits any measure."""
-    plans = plans.to(costs)
+    plans = sent_like(plans, costs)
     return (plans * costs).sum() / plans.sum().clamp_min(torch.finfo(plans.dtype).tiny)

@@ -5,10 +5,12 @@ from typing import Any, get_args
 import torch
 from torch import Tensor, nn
 
+from lightning_rvsml.core.devices import sent_like
 from lightning_rvsml.core.errors import InputError, check_choice, check_count, check_number
 from lightning_rvsml.core.sequences import Sequences, as_sequences, per_frame, sum_frames
 from lightning_rvsml.measures.base import Measure, solve_stacked
 from lightning_rvsml.measures.dtw import DTW
+from lightning_rvsml.measures.gpu.switch import uses_kernels
 from lightning_rvsml.measures.loss import Reduction, reduced
 from lightning_rvsml.measures.soft_dtw import SoftDTW
 from lightning_rvsml.measures.starts import start_plans
@@ -90,7 +92,7 @@ class RVSMLLoss(nn.Module):
         counted = index != self.ignore_index
         with torch.autocast(sequences.frames.device.type, enabled=False):
             losses = self._losses(sequences, index * counted, aligned=aligned)
-        return reduced(losses * counted.to(losses), self.reduction, int(counted.sum()))
+        return reduced(losses * sent_like(counted, losses), self.reduction, int(counted.sum()))
 
     def _losses(self, encoded: Sequences, index: Tensor, *, aligned: bool) -> Tensor:
         def solved(costs: Sequences, columns: Tensor) -> tuple[Tensor, Tensor]:
@@ -99,11 +101,12 @@ class RVSMLLoss(nn.Module):
                 self._warned = self._warned or self.measure.warn_if_unconverged(error)
                 return plans, objectives
             plans = start_plans("diagonal", costs.lengths, columns, self._stages).frames
-            plans = plans.to(costs.frames)
+            plans = sent_like(plans, costs.frames)
             totals = sum_frames(costs, (plans * costs.frames).sum(1))
             # A warping path has a weight of 1 in each cell, and the loss must keep its scale.
+            longer = sent_like(costs.lengths, totals).maximum(sent_like(columns, totals))
             is_path = isinstance(self.measure, DTW | SoftDTW)
-            return plans, totals * costs.lengths.maximum(columns).to(totals) if is_path else totals
+            return plans, totals * longer if is_path else totals
 
         virtual = self._virtual_sequences()
         if self.push:
@@ -131,7 +134,10 @@ class RVSMLLoss(nn.Module):
                 "lengths goes with a padded (sequences, frames, features) tensor. Leave it out for "
                 "a list, a PackedSequence or Sequences, which know their own."
             )
-        sequences = as_sequences(encoded if lengths is None else (encoded, lengths), name="encoded")
+        given = encoded if lengths is None else (encoded, lengths)
+        sequences = as_sequences(given, name="encoded", finite=False)
+        if not uses_kernels(sequences.frames.device):  # there, the loss becomes NaN instead
+            as_sequences(sequences, name="encoded")
         if sequences.features != self.dimension:
             raise InputError(
                 f"encoded[0] has shape {tuple(sequences[0].shape)}, but the virtual sequences have "

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from lightning_rvsml.core.devices import sent, sent_like
 from lightning_rvsml.core.sequence_set import Batch
 from lightning_rvsml.core.sequences import Sequences, per_frame
 from lightning_rvsml.encoders.augmentation import Augmentation
-from lightning_rvsml.encoders.embedder import Embedder, check_encoded
+from lightning_rvsml.encoders.embedder import Embedder, check_in_step
 from lightning_rvsml.encoders.fitted_augmentation import FittedAugmentation
 from lightning_rvsml.encoders.timeline import Timeline
 from lightning_rvsml.measures.base import Measure, align_batch
@@ -38,7 +39,7 @@ class PushLoss:
 
     def __call__(self, embedder: Embedder, batch: Batch, progress: Progress) -> dict[str, Tensor]:
         moved = embedder.normalize(self.augmentation.move(batch.sequences))
-        encoded = check_encoded(embedder.embed(self.augmentation.jitter(moved)), batch.indices)
+        encoded = check_in_step(embedder.embed(self.augmentation.jitter(moved)), batch.indices)
         encoded = encoded.to(torch.promote_types(encoded.frames.dtype, torch.float32))
         costs = self.class_costs(encoded, batch.labels, aligned=self.aligns(progress))
         pull, push = (one.mean() for one in pull_and_push(costs))
@@ -74,21 +75,22 @@ def class_costs(
         labels: Their (sequences,) class indices.
         stages: The most elements of a virtual sequence.
         virtual: One for each class, or None for orthogonal unit vectors.
-        plans_for: Gives stacked plans for stacked costs and the columns that each uses.
+        plans_for: Gives stacked plans for stacked costs and the columns that each uses, which
+            are on the device of the costs.
     """
     frames, lengths = encoded.frames, encoded.lengths
     timeline = Timeline(lengths.numpy(), frames.device)
     by_class, nearness, sizes = _products(frames, stages, virtual)
     closeness = timeline.means(nearness)
-    closeness.scatter_(1, labels.to(frames.device)[:, None], torch.inf)
+    closeness.scatter_(1, sent(labels, frames.device)[:, None], torch.inf)
     count = min(_CANDIDATES, by_class.shape[1])
     candidates = closeness.topk(count).indices
     classes = per_frame(candidates, lengths)
     products = by_class.gather(1, classes[:, :, None].expand(-1, -1, stages))
     costs = (frames.square().sum(1)[:, None, None] + 1 - 2 * products).clamp_min(0)
     pairs = Sequences.from_frames(costs.transpose(0, 1).flatten(0, 1), lengths.repeat(count))
-    plans = plans_for(pairs, sizes[candidates.T.flatten().cpu()])
-    plans = plans.unflatten(0, (count, -1)).transpose(0, 1).to(costs)
+    plans = plans_for(pairs, sent(sizes, frames.device)[candidates.T.flatten()])
+    plans = sent_like(plans, costs).unflatten(0, (count, -1)).transpose(0, 1)
     return timeline.means((plans * costs).sum(2)) / timeline.means(plans.sum(2))
 
 
@@ -103,12 +105,14 @@ def _products(
     if virtual is None:
         products = frames.unflatten(1, (-1, stages))
         return products, products.detach().amax(2), torch.full([products.shape[1]], stages)
-    padded, sizes = virtual.padded().to(frames), virtual.lengths
+    padded, sizes = sent_like(virtual.padded(), frames), virtual.lengths
     excess = virtual.with_frames(virtual.frames.square().sum(1, keepdim=True) - 1).padded()
     with torch.autocast(frames.device.type, enabled=False):
-        products = torch.einsum("fd,cwd->fcw", frames, padded) - excess[:, :, 0].to(frames) / 2
+        products = (
+            torch.einsum("fd,cwd->fcw", frames, padded) - sent_like(excess[:, :, 0], frames) / 2
+        )
     # By the mean, since the nearest word may be one that many classes share.
-    return products, products.detach().sum(2) / sizes.to(frames), sizes
+    return products, products.detach().sum(2) / sent_like(sizes, frames), sizes
 
 
 def batch_size_for_push(sequences: int) -> int:
