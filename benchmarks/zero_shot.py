@@ -1,10 +1,10 @@
-"""Runs the zero-shot recipes on the MSR datasets and prints the figures of docs/results.md.
+"""Runs the zero-shot recipes on three skeleton datasets and prints the figures of docs/results.md.
 
     python benchmarks/zero_shot.py --data DIR --word-vectors FILE
 
-Split k leaves the classes k, k + 4, k + 8 and so on unseen. Each cell is the mean over the four
-splits, with its mean and standard deviation over the seeds. The rows generalised, gate and no_gate
-score only the even subjects. The others have no test set, and score all subjects.
+Of n splits, split k leaves the classes k, k + n, k + 2n and so on unseen. Each cell is the mean over
+the splits, with its mean and standard deviation over the seeds. The rows generalised and gate score
+only the even subjects, and Northwestern-UCLA its third camera. The others score all subjects.
 """
 
 import argparse
@@ -13,14 +13,20 @@ import statistics
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
+from dataclasses import replace
 
 import numpy as np
 from timing import run_recipe
 
-from lightning_rvsml.data import MSRAction3D, MSRDailyActivity3D
+from lightning_rvsml.data import MSRAction3D, MSRDailyActivity3D, NorthwesternUCLA
 
-DATASETS = {"msr_action3d": MSRAction3D, "msr_daily_activity3d": MSRDailyActivity3D}
-SPLITS = 4
+# Each dataset with its number of splits, and how many of the rows it has by default.
+DATASETS = {
+    "msr_action3d": (MSRAction3D, 4, None),
+    "msr_daily_activity3d": (MSRDailyActivity3D, 4, 5),
+    "nw_ucla": (NorthwesternUCLA, 3, 2),
+}
 WORD2VEC = "--data.word_vectors={word_vectors}", "--trainer.callbacks=[]"
 # Each row's recipe and options.
 ROWS = {
@@ -32,39 +38,53 @@ ROWS = {
     "uncentred": ("zero_shot", *WORD2VEC, "--model.virtual.center=false"),
     "generalised": ("zero_shot", *WORD2VEC, "--data.test_subjects=[2,4,6,8,10]"),
     "gate": ("generalized_zero_shot",),
-    "no_gate": ("generalized_zero_shot", "--trainer.callbacks=[]"),
 }
-GENERALISED_ROWS = ("generalised", "gate", "no_gate")
+GENERALISED_ROWS = ("generalised", "gate")
 GENERALISED = [f"generalized_{n}" for n in ("seen_accuracy", "unseen_accuracy", "harmonic_mean")]
 
 
-def run(recipe: str, options: list[str], phrases: list[str]) -> dict[str, float]:
+def run(recipe: str, options: list[str], phrases: list[str]) -> tuple[dict[str, float], Any]:
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "phrases.json")).write_text(json.dumps(phrases))
-        return run_recipe(recipe, f"--data.descriptions={path}", *options)[0]
+        return run_recipe(recipe, f"--data.descriptions={path}", *options)
+
+
+def without_gate(model: Any, unseen: dict[str, str], root: str) -> list[float]:
+    """Give Action3D's generalised scores for descriptions that are enrolled with no rehearsal."""
+    data = MSRAction3D(root=root, features=["joints", "velocity"], smoothing=1.0)
+    data.setup()
+    model.calibration, labels = replace(model.calibration, gate=None), data.split("test").member_labels()
+    right = model.enroll(descriptions=unseen).predict(data.split("test").sequences()) == labels
+    new = np.isin(labels, list(unseen))
+    return [right[~new].mean(), right[new].mean(), statistics.harmonic_mean([right[~new].mean(), right[new].mean()])]
 
 
 def measure(name: str, row: str, arguments: argparse.Namespace) -> str:
     recipe, *own = ROWS[row]
     described = None if recipe == "zero_shot" else "sentences"
-    data = DATASETS[name](root=arguments.data, descriptions=described)
+    kind, count, _ = DATASETS[name]
+    data = kind(root=arguments.data, descriptions=described)
     data.setup()
     phrases = list(data.class_descriptions().values())
     names = GENERALISED if row in GENERALISED_ROWS else ["zero_shot_accuracy"]
-    scores = np.zeros((len(names), len(arguments.seeds), SPLITS))
+    scores = np.zeros((len(names) * (1 + (row == "gate")), len(arguments.seeds), count))
     for i, seed in enumerate(arguments.seeds):
-        for split in range(SPLITS):
+        for split in range(count):
             shuffled = np.random.default_rng([seed, split]).permutation(phrases).tolist()
             options = [
                 f"--data.root={arguments.data}",
-                f"--data.unseen_classes={list(range(split, len(phrases), SPLITS))}",
+                f"--data.unseen_classes={list(range(split, len(phrases), count))}",
                 f"--seed_everything={seed}",
                 *(option.format(word_vectors=arguments.word_vectors) for option in own),
             ]
-            metrics = run(f"{name}/{recipe}", options, shuffled if "shuffled" in row else phrases)
-            scores[:, i, split] = [100 * metrics[f"test/{score}"] for score in names]
+            metrics, model = run(f"{name}/{recipe}", options, shuffled if "shuffled" in row else phrases)
+            found = [metrics[f"test/{score}"] for score in names]
+            if row == "gate":
+                unseen = dict(list(data.class_descriptions().items())[split::count])
+                found += without_gate(model, unseen, arguments.data)
+            scores[:, i, split] = 100 * np.array(found)
             print(name, row, f"seed {seed}, split {split}:", scores[:, i, split], file=sys.stderr)
-    splits = ", ".join(f"{value:.1f}" for value in scores[-1].mean(0))
+    splits = ", ".join(f"{value:.1f}" for value in scores[len(names) - 1].mean(0))
     return f"{' / '.join(summary(score.mean(1).tolist()) for score in scores)} | {splits}"
 
 
@@ -83,5 +103,5 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     print("| Dataset | Row | Accuracy % | By split |\n|---|---|---|---|")
     for name in arguments.datasets:
-        for row in arguments.rows or list(ROWS)[: None if name == "msr_action3d" else 5]:
+        for row in arguments.rows or list(ROWS)[: DATASETS[name][2]]:
             print(f"| {name} | {row} | {measure(name, row, arguments)} |", flush=True)
