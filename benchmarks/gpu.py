@@ -33,7 +33,13 @@ from lightning_rvsml.measures.gpu.switch import SWITCH
 SHAPES = {"SAD": (40, 13), "NTU": (80, 150)}  # frames and features
 NTU_TEST = 16_560, 40_320  # queries and gallery
 TEST_SECONDS, TUNING_SECONDS, SEARCH_SECONDS = 200, 120, 70
-PRODUCT_BLOCKS = [(128, 8, 32, 8), (128, 8, 16, 4), (64, 8, 32, 4), (128, 16, 16, 8), (256, 8, 32, 8)]
+PRODUCT_BLOCKS = [
+    (128, 8, 32, 8),
+    (128, 8, 16, 4),
+    (64, 8, 32, 4),
+    (128, 16, 16, 8),
+    (256, 8, 32, 8),
+]
 ROOT = Path(__file__).parents[1]
 
 Work = Callable[[], Any]
@@ -112,7 +118,9 @@ def by_torchdtw(costs: Tensor) -> Tensor:
     solve = import_module("torchdtw").dtw_batch
     sizes = [torch.full([count], costs.shape[-1], device=costs.device) for count in costs.shape[:2]]
     if "normalize" not in inspect.signature(solve).parameters:
-        raise SystemExit("This torchdtw divides by the path's length. Install version 0.5 or later.")
+        raise SystemExit(
+            "This torchdtw divides by the path's length. Install version 0.5 or later."
+        )
     return solve(costs.contiguous(), *sizes, symmetric=False, normalize=False)
 
 
@@ -170,7 +178,7 @@ class Problems:
                     continue
                 if time.monotonic() > end:
                     break
-            print(f"{names}: {({sizes: round(1000 * t, 2) for sizes, t in times.items()})} ms")
+            print(f"{names}: { ({sizes: round(1000 * t, 2) for sizes, t in times.items()}) } ms")
             vars(BLOCKS).update(zip(names.split(), min(times, key=times.__getitem__), strict=True))
         print("Tuned:", asdict(BLOCKS))
 
@@ -184,7 +192,9 @@ class Problems:
                 (rv.OPW(), transported, (64, 1024), "10 times torch"),
             ):
                 sets = self.sets(shape, *counts)
-                peers: dict[str, Work] = {"our CPU kernels": partial(on_cpu, measure.pairwise, *sets)}
+                peers: dict[str, Work] = {
+                    "our CPU kernels": partial(on_cpu, measure.pairwise, *sets)
+                }
                 peers["batched torch"] = partial(by_blocks, solve, *sets)
                 if solve is warped and has["torchdtw"]:
                     peers["torchdtw"] = partial(by_blocks, by_torchdtw, *sets)
@@ -199,7 +209,9 @@ class Problems:
                 if has["torchdtw"]:
                     soft = partial(import_module("torchdtw").soft_dtw, gamma=1.0)
                     losses["torchdtw"] = lambda x, y, soft=soft: soft(costs_of(x, y))
-            peers = {name: partial(with_gradients, one, *self.sides) for name, one in losses.items()}
+            peers = {
+                name: partial(with_gradients, one, *self.sides) for name, one in losses.items()
+            }
             peers["our CPU kernels"] = partial(on_cpu, loss, *self.sides)
             title, target = f"{type(measure).__name__} with gradients", "2 times any" * bool(losses)
             results.append(compare(title, target, partial(loss, *self.sides), peers))

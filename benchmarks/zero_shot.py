@@ -2,9 +2,10 @@
 
     python benchmarks/zero_shot.py --data DIR --word-vectors FILE
 
-Of n splits, split k leaves the classes k, k + n, k + 2n and so on unseen. Each cell is the mean over
-the splits, with its mean and standard deviation over the seeds. The rows generalised and gate score
-only the even subjects, and Northwestern-UCLA its third camera. The others score all subjects.
+Of n splits, split k leaves the classes k, k + n, k + 2n and so on unseen. Each cell is the mean
+over the splits, with its deviation over the seeds. The rows generalised and gate score only the
+even subjects, and Northwestern-UCLA its third camera. The others score all subjects. The row gate
+has its three scores, and then the same for descriptions that are enrolled without the gate.
 """
 
 import argparse
@@ -12,9 +13,9 @@ import json
 import statistics
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from dataclasses import replace
 
 import numpy as np
 from timing import run_recipe
@@ -53,10 +54,17 @@ def without_gate(model: Any, unseen: dict[str, str], root: str) -> list[float]:
     """Give Action3D's generalised scores for descriptions that are enrolled with no rehearsal."""
     data = MSRAction3D(root=root, features=["joints", "velocity"], smoothing=1.0)
     data.setup()
-    model.calibration, labels = replace(model.calibration, gate=None), data.split("test").member_labels()
+    model.calibration, labels = (
+        replace(model.calibration, gate=None),
+        data.split("test").member_labels(),
+    )
     right = model.enroll(descriptions=unseen).predict(data.split("test").sequences()) == labels
     new = np.isin(labels, list(unseen))
-    return [right[~new].mean(), right[new].mean(), statistics.harmonic_mean([right[~new].mean(), right[new].mean()])]
+    return [
+        right[~new].mean(),
+        right[new].mean(),
+        statistics.harmonic_mean([right[~new].mean(), right[new].mean()]),
+    ]
 
 
 def measure(name: str, row: str, arguments: argparse.Namespace) -> str:
@@ -77,7 +85,9 @@ def measure(name: str, row: str, arguments: argparse.Namespace) -> str:
                 f"--seed_everything={seed}",
                 *(option.format(word_vectors=arguments.word_vectors) for option in own),
             ]
-            metrics, model = run(f"{name}/{recipe}", options, shuffled if "shuffled" in row else phrases)
+            metrics, model = run(
+                f"{name}/{recipe}", options, shuffled if "shuffled" in row else phrases
+            )
             found = [metrics[f"test/{score}"] for score in names]
             if row == "gate":
                 unseen = dict(list(data.class_descriptions().items())[split::count])

@@ -14,7 +14,7 @@ model:
           measure:
             class_path: Sinkhorn
             init_args:
-              reg: 3.0
+              reg: 0.5
           virtual:
             class_path: Semantic
             init_args:
@@ -23,6 +23,7 @@ model:
           augmentation:
             fit_to_data: false
             offset: 0
+            rotation: 15
           start: uniform
           push: 1
           lr: 0.002

@@ -10,7 +10,7 @@ model:
     measure:
       class_path: Sinkhorn
       init_args:
-        reg: 3.0
+        reg: 0.5
     virtual:
       class_path: Semantic
       init_args:
@@ -19,6 +19,7 @@ model:
     augmentation:
       fit_to_data: false
       offset: 0
+      rotation: 15
     start: uniform
     push: 1
     lr: 0.002
@@ -31,4 +32,4 @@ data:
     test_subjects: []
     batch_size: 32
 trainer:
-  max_epochs: 20
+  max_epochs: 8

@@ -40,13 +40,14 @@ class KNNEvaluation(ScoringCallback):
         data: The DataModule to score. By default the Trainer's DataModule or loaders.
         encode: By default the module's own `encode` method. It takes a batch's inputs as your
             loader gives them, or `Sequences` from a DataModule of this package. If it has a
-            parameter `lengths` or `mask`, it gets that too. It returns `Sequences`, a list, a
+            parameter for the lengths or a mask, it gets that too. It returns `Sequences`, a list, a
             `PackedSequence`, a `(padded, lengths)` pair, or a padded tensor of the same frames.
         measure: How encoded sequences are compared.
         k: How many neighbours vote on a label.
         gallery: A loader of the training sequences without augmentation. By default it is the
             DataModule's `gallery_dataloader()`, or else the training loader.
         unpack: Turns a batch of another form, such as a dict, into one of the usual.
+        ignore_index: The label of sequences in your loaders that have no class, and are left out.
 
     Attributes:
         report: The latest `Evaluation`, of the first loader, or None. Other callbacks can read it
@@ -65,9 +66,10 @@ class KNNEvaluation(ScoringCallback):
         k: int = 1,
         gallery: Any = None,
         unpack: Callable[[Any], Any] | None = None,
+        ignore_index: int = -100,
     ) -> None:
         check_count("k", k)
-        super().__init__(data, encode, gallery, unpack)
+        super().__init__(data, encode, gallery, unpack, ignore_index)
         self.k = k
         self.measure = restore(measure, Measure, name="measure", example="DTW()")
         self.report: Evaluation | None = None
@@ -105,9 +107,7 @@ class KNNEvaluation(ScoringCallback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._own_data(trainer) is None:  # refuse now, not after an epoch of training
-            loader, is_clean = self._gallery_loader(trainer)
-            if not is_clean:
-                self._encoder(trainer, pl_module).check_not_random(loader, _CLEAN)
+            self._clean_loader(trainer, pl_module)
 
     def _run(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         found = self.evaluations(trainer, module, stage)
@@ -118,22 +118,23 @@ class KNNEvaluation(ScoringCallback):
             self.report, self.gallery, self.queries = one, one.gallery, one.queries
             self.classes = one.gallery.classes
 
-    def _gallery_loader(self, trainer: Trainer) -> tuple[Any, bool]:
-        if (found := self._training_loader(trainer))[0] is None:
+    def _clean_loader(self, trainer: Trainer, module: LightningModule) -> Any:
+        loader, is_clean = self._training_loader(trainer)
+        if loader is None:
             raise InputError(
                 f"KNNEvaluation finds no loader of the training sequences. Give one {_CLEAN}."
             )
-        return found
+        if not is_clean:
+            self._encoder(trainer, module).check_not_random(loader, _CLEAN)
+        return loader
 
     def _of_loaders(
         self, trainer: Trainer, module: LightningModule, stage: str
     ) -> Iterator[Evaluation]:
         if not (loaders := self._loaders(trainer, stage)):
             return
-        encoder, (loader, is_clean) = self._encoder(trainer, module), self._gallery_loader(trainer)
-        if not is_clean:
-            encoder.check_not_random(loader, _CLEAN)
-        gallery, checksums = encoder.read(loader)
+        encoder = self._encoder(trainer, module)
+        gallery, checksums = encoder.read(self._clean_loader(trainer, module))
         members = {checksum: member for member, checksum in enumerate(checksums)}
         for number, loader in enumerate(loaders):
             queries, checksums = encoder.read(loader, number)

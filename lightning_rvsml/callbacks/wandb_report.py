@@ -1,6 +1,7 @@
 """Tables, pictures and the model, for a Trainer that logs to Weights & Biases."""
 
 import re
+import sys
 import uuid
 from collections import Counter
 from pathlib import Path
@@ -50,6 +51,7 @@ class WandbReport(Callback):
         check_count("examples", examples, minimum=0)
         self.log_model, self.examples, self.log_ids = log_model, examples, log_ids
         self._validated, self._scoring = False, KNNEvaluation()
+        self._has_users_run = getattr(sys.modules.get("wandb"), "run", None) is not None
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         # Cross-validation switches logging off with no logger, and fast_dev_run with a dummy.
@@ -86,12 +88,14 @@ class WandbReport(Callback):
     ) -> None:
         resumable = "optimizer_states" in checkpoint and trainer.is_global_zero
         for logger in wandb_loggers(trainer)[:resumable]:
-            checkpoint[_RUN] = {"id": logger.experiment.id, "project": logger.experiment.project}
+            checkpoint[_RUN] = {
+                key: getattr(logger.experiment, key) for key in ("id", "project", "name")
+            }
 
     def on_load_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
-        if trainer.state.fn == TrainerFn.FITTING:
+        if trainer.state.fn == TrainerFn.FITTING and not self._has_users_run:
             continue_run(trainer, checkpoint)
 
     def _scores_itself(self, trainer: Trainer, module: LightningModule) -> bool:

@@ -8,9 +8,12 @@ from torch import Tensor
 
 def sent(tensor: Tensor, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
     """Copy a tensor to a device. Unlike `to`, this does not wait for a GPU to finish its work."""
-    # CUDA reads memory that is not pinned before the call returns, so the source may then change.
-    waits = not tensor.is_cpu or device.type in ("cpu", "mps")
-    return tensor.to(dtype or tensor.dtype).to(device, non_blocking=not waits)
+    tensor = tensor.to(dtype or tensor.dtype)
+    if not tensor.is_cpu or device.type in ("cpu", "mps"):
+        return tensor.to(device)
+    if device.type == "cuda":  # it may wait for other memory, and reads this after the call
+        tensor = torch.empty_like(tensor, pin_memory=True).copy_(tensor)
+    return tensor.to(device, non_blocking=True)
 
 
 def sent_like(tensor: Tensor, like: Tensor) -> Tensor:

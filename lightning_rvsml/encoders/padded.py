@@ -1,6 +1,7 @@
 """An encoder made of any network that reads padded batches."""
 
 import inspect
+import logging
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +10,8 @@ from torch.nn.functional import normalize
 from lightning_rvsml.core.errors import InputError, check_choice
 from lightning_rvsml.core.sequences import Sequences, concatenate, tracing
 from lightning_rvsml.encoders.base import Encoder, evaluating
+
+_SET_BY_HAND = (0.01, 0.1, 0.5, 1.0, 2.0)  # as for the biases of a ReLU or a forget gate
 
 
 class PaddedEncoder(Encoder):
@@ -25,7 +28,7 @@ class PaddedEncoder(Encoder):
         l2_normalize: Scale each output frame to length 1.
         pretrained: Fine-tune it: at a fiftieth of the learning rate, on frames in their own units,
             and without the default augmentation. By default any network counts as pretrained,
-            unless its weights are still as torch draws them.
+            unless its biases and norms are still as new.
     """
 
     def __init__(
@@ -44,6 +47,11 @@ class PaddedEncoder(Encoder):
         self.pretrained = self.raw_frames = (
             not _is_untrained(network) if pretrained is None else pretrained
         )
+        if self.pretrained and pretrained is None:
+            logging.getLogger(__name__).warning(
+                "The network has been trained, so it is fine-tuned: slowly, on frames as they are. "
+                "Set pretrained= to decide that."
+            )
         self._takes_lengths = "lengths" in inspect.signature(network.forward).parameters
 
     def build(self, features: int, dimension: int) -> None:
@@ -107,16 +115,27 @@ class PaddedEncoder(Encoder):
 
 
 def _is_untrained(network: nn.Module) -> bool:
-    """Tell whether all weights lie within the bounds that torch draws them from.
+    """Tell whether a network shows no trace of training.
 
-    Training soon moves some beyond. Layers that are initialised in another way say nothing.
+    People initialise weights in many ways, so biases and norms decide where there are any. A new
+    bias is constant or within the bound that torch draws from, and a new norm is constant.
     """
-    shares = []
+    biases: list[bool] = []
+    weights: list[bool] = []
     for layer in network.modules():
+        own = dict(layer.named_parameters(recurse=False))
+        if any(map(nn.parameter.is_lazy, own.values())):
+            continue
         if isinstance(layer, nn.RNNBase | nn.RNNCellBase):
-            shares += [one.abs().max() * layer.hidden_size**0.5 for one in layer.parameters()]
+            bound = layer.hidden_size**-0.5
         elif isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d):
-            weight = layer.weight
-            if not nn.parameter.is_lazy(weight):
-                shares.append(weight.abs().max() * weight[0].numel() ** 0.5)
-    return all(share <= 1 + 1e-6 for share in shares)
+            bound = layer.weight[0].numel() ** -0.5
+        elif "Norm" in type(layer).__name__:
+            bound = 0.0
+        else:
+            continue
+        for values in own.values():
+            beyond = values[values.abs() > bound * (1 + 1e-6)]
+            moved = len(beyond) and not torch.isin(beyond, beyond.new_tensor(_SET_BY_HAND)).all()
+            (biases if values.ndim == 1 else weights).append(bool(moved))
+    return not any(biases or weights)

@@ -184,6 +184,8 @@ def _by_plans(measure: Measure, xs: Sequences, ys: Sequences) -> tuple[Tensor, f
 def _against(measure: Measure, xs: Sequences, y: Tensor) -> tuple[Tensor, Tensor, Tensor, float]:
     """Give the stacked plans of `xs` with y, their costs and objectives, and the largest error."""
     costs, columns = squared_distances(xs.frames, y), torch.full([len(xs)], len(y))
+    if measure.solves_in_place(costs):  # where nothing else looks
+        check_no_overflow(sum_frames(xs, costs.detach().amax(1)))
     if costs.requires_grad:
         plans, objectives, error = solve_stacked(measure, xs.with_frames(costs), columns)
         return plans, sum_frames(xs, (plans * costs).sum(1)), objectives, error

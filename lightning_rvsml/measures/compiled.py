@@ -57,7 +57,10 @@ class CompiledMeasure(Measure):
 
     def plan(self, costs: Tensor) -> Tensor:
         matrix = as_sequence(costs, name="costs")
-        return align_batch(self, matrix, torch.tensor([matrix.features])).weights
+        found = align_batch(self, matrix, torch.tensor([matrix.features]))
+        if self.solves_in_place(matrix.frames):
+            check_no_overflow(found.regularizers)
+        return found.weights
 
     def regularizer(self, plan: Tensor) -> Tensor:
         given = as_sequence(plan, name="plan")
@@ -134,9 +137,10 @@ class CompiledMeasure(Measure):
         return True
 
     def _all_pairs(self, xs: Sequences, ys: Sequences) -> tuple[Tensor, float]:
-        if kernels_solve(self._solver(), ys.frames.device):
-            return self.index(ys).distances(xs), 0.0
         mirror = xs is ys and self._solver().kind == Kind.WARP
+        if kernels_solve(self._solver(), ys.frames.device):
+            found = self.index(ys).distances(xs)
+            return found.minimum(found.T) if mirror else found, 0.0
         return self._kernel_index(ys, False, None).scan(xs, mirror=mirror)
 
     def _kernel_index(

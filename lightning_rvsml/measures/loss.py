@@ -4,7 +4,6 @@ from typing import Any, Literal, get_args
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize
 
 from lightning_rvsml.core.devices import sent
 from lightning_rvsml.core.errors import InputError, check_choice
@@ -84,7 +83,7 @@ class AlignmentLoss(nn.Module):
     def _objectives(self, first: _Padded, second: _Padded) -> Tensor:
         (x, rows), (y, columns) = first, second
         if self.cost == "cosine":
-            costs = 1 - normalize(x, dim=2) @ normalize(y, dim=2).mT
+            costs = 1 - _directions(x) @ _directions(y).mT
         else:
             costs = _SquaredCosts.apply(x, y, columns)
         if not self.measure.solves_in_place(costs) and not all_finite(costs.detach()):
@@ -116,6 +115,12 @@ class _SquaredCosts(torch.autograd.Function):
             for needed, (own, shares, other) in zip(ctx.needs_input_grad, sides, strict=False)
         ]
         return *gradients, None
+
+
+def _directions(frames: Tensor) -> Tensor:
+    """Scale frames to length 1. Torch's `normalize` would give one of zeros a gradient of 1e12."""
+    norms = torch.linalg.vector_norm(frames, dim=2, keepdim=True)
+    return frames / norms.where(norms > 0, 1)
 
 
 def reduced(losses: Tensor, reduction: Reduction, count: int | None = None) -> Tensor:

@@ -167,9 +167,8 @@ class EnsembleRVSML(SequenceModel):
     def configure_optimizers(self) -> Any:
         if not (networks := self._networks()):
             return super().configure_optimizers()
-        return AdamW(
-            [group for one in networks for group in one.parameter_groups(self.lr)], self.lr
-        )
+        parts = (one.parameter_groups(self.lr, one.lr / networks[0].lr) for one in networks)
+        return AdamW([group for part in parts for group in part], self.lr)
 
     def on_train_start(self) -> None:
         super().on_train_start()

@@ -178,16 +178,16 @@ class Model(StoredModule, ABC):
         # This optimizer changes nothing, but Lightning saves no checkpoint without its steps.
         return torch.optim.SGD([next(self.parameters())])
 
-    def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
-        """Group the parameters for an `AdamW` of the rate `lr`. Pretrained ones learn slowly."""
+    def parameter_groups(self, lr: float, factor: float = 1) -> list[dict[str, Any]]:
+        """Group the parameters, to learn at `factor` times `lr`. Pretrained ones learn slowly."""
         encoders = (one for one in self.modules() if isinstance(one, Encoder))
         slow = {id(p) for one in encoders for p in one.pretrained_parameters()}
         parts = [
             [p for p in self.parameters() if (id(p) in slow) == kind] for kind in (False, True)
         ]
         return [
-            AdamW.group(part, lr, factor * self.lr / lr, self.weight_decay)
-            for part, factor in zip(parts, (1, FINE_TUNING), strict=True)
+            AdamW.group(part, lr, factor * share, self.weight_decay)
+            for part, share in zip(parts, (1, FINE_TUNING), strict=True)
             if part
         ]
 

@@ -1,6 +1,5 @@
 """How classes that were enrolled by description compete with those that have examples."""
 
-import math
 from dataclasses import replace
 
 import torch
@@ -10,13 +9,13 @@ from lightning_rvsml.core.labels import Label, class_indices
 from lightning_rvsml.core.sequence_set import Batch
 from lightning_rvsml.encoders.embedder import Embedder, encode_batch
 from lightning_rvsml.retrieval.calibration import ConfidenceScale
-from lightning_rvsml.retrieval.descriptions import Closeness
+from lightning_rvsml.retrieval.descriptions import Closeness, Fits
 from lightning_rvsml.retrieval.prediction import Prediction
 
 # These were chosen on MSR Action3D's training subjects, where some seen classes played the unseen.
 FIT = 0.7  # of the closeness, beside the log novelty
 SHARPNESS = 2.0  # log odds for each unit of their sum
-MEMBERS_MEAN, MEMBERS_DEVIATION = 1.0, 0.6  # of the closeness of a described class's own sequences
+FULL_FIT, NO_FIT = 0.15, 0.9  # misfits at which a description explains all of a novelty, and none
 _SHARE_EACH, _MOST_SHARE = 0.05, 0.35  # of known sequences that descriptions may take, with no gate
 _LEAST_DEVIATION = 0.5  # of the log novelty; classes that are far apart need not give up that share
 TINY = 1e-30
@@ -30,13 +29,10 @@ class DescribedRivals:
         closeness: Scores them.
         embedder: Encodes for it.
         known: Has the novelties of sequences of known classes that were not learned from.
-        apart: The novelty of a class that is as far from the others as they are from each other.
         gate: The share of those that the descriptions may take, if a rehearsal has found one.
 
     Attributes:
         median: Of the known sequences' log novelties.
-        deviation: Likewise.
-        least_factor: By which a description can lower a novelty, so that noise stays novel.
         bias: Added to the evidence, so that the share is kept.
     """
 
@@ -46,14 +42,12 @@ class DescribedRivals:
         closeness: Closeness,
         embedder: Embedder,
         known: ConfidenceScale,
-        apart: float,
         gate: float | None,
     ) -> None:
         self.labels, self.closeness, self.embedder = labels, closeness, embedder
         logs = (torch.tensor(known.novelties, dtype=torch.float64) + TINY).log()
-        self.median, self.deviation = float(logs.median()), float(logs.std(correction=0))
-        self.least_factor = math.exp(self.median) / max(apart, TINY)
-        widened = (logs - self.median) * max(_LEAST_DEVIATION / (self.deviation or 1), 1)
+        self.median, deviation = float(logs.median()), float(logs.std(correction=0))
+        widened = (logs - self.median) * max(_LEAST_DEVIATION / (deviation or 1), 1)
         self._known = self.median + widened[:, None] + FIT * closeness.of_typical.amax(1)
         share = min(_SHARE_EACH * len(labels), _MOST_SHARE) if gate is None else gate
         self.bias = -float(self._known.quantile(1 - share))
@@ -62,14 +56,9 @@ class DescribedRivals:
         """Give the log odds above which another share of the known sequences would be taken."""
         return SHARPNESS * (float(self._known.quantile(1 - share)) + self.bias)
 
-    def scores(self, queries: Batch) -> Tensor:
-        """Give the (queries, descriptions) closeness."""
-        encode = self.embedder.evaluated
-        return queries.remembered(self, lambda: self.closeness(encode_batch(encode, queries))[1])
-
     def logits(self, queries: Batch, novelty: Tensor) -> Tensor:
         """Give (queries, descriptions) log odds, from the novelty among the other classes."""
-        evidence = (novelty.double() + TINY).log()[:, None] + FIT * self.scores(queries)
+        evidence = (novelty.double() + TINY).log()[:, None] + FIT * self._fits(queries).scores
         return SHARPNESS * (evidence + self.bias)
 
     def decided(self, found: Prediction, logits: Tensor, classes: list[Label]) -> Prediction:
@@ -85,8 +74,16 @@ class DescribedRivals:
         return replace(found, classes=classes, winners=winners, probabilities=chances)
 
     def novelty(self, queries: Batch, novelty: Tensor) -> Tensor:
-        """Lower the novelty of what a description wins, to how unusually badly it fits."""
-        misfit = (MEMBERS_MEAN - self.scores(queries).amax(1)) / MEMBERS_DEVIATION
-        own = (self.median + self.deviation * misfit).exp()
-        own = own.maximum(self.least_factor * novelty).minimum(novelty)
-        return own.where(self.logits(queries, novelty).amax(1) > 0, novelty)
+        """Lower the novelty of what a description wins, the more the better that one fits.
+
+        A description always wins noise too, which it explains no better than a wrong one does.
+        """
+        highest, best = self.logits(queries, novelty).max(1, keepdim=True)
+        misfit = self._fits(queries).misfits.gather(1, best)[:, 0]
+        excess = ((novelty + TINY).log() - self.median).clamp_min(0)
+        explained = ((NO_FIT - misfit) / (NO_FIT - FULL_FIT)).clamp(0, 1) * (highest[:, 0] > 0)
+        return novelty * (-explained * excess).exp()
+
+    def _fits(self, queries: Batch) -> Fits:
+        encode = self.embedder.evaluated
+        return queries.remembered(self, lambda: self.closeness(encode_batch(encode, queries)))

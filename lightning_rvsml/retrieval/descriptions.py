@@ -1,7 +1,7 @@
 """Classes that are known by the vectors of their words, and how well a sequence fits each."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -44,6 +44,14 @@ class Described:
         return self
 
 
+class Fits(NamedTuple):
+    """How well sequences fit descriptions. Each is (sequences, descriptions)."""
+
+    distances: Tensor
+    scores: Tensor  # the highest wins
+    misfits: Tensor  # 0 as near as a training sequence is to its description, 1 as to any
+
+
 class Closeness:
     """Scores how much nearer a sequence is to each description than to those that were trained on.
 
@@ -61,6 +69,7 @@ class Closeness:
         sequences: The descriptions, followed by the trained ones.
         means: (descriptions,) subtracted from the leads, which are then divided by `spreads`.
         of_typical: The (typical, descriptions) scores.
+        near: Subtracted from a distance, which is then divided by `gap`, to give a misfit.
     """
 
     def __init__(
@@ -70,28 +79,36 @@ class Closeness:
         check_dimension(described.sequences, trained.features)
         self.sequences = concatenate([described.sequences, trained.to(described.sequences.frames)])
         self.means, self.spreads = torch.zeros(self.count).double(), torch.ones(self.count).double()
-        self.of_typical = self.means[None]
+        self.of_typical, self.near, self.gap = self.means[None], 0.0, 1.0
         if typical is None or len(typical) < 2:
             return
-        leads = self._leads(typical)[1]
+        even = self._distances(typical)[1]
+        leads, to_trained = self._leads(even), even[:, self.count :]
         own, usual = leads[:, : self.count], float(leads[:, self.count :].std(0).mean()) or 1.0
         self.spreads *= usual
         if described.standardize:
             self.means = own.mean(0)
             self.spreads = (usual * own.std(0).clamp_min(usual / 100)).sqrt()
         self.of_typical = (own - self.means) / self.spreads
+        self.near = float(to_trained.amin(1).median())
+        self.gap = max(float(to_trained.mean()) - self.near, usual / 100)
 
-    def __call__(self, encoded: Sequences) -> tuple[Tensor, Tensor]:
-        """Give the distances and the scores, each (sequences, descriptions). The highest wins."""
-        distances, leads = (one[:, : self.count] for one in self._leads(encoded))
-        return distances, (leads - self.means) / self.spreads
+    def __call__(self, encoded: Sequences) -> Fits:
+        distances, even = self._distances(encoded)
+        scores = (self._leads(even)[:, : self.count] - self.means) / self.spreads
+        misfits = (even[:, : self.count] - self.near) / self.gap
+        return Fits(distances[:, : self.count], scores, misfits)
 
-    def _leads(self, encoded: Sequences) -> tuple[Tensor, Tensor]:
+    def _distances(self, encoded: Sequences) -> tuple[Tensor, Tensor]:
+        """Give the distances to all `sequences`, and the same made independent of the length."""
         check_dimension(self.sequences, encoded.features)
         own = self.sequences.to(encoded.frames.dtype)
         distances = self.measure.index(own, device=encoded.frames.device).distances(encoded)
-        even = distances.double() / (encoded.lengths[:, None] if sums_frames(self.measure) else 1)
-        return distances, even[:, self.count :].mean(1, keepdim=True) - even
+        sizes = encoded.lengths[:, None] if sums_frames(self.measure) else 1
+        return distances, distances.double() / sizes
+
+    def _leads(self, even: Tensor) -> Tensor:
+        return even[:, self.count :].mean(1, keepdim=True) - even
 
 
 def check_dimension(descriptions: Sequences, dimension: int) -> None:

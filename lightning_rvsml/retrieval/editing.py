@@ -1,5 +1,6 @@
 """A gallery with sequences added or taken out."""
 
+import re
 from collections import Counter
 from dataclasses import replace
 from typing import Any
@@ -66,7 +67,10 @@ def with_negatives(before: Gallery, schema: Schema, xs: Any, ids: Any) -> Edit:
 def with_descriptions(before: Gallery, added: Described) -> Edit:
     """Add classes by description. A class that already has one gets the new one."""
     old, earlier = _editable(before), before.described
-    positions, known = match_classes(added.labels, before.all_classes)
+    given = added.labels
+    if all(type(one) is int for one in before.trained_classes):  # a file's labels are text
+        given = [int(one) if re.fullmatch(r"0|-?[1-9]\d*", str(one)) else one for one in given]
+    positions, known = match_classes(given, before.all_classes)
     labels = [known[i] for i in positions.tolist()]
     if trained := [one for one in labels if one in old.classes and one in before.trained_classes]:
         raise InputError(

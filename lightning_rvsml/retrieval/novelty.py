@@ -10,7 +10,7 @@ from torch import Tensor
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.labels import Label
 from lightning_rvsml.core.sequence_set import Batch, SequenceSet
-from lightning_rvsml.retrieval.calibration import Calibration, ConfidenceScale
+from lightning_rvsml.retrieval.calibration import Calibration, ConfidenceScale, Evidence
 from lightning_rvsml.retrieval.confidence import Confidence
 from lightning_rvsml.retrieval.described_rivals import DescribedRivals
 from lightning_rvsml.retrieval.gallery import Gallery
@@ -21,7 +21,6 @@ from lightning_rvsml.retrieval.virtual_search import VirtualSearch
 
 USUAL_SHARE = 0.05  # the `reject` at which reports are made
 UNLIKE = 1000.0  # the least novelty of input that is unlike all training data, and its factor
-_MOST_COMPARED, _MOST_CLASSES = 64, 0.9  # sequences, and the share of them, for `apart`
 
 Solved = tuple[VirtualSearch, ConfidenceScale | None]
 
@@ -52,15 +51,9 @@ class ByNeighbors:
     factor: float = 1.0
 
     def __call__(self, queries: Batch, shortlist: int | None) -> Tensor:
-        return self.by_class(queries, shortlist).amin(1)
-
-    def by_class(self, queries: Batch, shortlist: int | None) -> Tensor:
-        """Give the (queries, classes) novelty that each class alone would leave."""
         labels, classes = self.search.gallery.labels, len(self.search.gallery.classes)
-        views = self.search.compare(queries, shortlist).by_class(labels, classes, self.hidden)
-        shares = torch.tensor(self.weights, dtype=torch.float64)
-        logs = (shares / shares.sum())[:, None, None] * torch.stack([v.per_frame for v in views])
-        return self.factor * logs.sum(0).exp()
+        by_class = self.search.compare(queries, shortlist).by_class(labels, classes, self.hidden)
+        return self.factor * Evidence.of(by_class, classes, self.weights).novelty
 
 
 @dataclass(frozen=True)
@@ -70,11 +63,7 @@ class ByVirtual:
     search: VirtualSearch
 
     def __call__(self, queries: Batch, shortlist: int | None) -> Tensor:
-        return self.by_class(queries, shortlist).amin(1)
-
-    def by_class(self, queries: Batch, shortlist: int | None) -> Tensor:
-        """Give the (queries, classes) novelty that each class alone would leave."""
-        return self.search.log_distances(*self.search.compare(queries)).per_frame.exp()
+        return self.search.log_distances(*self.search.compare(queries)).per_frame.amin(1).exp()
 
 
 @dataclass(frozen=True)
@@ -144,13 +133,6 @@ class Novelty:
                 "has two different ones. Enroll a second example of each."
             )
         return scale
-
-    @cached_property
-    def apart(self) -> float:
-        """How novel most training sequences would be at most, if their own class were unknown."""
-        some = self.confidence.encodings.gallery.searched().thinned(_MOST_COMPARED, 0)
-        found = torch.cat([self.space.by_class(batch, None) for batch in some.batches()])
-        return float(found.sort(1).values[:, :2].amax(1).nan_to_num().quantile(_MOST_CLASSES))
 
     @cached_property
     def _chosen(self) -> tuple[ByNeighbors | ByVirtual, ConfidenceScale | None]:

@@ -30,7 +30,7 @@ def choose_phrases(
     reject: Reject | None,
 ) -> PhraseChoice:
     """Give each sequence its best phrase or, with `reject`, only those that are not familiar."""
-    distances, scores = predictor.closeness(phrases)(predictor.embedder.encode_all(sequences))
+    distances, scores, _ = predictor.closeness(phrases)(predictor.embedder.encode_all(sequences))
     order = scores.argsort(dim=1, descending=True, stable=True)
     ranked = label_array(phrases.labels)[order.numpy()]
     labels, novelty = ranked[:, 0], None

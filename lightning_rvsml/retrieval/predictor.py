@@ -183,9 +183,8 @@ class Predictor:
             return None
 
         def make() -> DescribedRivals:
-            novelty, closeness = self.learned_novelty(), self.closeness(own)
-            known = novelty.scale(), novelty.apart, self.calibration.gate
-            return DescribedRivals(own.labels, closeness, self.embedder, *known)
+            known, gate = self.learned_novelty().scale(), self.calibration.gate
+            return DescribedRivals(own.labels, self.closeness(own), self.embedder, known, gate)
 
         return self._once("described", self.encodings(), make)
 

@@ -1,5 +1,6 @@
 """The batches of users' own loaders."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ class Fields(NamedTuple):
     inputs: Any  # as the loader gave them
     labels: list[Any]
     real: Tensor | None  # (sequences, frames), if the inputs are padded and the batch says how
+    third: Any = None  # those lengths or that mask, as the loader gave them
 
 
 class LengthsCheck:
@@ -54,19 +56,24 @@ class LengthsCheck:
             )
 
 
-def fields_of(batch: Any, check: LengthsCheck | None = None) -> Fields:
-    """Take a batch apart. A `check` is told what its third item cuts off."""
+def fields_of(batch: Any, check: LengthsCheck | None = None, *, streams: bool = False) -> Fields:
+    """Take a batch apart. A `check` is told what its third item cuts off.
+
+    With `streams`, the inputs may be several tensors, of which the first stands for all.
+    """
     batch = _by_field(batch)
     if not _is_record(batch) or len(batch) not in (2, 3):
         size = f" of {len(batch)} items" if _is_record(batch) else ""
         raise InputError(
             f"A batch must be {_FORMS}, not a {type(batch).__name__}{size}. Change the loader's "
-            "collate_fn, or convert the batch in on_before_batch_transfer."
+            "collate_fn, convert the batch in on_before_batch_transfer, or give a callback unpack=."
         )
     inputs, labels, *more = batch
     labels, is_padded = _per_sequence(labels), isinstance(inputs, Tensor | np.ndarray)
     if is_padded and inputs.ndim > 2 and len(inputs) != len(labels) == inputs.shape[1]:
         raise InputError("A padded batch is (sequences, frames, features). Use batch_first=True.")
+    if streams and (first := first_stream(inputs, len(labels))) is not None:
+        return fields_of((first, labels, *more), check)._replace(inputs=inputs)
     if not more or not (is_padded or _is_record(inputs)):
         return Fields(inputs, labels, None)
     if not is_padded:
@@ -74,14 +81,24 @@ def fields_of(batch: Any, check: LengthsCheck | None = None) -> Fields:
         return Fields([x[_real(x[None], [n], check)[0]] for x, n in pairs], labels, None)
     if not are_lengths(inputs, more[0]) and _rank(more[0]) < 2 and are_lengths(inputs, labels):
         raise InputError("A batch is (padded, labels, lengths). Swap its last two items.")
-    return Fields(inputs, labels, _real(inputs, more[0], check))
+    return Fields(inputs, labels, _real(inputs, more[0], check), more[0])
+
+
+def first_stream(inputs: Any, count: int) -> Tensor | None:
+    """Give the first padded tensor of inputs that are several, each for all `count` sequences."""
+    parts = list(inputs.values()) if isinstance(inputs, Mapping) else inputs
+    if not _is_record(parts) or (parts is inputs and len(parts) == count > 3):
+        return None
+    tensors = [one for one in parts if isinstance(one, Tensor) and one.ndim]
+    fits = all(len(one) == count for one in tensors) and (parts is not inputs or len(parts) > 1)
+    return next((one for one in tensors if one.ndim > 1 and fits), None)
 
 
 def labelled(batch: Any, check: LengthsCheck | None = None) -> tuple[Sequences, list[Label]]:
     """Give the sequences of a batch, without padding, and the user's labels."""
     if isinstance(batch, Batch) and (batch.labels >= 0).all():
         return batch.sequences, [batch.classes[i] for i in batch.labels.tolist()]
-    inputs, labels, real = fields_of(batch, check)
+    inputs, labels, real, _ = fields_of(batch, check)
     if real is not None:
         check_axes(inputs.shape, "batch", 3)
         inputs = [x[mask] for x, mask in zip(torch.as_tensor(inputs), real, strict=True)]

@@ -1,7 +1,7 @@
 """Calling the `encode` of any module, and keeping only what it gives for a whole loader."""
 
 import inspect
-import zlib
+import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any
@@ -20,16 +20,19 @@ from lightning_rvsml.core.sequences import Sequences, as_sequences, concatenate,
 from lightning_rvsml.encoders.base import evaluating
 from lightning_rvsml.encoders.embedder import Embedder
 from lightning_rvsml.training import workarounds
-from lightning_rvsml.training.batches import Fields, LengthsCheck, fields_of, labelled
+from lightning_rvsml.training.batches import Fields, LengthsCheck, fields_of, first_stream, labelled
 from lightning_rvsml.training.loader_reading import (
     MOST_SEQUENCES,
     check_not_random,
+    checksum,
     drawn_indices,
     in_order,
 )
 from lightning_rvsml.training.padded_batches import before_blanks
 
 _BATCH_SIZE = 16  # for a loader that states none
+
+_ABOUT_PADDING = re.compile("mask|lengths|lens$")
 
 _Part = tuple[list[int], Sequences, list[Label], list[int]]  # places, encodings, labels, checksums
 
@@ -40,8 +43,9 @@ class ModuleEncoder:
     Args:
         trainer: The running Trainer.
         module: Its module.
-        encode: What encodes. It also gets `lengths` or `mask` if it has such a parameter.
+        encode: What encodes. It also gets the lengths or a mask if it has such a parameter.
         unpack: Turns a user's batch into one of the usual forms.
+        ignore_index: The label of sequences that are left out.
     """
 
     def __init__(
@@ -49,28 +53,38 @@ class ModuleEncoder:
         trainer: Trainer,
         module: LightningModule,
         encode: Callable[..., Any],
-        unpack: Callable[[Any], Any] | None = None,
+        unpack: Callable[[Any], Any] | None,
+        ignore_index: int,
     ) -> None:
         self._trainer, self._module, self._encode, self._unpack = trainer, module, encode, unpack
         self._ours = isinstance(
             getattr(module, "embedder", None), Embedder
         )  # which casts by itself
         function = encode.forward if isinstance(encode, torch.nn.Module) else encode
-        names = list(inspect.signature(function).parameters)[1:]
-        self._extras = [name for name in ("lengths", "mask") if name in names]
+        named = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+        more = [
+            p for p in list(inspect.signature(function).parameters.values())[1:] if p.kind in named
+        ]
+        self._needs_more, self._ignore_index = any(p.default is p.empty for p in more), ignore_index
+        self._extras = [
+            p.name for p in more if p.default is p.empty or _ABOUT_PADDING.search(p.name)
+        ]
 
     def __call__(self, sequences: Sequences) -> Sequences:
         given, module = sequences if self._ours else sequences.to(self._module.dtype), self._module
         if not self._ours or self._encode != module.encode:
             given = moved(given, module.device)
-        real = torch.arange(int(given.lengths.max())) < given.lengths[:, None]
-        return self._encoded(given.padded() if self._extras else given, real)
+        return self._encoded(given.padded() if self._needs_more else given, _before(given.lengths))
 
     def check_not_random(self, loader: Any, remedy: str) -> None:
         """Refuse a loader that augments its sequences. `remedy` says how to give a clean one."""
+
+        def read(batch: Any) -> tuple[list[Tensor], list[Label]]:
+            fields = self._fields(batch)
+            return _items(fields), fields.labels
+
         with seeded(0, gpu=False), evaluating(self._module):
-            if (indices := drawn_indices(loader)) is not None:
-                check_not_random(loader, indices, lambda one: _items(self._fields(one)), remedy)
+            check_not_random(loader, read, remedy)
 
     def read(
         self, loader: Any, number: int = 0, *, most: int | None = None
@@ -94,9 +108,14 @@ class ModuleEncoder:
         check.finish(ranks)
         if not (parts := sorted(ranks.gather(parts), key=lambda part: part[0])):
             raise InputError("A loader gives no batch to encode.")
-        _, encoded, labels, checksums = zip(*parts, strict=True)
-        found = SequenceSet.of(concatenate(encoded), [one for some in labels for one in some])
-        return found, [one for some in checksums for one in some]
+        _, encoded, *columns = zip(*parts, strict=True)
+        labels, checksums = ([x for some in column for x in some] for column in columns)
+        kept = [i for i, label in enumerate(labels) if label != self._ignore_index]
+        if not kept:
+            raise InputError(f"Every label of a loader is ignore_index, {self._ignore_index}.")
+        encodings = concatenate(encoded) if len(kept) == len(labels) else concatenate(encoded)[kept]
+        found = SequenceSet.of(encodings, [labels[i] for i in kept])
+        return found, [checksums[i] for i in kept]
 
     def _own_batches(
         self, loader: Any, indices: list[int] | None, most: int | None
@@ -139,36 +158,51 @@ class ModuleEncoder:
         batch = batch if self._unpack is None else self._unpack(batch)
         if isinstance(batch, Batch) or self._ours:
             return Fields(*labelled(batch, check), None)
-        found = fields_of(batch, check)
-        if found.real is None and isinstance(found.inputs, Tensor | np.ndarray):
-            return found._replace(real=before_blanks(found.inputs))
+        found = fields_of(batch, check, streams=True)
+        if found.real is None and isinstance(padded := _frames(found), Tensor | np.ndarray):
+            return found._replace(real=before_blanks(padded))
         return found
 
     def _part(self, place: list[int], fields: Fields) -> _Part:
         if isinstance(fields.inputs, Sequences):
             encoded = self(fields.inputs)
-        elif fields.real is not None:
-            encoded = self._encoded(fields.inputs, fields.real)
         else:
-            lengths = torch.tensor([len(one) for one in _items(fields)])
-            encoded = self._encoded(
-                fields.inputs, torch.arange(int(lengths.max())) < lengths[:, None]
-            )
+            real = fields.real
+            if real is None:
+                real = _before(torch.tensor([len(one) for one in _items(fields)]))
+            encoded = self._encoded(fields.inputs, real, fields.third)
         frames = encoded.frames.to("cpu", torch.promote_types(encoded.frames.dtype, torch.float32))
         labels = as_labels(fields.labels, len(encoded))
         return place, encoded.with_frames(frames.clone()), labels, _checksums(fields)
 
-    def _encoded(self, inputs: Any, real: Tensor) -> Sequences:
-        if "lengths" in self._extras and (real[:, 1:] > real[:, :-1]).any():
-            raise InputError(
-                "Lengths cannot describe padding that comes first. Let encode take mask."
-            )
-        extras = {"lengths": real.sum(1), "mask": real.to(self._module.device)}
+    def _encoded(self, inputs: Any, real: Tensor, third: Any = None) -> Sequences:
+        wanted = [] if isinstance(inputs, Sequences) else self._extras
+        extras = {name: self._extra(name, real, third) for name in wanted}
         with self._trainer.precision_plugin.forward_context():
-            output = self._encode(inputs, **{name: extras[name] for name in self._extras})
-        return _as_encoded(
-            output, real, knew=bool(self._extras) or isinstance(inputs, list | tuple)
-        )
+            output = self._encode(inputs, **extras)
+        return _as_encoded(output, real, knew=bool(extras) or isinstance(inputs, list | tuple))
+
+    def _extra(self, name: str, real: Tensor, third: Any) -> Any:
+        """Give a parameter of `encode` the batch's own third item, or what its name asks for."""
+        has_mask = np.ndim(third) == 2 if isinstance(third, Tensor | np.ndarray) else False
+        if "mask" in name:
+            return third if has_mask else (real ^ ("pad" in name)).to(self._module.device)
+        if third is not None and not (has_mask and "len" in name):
+            return third
+        if (real[:, 1:] > real[:, :-1]).any():
+            raise InputError(
+                "Lengths cannot describe padding that comes first. Give encode a mask."
+            )
+        return real.sum(1)
+
+
+def _before(lengths: Tensor) -> Tensor:
+    return torch.arange(int(lengths.max())) < lengths[:, None]
+
+
+def _frames(fields: Fields) -> Any:
+    first = first_stream(fields.inputs, len(fields.labels))
+    return fields.inputs if first is None else first
 
 
 def _as_encoded(output: Any, real: Tensor, *, knew: bool) -> Sequences:
@@ -198,7 +232,7 @@ def _as_encoded(output: Any, real: Tensor, *, knew: bool) -> Sequences:
 
 def _items(fields: Fields) -> list[Tensor]:
     """List the raw sequences, without their padding."""
-    inputs = fields.inputs
+    inputs = _frames(fields)
     items = map(
         torch.as_tensor, unpack_sequence(inputs) if isinstance(inputs, PackedSequence) else inputs
     )
@@ -208,5 +242,4 @@ def _items(fields: Fields) -> list[Tensor]:
 
 
 def _checksums(fields: Fields) -> list[int]:
-    contents = (one.detach().cpu().flatten().view(torch.uint8).numpy() for one in _items(fields))
-    return [zlib.crc32(one.data) << 32 | zlib.adler32(one.data) for one in contents]
+    return [checksum(one) for one in _items(fields)]

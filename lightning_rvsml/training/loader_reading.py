@@ -1,11 +1,11 @@
 """Reading a user's loader outside the Trainer's loops: whole, in order, and without chance."""
 
+import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import chain, islice
 from numbers import Integral
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.utils import data as torch_data
@@ -15,7 +15,7 @@ from lightning_rvsml.core.seeding import seeded
 
 MOST_SEQUENCES = 1_000_000
 _PASSES = 30  # passes in a row without a new index, after which a sampler counts as exhausted
-_PROBED = 16  # members that are loaded twice
+_PROBED, _PROBED_IN_TURN = 16, 256  # members that are loaded twice: by index, or from a stream
 
 
 def gallery_loader(datamodule: Any, given: Any) -> Any:
@@ -33,32 +33,39 @@ def check_repeatable(loader: Any, name: str) -> None:
         )
 
 
-def check_not_random(
-    loader: Any, indices: list[int], read: Callable[[Any], Any], remedy: str
-) -> None:
+def check_not_random(loader: Any, read: Callable[[Any], Any], remedy: str) -> None:
     """Refuse a loader whose sequences change from one reading to the next.
 
     Args:
-        loader: A DataLoader.
-        indices: Its members, as from `drawn_indices`.
-        read: Gives the sequences of one of its batches.
+        loader: Any loader that can be read repeatedly.
+        read: Gives the sequences and the labels of one of its batches.
         remedy: How to give a clean loader, besides by the DataModule.
     """
-    some, draws = indices[:: 1 + len(indices) // _PROBED], []
+    indices, draws = drawn_indices(loader), []
+    if indices is not None:
+        loader = in_order(loader, indices[:: 1 + len(indices) // _PROBED], 1, workers=False)
     for seed in (1, 2):
         with seeded(seed, gpu=False):
-            batches = in_order(loader, some, 1, workers=False)
-            draws.append(
-                [torch.as_tensor(x).detach().clone() for one in batches for x in read(one)]
-            )
-    pairs = zip(*draws, strict=False)
-    if all(x.shape == y.shape and np.array_equal(x.double(), y.double(), True) for x, y in pairs):
+            pairs = (pair for batch in loader for pair in zip(*read(batch), strict=True))
+            draws.append([(checksum(x), label) for x, label in islice(pairs, _PROBED_IN_TURN)])
+    first, second = draws
+    labels = [[label for _, label in draw] for draw in draws]
+    # A stream may shuffle, and then only its end or its labels show that it gave the same members.
+    alike = len(first) < _PROBED_IN_TURN or (labels[0] == labels[1] and len({*labels[0]}) > 1)
+    shared = len({*first} & {*second}) / max(len({*first}), 1)
+    if not first or (first == second if indices is not None else not alike or shared > 0.5):
         return
     raise InputError(
         "The loader changes its sequences at random, and one such draw would be the gallery that "
         f"is searched. Give a loader without augmentation too: {remedy}, or from a method "
         "gallery_dataloader() of your DataModule."
     )
+
+
+def checksum(sequence: Tensor) -> int:
+    """Give a 64-bit checksum of a sequence's values."""
+    content = sequence.detach().cpu().flatten().contiguous().view(torch.uint8).numpy().data
+    return zlib.crc32(content) << 32 | zlib.adler32(content)
 
 
 def drawn_indices(loader: Any) -> list[int] | None:

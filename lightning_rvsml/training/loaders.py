@@ -101,13 +101,15 @@ def _collect(model: LightningModule, ranks: Ranks) -> BaseDataModule:
         check_repeatable(one, "training data")
     read, hooked = getattr(loader, "dataset", None), partial(workarounds.after_batch_hooks, model)
     with seeded(0, gpu=False), evaluating(model):
-        if (ids := drawn_indices(loader)) is not None:
-            if clean is None:
-                check_not_random(loader, ids, lambda one: labelled(hooked(one))[0], _CLEAN)
+        ids, limit = drawn_indices(loader), model.trainer.limit_train_batches
+        is_cut = ids is None and clean is None and type(limit) is int  # it may make data as it goes
+        if clean is None and not is_cut:
+            check_not_random(loader, lambda one: labelled(hooked(one)), _CLEAN)
+        if ids is not None:
             # Singly, so that no sequence is padded, or moved by a sorting collate.
             size, loader = getattr(trains, "batch_size", None), in_order(loader, ids, 1)
-        elif type(model.trainer.limit_train_batches) is int and clean is None:
-            loader = islice(loader, model.trainer.limit_train_batches)
+        elif is_cut:
+            loader = islice(loader, int(limit))
         sequences, labels, exact = _read(map(hooked, loader))
     if ids is None or len(ids) != len(labels):
         ids = list(range(len(labels)))

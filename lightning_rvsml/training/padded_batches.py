@@ -8,7 +8,7 @@ from torch import Tensor
 from lightning_rvsml.core.errors import InputError
 
 THIRD_ITEM = "The third item of a batch must be the lengths or a mask"
-REMEDY = "If it is something else, such as an index, leave it out."
+REMEDY = "Frames are the second axis. If it is something else, such as an index, leave it out."
 
 
 def real_frames(padded: Any, third: Any) -> Tensor:
@@ -60,6 +60,8 @@ def are_lengths(padded: Any, values: Any) -> bool:
 def before_blanks(padded: Any) -> Tensor:
     """Mark the frames before those of zeros or NaN at each end. At least one frame is real."""
     values = torch.as_tensor(padded).detach().reshape(*padded.shape[:2], -1)
+    if not values.is_floating_point() and padded.ndim == 2:  # symbols, of which 0 may be one
+        return torch.ones(padded.shape, dtype=torch.bool)
     filled = (values.nan_to_num() != 0).any(2).cpu()
     return (filled.flip(1).cumsum(1).flip(1) > 0) | ~filled.any(1, keepdim=True)
 

@@ -8,6 +8,7 @@ from lightning.pytorch import Callback, LightningDataModule, LightningModule, Tr
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.seeding import seeded
 from lightning_rvsml.data.base import BaseDataModule
 from lightning_rvsml.training import workarounds
 from lightning_rvsml.training.encoding import ModuleEncoder
@@ -26,9 +27,12 @@ class ScoringCallback(Callback, ABC):
         encode: Callable[..., Any] | None,
         gallery: Any = None,
         unpack: Callable[[Any], Any] | None = None,
+        ignore_index: int = -100,
     ) -> None:
         self.data, self.encode, self.gallery_loader, self.unpack = data, encode, gallery, unpack
-        self._trained_on: Any = None  # a Trainer forgets the loader of a fit once it tests
+        self.ignore_index = ignore_index
+        # A Trainer forgets the loader of a fit once it tests.
+        self._trained_on: tuple[Any, Any, bool] = None, None, False
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if stage == "predict":
@@ -39,8 +43,6 @@ class ScoringCallback(Callback, ABC):
                 self.data.prepare_data()
             trainer.strategy.barrier()
             self.data.setup(stage)
-        if stage == "fit":
-            self._trained_on = None
         self._prepare(trainer, pl_module, stage)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -73,41 +75,40 @@ class ScoringCallback(Callback, ABC):
         """List the user's loaders of "val" or "test"."""
         if self.data is None:
             return workarounds.given_loaders(trainer, stage)
-        hook = f"{stage}_dataloader"
-        return (
-            workarounds.flattened(getattr(self.data, hook)())
-            if is_overridden(hook, self.data)
-            else []
-        )
+        return _loaders_of(self.data, stage)
 
     def _training_loader(self, trainer: Trainer) -> tuple[Any, bool]:
-        """Give the loader of the training sequences or None, and whether it was given as clean."""
-        if self._trained_on is None:
-            data = self.data or workarounds.datamodule_of(trainer)
-            try:
-                self._trained_on = self._find_training_loader(trainer, data)
-            except (AttributeError, TypeError):  # many DataModules set up only the running stage
-                if data is None or trainer.state.fn == "fit":
-                    raise
-                data.setup("fit")
-                self._trained_on = self._find_training_loader(trainer, data)
-        return self._trained_on or (None, False)
+        """Give the loader of the training sequences or None, and whether it was given as clean.
 
-    def _find_training_loader(self, trainer: Trainer, data: Any) -> tuple[Any, bool] | None:
-        if (clean := gallery_loader(data, self.gallery_loader)) is not None:
-            check_repeatable(clean, "gallery")
-            return clean, True
-        if self.data is None:
-            found = workarounds.given_loaders(trainer, "fit")
-        else:
-            found = self._loaders(trainer, "train")
+        This may set up the data again, so get the other loaders first.
+        """
+        if self.gallery_loader is not None:
+            check_repeatable(self.gallery_loader, "gallery")
+            return self.gallery_loader, True
+        stage = trainer.state.fn or "fit"
+        owner = self.data or workarounds.source_of(trainer, stage)
+        has_hooks = isinstance(owner, LightningDataModule | LightningModule)
+        if stage != "fit" and (not has_hooks or owner is self._trained_on[0]):
+            return self._trained_on[1:]
+        with seeded(0, gpu=False):
+            if stage != "fit":  # many set up only what the running stage needs
+                owner.setup("fit")
+            found = self._find_training_loader(owner, has_hooks)
+            if stage != "fit":
+                owner.setup(stage)
+        if stage == "fit":
+            self._trained_on = owner, *found
+        return found
+
+    def _find_training_loader(self, owner: Any, has_hooks: bool) -> tuple[Any, bool]:
+        clean = gallery_loader(owner, None) if has_hooks else None
+        found = workarounds.flattened(owner) if not has_hooks else [clean]
+        if has_hooks and clean is None:
+            found = _loaders_of(owner, "train")
         if len(found) != 1:
-            return None
+            return None, False
         check_repeatable(found[0], "training data")
-        len(
-            getattr(getattr(found[0], "sampler", None), "data_source", ())
-        )  # fails without a dataset
-        return found[0], False
+        return found[0], clean is not None
 
     def _encoder(self, trainer: Trainer, module: LightningModule) -> ModuleEncoder:
         encode = getattr(module, "encode", None) if self.encode is None else self.encode
@@ -116,4 +117,9 @@ class ScoringCallback(Callback, ABC):
                 f"{type(self).__name__} cannot encode with {type(module).__name__}. Add a method "
                 "encode(self, sequences) to it, or pass a function as encode=."
             )
-        return ModuleEncoder(trainer, module, encode, self.unpack)
+        return ModuleEncoder(trainer, module, encode, self.unpack, self.ignore_index)
+
+
+def _loaders_of(owner: LightningDataModule | LightningModule, stage: str) -> list[Any]:
+    hook = f"{stage}_dataloader"
+    return workarounds.flattened(getattr(owner, hook)()) if is_overridden(hook, owner) else []

@@ -83,8 +83,8 @@ def running_loaders(trainer: Trainer, stage: str) -> list[Any]:
 
 
 def given_loaders(trainer: Trainer, stage: str) -> list[Any]:
-    """List the user's loaders of "fit", "val" or "test", without Lightning's own sampler."""
-    loops: Any = {"fit": trainer.fit_loop, "val": trainer.validate_loop, "test": trainer.test_loop}
+    """List the user's loaders of "val" or "test", without Lightning's own sampler."""
+    loops: Any = {"val": trainer.validate_loop, "test": trainer.test_loop}
     if trainer.state.fn == "fit":
         loops["val"] = trainer.fit_loop.epoch_loop.val_loop
     source = loops[stage]._data_source  # noqa: SLF001
@@ -286,7 +286,7 @@ def default_wandb_settings(logger: Any, **defaults: Any) -> None:
         arguments["settings"] = defaults | own
 
 
-def continue_wandb_run(logger: Any, run: dict[str, str]) -> None:
+def continue_wandb_run(logger: Any, run: dict[str, Any]) -> None:
     """Make a `WandbLogger` write to an earlier run, unless the user has chosen another.
 
     A Trainer starts a run before it reads a checkpoint, and that one is ended, still empty.
@@ -294,6 +294,7 @@ def continue_wandb_run(logger: Any, run: dict[str, str]) -> None:
     settings, started = logger._wandb_init, logger._experiment  # noqa: SLF001
     project = settings.get("project") if started is None else started.project
     chosen = settings.get("id") or os.environ.get("WANDB_RUN_ID") or project != run["project"]
+    chosen = chosen or (settings.get("name") or run["name"]) != run["name"]
     if chosen or (started is not None and (started.id == run["id"] or started.step)):
         return
     if started is not None:

@@ -13,7 +13,7 @@ from torch import Tensor
 from lightning_rvsml import plots
 from lightning_rvsml.core.errors import InputError, warn
 from lightning_rvsml.core.labels import Label, class_indices, match_classes
-from lightning_rvsml.core.sequence_set import Batch
+from lightning_rvsml.core.sequence_set import Batch, SequenceSet
 from lightning_rvsml.core.sequences import FRAMES_PER_BLOCK, Sequences
 from lightning_rvsml.encoders.base import evaluating
 from lightning_rvsml.encoders.embedder import encode_batch, encode_set
@@ -61,6 +61,7 @@ class ZeroShotEvaluation(ScoringCallback):
         word_vectors: Likewise, the Word2Vec vectors, unless `virtual` has a text model.
         gallery: A loader of the training sequences, as in `KNNEvaluation`.
         unpack: Turns a batch of another form, such as a dict, into one of the usual.
+        ignore_index: The label of sequences in your loaders that have no class, and are left out.
     """
 
     def __init__(
@@ -76,8 +77,9 @@ class ZeroShotEvaluation(ScoringCallback):
         word_vectors: Any = None,
         gallery: Any = None,
         unpack: Callable[[Any], Any] | None = None,
+        ignore_index: int = -100,
     ) -> None:
-        super().__init__(data, encode, gallery, unpack)
+        super().__init__(data, encode, gallery, unpack, ignore_index)
         self.measure, self.virtual = checked_options(measure, virtual)
         self.figures, given = figures, (descriptions, unseen_classes, word_vectors)
         if descriptions is None and any(one is not None for one in given):
@@ -114,7 +116,7 @@ class ZeroShotEvaluation(ScoringCallback):
     def _run(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         task, data = self._task(trainer), self._own_data(trainer)
         _check_unseen(task, module)
-        if not (stage in data.scored_unseen if data else self._loaders(trainer, stage)):
+        if not (splits := self._splits(trainer, module, stage)):
             return
         meanings, classes = class_meanings(self, task, module), list(task.descriptions.phrases)
         described = as_described(semantic_of(self, module), meanings, task.descriptions)
@@ -128,10 +130,10 @@ class ZeroShotEvaluation(ScoringCallback):
             rivals = described.without(seen)
             assert rivals is not None
             gated = partial(_through_gate, module, module.as_predictor().describing(rivals))
-        rows = []
+        rows, splits = [], splits[:1] if data and not generalizes else splits
         with evaluating(module):
-            for batch, encoded in self._encoded(trainer, module, stage, classes, generalizes):
-                fits = closeness(encoded)[1]
+            for batch, encoded in self._encoded(trainer, module, splits, classes):
+                fits = closeness(encoded).scores
                 chosen = (
                     fits.argmax(1) if gated is None else match_classes(gated(batch), classes)[0]
                 )
@@ -154,25 +156,27 @@ class ZeroShotEvaluation(ScoringCallback):
             figure = plots.confusion_matrix(true, chosen_names, classes=shown)
             log_figure(trainer, f"{stage}/zero_shot_confusion", figure)
 
+    def _splits(self, trainer: Trainer, module: LightningModule, stage: str) -> list[SequenceSet]:
+        """List a DataModule's unseen and seen sequences, or the encodings of the user's loaders."""
+        if (data := self._own_data(trainer)) is None:
+            encoder, loaders = self._encoder(trainer, module), self._loaders(trainer, stage)
+            return [encoder.read(loader, number)[0] for number, loader in enumerate(loaders)]
+        if stage not in data.scored_unseen:
+            return []
+        return [sets[stage] for sets in (data.scored_unseen, data.splits) if stage in sets]
+
     def _encoded(
         self,
         trainer: Trainer,
         module: LightningModule,
-        stage: str,
+        splits: list[SequenceSet],
         classes: list[Label],
-        seen: bool,
     ) -> Iterator[tuple[Batch, Sequences]]:
         """Give this rank's batches, labelled by `classes`, with their encodings."""
         data, encoder = self._own_data(trainer), self._encoder(trainer, module)
-        if data is None:
-            loaders = enumerate(self._loaders(trainer, stage))
-            splits = [encoder.read(loader, number)[0] for number, loader in loaders]
-        else:
-            splits = [data.scored_unseen[stage]]
-            splits += [data.splits[stage]] if seen and stage in data.splits else []
         for split in (one.relabelled(classes) for one in splits):
             if missing := split.classes[len(classes) :]:
-                raise InputError(f"The {stage} data has {missing[:10]}, which descriptions lacks.")
+                raise InputError(f"The scored data has {missing[:10]}, which descriptions lacks.")
             for batch in split.batches(FRAMES_PER_BLOCK, workarounds.ranks_of(trainer)):
                 yield batch, batch.sequences if data is None else encode_batch(encoder, batch)
 

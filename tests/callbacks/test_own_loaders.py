@@ -1,6 +1,7 @@
 """The callbacks on loaders and DataModules that are not of this package."""
 
 import weakref
+from contextlib import nullcontext
 from pathlib import Path
 
 import lightning as L
@@ -211,3 +212,72 @@ def test_pictures_reach_mlflow_and_tensorboard(monkeypatch):
     assert len(list(Path("mlruns").glob("*/*/artifacts/test/confusion_matrix/step_0.png"))) == 1
     events = b"".join(path.read_bytes() for path in Path("board").rglob("events.*"))
     assert b"test/confusion_matrix" in events and b"\x89PNG" in events
+
+
+@pytest.mark.parametrize("form", ["lengths", "mask", "padding mask", "zeros"])
+def test_encode_gets_the_batchs_own_mask_or_what_its_parameter_names(form):
+    module, seen = OnPictures(), []
+
+    def encode(clips, lens, attention_mask=None, padding_mask=None):
+        seen.append((lens, attention_mask, padding_mask))
+        return module.encode(clips)
+
+    trainer(KNNEvaluation(encode=encode, gallery=loader(TRAIN, form))).test(
+        module, loader(TEST, form)
+    )
+    (_, _, lengths), (_, _, real) = (next(iter(loader(TRAIN, one))) for one in ("lengths", "mask"))
+    masks = {"mask": (real, real), "padding mask": (~real, ~real)}.get(form, (real, ~real))
+    torch.testing.assert_close(seen[0], (lengths, *masks))
+
+
+@pytest.mark.parametrize("pack", [lambda x: (x, x + 1), lambda x: {"rgb": x, "depth": x + 1}])
+def test_inputs_may_be_several_streams(pack):
+    def collate(items):
+        x, *rest = padded(items)
+        return pack(x), *rest
+
+    module, (train, test) = (
+        OnPictures(),
+        (DataLoader(Lazy(p), 5, collate_fn=collate) for p in (TRAIN, TEST)),
+    )
+    scoring = KNNEvaluation(
+        gallery=train, encode=lambda x: module.encode(x["rgb" if isinstance(x, dict) else 0])
+    )
+    assert trainer(scoring).test(module, test) == [expected_scores(module, "test", TEST)]
+
+
+def test_each_test_searches_the_training_set_of_its_own_datamodule():
+    class OneAttribute(L.LightningDataModule):
+        def __init__(self, train):
+            super().__init__()
+            self.parts = {"fit": train, "test": TEST}
+
+        def setup(self, stage):
+            self.part = self.parts[stage]
+
+        def train_dataloader(self):
+            return loader(self.part)
+
+        test_dataloader = train_dataloader
+
+    module, run = OnPictures(), trainer(KNNEvaluation())
+    run.fit(module, OneAttribute((TRAIN[0], TRAIN[1][1:] + TRAIN[1][:1])))
+    assert run.test(module, OneAttribute(TRAIN)) == [expected_scores(module, "test", TEST)]
+
+
+def test_unlabelled_sequences_are_left_out():
+    members = [*(Lazy(TRAIN)[i] for i in range(12)), *((Lazy(TEST)[i][0], -100) for i in range(12))]
+    module, scoring = OnPictures(), KNNEvaluation(gallery=DataLoader(members, 5, collate_fn=padded))
+    assert trainer(scoring).test(module, loader(TEST)) == [expected_scores(module, "test", TEST)]
+
+
+@pytest.mark.parametrize("noise", [0, 1])
+def test_a_stream_that_shuffles_is_told_from_one_that_augments(noise):
+    class Stream(IterableDataset):
+        def __iter__(self):
+            return (Lazy(TRAIN, noise)[i] for i in torch.randperm(12).tolist())
+
+    with pytest.raises(ValueError, match="at random") if noise else nullcontext():
+        trainer(KNNEvaluation()).fit(
+            OnPictures(), DataLoader(Stream(), 5, collate_fn=padded), loader(VAL)
+        )

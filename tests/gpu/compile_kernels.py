@@ -7,6 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
@@ -62,9 +63,9 @@ def main():
         for kind in (Kind.WARP, Kind.TRANSPORT):
             plans.distances_of(Solver(kind=kind), paired)
         for width in (8, MAX_COLUMNS):
-            solve(Kind.WARP, width, dtype, window=2, strict=True)
+            solve(Kind.WARP, width, dtype, window=np.int64(2), strict=np.True_)
             solve(Kind.SOFT_WARP, width, dtype)
-            solve(Kind.TRANSPORT, width, dtype)
+            solve(Kind.TRANSPORT, width, dtype, max_iter=np.int64(3))
 
 
 if __name__ == "__main__":

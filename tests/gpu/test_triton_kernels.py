@@ -87,6 +87,17 @@ def test_offsets_outliers_and_equal_sequences():
     assert_array_equal(found[:, 2], found[:, 5])
 
 
+def test_dtw_of_a_set_with_itself_is_symmetric_in_any_number_of_blocks(monkeypatch):
+    from lightning_rvsml.measures.gpu.index import GPUIndex
+
+    monkeypatch.setattr(GPUIndex, "distances_at_once", 24)
+    xs = random_sequences(5, 8, longest=6, dtype=np.float32)
+    with by_kernels():
+        found = rv.DTW().pairwise(there(xs)).cpu()
+    assert found.equal(found.T)
+    assert_allclose(found, rv.DTW().pairwise(xs), rtol=5e-5)
+
+
 def test_the_nearest_keep_the_order_of_ties():
     ys = list(np.float32(np.random.default_rng(0).integers(0, 2, (7, 2, 1))))
     with by_kernels():
@@ -149,6 +160,8 @@ def test_values_that_are_not_finite_show(measure, bad):
         assert not rv.AlignmentLoss(measure)(x * x.new_tensor([[1], [bad], [1]]), x).isfinite()
         with pytest.raises(ValueError, match="overflow"):
             measure.pairwise(x * 1e30, x)
+        with pytest.raises(ValueError, match="overflow"):
+            measure.align((x[0] * 1e30).requires_grad_(), x[0])
 
 
 @pytest.mark.parametrize(

@@ -145,6 +145,6 @@ def test_the_kernels_run_only_on_request_and_say_what_they_need(monkeypatch):
     assert switch.uses_kernels(torch.device("cuda")) and not switch.uses_kernels(
         torch.device("cpu")
     )
-    monkeypatch.setattr(switch, "find_spec", lambda _: None)
+    monkeypatch.setattr(switch, "_triton_version", lambda: (3, 2))
     with pytest.raises(ImportError, match="needs Triton"):
         switch.uses_kernels(torch.device("cuda"))

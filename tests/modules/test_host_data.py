@@ -119,7 +119,34 @@ def test_a_pretrained_network_is_fine_tuned_on_frames_as_they_are(in_ensemble):
 
 def test_a_new_network_is_told_from_a_trained_one():
     new = [nn.GRU(3, 4, batch_first=True), nn.Conv1d(3, 9, 5), nn.TransformerEncoderLayer(4, 2)]
+    new += [nn.LSTM(3, 4), nn.Transformer(4, 2, 1, 1, 4, batch_first=True), nn.Linear(9, 3, False)]
+    nn.init.orthogonal_(new[0].weight_hh_l0), nn.init.kaiming_normal_(new[1].weight)
+    nn.init.ones_(new[3].bias_hh_l0[4:8])
     assert not any(rv.PaddedEncoder(network).pretrained for network in new)
     assert rv.PaddedEncoder(new[0], pretrained=True).pretrained
     encoder = rv.PaddedEncoder(copy.deepcopy(pretrained()), pretrained=False)
     assert rv.TemporalRVSML(encoder=encoder).normalize == "standardize"
+
+
+def test_an_ensembles_own_rate_reaches_its_networks():
+    model = rv.EnsembleRVSML(members=[rv.TemporalRVSML(lr=0.01), rv.TemporalRVSML(lr=0.02)])
+    model.lr = 1e-4
+    assert [group["lr"] for group in model.configure_optimizers().param_groups] == [1e-4, 2e-4]
+
+
+def test_a_losss_fixed_targets_are_saved_and_a_frozen_parameter_can_thaw():
+    first, second = (rv.RVSMLLoss(2, virtual=torch.randn(2, 3, 4)) for _ in range(2))
+    second.load_state_dict({})  # as earlier releases saved it
+    second.load_state_dict(first.state_dict())
+    x, frozen = torch.randn(2, 5, 4), nn.Parameter(torch.randn(2, 3, 4), requires_grad=False)
+    assert first(x, [0, 1]) == second(x, [0, 1])
+    loss = rv.RVSMLLoss(2, virtual=frozen)
+    frozen.requires_grad_()
+    loss(x, [0, 1]).backward()
+    assert frozen.grad.any()
+
+
+def test_a_frame_of_zeros_has_a_bounded_cosine_gradient():
+    x = torch.tensor([[[0.0, 0], [1, 2]]], requires_grad=True)
+    rv.AlignmentLoss(cost="cosine")(x, torch.ones(1, 2, 2)).backward()
+    assert x.grad.abs().max() < 2

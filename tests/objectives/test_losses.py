@@ -150,7 +150,7 @@ def test_own_virtual_sequences_are_fixed_copies():
     virtual = torch.tensor(UNITS)
     loss, xs = rv.RVSMLLoss(3, virtual=virtual), encoded()
     virtual += 5
-    assert not loss.state_dict()
+    assert not list(loss.parameters())
     torch.testing.assert_close(loss(xs, LABELS), make_loss()(xs, LABELS))
     rv.RVSMLLoss(3, virtual=virtual.requires_grad_())(xs, LABELS).backward()
     assert virtual.grad.any()

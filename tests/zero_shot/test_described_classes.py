@@ -51,8 +51,11 @@ def test_they_are_saved_and_need_no_vectors(model):
 def test_reject_accepts_them_and_turns_away_noise(model, trained):
     before, after = (one.predict(XS, reject=0.05)[NEW] == "?" for one in (trained, model))
     assert before.mean() > 0.9 and after.mean() < 0.1
-    noise = list(np.random.default_rng(0).normal(0, 1, (20, 12, 5)))
-    assert (model.predict(noise, reject=0.05) == "?").all()
+    rng, shape = np.random.default_rng(0), (20, 12, 5)
+    for noise in (rng.normal(0, 1, shape), rng.random(shape), rng.normal(0, 0.1, shape)):
+        assert (model.predict(list(noise), reject=0.05) == "?").all()
+    found = model.forget(labels=UNSEEN[0]).predict(XS, reject=0.05)
+    assert (found[np.array(LABELS) == UNSEEN[0]] == "?").all()
 
 
 def test_negatives_favour_no_description(model):
@@ -123,6 +126,19 @@ def test_mistakes_change_nothing(model, options, message):
     with pytest.raises(InputError, match=message):
         model.enroll(word_vectors=VECTORS, **options)
     assert model.classes == CLASSES
+
+
+def test_numbers_in_a_file_stay_numbers():
+    (xs, labels), model = sequences(0), linear()
+    numbered = {
+        "train": (xs, [CLASSES.index(c) for c in labels]),
+        "test": None,
+        "unseen_classes": [0],
+    }
+    trainer().fit(model, data(**numbered, descriptions=dict(enumerate(CLASSES))))
+    Path("new.csv").write_text(f"class,description\n0,{CLASSES[0]}\n")
+    model.enroll(descriptions="new.csv", word_vectors=VECTORS)
+    assert model.classes == list(range(12)) and model.predict(xs[:1]).tolist() == [0]
 
 
 def test_a_model_without_words_says_so():

@@ -11,7 +11,7 @@ from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.measures.base import Measure, check_no_overflow
 from lightning_rvsml.measures.gpu.matrices import paired_costs
 from lightning_rvsml.measures.gpu.plans import distances_of
-from lightning_rvsml.measures.gpu.products import Centered, product_distances
+from lightning_rvsml.measures.gpu.products import Centered, has_room, product_distances
 from lightning_rvsml.measures.gpu.switch import MAX_COLUMNS
 from lightning_rvsml.measures.index import Index
 from lightning_rvsml.measures.kernels.solver import Solver
@@ -30,7 +30,7 @@ class GPUIndex(Index):
         on_cpu: Makes the index that takes over where sequences are too long.
     """
 
-    distances_at_once = 1 << 26
+    distances_at_once = 1 << 25
 
     def __init__(
         self, measure: Measure, sequences: Sequences, solver: Solver, on_cpu: Callable[[], Index]
@@ -44,8 +44,11 @@ class GPUIndex(Index):
     def scan(self, queries: Sequences, bounds: Tensor | None = None) -> tuple[Tensor, float]:
         if not self._takes(queries):
             return self._on_cpu.scan(queries.to("cpu"))
+        if len(queries) > (step := max(self.distances_at_once // len(self), 1)):
+            starts = range(0, len(queries), step)
+            return torch.cat([self.scan(queries[i : i + step])[0].cpu() for i in starts]), 0.0
         frames = queries.frames
-        if self._solver.is_plain_warp and frames.dtype == torch.float32:
+        if self._solver.is_plain_warp and frames.dtype == torch.float32 and has_room(self._longest):
             found, spoilt = product_distances(Centered.of(queries, self._center), self._centered)
             pairs = spoilt.flatten().nonzero()[:, 0]
         else:

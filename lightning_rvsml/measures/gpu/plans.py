@@ -27,7 +27,8 @@ def distances_of(solver: Solver, matrices: Matrices) -> Tensor:
         return warp_values(solver, matrices)
     if solver.kind == Kind.TRANSPORT:
         return transport_plans(solver, matrices)[2]
-    return (warp_plans(solver, matrices)[0] * matrices.costs).view(len(matrices), -1).sum(1)
+    terms = (warp_plans(solver, matrices)[0] * matrices.costs).view(len(matrices), -1)
+    return terms.sum(1, dtype=torch.float64).to(terms.dtype)  # so that equal sequences tie
 
 
 class PaddedPlans(torch.autograd.Function):

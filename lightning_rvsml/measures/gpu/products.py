@@ -43,6 +43,11 @@ class Centered:
         return cls(frames, norms, sum_frames(sequences, norms), spans, int(lengths.max()))
 
 
+def has_room(longest: int) -> bool:
+    """Tell whether a program can keep a row of so many columns."""
+    return longest * BLOCKS.queries * BLOCKS.gallery <= _MOST_KEPT_VALUES
+
+
 def product_distances(queries: Centered, gallery: Centered) -> tuple[Tensor, Tensor]:
     """Compute (queries, gallery) distances, and mark those that rounding may have spoilt."""
     counts, features = (len(queries.spans), len(gallery.spans)), gallery.frames.shape[1]
@@ -52,8 +57,10 @@ def product_distances(queries: Centered, gallery: Centered) -> tuple[Tensor, Ten
     distances, kept = gallery.norms.new_empty(counts), gallery.norms.new_empty(programs, room)
     sides = [part for one in (queries, gallery) for part in (one.frames, one.norms, one.spans)]
     step = BLOCKS.features if features % BLOCKS.features == 0 else _FEATURE_STEP
+    # Spare threads would repeat cells, and race for the rows that are kept.
+    warps = min(BLOCKS.product_warps, BLOCKS.gallery * BLOCKS.queries // 32)
     shape = {"QUERIES": BLOCKS.queries, "GALLERY": BLOCKS.gallery, "STEP": step}
-    shape |= {"FEATURES": features, "num_warps": BLOCKS.product_warps}
+    shape |= {"FEATURES": features, "num_warps": warps}
     launch(_products, (programs,), sides[0], *sides[1:], distances, kept, room, *counts, **shape)
     energies = queries.energies[:, None] + gallery.energies
     return distances, ~((distances * _MOST_CANCELLATION >= energies) & distances.isfinite())

@@ -46,7 +46,8 @@ def _run(kernel: object, solver: Solver, matrices: Matrices, *args: Tensor | Non
     lanes, costs = matrices.lanes, matrices.costs
     lowest = -torch.finfo(costs.dtype).max / 4
     weights = solver.cost_weight, solver.moment_weight, solver.prior_weight
-    problem = matrices.layout, matrices.width, matrices.numbers(*weights, lowest), solver.max_iter
+    settings = matrices.numbers(*weights, lowest)
+    problem = matrices.layout, matrices.width, settings, int(solver.max_iter)
     rows = max(BLOCKS.transport_cells * 4 // costs.element_size() // lanes, 1)
     shape = {"ROWS": rows, "LANES": lanes, "num_warps": 8 if lanes > 512 else 4}
     shape["maxnreg"] = 255  # or the compiler would rather spill than use more than 128

@@ -21,9 +21,10 @@ def warp_values(solver: Solver, matrices: Matrices, entries: Tensor | None = Non
     """Compute the (pairs,) values, and fill in any (rows, width, 3) `entries`."""
     values = matrices.costs.new_empty(len(matrices))
     settings = matrices.numbers(solver.gamma, 1 / solver.gamma)
-    options = {"SOFT": solver.kind == Kind.SOFT_WARP, "STRICT": solver.strict}
-    options["BANDED"] = solver.window >= 0
-    _run(_enter, matrices, matrices.costs, settings, values, entries, solver.window, **options)
+    options = {"SOFT": solver.kind == Kind.SOFT_WARP, "STRICT": bool(solver.strict)}
+    window = int(solver.window)  # Triton takes no NumPy numbers
+    options["BANDED"] = window >= 0
+    _run(_enter, matrices, matrices.costs, settings, values, entries, window, **options)
     return values
 
 

@@ -3,8 +3,8 @@
 from lightning_rvsml.retrieval.comparison import sums_frames
 from lightning_rvsml.retrieval.described_rivals import (
     FIT,
-    MEMBERS_DEVIATION,
-    MEMBERS_MEAN,
+    FULL_FIT,
+    NO_FIT,
     SHARPNESS,
     TINY,
     DescribedRivals,
@@ -21,10 +21,11 @@ def described_outputs(rivals: DescribedRivals, query: Query, novelty: Value) -> 
     if sums_frames(closeness.measure):
         found = found / encoded.length().cast()
     trained = found.take(list(range(closeness.count, len(closeness.sequences))))
-    leads = trained.reduce("Mean", 0) - found.take(list(range(closeness.count)))
-    scores = (leads - closeness.means) / closeness.spreads
-    logits = ((novelty + TINY).apply("Log") + scores * FIT + rivals.bias) * SHARPNESS
-    misfit = (scores.reduce("Max", 0) - MEMBERS_MEAN) / -MEMBERS_DEVIATION
-    own = (misfit * rivals.deviation + rivals.median).apply("Exp")
-    own = own.apply("Max", novelty * rivals.least_factor).apply("Min", novelty)
-    return logits, (logits.reduce("Max", 0) > 0.0).where(own, novelty)
+    own = found.take(list(range(closeness.count)))
+    scores = (trained.reduce("Mean", 0) - own - closeness.means) / closeness.spreads
+    logs = (novelty + TINY).apply("Log")
+    logits = (logs + scores * FIT + rivals.bias) * SHARPNESS
+    misfit = (own.take(logits.apply("ArgMax")) - closeness.near) / closeness.gap
+    explained = ((misfit - NO_FIT) / (FULL_FIT - NO_FIT)).apply("Relu").apply("Min", 1.0)
+    explained = explained * (logits.reduce("Max", 0) > 0.0).cast()
+    return logits, novelty * (explained * (logs - rivals.median).apply("Relu") * -1.0).apply("Exp")

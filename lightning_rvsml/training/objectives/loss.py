@@ -68,10 +68,14 @@ class RVSMLLoss(nn.Module):
         self.measure = restore(measure, Measure, name="measure", example="DTW()")  # type: ignore[type-abstract, unused-ignore]
         bank, own = _class_bank(virtual, num_classes), _leaves_of(virtual)
         self.dimension, self._stages, self._warned = bank.dimension, bank.width, False
-        if not own and (learn_virtual or not isinstance(bank, UnitBank)):
-            copies = (one.detach().clone() for one in bank.sequences())
-            own = [nn.Parameter(one) if learn_virtual else one for one in copies]
-        are_parameters = all(isinstance(one, nn.Parameter) for one in own)
+        fixed = not own and not learn_virtual and not isinstance(bank, UnitBank)
+        self.register_buffer("fixed", bank.sequences().frames.detach().clone() if fixed else None)
+        if not own and learn_virtual:
+            own = [nn.Parameter(one.detach().clone()) for one in bank.sequences()]
+        are_parameters, self._lengths = (
+            all(isinstance(one, nn.Parameter) for one in own),
+            bank.lengths,
+        )
         self.virtual = nn.ParameterList(own if are_parameters else [])
         self._tensors = [] if are_parameters else own
 
@@ -124,9 +128,17 @@ class RVSMLLoss(nn.Module):
 
     def _virtual_sequences(self) -> Sequences | None:
         """Give them as they are now, or None for unit vectors."""
+        if self.fixed is not None:
+            return Sequences.from_frames(self.get_buffer("fixed"), self._lengths)
         given = self._tensors or self.virtual
         found = [x for one in given for x in (one if one.ndim == 3 else [one])]
         return Sequences.from_frames(torch.cat(found), list(map(len, found))) if found else None
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        # Checkpoints from before version 0.3.0 lack the virtual sequences.
+        for name, own in self.state_dict(prefix=prefix).items():
+            state_dict.setdefault(name, own)
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
     def _checked_sequences(self, encoded: Any, lengths: Any) -> Sequences:
         if lengths is not None and getattr(encoded, "ndim", None) != 3:
@@ -175,7 +187,7 @@ def _class_bank(virtual: Any, num_classes: int) -> Bank:
 def _leaves_of(virtual: Any) -> list[Tensor]:
     """Find the tensors to learn that virtual sequences are: one for each, or one for all."""
     given = list(virtual) if isinstance(virtual, list | tuple | nn.ParameterList) else [virtual]
-    if not any(getattr(one, "requires_grad", False) for one in given):
+    if not any(isinstance(x, nn.Parameter) or getattr(x, "requires_grad", False) for x in given):
         return []
     if all(isinstance(one, Tensor) and one.is_leaf and one.ndim > 1 for one in given):
         return given
