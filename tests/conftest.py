@@ -1,5 +1,7 @@
+import gc
 import os
 import signal
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -12,6 +14,9 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # each worker has one core
 os.environ["NUMBA_DISABLE_JIT"] = "1"
 # A shell starts background jobs with Ctrl-C ignored, and the tests of it would then never end.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# With torch's millions of objects, Python's default would spend much of the run collecting.
+gc.set_threshold(50_000, 10, 10)
 
 # These read the thread count as they are imported.
 import numpy as np  # noqa: E402
@@ -31,6 +36,10 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.slow)
 
 
+def pytest_collection_finish():
+    gc.freeze()
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """The folder that holds one folder per dataset."""
@@ -39,11 +48,16 @@ def real_data():
     return Path(os.environ["RVSML_DATA"])
 
 
+@pytest.fixture(scope="session")
+def scratch_root(tmp_path_factory):
+    return tmp_path_factory.mktemp("scratch")  # which lists all its siblings, so it is called once
+
+
 @pytest.fixture(autouse=True)
-def scratch_folders(tmp_path_factory, monkeypatch):
+def scratch_folders(scratch_root, monkeypatch):
     """Keep logs, checkpoints and caches out of the checkout and the user's home."""
-    monkeypatch.chdir(tmp_path_factory.mktemp("cwd"))
-    cache = str(tmp_path_factory.mktemp("cache"))
+    monkeypatch.chdir(tempfile.mkdtemp(dir=scratch_root))
+    cache = tempfile.mkdtemp(dir=scratch_root)
     for name in ("RVSML_CACHE", "WANDB_DATA_DIR", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR"):
         monkeypatch.setenv(name, cache)
 
