@@ -42,10 +42,11 @@ MODELS = {
 SINCE = dict.fromkeys(
     ["padded", "outlier", "pyramid", "rocket", "ensemble", "enrolled", "skeleton"], 2
 )
-SINCE |= {"negatives": 3, "whitened": 3}
+SINCE |= {"negatives": 3, "whitened": 3, "described": 3}
 MODELS |= {
     "whitened": rv.WhitenedDistance,
     "negatives": small_rocket,
+    "described": lambda: rv.LinearRVSML(virtual=rv.Semantic(center=True)),
     "padded": lambda: small_deep(encoder=rv.PaddedEncoder(nn.GRU(3, 2, batch_first=True))),
     "outlier": rv.LinearRVSML,
     "pyramid": small_pyramid,
@@ -70,6 +71,10 @@ if __name__ == "__main__":
                 model = fit(make(), toy_data(test=None, groups=groups, val_fraction=0.25), 10)
                 model.enroll(expected["queries"][:1], "aa").forget(labels="b")
                 model.save(FOLDER / f"{name}.ckpt")
+            elif kind == "described":
+                words = {"a": [1, 0, 0], "b": [0, 1, 0], "c": [0, 0, 1]}
+                model = fit(make(), toy_data(test=None, unseen_classes=["c"], word_vectors=words))
+                model.enroll(descriptions=["c"], word_vectors=words).save(FOLDER / f"{name}.ckpt")
             elif kind == "negatives":
                 model = fit(make(), toy_data(test=None, negatives=[-x for x in xs]))
                 model.enroll(expected["queries"][:1], "aa").save(FOLDER / f"{name}.ckpt")

@@ -22,7 +22,8 @@ from lightning_rvsml.plots.canvas import evenly
 from lightning_rvsml.plots.run import confusion_of
 from lightning_rvsml.retrieval.evaluation import Evaluation
 from lightning_rvsml.training.figures import log_figure, picture_loggers
-from lightning_rvsml.training.workarounds import callbacks_of, continue_wandb_run
+from lightning_rvsml.training.wandb_workarounds import continue_wandb_run
+from lightning_rvsml.training.workarounds import callbacks_of
 
 _RUN = "wandb_run"  # a checkpoint's entry
 

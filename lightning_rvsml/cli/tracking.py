@@ -9,7 +9,7 @@ from lightning.pytorch.loggers import CSVLogger
 
 from lightning_rvsml.callbacks.wandb_report import WandbReport, continue_run, wandb_loggers
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.training.workarounds import (
+from lightning_rvsml.training.wandb_workarounds import (
     default_wandb_settings,
     move_wandb_logger,
     wants_model,

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence, pad_sequence
 
+from lightning_rvsml.core.arrays import as_frames, as_tensor, check_axes
 from lightning_rvsml.core.devices import sent, widest
-from lightning_rvsml.core.errors import InputError, warn
+from lightning_rvsml.core.errors import InputError
 
 MAX_FRAMES = 10_000_000
 MAX_FEATURES = 100_000
@@ -244,7 +245,7 @@ def holds_tensors(data: Any) -> bool:
 
 def as_sequence(data: Any, *, name: str) -> Sequences:
     """Check one sequence and wrap it as a collection of one."""
-    frames = _as_frames(data, name)
+    frames = as_frames(data, name)
     sequences = Sequences.from_frames(frames, [len(frames)])
     _check_values(sequences, name, single=True)
     return sequences
@@ -258,7 +259,7 @@ def as_sequences(data: Any, *, name: str = "xs", finite: bool = True) -> Sequenc
     if tracing.active:
         return _as_single(data)
     if isinstance(data, Sequences):
-        sequences = data.with_frames(_as_tensor(data.frames, name))
+        sequences = data.with_frames(as_tensor(data.frames, name))
     elif isinstance(data, PackedSequence):
         sequences = _unpad(*pad_packed_sequence(data, batch_first=True), name)
     elif isinstance(data, tuple) and len(data) == 2 and getattr(data[0], "ndim", 0) == 3:
@@ -303,69 +304,12 @@ def check_features(
     )
 
 
-def check_axes(shape: tuple[int, ...], name: str, most: int) -> None:
-    """Refuse frames that are matrices, such as joints by coordinates."""
-    if len(shape) > most:
-        kept = ", ".join(map(str, shape[: most - 1]))
-        raise InputError(
-            f"{name} has shape {tuple(shape)}, but a sequence is (frames, features). Give each "
-            f"frame one axis with .reshape({kept}, -1)."
-            + " A collection is a list of sequences."
-            * (most == 2)
-        )
-
-
-def warn_if_rounded(integers: np.ndarray, name: str) -> None:
-    if integers.size and max(-int(integers.min()), int(integers.max())) > 2**53:
-        warn(f"{name} holds integers above 2**53, which even float64 rounds. Subtract an offset.")
-
-
-def _as_tensor(data: Any, name: str) -> Tensor:
-    if isinstance(data, list | tuple) and data and isinstance(data[0], Tensor):
-        data = torch.stack(list(data))
-    if isinstance(data, Tensor):
-        if data.is_complex():
-            raise InputError(f"{name} holds complex numbers. Pass real features.")
-        if data.is_floating_point():
-            return data if data.dtype == torch.float64 else data.float()
-        return _as_tensor(data.cpu().numpy(), name).to(data.device)
-    try:
-        rows = data if isinstance(data, list | tuple) else [data]
-        masked = any(isinstance(row, np.ma.MaskedArray) and np.ma.is_masked(row) for row in rows)
-        array = np.ma.asarray(data) * np.float32(1) if masked else np.asarray(data)
-        array = np.ma.filled(array, np.nan)
-        if array.dtype == object:
-            array = array.astype(np.float64)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{name} is not a (frames, features) array of numbers: {error}") from None
-    if array.dtype.kind not in "biuf":
-        raise InputError(f"{name} must hold real numbers, not values of type {array.dtype}.")
-    wide = array.dtype.kind == "f" and array.dtype.itemsize >= 8
-    if array.dtype.kind in "iu" and array.size and max(-int(array.min()), int(array.max())) > 2**24:
-        wide = True  # float32 would round them
-        warn_if_rounded(array, name)
-    array = np.require(array, np.float64 if wide else np.float32, ["C", "W", "A"])
-    # An axis of length 1 may be reversed and still count as contiguous; torch refuses that.
-    return torch.from_numpy(array.copy() if min(array.strides, default=0) < 0 else array)
-
-
-def _as_frames(data: Any, name: str) -> Tensor:
-    frames = _as_tensor(data, name)
-    check_axes(frames.shape, name, 2)
-    if frames.ndim not in (1, 2):
-        raise InputError(
-            f"{name} has shape {tuple(frames.shape)}, but a sequence is (frames, features) "
-            "or (frames,). A collection is a list of such sequences."
-        )
-    return frames[:, None] if frames.ndim == 1 else frames
-
-
 def _join(items: list[Any], name: str) -> Sequences:
     if not items:
         raise InputError(f"{name} holds no sequences.")
     if _plain_and_alike(items):  # spares thousands of small conversions
-        return Sequences.from_frames(_as_tensor(np.concatenate(items), name), list(map(len, items)))
-    parts = [_as_frames(item, f"{name}[{i}]") for i, item in enumerate(items)]
+        return Sequences.from_frames(as_tensor(np.concatenate(items), name), list(map(len, items)))
+    parts = [as_frames(item, f"{name}[{i}]") for i, item in enumerate(items)]
     for i, part in enumerate(parts):
         if not len(part):
             raise InputError(f"{name}[{i}] is empty. Remove it.")
@@ -388,7 +332,7 @@ def _plain_and_alike(items: list[Any]) -> bool:
 
 
 def _unpad(data: Any, lengths: Any, name: str) -> Sequences:
-    padded = _as_tensor(data, name)
+    padded = as_tensor(data, name)
     check_axes(padded.shape, name, 3)
     if padded.ndim != 3:
         raise InputError(

@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
+from lightning_rvsml.core.arrays import check_axes
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.labels import Label, as_labels, class_indices
 from lightning_rvsml.core.padding import has_lengths
 from lightning_rvsml.core.ranks import ALONE, Ranks
 from lightning_rvsml.core.sequence_set import Batch, SequenceSet
-from lightning_rvsml.core.sequences import Sequences, as_sequences, check_axes
+from lightning_rvsml.core.sequences import Sequences, as_sequences
 from lightning_rvsml.training.padded_batches import (
     REMEDY,
     THIRD_ITEM,

@@ -1,5 +1,6 @@
 """`rvsml upgrade` and the migrations, on files that the releases wrote."""
 
+import copy
 import json
 import pickle
 import pickletools
@@ -22,6 +23,9 @@ from training import trainer
 import lightning_rvsml as rv
 from lightning_rvsml.cli import main
 from lightning_rvsml.estimators import RVSMLClassifier
+from lightning_rvsml.models.migrations import migrate_settings
+from lightning_rvsml.models.old_pickles import read_pickle
+from lightning_rvsml.training.settings import describe
 
 HERE = Path(__file__).parent
 SECOND = HERE / "0.2.0"
@@ -217,3 +221,21 @@ def test_upgrading_a_checkpoint_runs_none_of_its_code(capsys):
     with pytest.raises(SystemExit):
         main(["upgrade", "old.ckpt", "--output=new.ckpt"])
     assert "runs no code" in capsys.readouterr().err and not Path("ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("part", "option"),
+    [
+        (rv.Semantic(text_model="my/model"), "in_context"),
+        (rv.PaddedEncoder(torch.nn.Tanh(), pretrained=True), "pretrained"),
+    ],
+)
+def test_parts_of_earlier_releases_keep_their_old_default(part, option):
+    settings = describe(part)
+    assert settings["init_args"].pop(option) is True
+    assert migrate_settings(settings, 2)["init_args"][option] is False
+    old = copy.copy(part)
+    del vars(old)[option]
+    upgraded = read_pickle(pickle.dumps(old))
+    assert type(upgraded) is type(part) and vars(upgraded).keys() == vars(part).keys()
+    assert getattr(upgraded, option) is False

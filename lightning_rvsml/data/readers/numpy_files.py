@@ -9,9 +9,10 @@ from typing import IO, Any
 
 import numpy as np
 
+from lightning_rvsml.core.arrays import check_axes, warn_if_rounded
 from lightning_rvsml.core.axes import check_frames_first
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.core.sequences import Sequences, check_axes, warn_if_rounded
+from lightning_rvsml.core.sequences import Sequences
 from lightning_rvsml.data.readers.names import names_a_person, names_a_session
 from lightning_rvsml.data.readers.opening import check_size, explained, open_file, suffix_of
 from lightning_rvsml.data.readers.options import Options

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from lightning_rvsml.core.arrays import warn_if_rounded
 from lightning_rvsml.core.errors import InputError, warn
-from lightning_rvsml.core.sequences import warn_if_rounded
 from lightning_rvsml.data.readers.cells import NumberParser
 from lightning_rvsml.data.readers.clocks import LEFT_OUT, ORDERS
 from lightning_rvsml.data.readers.groups import possible_groups, set_aside
