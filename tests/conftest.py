@@ -27,11 +27,15 @@ from lightning_rvsml.measures.kernels import variants  # noqa: E402
 if not torch.cuda.is_available():  # Triton reads this as it is imported
     os.environ["TRITON_INTERPRET"] = "1"
 
-collect_ignore = ["fake_device.py"]  # importing it registers the device
+# Importing the first registers the device, and the second needs Triton.
+collect_ignore = ["fake_device.py", "gpu/compile_kernels.py"]
 
 
 def pytest_collection_modifyitems(items):
+    exhaustive = set(Path(__file__).with_name("exhaustive.txt").read_text().splitlines())
     for item in items:
+        if item.nodeid in exhaustive and not os.environ.get("RVSML_EXHAUSTIVE"):
+            item.add_marker(pytest.mark.skip("RVSML_EXHAUSTIVE is not set"))
         if {"real_data", "two_ranks"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
 

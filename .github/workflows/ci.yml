@@ -10,6 +10,7 @@ on:
 # GitHub's macOS machines report MPS but cannot allocate on it, so Lightning is told to use the CPU.
 env:
   DISABLE_MPS: "1"
+  RVSML_EXHAUSTIVE: "1"
 
 permissions:
   contents: read

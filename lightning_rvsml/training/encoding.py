@@ -31,7 +31,6 @@ from lightning_rvsml.training.loader_reading import (
 from lightning_rvsml.training.padded_batches import before_blanks
 
 _BATCH_SIZE = 16  # for a loader that states none
-
 _ABOUT_PADDING = re.compile("mask|lengths|lens$")
 
 _Part = tuple[list[int], Sequences, list[Label], list[int]]  # places, encodings, labels, checksums
@@ -57,18 +56,9 @@ class ModuleEncoder:
         ignore_index: int,
     ) -> None:
         self._trainer, self._module, self._encode, self._unpack = trainer, module, encode, unpack
-        self._ours = isinstance(
-            getattr(module, "embedder", None), Embedder
-        )  # which casts by itself
-        function = encode.forward if isinstance(encode, torch.nn.Module) else encode
-        named = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
-        more = [
-            p for p in list(inspect.signature(function).parameters.values())[1:] if p.kind in named
-        ]
-        self._needs_more, self._ignore_index = any(p.default is p.empty for p in more), ignore_index
-        self._extras = [
-            p.name for p in more if p.default is p.empty or _ABOUT_PADDING.search(p.name)
-        ]
+        # Our models cast and move their own input.
+        self._ours = isinstance(getattr(module, "embedder", None), Embedder)
+        self._ignore_index, (self._extras, self._needs_more) = ignore_index, _extras_of(encode)
 
     def __call__(self, sequences: Sequences) -> Sequences:
         given, module = sequences if self._ours else sequences.to(self._module.dtype), self._module
@@ -184,7 +174,7 @@ class ModuleEncoder:
 
     def _extra(self, name: str, real: Tensor, third: Any) -> Any:
         """Give a parameter of `encode` the batch's own third item, or what its name asks for."""
-        has_mask = np.ndim(third) == 2 if isinstance(third, Tensor | np.ndarray) else False
+        has_mask = getattr(third, "shape", None) == real.shape
         if "mask" in name:
             return third if has_mask else (real ^ ("pad" in name)).to(self._module.device)
         if third is not None and not (has_mask and "len" in name):
@@ -194,6 +184,16 @@ class ModuleEncoder:
                 "Lengths cannot describe padding that comes first. Give encode a mask."
             )
         return real.sum(1)
+
+
+def _extras_of(encode: Callable[..., Any]) -> tuple[list[str], bool]:
+    """Name the further parameters that `encode` gets, and tell whether it requires any."""
+    function = encode.forward if isinstance(encode, torch.nn.Module) else encode
+    _, *more = inspect.signature(function).parameters.values()
+    more = [one for one in more if one.kind in (one.POSITIONAL_OR_KEYWORD, one.KEYWORD_ONLY)]
+    required = [one.name for one in more if one.default is one.empty]
+    wanted = [one.name for one in more if one.name in required or _ABOUT_PADDING.search(one.name)]
+    return wanted, bool(required)
 
 
 def _before(lengths: Tensor) -> Tensor:
@@ -218,10 +218,8 @@ def _as_encoded(output: Any, real: Tensor, *, knew: bool) -> Sequences:
                 "change, a (padded, lengths) pair."
             )
         output = list(output)
-    if isinstance(output, list) and [len(one) for one in output] == [longest] * count:
-        output = (
-            [one[mask] for one, mask in zip(output, real, strict=True)] if is_padded else output
-        )
+    if is_padded and isinstance(output, list) and list(map(len, output)) == [longest] * count:
+        output = [one[mask] for one, mask in zip(output, real, strict=True)]
     encoded = output if isinstance(output, Sequences) else as_sequences(output, name="encoded")
     if len(encoded) != count:
         raise InputError(
@@ -233,9 +231,8 @@ def _as_encoded(output: Any, real: Tensor, *, knew: bool) -> Sequences:
 def _items(fields: Fields) -> list[Tensor]:
     """List the raw sequences, without their padding."""
     inputs = _frames(fields)
-    items = map(
-        torch.as_tensor, unpack_sequence(inputs) if isinstance(inputs, PackedSequence) else inputs
-    )
+    inputs = unpack_sequence(inputs) if isinstance(inputs, PackedSequence) else inputs
+    items = map(torch.as_tensor, inputs)
     if fields.real is None:
         return list(items)
     return [one[mask] for one, mask in zip(items, fields.real, strict=True)]

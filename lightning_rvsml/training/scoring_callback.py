@@ -90,11 +90,14 @@ class ScoringCallback(Callback, ABC):
         has_hooks = isinstance(owner, LightningDataModule | LightningModule)
         if stage != "fit" and (not has_hooks or owner is self._trained_on[0]):
             return self._trained_on[1:]
+        by_stage = stage != "fit" and is_overridden("setup", owner)
+        if by_stage and isinstance(owner, LightningModule):
+            return None, False  # its setup may make its layers anew
         with seeded(0, gpu=False):
-            if stage != "fit":  # many set up only what the running stage needs
+            if by_stage:
                 owner.setup("fit")
             found = self._find_training_loader(owner, has_hooks)
-            if stage != "fit":
+            if by_stage:
                 owner.setup(stage)
         if stage == "fit":
             self._trained_on = owner, *found

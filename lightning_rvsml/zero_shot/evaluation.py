@@ -20,6 +20,7 @@ from lightning_rvsml.encoders.embedder import encode_batch, encode_set
 from lightning_rvsml.measures.base import Measure
 from lightning_rvsml.models.sequence_model import SequenceModel
 from lightning_rvsml.retrieval.descriptions import MOST_TYPICAL, Closeness, Described
+from lightning_rvsml.retrieval.editing import any_taken
 from lightning_rvsml.retrieval.predictor import Predictor
 from lightning_rvsml.training import workarounds
 from lightning_rvsml.training.figures import log_figure
@@ -191,9 +192,7 @@ class ZeroShotEvaluation(ScoringCallback):
                 typical = encode_set(encoder, data.split("train").thinned(MOST_TYPICAL, 0))
         elif data is None and (loader := self._training_loader(trainer)[0]) is not None:
             some = encoder.read(loader, most=MOST_TYPICAL)[0]
-            if seen := [
-                one for one in task.unseen if match_classes([one], some.classes)[1] == some.classes
-            ]:
+            if seen := [one for one in task.unseen if any_taken([one], some.classes)]:
                 raise InputError(
                     f"The training loader has {seen}, so these classes are not unseen."
                 )

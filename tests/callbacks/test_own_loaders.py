@@ -281,3 +281,20 @@ def test_a_stream_that_shuffles_is_told_from_one_that_augments(noise):
         trainer(KNNEvaluation()).fit(
             OnPictures(), DataLoader(Stream(), 5, collate_fn=padded), loader(VAL)
         )
+
+
+def test_a_module_that_makes_layers_in_its_setup_is_not_set_up_again():
+    class Lazily(OnPictures):
+        def setup(self, stage):
+            stages.append(stage)
+
+        def train_dataloader(self):
+            return loader(TRAIN)
+
+        def test_dataloader(self):
+            return loader(TEST)
+
+    stages = []
+    with pytest.raises(ValueError, match="gallery="):
+        trainer(KNNEvaluation()).test(Lazily())
+    assert stages == ["test"]

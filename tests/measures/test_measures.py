@@ -265,7 +265,7 @@ def test_offsets_and_outliers_spoil_nothing(measure):
 
 @every_measure
 def test_nearest_equals_a_stable_sort_and_skips_self_by_index(measure, monkeypatch):
-    monkeypatch.setattr(search, "_DISTANCES_AT_ONCE", 30)
+    monkeypatch.setattr(search.Index, "distances_at_once", 30)
     xs = random_sequences(14, 4) * 3
     matrix = measure.pairwise(xs)
     distances, indices = measure.nearest(xs, xs, k=5)
@@ -299,7 +299,7 @@ def test_offsets_past_two_billion(tmp_path):
 
 
 def test_top_k_never_holds_the_matrix(monkeypatch):
-    monkeypatch.setattr(search, "_DISTANCES_AT_ONCE", 2**16)
+    monkeypatch.setattr(search.Index, "distances_at_once", 2**16)
     xs = np.random.default_rng(0).normal(size=(2000, 1, 1))
     tracemalloc.start()
     indices = rv.DTW().nearest(xs, xs)[1]

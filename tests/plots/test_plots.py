@@ -275,7 +275,7 @@ def test_log_figure(tmp_path):
     log_figure(trainer, "val/confusion", figure)
     assert not list(tmp_path.iterdir())
     figure = plots.confusion_matrix([0], [0])  # afresh: each drawing refines the layout
-    log_figure(L.Trainer(default_root_dir=tmp_path), "val/confusion", figure)
+    log_figure(L.Trainer(default_root_dir=tmp_path, logger=False), "val/confusion", figure)
     saved = np.array(Image.open(Path(tmp_path, "figures", "val_confusion.png")).convert("RGB"))
     [(name, pixels, step, options)] = board.images
     assert (name, step, options) == ("val/confusion", 3, {"dataformats": "HWC"})
