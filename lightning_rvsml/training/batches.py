@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
 from lightning_rvsml.core.arrays import check_axes
-from lightning_rvsml.core.errors import InputError
+from lightning_rvsml.core.errors import InputError, warn
 from lightning_rvsml.core.labels import Label, as_labels, class_indices
 from lightning_rvsml.core.padding import has_lengths
 from lightning_rvsml.core.ranks import ALONE, Ranks
@@ -54,6 +54,11 @@ class LengthsCheck:
             raise InputError(
                 f"{THIRD_ITEM}, but it shortens every sequence, and cuts off frames that do not "
                 f"look like padding. {REMEDY}"
+            )
+        if cuts:
+            warn(
+                "The third item of a batch is taken as the lengths, but it cuts off frames that do "
+                f"not look like padding. {REMEDY}"
             )
 
 

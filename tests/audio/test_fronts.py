@@ -282,6 +282,7 @@ def test_the_commands_go_from_folders_to_a_program_without_torch(recipe, capsys,
     main(["predict", "--ckpt_path=a.ckpt", "--data.predict=new", "--output=a.csv", "--reject=0.05"])
     assert pd.read_csv("a.csv").label.tolist() == ["down", "flat", "high", "up", "?"]
     main(["export", "--ckpt_path=a.ckpt", "--data.test=test", "--output=model.onnx"])
+    assert "Pretrained" not in [kind.__qualname__ for kind in rv.Pretrained.__subclasses__()]
     program = [sys.executable, ROOT / "examples/deployment/predict_with_onnx.py", "model.onnx"]
     lines = subprocess.check_output([*program, *files, "--reject=0.05"], text=True).splitlines()
     assert [line.split()[1] for line in lines] == [*KNOWN, "high", "unknown"]

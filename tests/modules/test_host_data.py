@@ -58,6 +58,13 @@ def test_an_index_is_refused(stage, as_list, first):
         getattr(trainer(), stage)(model, loader(TRAIN, indexed))
 
 
+def test_arbitrary_padding_is_accepted_with_a_warning():
+    members = [(torch.randn(9, 3), i % 2, 9 - i) for i in range(6)]
+    with pytest.warns(UserWarning, match="do not look like padding"):
+        model = fit(rv.LinearRVSML(), DataLoader(members, 3))
+    assert model.gallery.sequences.lengths.tolist() == [9, 8, 7, 6, 5, 4]
+
+
 def test_each_of_several_loaders_is_scored_alone():
     model, run, loaders = rv.LinearRVSML(), trainer(), [loader(VAL), loader(TEST)]
     run.fit(model, loader(TRAIN), loaders)

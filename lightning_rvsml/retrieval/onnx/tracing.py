@@ -163,6 +163,7 @@ def _trace(twin: _OnFrames, example: Tensor, weights: dict[str, Tensor]) -> _Tra
             optimize=False,  # it would mix weights into constants; onnxruntime does it on loading
             verbose=False,
         )
+    _hide_proxies(twin)
     ranges = program.exported_program.range_constraints.values()
     edges = [edge for bounds in ranges for edge in (bounds.lower - 1, bounds.upper + 1)]
     model = require("onnx.inliner", extra="onnx").inline_local_functions(program.model_proto)
@@ -173,6 +174,17 @@ def _trace(twin: _OnFrames, example: Tensor, weights: dict[str, Tensor]) -> _Tra
     model.graph.initializer.extend(tensor for tensor in initializers if tensor.name not in weights)
     # Only a copy lets go of the memory that the weights took.
     return _Trace(copy.deepcopy(model), names, [int(e) for e in edges if 1 <= e <= _LONGEST_CHECK])
+
+
+def _hide_proxies(twin: nn.Module) -> None:
+    """Rename the subclasses that the exporter makes of layers, with their very names.
+
+    Until they are collected, a command line would find such a name ambiguous.
+    """
+    for kind in {type(layer) for layer in twin.modules()}:
+        for proxy in kind.__subclasses__():
+            if (proxy.__module__, proxy.__qualname__) == (kind.__module__, kind.__qualname__):
+                proxy.__qualname__ = f"export.<locals>.{kind.__name__}"
 
 
 def _name_cast_types(model: Any) -> None:
