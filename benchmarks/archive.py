@@ -29,8 +29,9 @@ from fits import parse
 from lightning import LightningDataModule
 from matplotlib.figure import Figure
 from matrix import HAS_FOLDS
+from paper_tables import DATASETS
 from records import ARCHIVE, RESULTS, Records, Rows, mean, run_name
-from tables import DATASETS, DOCS, rewrite_tables
+from tables import DOCS, rewrite_tables
 from threadpoolctl import threadpool_limits
 from timing import machine, quiet_trainer
 

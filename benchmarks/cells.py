@@ -1,8 +1,9 @@
 """The cells of the tables of results."""
 
 import statistics
+from collections.abc import Iterable
 
-from records import Rows
+from records import Rows, mean
 
 Lines = list[list[str]]
 
@@ -26,3 +27,9 @@ def by_run(rows: Rows, row: str, score: str) -> list[float]:
 
 
 # The sets with other people in the test set: those that served in the design, and the others.
+
+
+def by_row(rows: Rows, names: Iterable[str], score: str) -> list[float]:
+    """Return each named row's mean score over its runs, or nothing unless all have been run."""
+    found = [rows.get(name, {}) for name in names]
+    return [mean(runs, score) for runs in found] if all(found) else []

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import torch
 from archive import METHODS
-from tables import SETS
+from archive_tables import SETS
 from threadpoolctl import threadpool_limits
 from timing import machine, quiet_trainer
 

@@ -17,9 +17,10 @@ from typing import Any
 import numpy as np
 import torch
 from after_training import fitted, percent
+from after_training_tables import STRANGERS
 from records import AFTER_TRAINING, run_name
 from sklearn.metrics import roc_auc_score
-from tables import STRANGERS, rewrite_tables
+from tables import rewrite_tables
 from threadpoolctl import threadpool_limits
 from timing import quiet_trainer
 

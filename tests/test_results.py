@@ -29,19 +29,17 @@ def results(benchmarks, monkeypatch):
 
 
 def test_the_page_shows_the_records_and_explains_every_gap(benchmarks):
-    tables = benchmarks("tables")
+    tables, causes = benchmarks("tables"), benchmarks("paper_tables").CAUSES
     page = "".join(one.read_text(encoding="utf-8") for one in tables.PAGES)
     assert tables.with_tables(page) == page
-    assert tables.UNEXPLAINED not in page
+    assert benchmarks("paper_tables").UNEXPLAINED not in page
     explained = set(re.findall(r"^- \*\*(.+?)\.\*\*", page, flags=re.MULTILINE))
-    named = {
-        one for rows in tables.CAUSES.values() for why in rows.values() for one in why.split(", ")
-    }
+    named = {one for rows in causes.values() for why in rows.values() for one in why.split(", ")}
     assert named <= {name.lower() for name in explained}
 
 
 def test_every_row_of_the_paper_can_be_run(benchmarks):
-    assert set(benchmarks("tables").PAPER) <= set(benchmarks("matrix").all_rows())
+    assert set(benchmarks("paper_tables").PAPER) <= set(benchmarks("matrix").all_rows())
 
 
 @pytest.mark.slow
