@@ -39,9 +39,9 @@ class Clips(Dataset):
 
     def __getitem__(self, index: int) -> tuple[Tensor, int]:
         clip, shape = self.clips[index], (self.size, self.size)
-        pictures = [
-            Image.open(path).convert("RGB").resize(shape) for path in sorted(clip.iterdir())
-        ]
+        # Shorter names first, so that 9.png comes before 10.png.
+        paths = sorted(clip.glob("[!.]*"), key=lambda path: (len(path.name), path.name))
+        pictures = [Image.open(path).convert("RGB").resize(shape) for path in paths]
         pixels = (np.stack(pictures) / np.float32(255) - IMAGENET_MEAN) / IMAGENET_DEVIATION
         frames = torch.from_numpy(pixels).permute(0, 3, 1, 2)
         if self.augment:
