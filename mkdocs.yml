@@ -40,7 +40,7 @@ plugins:
               - "!^(on_.*|.*_step|.*_dataloader|configure_.*|setup|teardown|prepare_data)$"
               - "!^(as_predictor|display_name|start_as_member|start_fit|figures|index|plan_batch)$"
               - "!^(warn_if_unconverged|preferred_batches|default_epochs|fitted_schema|solves_in_place)$"
-              - "!^(generate|learn|halvings|lags|paths|events_of|times_of|match_model|move|jitter)$"
+              - "!^(generate|learn|halvings|lags|paths|match_model|move|jitter)$"
               - "!^(through|through_front|expect_sound|sound_augmentation|describe|network|pin)$"
               - "!^(parameter_groups|pretrained_parameters|evaluations)$"
 

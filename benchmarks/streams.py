@@ -71,7 +71,7 @@ class SlidingWindows:
     def __init__(
         self, data: StreamDataModule, train: SequenceSet, window: float, seed: int
     ) -> None:
-        events = data.events_of(train)
+        events = train.member_events()
         typical = np.median([stop - start for own in events for start, stop, _ in own])
         self.classes = sorted({label for own in events for *_, label in own})
         self.size, self.hop = round(window * typical), max(1, round(typical / HOPS_PER_EVENT))
@@ -95,7 +95,7 @@ class SlidingWindows:
         pairs = list(zip(scores, split.lengths.tolist(), strict=True))
         return {
             width: StreamEvaluation(
-                split, [], data.events_of(split), [self._events(*p, width) for p in pairs]
+                split, [], split.member_events(), [self._events(*p, width) for p in pairs]
             )
             for width in SMOOTHINGS
         }

@@ -49,7 +49,7 @@ class DataSummary(Callback):
         if isinstance(data, StreamDataModule):
             noun, classes = (
                 "training recordings",
-                [s[2] for own in data.events_of(split) for s in own],
+                [s[2] for own in split.member_events() for s in own],
             )
         if trainer.is_global_zero:
             names, step = data.feature_names, data.step

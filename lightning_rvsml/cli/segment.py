@@ -26,6 +26,10 @@ from lightning_rvsml.streams.online import Event, OnlineSegmenter
 
 _COLUMNS = ("id", "start", "stop", "label", "score")
 _IDLE_ROWS = 256  # of other ids, after which an id's stream has ended
+_COUNTING_IDS = (
+    "No id repeats in standard input, so every stream has one frame. If the ids only number the "
+    "rows, set --data.ignore_columns '[id]'."
+)
 
 
 def segment(options: list[str]) -> None:
@@ -74,7 +78,7 @@ def _write_events(given: Namespace) -> None:
     data.setup("predict")
     split = data.predict_split()
     table: dict[str, list[object]] = {name: [] for name in _COLUMNS}
-    for name, frames, times in zip(split.ids, split.sequences(), data.times_of(split), strict=True):
+    for name, frames, times in zip(split.ids, split.sequences(), split.member_times(), strict=True):
         events = model.segment(frames, times=times).round({"score": 4}).assign(id=name)
         for column, values in table.items():
             values += events[column].tolist()
@@ -87,18 +91,24 @@ def _listen(given: Namespace) -> None:
     model, rows = _model(given), 0
     model.segment_online(given.delay)  # any mistake shows before the input is awaited
     streams: dict[str | None, tuple[OnlineSegmenter, int, int]] = {}  # its last row; its rows
+    repeats = False  # whether any id has had a second row
     with suppress(KeyboardInterrupt):  # the usual way to end a live stream
         for name, frames, times in _chunks(model, given):
             streams[name] = streams.get(name) or (model.segment_online(given.delay), 0, 0)
             online, _, count = streams.pop(name)  # so that the oldest comes first
             rows += len(frames)
             streams[name] = online, rows, count + len(frames)
+            repeats = repeats or count + len(frames) > 1
+            if rows > _IDLE_ROWS and not repeats:
+                raise InputError(_COUNTING_IDS)
             _print(online.push(frames, times=times), name)
             while rows - streams[oldest := next(iter(streams))][1] > _IDLE_ROWS:
                 online, _, count = streams.pop(oldest)
                 _print(online.finish(), oldest)
                 if count == 1:
                     warn("An id has only one row. If ids count rows, set --data.ignore_columns.")
+    if rows > 2 and not repeats:
+        raise InputError(_COUNTING_IDS)
     for name, (online, *_) in streams.items():
         _print(online.finish(), name)
 

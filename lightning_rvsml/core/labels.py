@@ -42,6 +42,11 @@ def as_labels(labels: Any, count: int, *, name: str = "labels") -> list[Label]:
     return values
 
 
+def is_single(value: Any) -> bool:
+    """Tell one label or id, also as an array of no dimension, from several."""
+    return isinstance(value, str) or getattr(value, "ndim", None) == 0 or not np.iterable(value)
+
+
 def sorted_classes(labels: Iterable[Label]) -> list[Label]:
     """List the different labels in order, with numbers before text."""
     return sorted(set(labels), key=lambda label: (isinstance(label, str), label))

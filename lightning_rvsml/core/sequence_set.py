@@ -135,12 +135,19 @@ class SequenceSet(Dataset[Batch]):
         """Return each member's label as the user spells it. The set must be labelled."""
         return [self.classes[i] for i in self.labels.tolist()]
 
+    def member_events(self) -> list[list[Span]]:
+        """List the start, the exclusive stop and the label of each event, for each member."""
+        return self.events or [[] for _ in range(len(self))]
+
+    def member_times(self) -> list[Times | None]:
+        """List the times of each member's frames, with None for one without a clock."""
+        return self.times or [None] * len(self)
+
     def are_clips(self) -> list[bool]:
         """Tell of each member whether it is nothing but one event."""
-        events = self.events or [[]] * len(self)
         return [
             len(own) == 1 and own[0][:2] == (0, length)
-            for own, length in zip(events, self.lengths.tolist(), strict=True)
+            for own, length in zip(self.member_events(), self.lengths.tolist(), strict=True)
         ]
 
     def subset(self, mask: np.ndarray) -> "SequenceSet":

@@ -11,7 +11,6 @@ import torch
 from torch.utils.data import DataLoader
 
 from lightning_rvsml.core.errors import InputError
-from lightning_rvsml.core.events import Span, Times
 from lightning_rvsml.core.labels import Label, match_classes
 from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.core.sequences import Sequences, check_features, concatenate
@@ -57,14 +56,6 @@ class StreamDataModule(FileDataModule):
             train = sets.pop("train", None)
             sets = {"train": clips if train is None else _joined(train, clips)} | sets
         return sets
-
-    def events_of(self, split: SequenceSet) -> list[list[Span]]:
-        """List the start, the exclusive stop and the label of each event, for each recording."""
-        return split.events or []
-
-    def times_of(self, split: SequenceSet) -> list[Times | None]:
-        """List the times of each recording's frames, with None for a recording without a clock."""
-        return split.times or [None] * len(split)
 
     def paths(self) -> dict[str, Any]:
         given = {name: vars(self)[name] for name in ("train", "clips", "val", "test", *UNLABELLED)}

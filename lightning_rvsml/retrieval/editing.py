@@ -13,6 +13,7 @@ from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.labels import (
     Label,
     as_labels,
+    is_single,
     match_classes,
     warn_of_lookalikes,
 )
@@ -31,12 +32,13 @@ _FEWEST_PIECES = 3  # typical lengths, from which a negative is cut
 def enrolled(before: Gallery, schema: Schema, xs: Any, labels: Any, ids: Any) -> Edit:
     """Add a user's sequences, as `SequenceModel.enroll` takes them."""
     old, own_ids = _editable(before), None
-    if _is_one(labels):
+    if labels is not None and is_single(labels):
         sequences = read_queries(schema, xs)
+        labels = [labels] * len(sequences)
     else:
         sequences, labels, own_ids = read_examples(schema, xs, labels)
     count = len(sequences)
-    labels = as_labels([labels] * count if _is_one(labels) else labels, count)
+    labels = as_labels(labels, count)
     known = list(dict.fromkeys(old.classes + schema.classes + before.all_classes))
     positions, classes = match_classes(labels, known)
     warn_of_lookalikes([*classes[len(old.classes) :], *old.classes])
@@ -158,7 +160,7 @@ def new_ids(ids: Any, own: list[Label] | None, count: int, taken: list[Label]) -
     if ids is None:
         first = max([len(taken), *(one + 1 for one in taken if type(one) is int)])
         return list(range(first, first + count))
-    ids = as_labels([ids] if _is_one(ids) else ids, count, name="ids")
+    ids = as_labels([ids] if is_single(ids) else ids, count, name="ids")
     positions, known = match_classes(ids, taken)
     repeated = [known[i] for i, n in Counter(positions.tolist()).items() if n > 1 or i < len(taken)]
     if repeated:
@@ -171,7 +173,7 @@ def new_ids(ids: Any, own: list[Label] | None, count: int, taken: list[Label]) -
 
 def listed_values(given: Any, kind: str) -> list[Label]:
     """List the ids or the labels that a user gives: none, one or several."""
-    values = [] if given is None else [given] if _is_one(given) else list(given)
+    values = [] if given is None else [given] if is_single(given) else list(given)
     return as_labels(values, len(values), name=f"{kind}s")
 
 
@@ -183,7 +185,3 @@ def _positions(kind: str, given: Any, known: list[Label]) -> Tensor:
             f"{'train_ids and negative_ids' if kind == 'id' else 'classes'}."
         )
     return positions
-
-
-def _is_one(value: Any) -> bool:
-    return isinstance(value, str | int | float) or getattr(value, "ndim", None) == 0

@@ -16,7 +16,7 @@ from lightning_rvsml.streams.alarms import (
     hours_needed,
     price_for,
 )
-from lightning_rvsml.streams.material import events_of, recordings_of, set_of
+from lightning_rvsml.streams.material import recordings_of, set_of
 from lightning_rvsml.streams.scoring import known_among
 from lightning_rvsml.streams.segmenter import Segmenter
 
@@ -90,7 +90,7 @@ def _divided(split: SequenceSet | None, share: float, seed: int) -> Parts:
     if split is None or not share or not useful.any():
         return recordings, []
     rest = [one for one, yes in zip(recordings, useful, strict=True) if not yes]
-    some = replace(split, events=events_of(split), classes=["recording"]).subset(useful)
+    some = replace(split, events=split.member_events(), classes=["recording"]).subset(useful)
     if len(some) >= _FEWEST_WHOLE:
         kept, held = replace(some, labels=torch.zeros_like(some.labels)).split(share, seed)
         return rest + recordings_of(kept, None), recordings_of(held, None)

@@ -14,7 +14,7 @@ from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.data.streams import StreamDataModule
 from lightning_rvsml.retrieval.editing import new_ids
 from lightning_rvsml.streams.hearing import Hearing
-from lightning_rvsml.streams.material import cut_up, events_of, heard, recordings_of, set_of
+from lightning_rvsml.streams.material import cut_up, heard, recordings_of, set_of
 
 
 def read_set(schema: Schema, name: str, source: Any, options: Mapping[str, Any]) -> SequenceSet:
@@ -39,7 +39,7 @@ def read_clips(schema: Schema, xs: Any, labels: Any, options: Mapping[str, Any])
     ids = None
     if labels is not None and isinstance(xs, str | Path):
         found = read_set(schema, "negatives", xs, options)
-        marks = zip(events_of(found), found.are_clips(), strict=True)
+        marks = zip(found.member_events(), found.are_clips(), strict=True)
         if options.get("events") or any(own and not is_clip for own, is_clip in marks):
             raise InputError(f"{xs} marks its own events. Give no label beside it.")
         xs, ids, options = found.sequences(), found.ids, {}

@@ -67,17 +67,12 @@ def augmentation_for(hearing: Hearing | None) -> float:
     return _LEVELS_STRENGTH if hearing and hearing.step.is_quick else 1.0
 
 
-def events_of(split: SequenceSet) -> list[list[Span]]:
-    """List the events of each recording. Negatives have none."""
-    return split.events or [[] for _ in range(len(split))]
-
-
 def recordings_of(split: SequenceSet | None, hearing: Hearing | None) -> list[Recording]:
     """List a set's recordings. The silence around a clip of sound is no part of its event."""
     if split is None:
         return []
     found = []
-    members = zip(split.rows.tolist(), events_of(split), split.are_clips(), strict=True)
+    members = zip(split.rows.tolist(), split.member_events(), split.are_clips(), strict=True)
     for row, events, is_clip in members:
         frames, trims = split.source[row].numpy(), hearing is not None and is_clip
         found.append((frames, [(*sound_in(frames), events[0][2])] if trims else events))

@@ -32,7 +32,7 @@ from lightning_rvsml.streams.encoder import StreamEncoder
 from lightning_rvsml.streams.examples import named, read_background, read_clips
 from lightning_rvsml.streams.export import export
 from lightning_rvsml.streams.hearing import Hearing, hearing_of
-from lightning_rvsml.streams.material import events_of, median_lengths, typical_length
+from lightning_rvsml.streams.material import median_lengths, typical_length
 from lightning_rvsml.streams.online import OnlineSegmenter
 from lightning_rvsml.streams.repertoire import Repertoire
 from lightning_rvsml.streams.scoring import StreamEvaluation, StreamScoring
@@ -261,7 +261,7 @@ class StreamRVSML(HasEncoder, Model):
         """Make the windows for `training_step`, whose batches only say where they lie."""
         assert isinstance(data, StreamData)
         schema, step = self._fit.schema, self.encoder.step
-        lengths = median_lengths(events_of(data.split))
+        lengths = median_lengths(data.split.member_events())
         if brief := [label for label, length in lengths.items() if length < self.stages * step]:
             warn(
                 f"Events of {brief} are mostly shorter than {self.stages} stages with a stride of "
@@ -288,9 +288,9 @@ class StreamRVSML(HasEncoder, Model):
         return WINDOWS_PER_BATCH, True
 
     def default_epochs(self, data: TrainingData) -> int:
-        epochs = math.sqrt(sum(map(len, events_of(data.datamodule.split("train")))))
+        epochs = math.sqrt(sum(map(len, data.datamodule.split("train").member_events())))
         if data.front:
-            epochs = max(epochs, sum(map(len, events_of(data.split))) / _SOUNDS_PER_EPOCH)
+            epochs = max(epochs, sum(map(len, data.split.member_events())) / _SOUNDS_PER_EPOCH)
         return min(max(round(epochs), _FEWEST_EPOCHS), _MOST_EPOCHS)
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
@@ -308,13 +308,13 @@ class StreamRVSML(HasEncoder, Model):
     def predict_step(self, batch: Any, batch_idx: int) -> dict[str, Any]:
         """Give each recording's position, and the table of its events."""
         data, batch = self._own_data("predict"), batch.unrounded or batch
-        times = data.times_of(data.predict_split())
+        times = data.predict_split().member_times()
         recordings = zip(batch.sequences, batch.indices.tolist(), strict=True)
         events = [self.segment(frames, times=times[i]) for frames, i in recordings]
         return {"indices": batch.indices, "events": events}
 
     def _inspect(self, data: TrainingData, previous: Schema | None) -> Schema:
-        classes = list(median_lengths(events := events_of(data.split)))
+        classes = list(median_lengths(events := data.split.member_events()))
         warn_of_lookalikes(classes)
         if previous is not None:
             previous.check_classes(classes)

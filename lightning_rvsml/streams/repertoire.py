@@ -26,7 +26,6 @@ from lightning_rvsml.streams.discriminant import Moments
 from lightning_rvsml.streams.hearing import Hearing
 from lightning_rvsml.streams.material import (
     augmentation_for,
-    events_of,
     heard,
     recordings_of,
     set_of,
@@ -128,7 +127,7 @@ class Repertoire:
         old = self.gallery.stored()
         clips = replace(clips, source=clips.source.to(old.source.frames.dtype))
         known = list(dict.fromkeys(old.classes + self.gallery.trained_classes))
-        positions, classes = match_classes((own[0][2] for own in events_of(clips)), known)
+        positions, classes = match_classes((own[0][2] for own in clips.member_events()), known)
         warn_of_lookalikes(classes[::-1])
         sums, lengths = _measured(clips, embedder, stages, hearing)
         source = concatenate([old.sequences(), clips.source])
@@ -227,7 +226,7 @@ def _measured(
             waves = spliced_sound(numbered, [], _REPEATS * len(clips))
             made = set_of([heard(one, hearing) for one in waves])
         strength = augmentation_for(hearing)
-        windows = Windows(made, events_of(made), len(clips), stages, step, strength=strength)
+        windows = Windows(made, made.member_events(), len(clips), stages, step, strength=strength)
         batches = _PASSES * len(made.source.frames) / (step * STEPS_PER_WINDOW * WINDOWS_PER_BATCH)
         sums = Moments.of(windows, embedder, math.ceil(batches)).sums
     background = sums[-1].expand(len(clips), 1, -1) / len(clips)

@@ -65,7 +65,7 @@ class StreamScoring:
         ranks: Ranks,
         frames_per_hour: float | None,
     ) -> None:
-        self._segmenter, self._data, self.stage, self._ranks = segmenter, data, stage, ranks
+        self._segmenter, self.stage, self._ranks = segmenter, stage, ranks
         self._split, self._per_hour = data.split(stage), frames_per_hour
         segmenter.schema.check_set(self._split, stage, data.feature_names)
         true = [events for _, events in recordings_of(self._split, segmenter.hearing)]
@@ -88,7 +88,7 @@ class StreamScoring:
         results = dict(self._ranks.gather(self._found))
         members = sorted(results)
         split = self._split.subset(np.isin(np.arange(len(self._split)), members))
-        true, times = [self._true[i] for i in members], self._data.times_of(split)
+        true, times = [self._true[i] for i in members], split.member_times()
         found, errors = [results[i][0] for i in members], [results[i][1] for i in members]
         price = self._segmenter.price
         return StreamEvaluation(split, times, true, found, errors, price, self._per_hour)

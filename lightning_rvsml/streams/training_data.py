@@ -13,7 +13,7 @@ from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.streams.alarms import frames_per_hour
 from lightning_rvsml.streams.background import held_out_background
 from lightning_rvsml.streams.hearing import Hearing, hearing_of
-from lightning_rvsml.streams.material import augmentation_for, events_of, heard, material_of, set_of
+from lightning_rvsml.streams.material import augmentation_for, heard, material_of, set_of
 from lightning_rvsml.streams.scoring import known_among, numbered
 from lightning_rvsml.streams.windows import Windows
 from lightning_rvsml.training.data import TrainingData
@@ -52,15 +52,15 @@ class StreamData(TrainingData):
 
     def windows(self, classes: list[Label], stages: int, step: int) -> Windows:
         """Make what draws the windows to learn from."""
-        events = [numbered(own, classes) for own in events_of(self.split)]
+        events = [numbered(own, classes) for own in self.split.member_events()]
         sizes, strength = (len(classes), stages, step), augmentation_for(self.hearing)
         return Windows(self.split, events, *sizes, weights=self.weights, strength=strength)
 
 
 def _without_events(negatives: SequenceSet, train: SequenceSet) -> SequenceSet:
     """Drop the negatives' labels, and refuse any that is a class of the training set."""
-    classes = list({span[2] for own in events_of(train) for span in own})
-    for name, events in zip(negatives.ids, events_of(negatives), strict=True):
+    classes = list({span[2] for own in train.member_events() for span in own})
+    for name, events in zip(negatives.ids, negatives.member_events(), strict=True):
         if known := known_among(events, classes):
             raise InputError(
                 f"The negative {name!r} has an event of the class {known[0][2]!r}. Move it to the "

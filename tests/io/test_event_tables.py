@@ -21,7 +21,7 @@ DATES = pd.Timestamp(UNIX, unit="s") + pd.to_timedelta(SECONDS, "s")  # from 19:
 
 def events_of(train, events, **options):
     (data := StreamDataModule(train=train, events=events, val_fraction=0, **options)).setup()
-    return data.events_of(data.split("train"))
+    return data.split("train").member_events()
 
 
 def record(path="day.csv", **columns):

@@ -219,6 +219,8 @@ def test_each_id_is_a_stream_of_its_own_and_dates_are_text(named, listen):
         ("x,z\n1,2\n", "no column for the feature 'y'"),
         ("time,x,y\n" + "04.03.2024 10:00:00,1,2\n" * 3, "error: .*day or the month"),
         ("", "no row"),
+        ("id,x,y\n1,1,2\n2,1,2\n3,1,2\n", "No id repeats"),
+        pytest.param(TEXT.to_csv(index_label="id"), "No id repeats", id="ids count the rows"),
         ("1,2,3\n" * 200, "no frame"),
     ],
 )
@@ -226,6 +228,11 @@ def test_input_that_cannot_be_the_models_is_refused(named, listen, capsys, text,
     with pytest.raises(SystemExit):
         listen(named, text)
     assert re.search(message, capsys.readouterr().err)
+
+
+def test_ids_that_count_the_rows_can_be_ignored(named, listen):
+    lines, _ = listen(named, TEXT.to_csv(index_label="id"), "--data.ignore_columns=[id]")
+    assert_near(spans(lines), SPANS)
 
 
 @pytest.mark.slow

@@ -33,7 +33,7 @@ def write(path, frame, **options):
 def events_of(**options):
     (data := StreamDataModule(val_fraction=0, **options)).setup()
     split = data.split("train")
-    return dict(zip(split.ids, data.events_of(split), strict=True)), split
+    return dict(zip(split.ids, split.member_events(), strict=True)), split
 
 
 def test_folders_are_groups_unless_the_files_name_theirs():
@@ -170,7 +170,7 @@ def test_a_table_of_events_is_never_applied_to_another_recording():
 def test_the_end_of_a_single_recording_is_held_out():
     write("day.csv", table(0))
     (data := StreamDataModule(train="day.csv")).setup()
-    [learned], [held] = (data.events_of(data.split(name)) for name in ("train", "val"))
+    [learned], [held] = (data.split(name).member_events() for name in ("train", "val"))
     cut = int(data.split("train").lengths)
     assert learned + [(a + cut, b + cut, label) for a, b, label in held] == SPANS
     assert_allclose(data.split("val").source.frames, FRAMES[cut:], 1e-6)

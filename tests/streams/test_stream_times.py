@@ -98,7 +98,7 @@ def test_labelled_recordings_are_parted_at_a_gap_too():
     frame, (start, stop, label) = with_a_gap(), SPANS[4]
     data = StreamDataModule(train=[frame], val_fraction=0)
     data.setup("fit")
-    before, after = data.events_of(data.split("train"))
+    before, after = data.split("train").member_events()
     assert (before[-1], after[0]) == ((start, CUT, label), (0, stop - CUT, label))
     lengths = [len(x) for x in rv.data.read(frame, cut_events=True)[0]]
     assert lengths[4:6] == [CUT - start, stop - CUT] and len(lengths) == 10

@@ -10,6 +10,7 @@ import torch
 
 from lightning_rvsml.core.errors import InputError
 from lightning_rvsml.core.events import Span, runs
+from lightning_rvsml.core.labels import is_single
 from lightning_rvsml.core.sequence_set import SequenceSet, as_sequence_set
 from lightning_rvsml.data.readers.dataframes import has_names, read_frames, unpacked
 from lightning_rvsml.data.readers.events import without_background
@@ -118,8 +119,8 @@ def _events_in(labels: Any, lengths: list[int], name: str) -> list[list[Span]]:
     """Turn a label for each clip, or for each frame of each recording, into events."""
     import pandas as pd
 
-    given = [labels] * len(lengths) if _is_one(labels) else list(labels)
-    sizes = [n if _is_one(one) else len(one) for one, n in zip(given, lengths, strict=False)]
+    given = [labels] * len(lengths) if is_single(labels) else list(labels)
+    sizes = [n if is_single(one) else len(one) for one, n in zip(given, lengths, strict=False)]
     if len(given) != len(lengths) or sizes != lengths:
         raise InputError(
             f"The labels of {name} must hold one for each clip, or a label for each frame of each "
@@ -128,14 +129,8 @@ def _events_in(labels: Any, lengths: list[int], name: str) -> list[list[Span]]:
     events = []
     for one, length in zip(given, lengths, strict=True):
         own = one.tolist() if torch.is_tensor(one) else one
-        codes, values = pd.factorize(pd.Series([own] if _is_one(own) else own, dtype=object))
+        codes, values = pd.factorize(pd.Series([own] if is_single(own) else own, dtype=object))
         known = [value.item() if isinstance(value, np.generic) else value for value in values]
-        spans = [(0, length, codes[0])] if _is_one(own) else runs(codes)
+        spans = [(0, length, codes[0])] if is_single(own) else runs(codes)
         events.append([(a, b, known[i]) for a, b, i in spans if i >= 0 and known[i] != ""])
     return events
-
-
-def _is_one(label: Any) -> bool:
-    return (
-        isinstance(label, str) or getattr(label, "ndim", None) == 0 or not hasattr(label, "__len__")
-    )
