@@ -29,7 +29,7 @@ class SpeakerGRU(L.LightningModule):
         return self(sequences.padded())
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        padded, lengths, labels = batch
+        padded, labels, lengths = batch
         return self.loss(self(padded), labels, lengths, aligned=self.current_epoch >= 3)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
@@ -39,7 +39,7 @@ class SpeakerGRU(L.LightningModule):
 def collate(samples: list[tuple[Tensor, Tensor]]) -> Batch:
     sequences, labels = zip(*samples, strict=True)
     lengths = torch.tensor([len(sequence) for sequence in sequences])
-    return pad_sequence(list(sequences), batch_first=True), lengths, torch.stack(labels)
+    return pad_sequence(list(sequences), batch_first=True), torch.stack(labels), lengths
 
 
 def main() -> dict[str, float]:

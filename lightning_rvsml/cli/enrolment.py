@@ -57,7 +57,14 @@ def left_out_effect(before: Predictor, after: Predictor) -> list[str]:
                 f"take {len(taken):,} ({len(taken) / len(members):.1%})."
                 + _worst([gallery.classes[i] for i in taken.tolist()])
             ]
-    return ["To see the effect on the other classes, give held-out sequences with --data.test."]
+    return ["To score the new and the old classes, give held-out sequences with --data.test."]
+
+
+def described_share(predictor: Predictor) -> str:
+    """Say what the descriptions may cost the classes that have examples."""
+    rivals = predictor.described()
+    assert rivals is not None
+    return f"Descriptions may take about {rivals.share:.0%} of the other classes' sequences."
 
 
 def held_out_effect(before: Predictor, after: Predictor, test: SequenceSet, k: int) -> list[str]:

@@ -10,7 +10,12 @@ from typing import Any
 import torch
 from jsonargparse import ArgumentParser, Namespace
 
-from lightning_rvsml.cli.enrolment import held_out_effect, left_out_effect, likenesses
+from lightning_rvsml.cli.enrolment import (
+    described_share,
+    held_out_effect,
+    left_out_effect,
+    likenesses,
+)
 from lightning_rvsml.cli.folder import create_folder, remove_if_empty
 from lightning_rvsml.cli.inspection import add_reading_options
 from lightning_rvsml.cli.mistakes import parsed
@@ -148,7 +153,7 @@ def _edit_gallery(model: Any, given: Namespace) -> list[str]:
     if (given_phrases := given.data.descriptions) is not None:
         phrases = as_phrases(given_phrases)
         model.enroll(descriptions=phrases, word_vectors=given.data.word_vectors)
-        done.append(phrases_read(phrases))
+        done += [phrases_read(phrases), described_share(model.as_predictor())]
     if given.data.enroll is not None:
         done += _enroll_file(model, given.data.enroll, given.label, flags)
     if given.data.negatives is not None:

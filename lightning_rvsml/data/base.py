@@ -189,6 +189,8 @@ class BaseDataModule(LightningDataModule, ABC):
 
     def class_descriptions(self) -> dict[Label, str]:
         """Return the phrase of each of `classes`, in their order. Call `setup` first."""
+        if not self.classes:
+            raise InputError("The DataModule knows no classes yet. Call its setup() first.")
         return dict(self.described().phrases)
 
     def train_dataloader(self) -> DataLoader[Batch]:

@@ -121,8 +121,8 @@ class Predictor:
         return self.edited(*without(self.gallery, gone, negatives), self.schema)
 
     def describing(self, described: Described) -> "Predictor":
-        """Make the predictor whose described classes are these."""
-        return self.edited(*with_descriptions(replace(self.gallery, described=None), described))
+        """Make the predictor that has these described classes too."""
+        return self.edited(*with_descriptions(self.gallery, described))
 
     def decides_by_scores(self) -> bool:
         """Tell whether class scores decide among the trained classes, in place of neighbours."""
@@ -275,6 +275,11 @@ class Predictor:
 
     def threshold(self, reject: Reject) -> float:
         """Give the novelty that the share `reject` of known sequences exceeds."""
+        if reject == "gate" and self.gallery.described is not None:
+            raise InputError(
+                "The enrolled descriptions already use the gate, which as reject would turn their "
+                "sequences away. Leave out reject, or give it a share, such as 0.05."
+            )
         reject = self.gate() if reject == "gate" else reject
         if isinstance(reject, bool) or not isinstance(reject, Real) or not 0 <= reject < 1:
             raise InputError(

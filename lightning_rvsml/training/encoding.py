@@ -71,7 +71,8 @@ class ModuleEncoder:
 
         def read(batch: Any) -> tuple[list[Tensor], list[Label]]:
             fields = self._fields(batch)
-            return _items(fields), fields.labels
+            items = _items(fields)
+            return items, as_labels(fields.labels, len(items))
 
         with seeded(0, gpu=False), evaluating(self._module):
             check_not_random(loader, read, remedy)

@@ -170,6 +170,12 @@ def test_an_index_is_not_taken_for_lengths(first):
         trainer(KNNEvaluation(gallery=indexed)).test(OnPictures(), loader(TEST))
 
 
+def test_one_hot_labels_are_named():
+    members = [(torch.ones(4, 3, 1, 1) * i, torch.eye(3)[i % 3]) for i in range(6)]
+    with pytest.raises(ValueError, match="one-hot"):
+        trainer(KNNEvaluation()).fit(OnPictures(), DataLoader(members, 2), loader(VAL))
+
+
 def zero_shot(**options):
     vectors = dict(zip("abc", np.eye(3) + 0.1, strict=True))
     defaults = {"descriptions": list("abc"), "unseen_classes": [1, 2], "word_vectors": vectors}

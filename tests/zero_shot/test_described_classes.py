@@ -3,6 +3,7 @@
 import copy
 import json
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -39,6 +40,16 @@ def test_they_are_predicted_and_the_old_classes_keep_theirs(model, trained):
     chances = model.predict_proba(XS)
     assert_allclose(chances.sum(1), 1)
     assert np.array(CLASSES)[chances.argmax(1)].tolist() == model.predict(XS).tolist()
+
+
+def test_a_description_that_fits_nothing_takes_nothing_through_a_wide_gate():
+    vectors = {word: np.append(vector, 0) for word, vector in VECTORS.items()}
+    vectors["banana"], (xs, labels) = np.eye(6)[5], sequences(1, 10, noise=0.5)
+    trainer().fit(model := linear(), data(train=sequences(0, 9, 0.5), word_vectors=vectors))
+    model.calibration = replace(model.calibration, gate=0.5)
+    found = model.enroll(descriptions=["banana", UNSEEN[0]], word_vectors=vectors).predict(xs)
+    assert np.mean(found[np.array(labels) == UNSEEN[0]] == UNSEEN[0]) > 0.8
+    assert "banana" not in model.forget(labels=UNSEEN[0]).predict(xs)[~NEW]
 
 
 def test_they_are_saved_and_need_no_vectors(model):
@@ -141,6 +152,11 @@ def test_numbers_in_a_file_stay_numbers():
     assert model.classes == list(range(12)) and model.predict(xs[:1]).tolist() == [0]
 
 
+def test_descriptions_before_setup_are_no_empty_dict():
+    with pytest.raises(InputError, match="setup"):
+        data().class_descriptions()
+
+
 def test_a_model_without_words_says_so():
     trainer().fit(model := rv.LinearRVSML(), data())
     with pytest.raises(InputError, match="virtual=Semantic"):
@@ -160,7 +176,8 @@ def test_the_commands(trained, model, capsys):
         "--data.word_vectors=words.txt",
     ]
     main([*enroll, "--data.descriptions=new.csv"])
-    assert "Phrases read: 3\n  'bend jump'" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "Phrases read: 3\n  'bend jump'" in printed and "may take about 15% of" in printed
     with pytest.raises(SystemExit):
         main([*enroll, "--data.descriptions={leap: jump}"])
     assert "descriptions that would be lost" in capsys.readouterr().err

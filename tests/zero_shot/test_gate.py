@@ -44,6 +44,12 @@ def test_the_scores_are_those_of_predict_with_the_stored_gate(val_fraction):
     assert model.predict(xs, reject=share, **described).tolist() == mixed.tolist()
     model.enroll(descriptions=UNSEEN, word_vectors=VECTORS)
     assert model.predict(xs).tolist() == predicted.tolist()
+    with pytest.raises(InputError, match="already use the gate"):
+        model.predict(xs, reject="gate")
+
+    model.forget(labels=UNSEEN[0])
+    beside = model.predict(xs, phrases=UNSEEN[:1], word_vectors=VECTORS, reject="gate")
+    assert beside.tolist() == predicted.tolist()  # the enrolled descriptions still compete
 
 
 def test_rehearsals_see_only_seen_classes_and_leave_the_fit_alone(monkeypatch):
