@@ -15,27 +15,27 @@ from lightning_rvsml.retrieval.prediction import Prediction
 # These were chosen on MSR Action3D's training subjects, where some seen classes played the unseen.
 FIT = 0.7  # of the closeness, beside the log novelty
 SHARPNESS = 2.0  # log odds for each unit of their sum
-LOOSE_FIT, PENALTY = 0.75, 4.0  # each unit of misfit above the first costs so much log novelty
 FULL_FIT, NO_FIT = 0.15, 0.9  # misfits at which a description explains all of a novelty, and none
 _SHARE_EACH, _MOST_SHARE = 0.05, 0.35  # of known sequences that descriptions may take, with no gate
 _LEAST_DEVIATION = 0.5  # of the log novelty; classes that are far apart need not give up that share
 TINY = 1e-30
+REHEARSED_PARTS = 4  # of the trained classes, each of which plays the unseen for a gate
 
 
 class DescribedRivals:
-    """Lets a description win a sequence that is novel and fits it.
+    """Lets a description win a sequence that is novel, and unusually near to it.
 
     Args:
         labels: The described classes.
         closeness: Scores them.
         embedder: Encodes for it.
         known: Has the novelties of sequences of known classes that were not learned from.
-        gate: The share of those that the descriptions may take, if a rehearsal has found one.
+        gate: The share of those that a rehearsal has found best to give up, if there was one.
 
     Attributes:
         median: Of the known sequences' log novelties.
-        share: Of the known sequences, about the most that the descriptions take.
-        bias: Added to the evidence, so that descriptions that fit take the share, and others less.
+        share: Of the known sequences, about how many the descriptions take.
+        bias: Added to the evidence, so that the share is kept.
     """
 
     def __init__(
@@ -51,7 +51,11 @@ class DescribedRivals:
         self.median, deviation = float(logs.median()), float(logs.std(correction=0))
         widened = (logs - self.median) * max(_LEAST_DEVIATION / (deviation or 1), 1)
         self._known = self.median + widened[:, None] + FIT * closeness.of_typical.amax(1)
-        self.share = min(_SHARE_EACH * len(labels), _MOST_SHARE) if gate is None else gate
+        self.share = min(_SHARE_EACH * len(labels), _MOST_SHARE)
+        if gate is not None:
+            # The best share grows about as the root of the number of descriptions.
+            rehearsed = max((len(closeness.sequences) - len(labels)) / REHEARSED_PARTS, 2)
+            self.share = gate * min(len(labels) / rehearsed, 1) ** 0.5
         self.bias = -float(self._known.quantile(1 - self.share))
 
     def threshold_for(self, share: float) -> float:
@@ -60,9 +64,8 @@ class DescribedRivals:
 
     def logits(self, queries: Batch, novelty: Tensor) -> Tensor:
         """Give (queries, descriptions) log odds, from the novelty among the other classes."""
-        _, scores, misfits = self._fits(queries)
-        fit = FIT * scores - PENALTY * (misfits - LOOSE_FIT).clamp_min(0)
-        return SHARPNESS * ((novelty.double() + TINY).log()[:, None] + fit + self.bias)
+        evidence = (novelty.double() + TINY).log()[:, None] + FIT * self._fits(queries).scores
+        return SHARPNESS * (evidence + self.bias)
 
     def decided(self, found: Prediction, logits: Tensor, classes: list[Label]) -> Prediction:
         """Let the descriptions overrule a prediction, and widen it to all `classes`."""
@@ -79,7 +82,7 @@ class DescribedRivals:
     def novelty(self, queries: Batch, novelty: Tensor) -> Tensor:
         """Lower the novelty of what a description wins, the more the better that one fits.
 
-        A description may win noise too, which it explains no better than a wrong one does.
+        A description always wins noise too, which it explains no better than a wrong one does.
         """
         highest, best = self.logits(queries, novelty).max(1, keepdim=True)
         misfit = self._fits(queries).misfits.gather(1, best)[:, 0]

@@ -13,13 +13,13 @@ from lightning_rvsml.core.sequence_set import SequenceSet
 from lightning_rvsml.data.base import BaseDataModule
 from lightning_rvsml.data.in_memory import SetDataModule
 from lightning_rvsml.models.sequence_model import SequenceModel
+from lightning_rvsml.retrieval.described_rivals import REHEARSED_PARTS
 from lightning_rvsml.training.fit import device_settings, fit_alone
 from lightning_rvsml.training.loaders import own_data
 from lightning_rvsml.zero_shot.descriptions import with_vectors
 from lightning_rvsml.zero_shot.semantic import Semantic, in_space_of
 
 _SHARES = np.arange(1, 19) / 20  # of seen sequences that are taken for unseen ones
-_PARTS = 4  # the seen classes are split into this many, each of which can play the unseen
 _HELD_OUT = 1 / 3  # of the training set is held out from a rehearsal, by groups if there are any
 _MOST_QUERIES = 2000
 
@@ -38,8 +38,8 @@ class NoveltyGate(Callback):
 
     def __init__(self, *, rehearsals: int = 4) -> None:
         check_count("rehearsals", rehearsals)
-        if rehearsals > _PARTS:
-            raise InputError(f"rehearsals must be at most {_PARTS}, not {rehearsals}.")
+        if rehearsals > REHEARSED_PARTS:
+            raise InputError(f"rehearsals must be at most {REHEARSED_PARTS}, not {rehearsals}.")
         self.rehearsals = rehearsals
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -49,7 +49,7 @@ class NoveltyGate(Callback):
         if (trainer.max_epochs or -1) < 0 and trainer.max_steps < 0:
             raise InputError("NoveltyGate rehearses a whole fit. Set max_epochs or max_steps.")
         order = np.random.default_rng(data.seed).permutation(data.split("gallery").labels.unique())
-        parts = np.array_split(order, min(_PARTS, len(order) // 2))[: self.rehearsals]
+        parts = np.array_split(order, min(REHEARSED_PARTS, len(order) // 2))[: self.rehearsals]
         accuracies = []
         for number, played in enumerate(parts):
             rank_zero_info(f"Rehearsal {number + 1} of {len(parts)} for the gate")

@@ -42,14 +42,17 @@ def test_they_are_predicted_and_the_old_classes_keep_theirs(model, trained):
     assert np.array(CLASSES)[chances.argmax(1)].tolist() == model.predict(XS).tolist()
 
 
-def test_a_description_that_fits_nothing_takes_nothing_through_a_wide_gate():
-    vectors = {word: np.append(vector, 0) for word, vector in VECTORS.items()}
-    vectors["banana"], (xs, labels) = np.eye(6)[5], sequences(1, 10, noise=0.5)
-    trainer().fit(model := linear(), data(train=sequences(0, 9, 0.5), word_vectors=vectors))
-    model.calibration = replace(model.calibration, gate=0.5)
-    found = model.enroll(descriptions=["banana", UNSEEN[0]], word_vectors=vectors).predict(xs)
-    assert np.mean(found[np.array(labels) == UNSEEN[0]] == UNSEEN[0]) > 0.8
-    assert "banana" not in model.forget(labels=UNSEEN[0]).predict(xs)[~NEW]
+def test_one_description_takes_less_through_a_gate_than_several():
+    xs, labels = sequences(1, 30, noise=0.5)
+    known = [x for x, label in zip(xs, labels, strict=True) if label in SEEN]
+    trainer().fit(model := linear(), data(train=sequences(0, 30, 0.5), val_fraction=0.3))
+    model.calibration = replace(model.calibration, gate=0.6)
+    taken = []
+    for phrases in (UNSEEN[:1], UNSEEN):
+        found = model.enroll(descriptions=phrases, word_vectors=VECTORS).predict(known)
+        taken.append(np.isin(found, UNSEEN).mean())
+    assert_allclose(taken, [0.4, 0.6], atol=0.12)  # two standard errors, for 81 held-out sequences
+    assert taken[1] - taken[0] > 0.15
 
 
 def test_they_are_saved_and_need_no_vectors(model):

@@ -4,9 +4,7 @@ from lightning_rvsml.retrieval.comparison import sums_frames
 from lightning_rvsml.retrieval.described_rivals import (
     FIT,
     FULL_FIT,
-    LOOSE_FIT,
     NO_FIT,
-    PENALTY,
     SHARPNESS,
     TINY,
     DescribedRivals,
@@ -26,10 +24,8 @@ def described_outputs(rivals: DescribedRivals, query: Query, novelty: Value) -> 
     own = found.take(list(range(closeness.count)))
     scores = (trained.reduce("Mean", 0) - own - closeness.means) / closeness.spreads
     logs = (novelty + TINY).apply("Log")
-    misfits = (own - closeness.near) / closeness.gap
-    fit = scores * FIT - (misfits - LOOSE_FIT).apply("Relu") * PENALTY
-    logits = (logs + fit + rivals.bias) * SHARPNESS
-    misfit = misfits.take(logits.apply("ArgMax"))
+    logits = (logs + scores * FIT + rivals.bias) * SHARPNESS
+    misfit = (own.take(logits.apply("ArgMax")) - closeness.near) / closeness.gap
     explained = ((misfit - NO_FIT) / (FULL_FIT - NO_FIT)).apply("Relu").apply("Min", 1.0)
     explained = explained * (logits.reduce("Max", 0) > 0.0).cast()
     return logits, novelty * (explained * (logs - rivals.median).apply("Relu") * -1.0).apply("Exp")
