@@ -111,6 +111,11 @@ def forgotten(before: Gallery, ids: Any, labels: Any) -> Edit:
         own = match_classes(described.labels, classes)[0]
         before = replace(before, described=described.without(torch.isin(own, positions)))
     gone = named[: len(old)] | torch.isin(old.labels, positions)
+    if gone.all() and before.described is not None:
+        raise InputError(
+            "A description wins what is unlike the classes with examples, so one of those must "
+            "stay. To choose among descriptions alone, give them to predict as phrases."
+        )
     return without(before, gone, named[len(old) :])
 
 

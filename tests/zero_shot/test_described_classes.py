@@ -100,6 +100,12 @@ def test_forgetting_gives_the_model_as_it_was(model, trained):
     assert_allclose(model.predict_proba(XS), trained.predict_proba(XS))
 
 
+def test_descriptions_cannot_stay_alone(model):
+    with pytest.raises(InputError, match="one of those must stay"):
+        model.forget(labels=SEEN)
+    assert model.classes == CLASSES
+
+
 def test_a_trainer_scores_and_predicts_them(model):
     module = rv.SequenceDataModule(test=(XS, LABELS))
     with warnings.catch_warnings():
