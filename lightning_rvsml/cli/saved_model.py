@@ -146,9 +146,7 @@ def _edit_gallery(model: Any, given: Namespace) -> list[str]:
         model.forget(given.forget_ids, given.forget_labels)
         gone = len({*before.gallery.ids}) - len({*model.gallery.ids})
         done.append(f"Sequences forgotten: {gone:,}")
-        if dropped := [
-            one for one in _described(before.gallery) if one[0] not in model.descriptions
-        ]:
+        if dropped := before.gallery.descriptions.keys() - model.descriptions.keys():
             done.append(f"Descriptions forgotten: {len(dropped):,}")
     if (given_phrases := given.data.descriptions) is not None:
         phrases = as_phrases(given_phrases)
@@ -221,14 +219,10 @@ def _check_no_enrolment_is_lost(path: str | Path, gallery: Gallery, known: set[b
         )
 
 
-def _described(gallery: Gallery) -> list[tuple[Label, str]]:
-    return list(gallery.described.phrases.items()) if gallery.described else []
-
-
 def _held(gallery: Gallery) -> set[bytes]:
     """Give the contents of a gallery's sequences, its descriptions, and its uncut negatives."""
     negatives = [] if gallery.negatives is None else _joined(gallery.negatives)
-    phrases = (repr(one).encode() for one in _described(gallery))
+    phrases = (repr(one).encode() for one in gallery.descriptions.items())
     return _contents(gallery.stored()) | {*negatives, *phrases}
 
 

@@ -247,7 +247,8 @@ def as_sequence(data: Any, *, name: str) -> Sequences:
     """Check one sequence and wrap it as a collection of one."""
     frames = as_frames(data, name)
     sequences = Sequences.from_frames(frames, [len(frames)])
-    _check_values(sequences, name, single=True)
+    _check_sizes(sequences, name, single=True)
+    check_finite(sequences, name, single=True)
     return sequences
 
 
@@ -275,7 +276,9 @@ def as_sequences(data: Any, *, name: str = "xs", finite: bool = True) -> Sequenc
         sequences = _join(list(data), name)
     else:
         raise InputError(f"{name} must be a list of sequences, not {type(data).__name__}.")
-    _check_values(sequences, name, finite=finite)
+    _check_sizes(sequences, name)
+    if finite:
+        check_finite(sequences, name)
     return sequences
 
 
@@ -360,9 +363,7 @@ def _unpad(data: Any, lengths: Any, name: str) -> Sequences:
     return Sequences.from_frames(frames, lengths)
 
 
-def _check_values(
-    sequences: Sequences, name: str, *, single: bool = False, finite: bool = True
-) -> None:
+def _check_sizes(sequences: Sequences, name: str, *, single: bool = False) -> None:
     def named(index: Any) -> str:
         return name if single else f"{name}[{int(index)}]"
 
@@ -379,15 +380,20 @@ def _check_values(
             f"which take {size:,.1f} GiB in each copy. The limits are {MAX_FRAMES:,} frames and 1 "
             f"to {MAX_FEATURES:,} features. Check that it is (frames, features), or downsample it."
         )
+
+
+def check_finite(sequences: Sequences, name: str, *, single: bool = False) -> None:
+    """Refuse NaN and inf, and name the place of the first. A `single` sequence has no index."""
     step = _CHECKED_AT_ONCE // sequences.features
-    for start in range(0, len(sequences.frames) * finite, step):
+    for start in range(0, len(sequences.frames), step):
         chunk = sequences.frames[start : start + step].detach()
         if all_finite(chunk):
             continue
         row, feature = (~chunk.isfinite()).nonzero()[0].tolist()
         owner = int(torch.searchsorted(sequences.offsets, start + row, right=True)) - 1
         value = "NaN" if chunk[row, feature].isnan() else "inf"
+        sequence = name if single else f"{name}[{owner}]"
         raise InputError(
-            f"{named(owner)} has {value} at frame {start + row - int(sequences.offsets[owner])}, "
+            f"{sequence} has {value} at frame {start + row - int(sequences.offsets[owner])}, "
             f"feature {feature}. Remove or interpolate such values."
         )

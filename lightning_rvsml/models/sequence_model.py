@@ -100,7 +100,7 @@ class SequenceModel(Model):
     @property
     def descriptions(self) -> dict[Label, str]:
         """The description of each class that was enrolled with one."""
-        return dict(self.gallery.described.phrases) if self.gallery.described else {}
+        return self.gallery.descriptions
 
     @property
     def train_labels(self) -> np.ndarray:
@@ -348,10 +348,8 @@ class SequenceModel(Model):
 
     def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> dict[str, Any]:
         """Give each sequence's position, predicted label, and nearest training sequences."""
-        predictor, (sequences, indices) = (
-            self.as_predictor(),
-            self._batches[dataloader_idx].read(batch),
-        )
+        predictor = self.as_predictor()
+        sequences, indices = self._batches[dataloader_idx].read(batch)
         decide = predictor.assess if self.assesses else predictor.decide
         found = decide(sequences, self.k, self.search, NEIGHBORS_REPORTED)
         return {"indices": indices, **found.as_dict()}

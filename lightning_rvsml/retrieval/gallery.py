@@ -50,6 +50,11 @@ class Gallery:
         return self._ordered(match_classes(self.described.labels, self.classes)[1])
 
     @property
+    def descriptions(self) -> dict[Label, str]:
+        """The description of each class that was enrolled with one."""
+        return dict(self.described.phrases) if self.described else {}
+
+    @property
     def ids(self) -> list[Label]:
         """The ids of the sequences, and then of the negatives."""
         return self.stored().ids + ([] if self.negatives is None else self.negatives.ids)

@@ -153,8 +153,7 @@ class GalleryScoring:
             gallery = replace(gallery, classes=queries.classes)
             renumbered = {"indices": torch.arange(len(queries)), "labels": queries.labels}
             evaluation = replace(evaluation, gallery=gallery, **renumbered)  # type: ignore[arg-type]
-        described = self._predictor.gallery.described
-        known = class_indices(described.labels if described else [], gallery.classes).tolist()
+        known = class_indices(self._predictor.gallery.descriptions, gallery.classes).tolist()
         if absent := sorted({*queries.labels.tolist()} - {*gallery.labels.tolist(), *known}):
             warn_of_absent([gallery.classes[i] for i in absent], self.stage)
         return evaluation

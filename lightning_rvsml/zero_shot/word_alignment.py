@@ -76,10 +76,8 @@ class WordAlignment(ScoringCallback):
         split = data.scored_unseen.get(stage, data.splits.get(stage))
         if split is None:
             return
-        meanings, encode = (
-            class_meanings(self, Task.of(data), module),
-            self._encoder(trainer, module),
-        )
+        meanings = class_meanings(self, Task.of(data), module)
+        encode = self._encoder(trainer, module)
         rows = {i: meanings.labels.index(data.classes[i]) for i in split.labels.unique().tolist()}
         panels = []
         # Every rank encodes, since a module's forward pass may wait for the others.

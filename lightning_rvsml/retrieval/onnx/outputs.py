@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -23,6 +24,8 @@ from lightning_rvsml.retrieval.onnx.scores import GalleryScores, VirtualScores
 from lightning_rvsml.retrieval.onnx.searches import Query, by_class, weighted
 from lightning_rvsml.retrieval.onnx.tracing import traced
 from lightning_rvsml.retrieval.predictor import Predictor, Search
+
+Values = TypeVar("Values", Value, Tensor)
 
 _SCORE_PER_LOGIT = 0.1  # of the best trained score's size, by which an enrolled class's differs
 
@@ -55,7 +58,7 @@ class Outputs:
         old = predictor.encodings().trained.gallery.classes if self._scores else []
         self._old, self._new = class_indices(old, classes), class_indices(rivals.classes, classes)
         self._described, self._classes = predictor.described(), len(classes)
-        described = class_indices(self._described.labels if self._described else [], classes)
+        described = class_indices(predictor.gallery.descriptions, classes)
         weights = dict(zip(predictor.gallery.classes, rivals.log_weights.tolist(), strict=True))
         self._log_weights = torch.tensor(
             [weights.get(one, 0.0) for one in classes], dtype=torch.float64
@@ -88,12 +91,11 @@ class Outputs:
                     scores[0].reduce("Max", 0),
                     odds - weights.take(scores[0].apply("ArgMax")),
                 )
-            scores.append(best + (best.apply("Abs") + self.floor) * odds * _SCORE_PER_LOGIT)
+            scores.append(self._rival_scores(best, odds))
             logits.append(odds)
         if self._described is not None:
             odds, novelty = described_outputs(self._described, query, novelty)
-            best = joined(scores, 0).reduce("Max", 0)
-            scores.append(best + (best.apply("Abs") + self.floor) * odds * _SCORE_PER_LOGIT)
+            scores.append(self._rival_scores(joined(scores, 0).reduce("Max", 0), odds))
             logits.append(joined(logits, 0).reduce("Max", 0) + odds)
         if rivals:
             novelty = novelty * factor.apply("Max", 1.0)
@@ -121,14 +123,18 @@ class Outputs:
                 if scores:
                     best, chosen = scores[0].max(1, keepdim=True)
                     odds = odds - self._log_weights[self._old][chosen]
-                scores.append(best + (best.abs() + self.floor) * odds * _SCORE_PER_LOGIT)
+                scores.append(self._rival_scores(best, odds))
             if self._described is not None:
                 odds = self._described.logits(batch, measure.among_examples(batch))
-                best = torch.cat(scores, 1).amax(1, keepdim=True)
-                scores.append(best + (best.abs() + self.floor) * odds * _SCORE_PER_LOGIT)
+                scores.append(self._rival_scores(torch.cat(scores, 1).amax(1, keepdim=True), odds))
             rows.append(-nearest_by_class(-torch.cat(scores, 1), self._owners, self._classes))
             novelty.append(measure(batch))
         return torch.cat(rows), torch.cat(novelty)
+
+    def _rival_scores(self, best: Values, odds: Values) -> Values:
+        """Turn log odds into scores that exceed the `best` so far where the odds are above 0."""
+        size = best.abs() if isinstance(best, Tensor) else best.apply("Abs")
+        return best + (size + self.floor) * odds * _SCORE_PER_LOGIT
 
     def _highest(self, parts: list[Value]) -> Value:
         """Keep the highest value of each class."""

@@ -7,7 +7,13 @@ from torch import Tensor, nn
 
 from lightning_rvsml.core.devices import sent_like
 from lightning_rvsml.core.errors import InputError, check_choice, check_count, check_number
-from lightning_rvsml.core.sequences import Sequences, as_sequences, per_frame, sum_frames
+from lightning_rvsml.core.sequences import (
+    Sequences,
+    as_sequences,
+    check_finite,
+    per_frame,
+    sum_frames,
+)
 from lightning_rvsml.measures.base import Measure, solve_stacked
 from lightning_rvsml.measures.dtw import DTW
 from lightning_rvsml.measures.gpu.switch import uses_kernels
@@ -72,10 +78,8 @@ class RVSMLLoss(nn.Module):
         self.register_buffer("fixed", bank.sequences().frames.detach().clone() if fixed else None)
         if not own and learn_virtual:
             own = [nn.Parameter(one.detach().clone()) for one in bank.sequences()]
-        are_parameters, self._lengths = (
-            all(isinstance(one, nn.Parameter) for one in own),
-            bank.lengths,
-        )
+        self._lengths = bank.lengths
+        are_parameters = all(isinstance(one, nn.Parameter) for one in own)
         self.virtual = nn.ParameterList(own if are_parameters else [])
         self._tensors = [] if are_parameters else own
 
@@ -149,7 +153,7 @@ class RVSMLLoss(nn.Module):
         given = encoded if lengths is None else (encoded, lengths)
         sequences = as_sequences(given, name="encoded", finite=False)
         if not uses_kernels(sequences.frames.device):  # there, the loss becomes NaN instead
-            as_sequences(sequences, name="encoded")
+            check_finite(sequences, "encoded")
         if sequences.features != self.dimension:
             raise InputError(
                 f"encoded[0] has shape {tuple(sequences[0].shape)}, but the virtual sequences have "
